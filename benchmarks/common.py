@@ -1,0 +1,92 @@
+"""What the benchmarks share: arguments, data, scores and tables."""
+
+import argparse
+import json
+import os
+import platform
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.parquet
+import torch
+
+from gaussure import metrics
+
+DEEP_FOURIER = {"kernel": "Deep(RBF(), dim=4)", "method": "Fourier(rank=40)"}
+DEEP_MERCER = {"kernel": "Deep(RBF(), dim=1)", "method": "Mercer(rank=15)"}
+
+
+class Split(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    X_test: np.ndarray
+    y_test: np.ndarray
+
+    def standardised(self):
+        """Inputs as the peers need them. gaussure is given the raw ones."""
+        centre, spread = self.X.mean(0), self.X.std(0).clip(1e-12)
+        return self._replace(X=(self.X - centre) / spread, X_test=(self.X_test - centre) / spread)
+
+
+def parser(doc, data=True):
+    result = argparse.ArgumentParser(description=doc)
+    if data:
+        result.add_argument("data", type=Path, help="a folder that holds uci/NAME.parquet")
+    result.add_argument("--device", default="cpu")
+    return result
+
+
+def uci(folder, name, fold):
+    """Fold `fold` as the test rows, with y standardised by the training rows."""
+    table = pyarrow.parquet.read_table(folder / "uci" / f"{name}.parquet")
+    X = np.column_stack(table.drop_columns(["y", "fold"]).columns).astype(float)
+    y, test = np.asarray(table["y"], float), np.asarray(table["fold"]) == fold
+    y = (y - y[~test].mean()) / y[~test].std()
+    return Split(X[~test], y[~test], X[test], y[test])
+
+
+def score(y, mean, std):
+    """RMSE, NLPD and the coverage of 95% intervals."""
+    covered = metrics.coverage(y, mean - 1.96 * std, mean + 1.96 * std)
+    return metrics.rmse(y, mean), metrics.nlpd(y, mean, std), covered
+
+
+def timed(work):
+    began = time.perf_counter()
+    result = work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - began, result
+
+
+def median_time(work, repeats=5):
+    """The median over `repeats` calls after one to warm up, and the last result."""
+    runs = [timed(work) for _ in range(repeats + 1)][1:]
+    return float(np.median([seconds for seconds, _ in runs])), runs[-1][1]
+
+
+def peak_megabytes():
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def in_new_process(*arguments):
+    """Runs this benchmark again with more arguments, so that its peak memory is its own."""
+    command = [sys.executable, *sys.argv, *map(str, arguments)]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def header(*names):
+    machine = f"{platform.machine()}, {os.cpu_count()} cores, {torch.get_num_threads()} threads"
+    print(f"\n{machine}, torch {torch.__version__}\n")
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

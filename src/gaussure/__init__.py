@@ -1,0 +1,49 @@
+"""Gaussian processes with error bars that you can trust."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gaussure._errors import ApproximationWarning, GaussureError
+from gaussure._version import __version__
+
+if TYPE_CHECKING:
+    from gaussure import kernels, likelihoods, methods, metrics
+    from gaussure._estimators.regressor import GPRegressor, load
+    from gaussure._training.settings import Training
+    from gaussure._values.hyper import Bounded, Fixed
+
+__all__ = [
+    "ApproximationWarning",
+    "Bounded",
+    "Fixed",
+    "GPRegressor",
+    "GaussureError",
+    "Training",
+    "__version__",
+    "kernels",
+    "likelihoods",
+    "load",
+    "methods",
+    "metrics",
+]
+
+# Names load on first use, so that `import gaussure` and `--help` need no torch.
+_HOMES = {
+    "GPRegressor": "_estimators.regressor",
+    "load": "_estimators.regressor",
+    "Training": "_training.settings",
+    "Bounded": "_values.hyper",
+    "Fixed": "_values.hyper",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"gaussure.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"gaussure.{name}")
+    raise AttributeError(f"module 'gaussure' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,3 @@
+from gaussure._cli.app import main
+
+main()

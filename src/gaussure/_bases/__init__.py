@@ -1,0 +1,1 @@
+"""Finite bases: each turns a kernel into features."""

@@ -1,0 +1,61 @@
+"""What a finite basis offers to the engine."""
+
+from typing import ClassVar
+
+from torch import Tensor
+
+from gaussure._kernels.base import Kernel
+from gaussure._linalg import cholesky, solve_lower
+from gaussure._values.value import Value
+
+
+class FeatureMap(Value):
+    """Features φ(x) with φ(x)·φ(x') ≈ k(x, x').
+
+    It holds what stays fixed while the kernel's hyperparameters move. A basis gives raw
+    features ψ and, if they need whitening, a metric LLᵀ; then φ = L⁻¹ψ.
+    """
+
+    # True if K − ΦΦᵀ is positive semi-definite. The missing variance is then added to
+    # predictions, penalised in training, and bounds the distance from the exact GP.
+    dominated: ClassVar[bool] = False
+
+    @property
+    def rank(self) -> int:
+        raise NotImplementedError
+
+    def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
+        """ψ for each row of X (n, d): shape (n, rank)."""
+        raise NotImplementedError
+
+    def metric(self, kernel: Kernel) -> Tensor | None:
+        return None
+
+    def whitener(self, kernel: Kernel) -> Tensor | None:
+        metric = self.metric(kernel)
+        return None if metric is None else cholesky(metric)
+
+
+def whiten(whitener: Tensor | None, raw: Tensor) -> Tensor:
+    return raw if whitener is None else solve_lower(whitener, raw)
+
+
+class Features(Value):
+    """A basis at given hyperparameters: the function φ."""
+
+    kernel: Kernel
+    basis: FeatureMap
+    whitener: Tensor | None
+
+    @classmethod
+    def of(cls, kernel: Kernel, basis: FeatureMap) -> "Features":
+        return cls(kernel, basis, basis.whitener(kernel))
+
+    def __call__(self, X: Tensor) -> Tensor:
+        return whiten(self.whitener, self.basis.raw(self.kernel, X))
+
+    def residual(self, X: Tensor, features: Tensor) -> Tensor:
+        """The prior variance that the features miss, if the basis is dominated."""
+        if not self.basis.dominated:
+            return X.new_zeros(len(X))
+        return (self.kernel.diagonal(X) - features.square().sum(1)).clamp_min(0)

@@ -1,0 +1,34 @@
+"""Inducing points: φ(x) = L⁻¹k(Z, x), with LLᵀ = k(Z, Z)."""
+
+import torch
+from torch import Tensor
+
+from gaussure._bases.base import FeatureMap
+from gaussure._kernels.base import Kernel
+from gaussure._linalg import EPS
+
+
+def nugget(rank: int) -> float:
+    """The relative noise on the inducing values.
+
+    Any noise keeps K − Q positive semi-definite. This much exceeds the rounding in
+    k(Z, Z) and its factor, so that the same holds for the computed Q. It is part of the
+    basis, and the certificate counts its cost.
+    """
+    return EPS * (256 + 4 * rank)
+
+
+class InducingMap(FeatureMap):
+    points: Tensor  # (rank, d)
+    dominated = True
+
+    @property
+    def rank(self) -> int:
+        return len(self.points)
+
+    def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
+        return kernel.gram(X, self.points)
+
+    def metric(self, kernel: Kernel) -> Tensor:
+        gram = kernel.gram(self.points, self.points)
+        return gram + torch.diag(nugget(self.rank) * gram.diagonal())

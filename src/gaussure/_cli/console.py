@@ -1,0 +1,20 @@
+"""Text for the terminal, where a user's column names must stay text."""
+
+import sys
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def say(message: str) -> None:
+    """A message, as against a result: one line on standard error."""
+    print(printable(message), file=sys.stderr)
+
+
+def show(pairs: dict[str, object]) -> None:
+    width = max(map(len, pairs))
+    for name, value in pairs.items():
+        text = f"{value:.6g}" if isinstance(value, float) else str(value)
+        print(f"{name:<{width}}  {printable(text)}")

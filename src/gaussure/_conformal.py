@@ -1,0 +1,28 @@
+"""Split conformal intervals: a multiplier for the std, from rows the fit never saw."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from gaussure._distributions import Array, Normal
+from gaussure._errors import GaussureError
+
+
+def scores(y: Array, predicted: Normal) -> Array:
+    """|y − mean| / std for each row, sorted."""
+    return np.sort(np.abs(predicted._standard(y)))
+
+
+def multiplier(sorted_scores: Array, level: float) -> float:
+    """The ⌈(n + 1) level⌉-th smallest score."""
+    # As a float, 0.9 is a little over nine tenths, which could cost a whole place.
+    exact = Fraction(level).limit_denominator(10**15)
+    place = math.ceil((len(sorted_scores) + 1) * exact)
+    if place > len(sorted_scores):
+        raise GaussureError(
+            f"A calibrated interval at level {level:g} needs at least "
+            f"{math.ceil(exact / (1 - exact))} calibration rows and there are "
+            f"{len(sorted_scores)}; calibrate on more rows, or lower the level."
+        )
+    return float(sorted_scores[max(place, 1) - 1])

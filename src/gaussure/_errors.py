@@ -1,0 +1,50 @@
+"""The library's own error and warning, and the checks that many layers share."""
+
+import math
+import numbers
+import reprlib
+from typing import Any
+
+
+class GaussureError(ValueError):
+    """A mistake in the data or the settings. The message names the cause."""
+
+    __module__ = "gaussure"
+
+
+class ApproximationWarning(UserWarning):
+    """A result is less exact than was asked for, as when jitter is added."""
+
+    __module__ = "gaussure"
+
+
+def brief(thing: object) -> str:
+    """A user's value, short enough to quote in a one-line message."""
+    short = reprlib.Repr()
+    short.maxstring = short.maxother = 80
+    short.maxlist = 12
+    return " ".join(short.repr(thing).splitlines())
+
+
+def whole_number(name: str, value: Any, low: int = 1, high: int = 2**31) -> int:
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not whole or not low <= int(value) <= high:
+        raise GaussureError(
+            f"{name} must be a whole number from {low} to {high:,}, not {brief(value)}."
+        )
+    return int(value)
+
+
+def positive_number(name: str, value: Any, below: float = math.inf) -> float:
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if real and 0 < value < min(below, 1e300):
+        return float(value)
+    limit = "" if below == math.inf else f" and below {below:g}"
+    raise GaussureError(f"{name} must be a number above 0{limit}, not {brief(value)}.")
+
+
+def one_of(name: str, value: object, choices: tuple[str, ...]) -> str:
+    if isinstance(value, str) and value.lower() in choices:
+        return value.lower()
+    listed = ", ".join(map(repr, choices))
+    raise GaussureError(f"{name} must be one of {listed}, not {brief(value)}.")

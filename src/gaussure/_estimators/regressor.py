@@ -1,0 +1,355 @@
+"""`GPRegressor`, and `load`."""
+
+import copy
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import NotFittedError
+
+from gaussure import _conformal as conformal
+from gaussure._auto import recipe
+from gaussure._certificate import Certificate
+from gaussure._distributions import Array, Normal
+from gaussure._errors import GaussureError, positive_number, whole_number
+from gaussure._estimators import settings, state
+from gaussure._estimators.progress import reporter
+from gaussure._estimators.state import Path, State
+from gaussure._kernels.base import Kernel
+from gaussure._likelihoods import Gaussian
+from gaussure._methods.base import Draws, Method
+from gaussure._rows import Batch, Rows, as_tensor
+from gaussure._tables.arrays import Schema, read_inputs, read_row_values, read_target
+from gaussure._training.settings import Training
+from gaussure._training.watch import Watch
+from gaussure._values.hyper import as_numbers
+
+_MAX_DRAWS = 100_000
+
+
+class _NotFittedError(GaussureError, NotFittedError):  # type: ignore[misc]
+    pass
+
+
+class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Gaussian-process regression. Every number is in the data's own units.
+
+    X is a table of numbers, (rows, columns): an array, a tensor, or a pandas, polars or
+    Arrow table, whose columns are then matched by name. Results are NumPy arrays.
+
+    Args:
+        kernel: a value from `gaussure.kernels`, its text, or "auto".
+        method: a value from `gaussure.methods`, its text, or "auto".
+        likelihood: a value from `gaussure.likelihoods`, its text, or "auto".
+        mean: the prior mean, fitted by least squares: "constant", "zero" or "linear".
+        tolerance: the largest KL divergence from the exact GP to accept, in nats a row.
+            It chooses the rank if that is unset, and the method if that is "auto".
+        optimize: False keeps the hyperparameters and any network as given.
+        training: a `Training`, to override the optimiser's defaults.
+        time_limit: seconds for the fit. Training is shortened to meet it, so the result
+            then depends on the machine; the final passes over the rows always run.
+        device: a torch device that has float64, or "auto" for CUDA where there is one.
+        random_state: the seed. The same seed and data give the same model.
+        verbose: "auto" shows a progress bar on a terminal or in a notebook.
+
+    >>> X = np.linspace(0, 6, 40)[:, None]
+    >>> gp = GPRegressor().fit(X, np.sin(X[:, 0]))
+    >>> gp.predict([[1.0]]).round(2)
+    array([0.84])
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | str = "auto",
+        method: Method | str = "auto",
+        likelihood: Gaussian | str = "auto",
+        *,
+        mean: str = "constant",
+        tolerance: float | None = None,
+        optimize: bool = True,
+        training: Training | str | None = None,
+        time_limit: float | None = None,
+        device: str | torch.device = "auto",
+        random_state: int | None = 0,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self.kernel = kernel
+        self.method = method
+        self.likelihood = likelihood
+        self.mean = mean
+        self.tolerance = tolerance
+        self.optimize = optimize
+        self.training = training
+        self.time_limit = time_limit
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, noise_variance: Any = None) -> Self:
+        """Fits the model. An error or an interrupt leaves the previous fit in place.
+
+        Row i has noise of variance `variance / sample_weight[i] + noise_variance[i]`.
+        Weights are not normalised, and a weight of zero drops the row.
+        """
+        plan = settings.recipe(self.get_params(deep=False))
+        limit = settings.optional_number("time_limit", self.time_limit)
+        device = settings.device(self.device)
+        X, names = read_inputs(X)
+        y, target = read_target(y, len(X))
+        parts = _weighted_rows(X, y, sample_weight, noise_variance)
+        # Leaving inference mode also turns gradients on, whatever the caller has set.
+        with (
+            reporter(self.verbose) as report,
+            torch.inference_mode(False),
+            torch.enable_grad(),
+        ):
+            batch = Batch(*(None if a is None else as_tensor(a, device) for a in parts))  # type: ignore[arg-type]
+            fit = recipe.fit(plan, Rows(batch), Watch(limit, report))
+        if self.__sklearn_is_fitted__() and self._state.scores is not None:
+            warnings.warn(
+                "Fitting again voids the calibration; calibrate on unseen rows to renew it.",
+                stacklevel=2,
+            )
+        self._state: State = State(fit, Schema(X.shape[1], names, target))
+        return self
+
+    def predict(
+        self,
+        X: Any,
+        return_std: bool = False,
+        return_cov: bool = False,
+        *,
+        latent: bool = False,
+        sample_weight: Any = None,
+        noise_variance: Any = None,
+    ) -> Any:
+        """The mean (n,); also the std (n,) or the covariance (n, n) if asked for.
+
+        The spread is that of a new observation with the given weight and known noise,
+        by default 1 and 0. With `latent=True` it is that of the function alone.
+        """
+        if return_std and return_cov:
+            raise GaussureError("Ask for return_std or return_cov, not both.")
+        now = self._fitted
+        if return_std:
+            normal = _distribution(now, X, latent, sample_weight, noise_variance)
+            return normal.mean, normal.std
+        X = now.schema.inputs(X)
+        if not return_cov:
+            return now.fit.mean(X)
+        noise = _noise(now, len(X), latent, sample_weight, noise_variance)
+        covariance = now.fit.covariance(X)
+        covariance[np.diag_indices(len(X))] += noise
+        return now.fit.mean(X), covariance
+
+    def predict_distribution(
+        self,
+        X: Any,
+        *,
+        latent: bool = False,
+        sample_weight: Any = None,
+        noise_variance: Any = None,
+    ) -> Normal:
+        """Each row's distribution: `mean`, `std`, `log_prob`, `cdf`, `quantile`, `crps`."""
+        return _distribution(self._fitted, X, latent, sample_weight, noise_variance)
+
+    def predict_interval(
+        self,
+        X: Any,
+        level: float = 0.95,
+        *,
+        latent: bool = False,
+        sample_weight: Any = None,
+        noise_variance: Any = None,
+    ) -> tuple[Array, Array]:
+        """The lower and upper ends (n,) of central intervals with probability `level`.
+
+        After `calibrate`, intervals for observations carry the conformal promise. Those
+        for the latent function cannot, since it is never observed.
+        """
+        return self._predictions(X, level, latent, sample_weight, noise_variance)[1:]
+
+    def _predictions(
+        self,
+        X: Any,
+        level: float,
+        latent: bool = False,
+        sample_weight: Any = None,
+        noise_variance: Any = None,
+    ) -> tuple[Normal, Array, Array]:
+        level, now = positive_number("level", level, below=1), self._fitted
+        normal = _distribution(now, X, latent, sample_weight, noise_variance)
+        if now.scores is None or latent:
+            half = normal.mean - normal.quantile((1 - level) / 2)
+        else:
+            half = conformal.multiplier(now.scores.cpu().numpy(), level) * normal.std
+        return normal, normal.mean - half, normal.mean + half
+
+    def calibrate(
+        self,
+        X: Any,
+        y: Any,
+        level: float | None = None,
+        *,
+        sample_weight: Any = None,
+        noise_variance: Any = None,
+    ) -> Self:
+        """Makes `predict_interval` cover at least its level, by split conformal prediction.
+
+        The rows must be unseen by the fit, and exchangeable with those to be predicted.
+        One call serves every level; give `level` to be told now if the rows are too few
+        for it. Means and stds do not change.
+        """
+        now = self._fitted
+        X = now.schema.inputs(X)
+        X, y, weight, known = _weighted_rows(
+            X, read_target(y, len(X))[0], sample_weight, noise_variance
+        )
+        scores = conformal.scores(y, _distribution(now, X, False, weight, known))
+        if level is not None:
+            conformal.multiplier(scores, positive_number("level", level, below=1))
+        self._state = now._with(scores=torch.from_numpy(scores))
+        return self
+
+    def sample_functions(self, count: int = 1, *, random_state: int | None = None) -> "Functions":
+        """`count` whole functions from the posterior, as a callable X → (count, n).
+
+        They are the same functions on every call. The seed is the estimator's own
+        unless `random_state` is given.
+        """
+        now = self._fitted
+        count = whole_number("count", count, high=_MAX_DRAWS)
+        seed = settings.seed(self.random_state if random_state is None else random_state)
+        return Functions(now, now.fit.posterior.draw(count, seed))
+
+    def features(self, X: Any) -> Array:
+        """Φ, of shape (n, rank) and in y's units, such that ΦΦᵀ approximates k(X, X)."""
+        now = self._fitted
+        return now.fit.features(now.schema.inputs(X))
+
+    def embed(self, X: Any) -> Array:
+        """A deep kernel's latent z, of shape (n, dim). For other kernels this is X."""
+        now = self._fitted
+        return now.fit.embed(now.schema.inputs(X))
+
+    def exact_std_bounds(self, X: Any) -> tuple[Array, Array]:
+        """Lower and upper bounds (n,) on the latent std that the exact GP would give."""
+        now = self._fitted
+        lower, upper = np.sqrt(now.fit.exact_variance_bounds(now.schema.inputs(X)))
+        return lower, upper
+
+    def save(self, path: Path) -> None:
+        """Writes the model file, whole or not at all. `gaussure.load` reads it."""
+        state.save(path, self._fitted, self.get_params(deep=False))
+
+    @property
+    def kernel_(self) -> Kernel:
+        """The fitted kernel, with plain numbers as hyperparameters."""
+        return as_numbers(copy.deepcopy(self._fitted.fit.kernel))
+
+    @property
+    def likelihood_(self) -> Gaussian:
+        """The fitted likelihood."""
+        return as_numbers(self._fitted.fit.posterior.model.likelihood)
+
+    @property
+    def method_(self) -> Method:
+        """The method used, with its rank."""
+        return self._fitted.fit.posterior.method
+
+    @property
+    def log_evidence_(self) -> float:
+        """The log density of the training targets, under the model as computed."""
+        return self._fitted.fit.posterior.log_evidence
+
+    @property
+    def certificate_(self) -> Certificate:
+        """How far this model is from the exact GP."""
+        return self._fitted.fit.certificate
+
+    @property
+    def history_(self) -> list[dict[str, Any]]:
+        """Training's log: `stage`, `step`, `seconds`, and `loss` in nats a row."""
+        return [dict(entry) for entry in self._fitted.fit.history]
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns in the training table."""
+        return self._fitted.schema.count
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """Their names, if the table had any."""
+        if (names := self._fitted.schema.names) is None:
+            raise AttributeError("The training table had no column names.")
+        return np.array(names, dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_state" in self.__dict__
+
+    @property
+    def _fitted(self) -> State:
+        if not self.__sklearn_is_fitted__():
+            raise _NotFittedError("This GPRegressor is not fitted yet; call fit first.")
+        return self._state
+
+
+class Functions:
+    """Functions drawn from a posterior. `rank` is the size of their finite prior basis."""
+
+    def __init__(self, state: State, draws: Draws) -> None:
+        self._state, self._draws, self.rank = state, draws, draws.rank
+
+    def __call__(self, X: Any) -> Array:
+        """Their values, of shape (count, n)."""
+        return self._state.fit.values(self._draws, self._state.schema.inputs(X))
+
+
+def load(
+    path: Path,
+    custom: Mapping[str, Any] | None = None,
+    *,
+    device: str | torch.device = "auto",
+) -> GPRegressor:
+    """Reads a model that `save` wrote. No code in the file is run.
+
+    `custom` supplies, by class name, what the file can only name: an instance of your
+    network, such as `{"MyNet": MyNet()}`, or the class of your kernel.
+    """
+    fitted, arguments = state.load(path, custom or {}, settings.device(device))
+    regressor = GPRegressor(**arguments | {"device": device})
+    regressor._state = fitted
+    return regressor
+
+
+def _weighted_rows(
+    X: Array, y: Array, sample_weight: Any, noise_variance: Any
+) -> tuple[Array, Array, Array | None, Array | None]:
+    """The rows whose weight is above zero, with their weights and known noise."""
+    weight = read_row_values("sample_weight", sample_weight, len(X))
+    known = read_row_values("noise_variance", noise_variance, len(X))
+    if weight is None or weight.all():
+        return X, y, weight, known
+    if not (keep := weight > 0).any():
+        raise GaussureError("Every sample_weight is zero, so no rows are left.")
+    return X[keep], y[keep], weight[keep], None if known is None else known[keep]
+
+
+def _noise(now: State, rows: int, latent: bool, sample_weight: Any, noise_variance: Any) -> Array:
+    weight = read_row_values("sample_weight", sample_weight, rows)
+    known = read_row_values("noise_variance", noise_variance, rows)
+    if weight is not None and not weight.all():
+        raise GaussureError("A sample_weight of zero means infinite noise; leave that row out.")
+    return np.zeros(()) if latent else now.fit.noise(weight, known)
+
+
+def _distribution(
+    now: State, X: Any, latent: bool, sample_weight: Any, noise_variance: Any
+) -> Normal:
+    X = now.schema.inputs(X)
+    noise = _noise(now, len(X), latent, sample_weight, noise_variance)
+    mean, variance = now.fit.moments(X)
+    return Normal(mean, np.sqrt(variance + noise))

@@ -1,0 +1,93 @@
+"""Checks an estimator's arguments, in text or as values, and makes a recipe of them."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from gaussure import kernels, likelihoods, methods
+from gaussure._auto.recipe import Recipe
+from gaussure._errors import GaussureError, brief, one_of, positive_number, whole_number
+from gaussure._methods.base import Method
+from gaussure._training.settings import Training
+from gaussure._trend import MEANS
+from gaussure._values.hyper import Bounded, Fixed
+from gaussure._values.text import parse
+from gaussure._values.value import Value
+
+
+def _offered(module: ModuleType) -> dict[str, type[Value]]:
+    found = {name: getattr(module, name) for name in module.__all__ if name != "Kernel"}
+    return {name: kind for name, kind in found.items() if isinstance(kind, type)}
+
+
+_HOLDERS = {"Fixed": Fixed, "Bounded": Bounded}
+_CHOICES: dict[str, tuple[type, dict[str, type[Value]]]] = {
+    "kernel": (kernels.Kernel, _offered(kernels) | _HOLDERS),
+    "likelihood": (likelihoods.Gaussian, _offered(likelihoods) | _HOLDERS),
+    "method": (Method, _offered(methods)),
+    "training": (Training, {"Training": Training}),
+}
+BUILT_IN = {name: kind for _, names in _CHOICES.values() for name, kind in names.items()}
+
+
+def recipe(settings: dict[str, Any]) -> Recipe:
+    if not isinstance(settings["optimize"], bool | np.bool_):
+        raise GaussureError(f"optimize must be True or False, not {brief(settings['optimize'])}.")
+    return Recipe(
+        kernel=choice("kernel", settings["kernel"]),
+        method=choice("method", settings["method"]),
+        likelihood=choice("likelihood", settings["likelihood"]),
+        mean=one_of("mean", settings["mean"], MEANS),
+        tolerance=optional_number("tolerance", settings["tolerance"]),
+        optimize=bool(settings["optimize"]),
+        training=choice("training", settings["training"]) or Training(),
+        seed=seed(settings["random_state"]),
+    )
+
+
+def choice(what: str, given: object) -> Any:
+    """The value that `given` is or spells; None for "auto"."""
+    kind, names = _CHOICES[what]
+    if given is None or (isinstance(given, str) and given.strip().lower() == "auto"):
+        return None
+    value = given
+    if isinstance(given, str):
+        try:
+            value = parse(given, names)
+        except GaussureError as error:
+            raise GaussureError(f"Bad {what}: {error}") from None
+    if not isinstance(value, kind):
+        raise GaussureError(
+            f"{what} must be 'auto' or a value such as {next(iter(names))}(), not {brief(given)}."
+        )
+    return value
+
+
+def optional_number(name: str, given: object) -> float | None:
+    return None if given is None else positive_number(name, given)
+
+
+def seed(random_state: object) -> int:
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31 - 1))
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    return whole_number("random_state", random_state, low=0, high=2**32 - 1)
+
+
+def device(given: Any) -> torch.device:
+    if given == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        probe = torch.ones(1, dtype=torch.float64, device=torch.device(given))
+        probe.item()
+    except (RuntimeError, TypeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0][:100].rstrip(".")
+        raise GaussureError(
+            f"The device {brief(given)} cannot compute in float64 here ({cause}); use 'cpu'."
+        ) from None
+    return probe.device

@@ -1,0 +1,144 @@
+"""Everything that a fitted estimator knows, and its passage to and from a file."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gaussure._bases.base import Features
+from gaussure._bases.fourier import FourierMap
+from gaussure._bases.inducing import InducingMap
+from gaussure._bases.mercer import MercerMap
+from gaussure._certificate import Certificate
+from gaussure._errors import GaussureError, brief
+from gaussure._estimators.settings import BUILT_IN
+from gaussure._fit import Fit
+from gaussure._kernels.network import Scaler
+from gaussure._methods.engine import Sums
+from gaussure._methods.exact import ExactPosterior
+from gaussure._methods.finite import FinitePosterior
+from gaussure._model import Model
+from gaussure._store import container, tree
+from gaussure._tables.arrays import Schema
+from gaussure._trend import Trend
+from gaussure._values.hyper import as_numbers
+from gaussure._values.text import parse
+from gaussure._values.value import Value
+
+Path = str | os.PathLike[str]
+
+
+class State(Value):
+    """One immutable object, so that a refit takes effect all at once or not at all."""
+
+    fit: Fit
+    schema: Schema
+    scores: Tensor | None = None  # sorted conformal scores, once calibrated
+
+    def summary(self) -> dict[str, Any]:
+        """The model in words and plain numbers, readable without a user's own code."""
+        posterior, certificate = self.fit.posterior, self.fit.certificate
+        figures = (
+            "kind",
+            "reason",
+            "rank",
+            "kl",
+            "kl_per_row",
+            "log_evidence",
+            "tolerance",
+            "met",
+        )
+        return {
+            "kernel": repr(as_numbers(self.fit.kernel)),
+            "method": repr(posterior.method),
+            "likelihood": repr(as_numbers(posterior.model.likelihood)),
+            "target": self.schema.target,
+            "columns": self.schema.names or self.schema.count,
+            "rows": certificate.rows,
+            "log_evidence": posterior.log_evidence,
+            "certificate": {name: getattr(certificate, name) for name in figures}
+            | {"sentence": str(certificate)},
+            "calibration_rows": 0 if self.scores is None else len(self.scores),
+            "holds_training_rows": posterior.holds_rows,
+        }
+
+
+# The names of these classes and of their fields are part of the file format.
+_PARTS = (
+    *(State, Schema, Fit, Trend, Certificate, Model, Scaler),
+    *(
+        ExactPosterior,
+        FinitePosterior,
+        Sums,
+        Features,
+        FourierMap,
+        MercerMap,
+        InducingMap,
+    ),
+)
+_KINDS = {kind.__name__: kind for kind in _PARTS} | BUILT_IN
+
+
+def save(path: Path, state: State, settings: Mapping[str, Any]) -> None:
+    tensors: dict[str, Tensor] = {}
+    header = {
+        "summary": state.summary(),
+        "settings": {name: _setting(value) for name, value in settings.items()},
+        "state": tree.encode(state, tensors, "state"),
+    }
+    container.write(path, header, tensors)
+
+
+def summary(path: Path) -> dict[str, Any]:
+    header, _ = container.read(path)
+    return {
+        **header["summary"],
+        "written_by": header["written_by"],
+        "format": header["format"],
+    }
+
+
+def load(
+    path: Path, custom: Mapping[str, Any], device: torch.device
+) -> tuple[State, dict[str, Any]]:
+    header, tensors = container.read(path)
+    custom = {name: _supplied(name, thing) for name, thing in custom.items()}
+    try:
+        state = tree.Decoder(tensors, _KINDS, custom, device)(header["state"])
+        settings = {
+            name: parse(value["text"], BUILT_IN | custom) if isinstance(value, dict) else value
+            for name, value in header["settings"].items()
+        }
+        state.fit.mean(np.zeros((1, state.schema.count)))
+    except GaussureError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise GaussureError(
+            f"{path} does not describe a model that works ({brief(error)}); fit it again."
+        ) from error
+    return state, settings
+
+
+def _setting(value: object) -> object:
+    if isinstance(value, Value):
+        return {"text": repr(value)}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, torch.device):
+        return str(value)
+    # A random generator was used up by the fit, and its state is not worth keeping.
+    return value if isinstance(value, int | float | str) else None
+
+
+def _supplied(name: str, thing: Any) -> Any:
+    """A network as an instance, or a kernel as its class."""
+    if isinstance(thing, Value):
+        return type(thing)
+    if isinstance(thing, nn.Module) or (isinstance(thing, type) and issubclass(thing, Value)):
+        return thing
+    raise GaussureError(
+        f"custom[{name!r}] must be a network, as in {name}(), or a kernel class, not {brief(thing)}."
+    )

@@ -1,0 +1,136 @@
+"""A kernel on the output of a neural network."""
+
+import copy
+import dataclasses
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from gaussure._errors import GaussureError, brief, one_of, whole_number
+from gaussure._kernels.base import Kernel
+from gaussure._kernels.network import MAX_WHITENED, SCALINGS, Perceptron, Scaler
+from gaussure._kernels.stationary import RBF
+from gaussure._rows import Batch
+
+_DEFAULT_DIM = 4
+_MAX_WIDTH = 8192
+_MAX_LAYERS = 32
+
+
+class Deep(Kernel):
+    """`base` applied to z = network(x). The network trains with the GP.
+
+    Args:
+        base: the kernel on z. Its length scales are in the units of z.
+        dim: the number of columns of z. Unset, it is 4, or what `network` returns.
+        network: a `torch.nn.Module` from (n, columns) to (n, dim). A fit trains a copy,
+            in the module's own precision. Unset, it is a SiLU perceptron.
+        hidden: the widths of that perceptron's hidden layers.
+        scaling: what the network is fed. "none" is the raw columns; "standard" is
+            standardised columns, softly clipped at ±4; "whiten" appends a decorrelated
+            copy of those, so it doubles the columns. "auto" is "whiten" for the default
+            network on up to 512 columns, "none" for a network of yours that is not
+            being trained, and "standard" otherwise.
+
+    A fitted `Deep` holds its trained network, which its text does not.
+
+    >>> Deep(RBF(), dim=4)
+    Deep(RBF(), dim=4)
+    """
+
+    base: Kernel = RBF()
+    dim: int | None = None
+    network: nn.Module | None = None
+    hidden: tuple[int, ...] = (128, 128, 128)
+    scaling: str = "auto"
+    _scaler: Scaler | None = dataclasses.field(default=None, init=False, compare=False)
+    _positional = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.base, Kernel) or isinstance(self.base, Deep):
+            raise GaussureError(f"Deep takes a base kernel such as RBF(), not {brief(self.base)}.")
+        if not isinstance(self.network, nn.Module | None):
+            raise GaussureError(
+                f"Deep's network must be a torch.nn.Module, not {brief(self.network)}."
+            )
+        if not isinstance(self.hidden, list | tuple) or len(self.hidden) > _MAX_LAYERS:
+            raise GaussureError(
+                f"Deep's hidden must be a list of at most {_MAX_LAYERS} widths, not "
+                f"{brief(self.hidden)}."
+            )
+        hidden = (whole_number("A hidden width", w, high=_MAX_WIDTH) for w in self.hidden)
+        self._set(hidden=tuple(hidden), scaling=one_of("scaling", self.scaling, SCALINGS))
+        if self.dim is not None:
+            self._set(dim=whole_number("Deep's dim", self.dim, high=_MAX_WIDTH))
+
+    def _prints(self, field: dataclasses.Field[Any], value: object) -> bool:
+        return not isinstance(value, Perceptron | Scaler) and super()._prints(field, value)
+
+    def gram(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.base.gram(self._embed(a), self._embed(b))
+
+    @property
+    def _head(self) -> Kernel:
+        return self.base
+
+    def _with_head(self, head: Kernel) -> Self:
+        return self._with(base=head)
+
+    def _networks(self) -> list[nn.Module]:
+        return [] if self.network is None else [self.network]
+
+    def _embed(self, X: Tensor) -> Tensor:
+        assert self.network is not None
+        if self._scaler is not None:
+            X = self._scaler(X)
+        like = next(self.network.parameters(), X)
+        latent: Tensor = self.network(X.to(like.dtype, copy=True))
+        return latent.double()
+
+    def _with_networks(self, sample: Batch, seed: int, train: bool) -> Self:
+        network = copy.deepcopy(self.network)
+        scaling, scaler = self.scaling, copy.deepcopy(self._scaler)
+        if scaling == "auto":
+            scaling = self._default_scaling(sample.X.shape[1], train)
+        if scaler is None and scaling != "none":
+            scaler = Scaler.of(sample, whiten=scaling == "whiten")
+        if scaler is not None and len(scaler.centre) != sample.X.shape[1]:
+            raise GaussureError(
+                f"This Deep kernel was fitted to {len(scaler.centre)} columns and the "
+                f"data have {sample.X.shape[1]}; start from a new Deep kernel."
+            )
+        if network is None:
+            inputs = sample.X.shape[1] * (2 if scaling == "whiten" else 1)
+            widths = [inputs, *self.hidden, self.dim or _DEFAULT_DIM]
+            network = Perceptron.random(widths, seed)
+        if isinstance(network, Perceptron):
+            # float32 trains faster; in float64 a row's result does not depend, in any
+            # digit that matters, on the device or on the rows beside it.
+            network.to(torch.float32 if train else torch.float64)
+        network.to(sample.X.device).eval().zero_grad()
+        ready = self._with(network=network, scaling=scaling, _scaler=scaler)
+        return ready._with(dim=ready._output_width(sample.X[:2]))
+
+    def _default_scaling(self, columns: int, train: bool) -> str:
+        if self.network is None:
+            return "whiten" if columns <= MAX_WHITENED else "standard"
+        learns = train and any(p.requires_grad for p in self.network.parameters())
+        return "standard" if learns else "none"
+
+    def _output_width(self, X: Tensor) -> int:
+        try:
+            with torch.no_grad():
+                shape = tuple(self._embed(X).shape)
+        except (RuntimeError, AttributeError, ValueError, IndexError) as error:
+            cause = str(error).partition("\n")[0].rstrip(".")
+            raise GaussureError(
+                f"Deep's network fails on rows of {X.shape[1]} columns with "
+                f"scaling={self.scaling!r}: {cause}."
+            ) from error
+        if len(shape) != 2 or shape != (len(X), self.dim or shape[1]):
+            raise GaussureError(
+                f"Deep's network must turn {len(X)} rows into shape ({len(X)}, "
+                f"{self.dim or 'dim'}), and gave {shape}."
+            )
+        return shape[1]

@@ -1,0 +1,143 @@
+"""Kernels that depend on the scaled distance between two rows."""
+
+import functools
+from typing import Any
+
+import torch
+from scipy import special
+from torch import Tensor
+from torch.quasirandom import SobolEngine
+
+from gaussure._errors import GaussureError, brief
+from gaussure._kernels.base import Kernel
+from gaussure._kernels.distance import squared_distances
+from gaussure._rows import generator
+from gaussure._values.hyper import Hyper, hyper
+
+# Correlations stop falling at exp(-115) = 1e-50. Smaller ones change no result, but
+# their products are subnormal numbers, on which a CPU is many times slower.
+_FAR = 115.0
+
+
+class Stationary(Kernel):
+    """`variance` times a profile of the squared distance in length scales."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self._ard, bool | None):
+            raise GaussureError(f"ard must be True or False, not {brief(self._ard)}.")
+
+    def _profile(self, squared: Tensor, slope: bool) -> tuple[Tensor, Tensor | None]:
+        """The correlation and, if asked for, its derivative in `squared`."""
+        raise NotImplementedError
+
+    def _radii(self, uniform: Tensor) -> Tensor:
+        """The spectrum is a mixture of normals; these are quantiles of their scale."""
+        return torch.ones_like(uniform)
+
+    def gram(self: Any, a: Tensor, b: Tensor) -> Tensor:
+        squared = squared_distances(a, b, self.lengthscale)
+        slope = squared.requires_grad
+        return _Profile.apply(squared, self.variance, self._profile, slope)  # type: ignore[no-any-return]
+
+    def diagonal(self: Any, a: Tensor) -> Tensor:
+        return self.variance.expand(len(a))  # type: ignore[no-any-return]
+
+    def _frequencies(self, count: int, columns: int, seed: int) -> Tensor:
+        uniform = even_draws(count, columns + 1, seed)
+        normal: Tensor = torch.special.ndtri(uniform[:, :-1])
+        return normal * self._radii(uniform[:, -1:])
+
+    def _waves(self: Any, a: Tensor, frequencies: Tensor) -> Tensor:
+        phase = a @ (frequencies / self.lengthscale).mT
+        return sinusoids(phase, (self.variance / len(frequencies)).sqrt())
+
+
+class RBF(Stationary):
+    """The squared-exponential kernel, variance · exp(−r²/2), for smooth functions.
+
+    r is the distance in units of `lengthscale`. That is one number or one a column, in
+    the columns' units; `variance` is in the target's units squared. An unset length
+    scale becomes one a column, unless `ard=False`; `ard=True` starts every column from
+    the one number given.
+
+    >>> RBF(lengthscale=2)([[0.0]], [[2.0]]).round(4)
+    array([[0.6065]])
+    """
+
+    lengthscale: Hyper = hyper("length")
+    variance: Hyper = hyper("variance")
+    ard: bool | None = None
+
+    def _profile(self, squared: Tensor, slope: bool) -> tuple[Tensor, Tensor | None]:
+        value = (squared * -0.5).clamp_min_(-_FAR).exp_()
+        return value, value * -0.5 if slope else None
+
+
+class Matern(Stationary):
+    """The Matérn kernel with `nu` of 0.5, 1.5 or 2.5; a lower one is rougher.
+
+    `lengthscale`, `variance` and `ard` are as in `RBF`.
+
+    >>> Matern(nu=0.5, lengthscale=2)([[0.0]], [[2.0]]).round(4)
+    array([[0.3679]])
+    """
+
+    nu: float = 2.5
+    lengthscale: Hyper = hyper("length")
+    variance: Hyper = hyper("variance")
+    ard: bool | None = None
+    _always = ("nu",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.nu, float) or self.nu not in (0.5, 1.5, 2.5):
+            raise GaussureError(f"Matern's nu must be 0.5, 1.5 or 2.5, not {brief(self.nu)}.")
+        self._set(nu=float(self.nu))
+
+    def _profile(self, squared: Tensor, slope: bool) -> tuple[Tensor, Tensor | None]:
+        s = (squared * (2 * self.nu)).sqrt_().clamp_max_(_FAR)
+        decay = s.neg().exp_()
+        if self.nu == 0.5:
+            # The kernel has a cusp at zero, where the slope is taken as zero.
+            return decay, (-0.5 * decay / s).masked_fill_(s < 1e-10, 0) if slope else None
+        first = torch.addcmul(decay, s, decay)
+        if self.nu == 1.5:
+            return first, decay.mul_(-1.5) if slope else None
+        value = torch.addcmul(first, s.square_(), decay, value=1 / 3)
+        return value, first.mul_(-5 / 6) if slope else None
+
+    def _radii(self, uniform: Tensor) -> Tensor:
+        # Student's t with 2 nu degrees of freedom: one chi-squared draw a frequency.
+        gamma = torch.from_numpy(special.gammaincinv(self.nu, uniform.numpy()))
+        return (self.nu / gamma).sqrt()
+
+
+class _Profile(torch.autograd.Function):
+    """variance · profile(squared), keeping two matrices where autograd keeps ten."""
+
+    @staticmethod
+    def forward(ctx: Any, squared: Tensor, variance: Tensor, profile: Any, slope: bool) -> Tensor:
+        value, derivative = profile(squared, slope)
+        ctx.save_for_backward(value.mul_(variance), derivative, variance)
+        return value  # type: ignore[no-any-return]
+
+    @staticmethod
+    def backward(ctx: Any, *adjoints: Tensor) -> tuple[Tensor | None, ...]:
+        (value, derivative, variance), (adjoint,) = ctx.saved_tensors, adjoints
+        inner = None if derivative is None else (adjoint * derivative).mul_(variance)
+        return inner, adjoint.flatten() @ value.flatten() / variance, None, None
+
+
+def sinusoids(phase: Tensor, amplitude: Tensor) -> Tensor:
+    return torch.cat([phase.cos(), phase.sin()], 1) * amplitude
+
+
+@functools.lru_cache(maxsize=2)  # Each step of a minibatch fit asks for the same draws.
+def even_draws(count: int, columns: int, seed: int) -> Tensor:
+    """Uniform draws in (0, 1). Scrambled Sobol points have the lower variance."""
+    if columns <= SobolEngine.MAXDIM:
+        draws = SobolEngine(columns, scramble=True, seed=seed).draw(count, dtype=torch.float64)
+    else:
+        draws = torch.rand(count, columns, generator=generator(seed)).double()
+    return draws.clamp(1e-10, 1 - 1e-10)

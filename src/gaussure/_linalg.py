@@ -1,0 +1,119 @@
+"""Dense factorisations, blocked so that nearly all of the work is matrix products."""
+
+import warnings
+from collections.abc import Callable
+
+import psutil
+import torch
+from torch import Tensor
+
+from gaussure._errors import ApproximationWarning, GaussureError
+
+EPS = torch.finfo(torch.float64).eps
+_JITTERS = (0.0, 1e-12, 1e-10, 1e-8, 1e-6)
+
+
+def block_size(device: torch.device) -> int:
+    return 256 if device.type == "cpu" else 4096
+
+
+def free_memory(device: torch.device) -> int:
+    """Bytes that can still be allocated on the device."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return int(psutil.virtual_memory().available)
+
+
+def solve_lower(factor: Tensor, rows: Tensor) -> Tensor:
+    """L⁻¹ applied to each row: `rows` L⁻ᵀ, of shape (n, r)."""
+    solved: Tensor = torch.linalg.solve_triangular(factor.mT, rows, upper=True, left=False)
+    return solved
+
+
+def solve(factor: Tensor, vector: Tensor) -> Tensor:
+    """(LLᵀ)⁻¹ `vector`. Unlike `cholesky_solve`, this makes no copy of L."""
+    half = solve_lower(factor, vector[None])
+    whole: Tensor = torch.linalg.solve_triangular(factor, half, upper=False, left=False)
+    return whole[0]
+
+
+def log_determinant(factor: Tensor) -> Tensor:
+    return 2 * factor.diagonal().log().sum()
+
+
+def cross_product(rows: Tensor) -> Tensor:
+    """`rows`ᵀ `rows`. Torch has no symmetric product, so wide ones go by blocks."""
+    width = rows.shape[1]
+    if width < 256 or rows.device.type != "cpu":
+        return rows.mT @ rows
+    product = rows.new_empty(width, width)
+    for i in range(0, width, 128):
+        strip = rows[:, i : i + 128].mT @ rows[:, i:]
+        product[i : i + 128, i:] = strip
+        product[i + 128 :, i : i + 128] = strip[:, 128:].mT
+    return product
+
+
+def cholesky(matrix: Tensor, warn: bool = False) -> Tensor:
+    """The lower factor of a matrix that is positive definite but for rounding."""
+
+    def attempt(jitter: float) -> Tensor | None:
+        lifted = matrix + torch.diag(jitter * matrix.diagonal()) if jitter else matrix
+        factor, failed = torch.linalg.cholesky_ex(lifted)
+        return None if failed else factor
+
+    return with_jitter(attempt, warn)[0]
+
+
+def with_jitter(attempt: Callable[[float], Tensor | None], warn: bool) -> tuple[Tensor, float]:
+    """The first factor that `attempt` finds, and the relative jitter that it took."""
+    for jitter in _JITTERS:
+        if (factor := attempt(jitter)) is not None:
+            if jitter and warn:
+                warnings.warn(
+                    f"The covariance is singular in float64, so a jitter of {jitter:g} "
+                    "times its diagonal was added; more noise would avoid it.",
+                    ApproximationWarning,
+                    stacklevel=2,
+                )
+            return factor, jitter
+    raise GaussureError(
+        "The covariance is not finite and positive definite, even with jitter; check "
+        "the kernel's values, or lower the learning rate if a network is training."
+    )
+
+
+def cholesky_by_panels(panel: Callable[[int, int], Tensor], diagonal: Tensor) -> Tensor | None:
+    """The lower factor of A + diag(`diagonal`), or None if there is none.
+
+    `panel(i, j)` returns a new A[i:, i:j], so A itself is never stored and its upper
+    half is never computed.
+    """
+    n, size = len(diagonal), block_size(diagonal.device)
+    factor = diagonal.new_zeros(n, n)
+    for i in range(0, n, size):
+        j = min(i + size, n)
+        strip = panel(i, j)
+        strip.diagonal().add_(diagonal[i:j])
+        strip.addmm_(factor[i:, :i], factor[i:j, :i].mT, alpha=-1)
+        corner, failed = torch.linalg.cholesky_ex(strip[: j - i])
+        if failed:
+            return None
+        factor[i:j, i:j] = corner
+        factor[j:, i:j] = solve_lower(corner, strip[j - i :])
+    return factor
+
+
+def invert_in_place(factor: Tensor) -> Tensor:
+    """Overwrites L with (LLᵀ)⁻¹, by Takahashi's recurrence from the last block up."""
+    n, size = len(factor), block_size(factor.device)
+    for i in reversed(range(0, n, size)):
+        j = min(i + size, n)
+        corner = factor[i:j, i:j]
+        lean = torch.linalg.solve_triangular(corner, factor[j:, i:j], upper=False, left=False)
+        below = (factor[j:, j:] @ lean).neg_()
+        top = torch.cholesky_inverse(corner).addmm_(lean.mT, below, alpha=-1)
+        factor[i:j, i:j] = (top + top.mT) / 2
+        factor[j:, i:j] = below
+        factor[i:j, j:] = below.mT
+    return factor

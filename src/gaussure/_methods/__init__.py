@@ -1,0 +1,1 @@
+"""Methods: from a model and rows to an objective, and to a posterior."""

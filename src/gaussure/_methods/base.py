@@ -1,0 +1,104 @@
+"""The two interfaces between the mathematics and everything above it."""
+
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gaussure._certificate import Certificate
+from gaussure._errors import GaussureError
+from gaussure._linalg import free_memory
+from gaussure._model import Model
+from gaussure._rows import Rows
+from gaussure._values.value import Value
+
+# Returns what training maximises, for the model's current hyperparameters, and adds its
+# gradient to the `.grad` of each hyperparameter (and of the rows) that requires one.
+Objective = Callable[[], Tensor]
+
+
+class Draws(NamedTuple):
+    """Whole functions: `at` maps rows (n, d) to values (n, count)."""
+
+    at: Callable[[Tensor], Tensor]
+    rank: int
+
+
+class Method(Value):
+    """A way to compute with a model. It sees embedded rows and a zero-mean target."""
+
+    # Whether an objective freezes a choice that depends on the hyperparameters.
+    _adapts: ClassVar[bool] = False
+
+    def _settled(self, columns: int, learned: bool) -> "Method":
+        """A copy with open settings filled in. A learned embedding needs less rank."""
+        return self
+
+    def _check(self, model: Model, rows: Rows) -> None:
+        """Refuses, before any training, a model or a size that cannot work."""
+
+    def _objective(self, model: Model, rows: Rows, seed: int) -> Objective:
+        raise NotImplementedError
+
+    def _condition(self, model: Model, rows: Rows, seed: int) -> "Posterior":
+        raise NotImplementedError
+
+    def _need_memory(self, numbers: float, device: torch.device, cure: str) -> None:
+        need, free = 8 * numbers, free_memory(device)
+        if need > free:
+            raise GaussureError(
+                f"{self!r} needs {need / 1e9:,.1f} GB of memory for these data and "
+                f"{free / 1e9:,.1f} GB is free; {cure}."
+            )
+
+
+class Posterior(Value):
+    """A model conditioned on rows. It is immutable, so threads can share it.
+
+    Every X is a float64 tensor of embedded rows, (n, d). Answers are for the latent
+    function, and memory is about n × `width` numbers.
+    """
+
+    model: Model
+    method: Method
+    log_evidence: float
+
+    @property
+    def width(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether training inputs, or their embeddings, are among its tensors."""
+        raise NotImplementedError
+
+    def mean(self, X: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        """Mean and variance, each (n,)."""
+        raise NotImplementedError
+
+    def covariance(self, X: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def features(self, X: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def draw(self, count: int, seed: int) -> Draws:
+        raise NotImplementedError
+
+    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+    def certify(self, rows: Rows, seed: int) -> Certificate:
+        """`rows` are those that it was conditioned on."""
+        raise NotImplementedError
+
+
+def push(*pairs: tuple[Tensor, Tensor]) -> None:
+    """Sends each adjoint back through its tensor, if any hyperparameter is behind it."""
+    if live := [pair for pair in pairs if pair[0].requires_grad]:
+        tensors, adjoints = zip(*live, strict=True)
+        torch.autograd.backward(tensors, adjoints, retain_graph=True)

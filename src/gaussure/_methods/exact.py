@@ -1,0 +1,159 @@
+"""The exact GP, with its gradient by formula."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from gaussure import _linalg as linalg
+from gaussure._bases.base import Features
+from gaussure._bases.pivots import choose_points
+from gaussure._certificate import Certificate
+from gaussure._kernels.base import Kernel
+from gaussure._likelihoods import Gaussian
+from gaussure._methods.base import Draws, Method, Objective, Posterior, push
+from gaussure._methods.draws import normal, prior_draws
+from gaussure._model import Model
+from gaussure._rows import Batch, Rows, chunk_rows, generator
+
+# Without noise, jitter would come and go between steps and make the objective jump.
+_TRAINING_JITTER = 1e-10
+
+
+class Exact(Method):
+    """The exact GP by Cholesky factorisation: time N³, and 8 N² bytes.
+
+    >>> Exact()
+    Exact()
+    """
+
+    def _check(self, model: Model, rows: Rows) -> None:
+        self._need_memory(
+            len(rows) * (len(rows) + 8 * linalg.block_size(rows.device)),
+            rows.device,
+            f"for {len(rows):,} rows use method='Inducing(rank=500)', or "
+            "kernel='Deep(RBF(), dim=4)' with method='Fourier(rank=40)'",
+        )
+
+    def _objective(self, model: Model, rows: Rows, seed: int) -> Objective:
+        return functools.partial(_evidence_with_gradient, model, rows.all())
+
+    def _condition(self, model: Model, rows: Rows, seed: int) -> "ExactPosterior":
+        batch = rows.all()
+        noise = model.noise(batch).clone()
+        factor, jitter = _factorise(model.kernel, batch.X, noise, warn=True)
+        alpha, evidence = _solve(factor, batch.y)
+        noise += jitter * model.kernel.diagonal(batch.X)
+        posterior = ExactPosterior(
+            model, self, float(evidence), batch.X.clone(), noise, alpha, jitter
+        )
+        posterior._set(factor=factor)
+        return posterior
+
+
+class ExactPosterior(Posterior):
+    X: Tensor  # (N, d)
+    noise: Tensor  # (N,), with any jitter
+    alpha: Tensor  # (N,), A⁻¹y
+    jitter: float
+
+    @functools.cached_property
+    def factor(self) -> Tensor:
+        """Not a field: a model file would grow with N² if it held this."""
+        return _factorise(self.model.kernel, self.X, self.noise, warn=True)[0]
+
+    @functools.cached_property
+    def _features(self) -> Features:
+        """Pivoted inducing features, exact on the training rows up to rounding."""
+        rows = Rows(Batch(self.X, self.alpha))
+        model = Model(self.model.kernel, Gaussian()._with(variance=self.X.new_ones(())))
+        return Features.of(model.kernel, choose_points(model, rows, len(rows), seed=0))
+
+    @property
+    def width(self) -> int:
+        return len(self.X)
+
+    @property
+    def holds_rows(self) -> bool:
+        return True
+
+    def mean(self, X: Tensor) -> Tensor:
+        return self.model.kernel.gram(X, self.X) @ self.alpha
+
+    def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        cross = self.model.kernel.gram(X, self.X)
+        explained = linalg.solve_lower(self.factor, cross).square().sum(1)
+        variance = self.model.kernel.diagonal(X) - explained
+        return cross @ self.alpha, variance.clamp_min(0)
+
+    def covariance(self, X: Tensor) -> Tensor:
+        half = linalg.solve_lower(self.factor, self.model.kernel.gram(X, self.X))
+        return self.model.kernel.gram(X, X) - half @ half.mT
+
+    def features(self, X: Tensor) -> Tensor:
+        return self._features(X)
+
+    def draw(self, count: int, seed: int) -> Draws:
+        """Matheron's rule: a prior draw, plus the fit to what that draw gets wrong."""
+        kernel, random = self.model.kernel, generator(seed)
+        prior = prior_draws(kernel, self.X, count, random)
+        errors = self.noise.sqrt()[:, None] * normal(len(self.X), count, random, self.X)
+        pull = torch.cholesky_solve(prior.at(self.X) + errors, self.factor)
+        weights = self.alpha[:, None] - pull
+        return Draws(lambda X: prior.at(X) + kernel.gram(X, self.X) @ weights, prior.rank)
+
+    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        variance = self.moments(X)[1]
+        return variance, variance
+
+    def certify(self, rows: Rows, seed: int) -> Certificate:
+        reason = "computed with no approximation"
+        if self.jitter:
+            reason = f"with {self.jitter:g} of the prior variance added to its noise"
+        ends = (self.log_evidence, self.log_evidence)
+        return Certificate("exact", reason, len(self.X), len(self.X), 0.0, ends)
+
+
+def _factorise(kernel: Kernel, X: Tensor, noise: Tensor, warn: bool) -> tuple[Tensor, float]:
+    def panel(i: int, j: int) -> Tensor:
+        tiles = X[i:].split(chunk_rows(j - i, X.device))
+        return torch.cat([kernel.gram(tile, X[i:j]) for tile in tiles])
+
+    def attempt(jitter: float) -> Tensor | None:
+        return linalg.cholesky_by_panels(panel, noise + jitter * kernel.diagonal(X))
+
+    return linalg.with_jitter(attempt, warn)
+
+
+def _solve(factor: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """A⁻¹y and the log evidence."""
+    alpha = linalg.solve(factor, y)
+    constant = len(y) * math.log(2 * math.pi)
+    return alpha, -0.5 * (y @ alpha + linalg.log_determinant(factor) + constant)
+
+
+def _evidence_with_gradient(model: Model, batch: Batch) -> Tensor:
+    """Contracts ∂L/∂K = ½(ααᵀ − A⁻¹) with the kernel's derivative, tile by tile."""
+    X, noise = batch.X, model.noise(batch)
+    with torch.no_grad():
+        floor = _TRAINING_JITTER * model.kernel.diagonal(X)
+        factor, _ = _factorise(model.kernel, X, noise.where(noise > 0, floor), warn=False)
+        alpha, evidence = _solve(factor, batch.y)
+    if not torch.is_grad_enabled():
+        return evidence
+    inverse = linalg.invert_in_place(factor)
+    push((noise, 0.5 * (alpha.square() - inverse.diagonal())))
+
+    size = linalg.block_size(X.device)
+    height = max(size, chunk_rows(size, X.device))
+    for i in range(0, len(X), size):
+        across = slice(i, i + size)
+        for top in range(i, len(X), height):
+            down = slice(top, top + height)
+            # A tile below the diagonal stands for its mirror image too.
+            adjoint = torch.addr(inverse[down, across], alpha[down], alpha[across], beta=-1)
+            if top == i:
+                adjoint[:size] *= 0.5
+            push((model.kernel.gram(X[down], X[across]), adjoint))
+    return evidence

@@ -1,0 +1,141 @@
+"""The method and the posterior that every finite basis shares."""
+
+import functools
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from gaussure import _linalg as linalg
+from gaussure._bases.base import FeatureMap, Features
+from gaussure._certificate import Certificate
+from gaussure._errors import GaussureError, whole_number
+from gaussure._methods import bounds, engine
+from gaussure._methods.base import Draws, Method, Objective, Posterior
+from gaussure._methods.draws import normal, prior_draws
+from gaussure._model import Model
+from gaussure._rows import Rows, generator
+
+
+class FiniteMethod(Method):
+    """A GP on `rank` features: time N rank², and memory that does not grow with N."""
+
+    rank: int | None = None
+    _rank_step: ClassVar[int] = 1
+    _holds_rows: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if self.rank is not None:
+            name, step = f"{type(self).__name__}'s rank", self._rank_step
+            self._set(rank=whole_number(name, self.rank, low=step))
+            if self.rank % step:
+                raise GaussureError(f"{name} must be a multiple of {step}, not {self.rank}.")
+
+    def _default_rank(self, columns: int, learned: bool) -> int:
+        raise NotImplementedError
+
+    def _basis(self, model: Model, rows: Rows, rank: int, seed: int) -> FeatureMap:
+        raise NotImplementedError
+
+    def _guess_rank(self, model: Model, rows: Rows, kl: float, most: int, seed: int) -> int:
+        """Where a search for the rank that certifies `kl` nats should begin."""
+        return 16
+
+    def _settled(self, columns: int, learned: bool) -> Self:
+        return self._with(rank=self.rank or self._default_rank(columns, learned))
+
+    def _check(self, model: Model, rows: Rows) -> None:
+        self._need_memory(12 * self._size(rows) ** 2, rows.device, "choose a lower rank")
+        if model.likelihood.variance == 0 and not all(
+            (model.noise(chunk) > 0).all() for chunk in rows.chunks()
+        ):
+            raise GaussureError(
+                f"{self!r} needs noise above zero in every row; use method='Exact' to "
+                "interpolate, or give the noise a small variance."
+            )
+
+    def _size(self, rows: Rows) -> int:
+        return min(self.rank or 0, len(rows)) if self._holds_rows else self.rank or 0
+
+    def _objective(self, model: Model, rows: Rows, seed: int) -> Objective:
+        # A basis that follows embedded rows is differentiated through them. If it were
+        # not, a network would push its outputs away from the basis without end.
+        basis = self._basis(model, rows, self._size(rows), seed)
+        return functools.partial(engine.objective_with_gradient, model, basis, rows)
+
+    def _condition(self, model: Model, rows: Rows, seed: int) -> "FinitePosterior":
+        basis = self._basis(model, rows, self._size(rows), seed)
+        features = Features.of(model.kernel, basis)
+        sums = engine.accumulate(model, features, rows)
+        factor, weights, evidence = engine.solve(sums, warn=True)
+        method = self._with(rank=basis.rank)
+        centre = rows.sample(256, seed).all().X.mean(0, keepdim=True)
+        return FinitePosterior(
+            model, method, float(evidence), features, sums, factor, weights, centre
+        )
+
+
+class FinitePosterior(Posterior):
+    method: FiniteMethod
+    phi: Features
+    sums: engine.Sums
+    factor: Tensor  # of M = I + G, the precision of the weights
+    weights: Tensor  # their mean
+    centre: Tensor  # (1, d), a point among the rows
+
+    @property
+    def width(self) -> int:
+        return len(self.weights)
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.method._holds_rows
+
+    def mean(self, X: Tensor) -> Tensor:
+        return self.phi(X) @ self.weights
+
+    def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        phi = self.phi(X)
+        variance = linalg.solve_lower(self.factor, phi).square().sum(1)
+        return phi @ self.weights, variance + self.phi.residual(X, phi)
+
+    def covariance(self, X: Tensor) -> Tensor:
+        phi = self.phi(X)
+        half = linalg.solve_lower(self.factor, phi)
+        covariance = half @ half.mT
+        if self.phi.basis.dominated:
+            covariance += self.model.kernel.gram(X, X) - phi @ phi.mT
+        return covariance
+
+    def features(self, X: Tensor) -> Tensor:
+        return self.phi(X)
+
+    def draw(self, count: int, seed: int) -> Draws:
+        """Draws of the weights, and a prior draw scaled to the variance they miss."""
+        kernel, random = self.model.kernel, generator(seed)
+        white = normal(self.width, count, random, self.weights)
+        spread = torch.linalg.solve_triangular(self.factor.mT, white, upper=True)
+        weights = self.weights[:, None] + spread
+        if not self.phi.basis.dominated:
+            return Draws(lambda X: self.phi(X) @ weights, self.width)
+        prior = prior_draws(kernel, self.centre, count, random)
+
+        def at(X: Tensor) -> Tensor:
+            phi = self.phi(X)
+            share = self.phi.residual(X, phi) / kernel.diagonal(X)
+            # The root would turn rounding in a tiny share into visible noise.
+            share = (share - 1e-10).clamp_min(0)
+            return phi @ weights + share.sqrt()[:, None] * prior.at(X)
+
+        return Draws(at, self.width + prior.rank)
+
+    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.phi.basis.dominated:
+            raise GaussureError(
+                f"{self.method!r} gives no bracket on the exact GP's std; fit with "
+                "method Mercer, Inducing or Exact, which do."
+            )
+        return bounds.variance_bounds(self.phi, self.sums, self.factor, X)
+
+    def certify(self, rows: Rows, seed: int) -> Certificate:
+        return bounds.certify(self.model, self.phi, self.sums, rows, seed)

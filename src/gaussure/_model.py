@@ -1,0 +1,19 @@
+"""The prior that a method computes with."""
+
+from torch import Tensor
+
+from gaussure._kernels.base import Kernel
+from gaussure._likelihoods import Gaussian
+from gaussure._rows import Batch
+from gaussure._values.value import Value
+
+
+class Model(Value):
+    """A zero-mean GP on embedded rows, with noise."""
+
+    kernel: Kernel
+    likelihood: Gaussian
+
+    def noise(self, batch: Batch) -> Tensor:
+        """The noise variance of each row: shape (n,)."""
+        return self.likelihood._noise(batch.weight, batch.known).expand(len(batch.y))

@@ -1,0 +1,143 @@
+"""Training rows, handed out in chunks so that no consumer needs them all at once."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_CHUNK_CELLS = 2**18  # 2 MB of float64: a chunk and its temporaries stay in cache.
+_KEPT_CELLS = 2**21
+
+
+class Batch(NamedTuple):
+    """Rows in memory. A row's noise is `variance / weight + known`."""
+
+    X: Tensor  # (n, columns)
+    y: Tensor  # (n,)
+    weight: Tensor | None = None
+    known: Tensor | None = None
+
+    def take(self, which: Tensor | slice) -> "Batch":
+        return Batch(*(None if part is None else part[which] for part in self))  # type: ignore[arg-type]
+
+    def split(self, size: int) -> Iterator["Batch"]:
+        return (self.take(slice(i, i + size)) for i in range(0, len(self.y), size))
+
+
+def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
+    """Shares the array's memory where torch can. Nothing here writes to it."""
+    return torch.from_numpy(np.require(array, np.float64, ["C", "W"])).to(device)
+
+
+def join(batches: list[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    parts = zip(*batches, strict=True)
+    return Batch(*(None if p[0] is None else torch.cat(p) for p in parts))  # type: ignore[arg-type]
+
+
+def chunk_rows(width: int, device: torch.device) -> int:
+    """How many rows to work on at once, when each becomes `width` numbers."""
+    cells = _CHUNK_CELLS if device.type == "cpu" else 64 * _CHUNK_CELLS
+    return max(512, cells // max(width, 16))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table seen through an optional choice of rows and maps applied on the way."""
+
+    stored: Batch
+    index: Tensor | None = None
+    maps: tuple[Callable[[Batch], Batch], ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.stored.y if self.index is None else self.index)
+
+    @property
+    def device(self) -> torch.device:
+        return self.stored.y.device
+
+    @property
+    def columns(self) -> int:
+        return (self._fetch(slice(1)) if self.maps else self.stored).X.shape[1]
+
+    def chunks(self, width: int = 1) -> Iterator[Batch]:
+        """All rows in order, in chunks that suit work of `width` numbers a row."""
+        # A map may be a network, whose hidden layers are wider than its output.
+        width = max(width, self.stored.X.shape[1], 128 * bool(self.maps))
+        size = chunk_rows(width, self.device)
+        if size >= len(self) and self.index is None and not self.maps:
+            return iter([self.stored])
+        return (self._fetch(slice(i, i + size)) for i in range(0, len(self), size))
+
+    def all(self) -> Batch:
+        if self.index is None and not self.maps:
+            return self.stored
+        return join(list(self.chunks()))
+
+    def subset(self, which: Tensor) -> "Rows":
+        which = which.to(self.device)
+        return replace(self, index=which if self.index is None else self.index[which])
+
+    def sample(self, count: int, seed: int) -> "Rows":
+        """At most `count` rows, drawn evenly: one from each run of len / count rows."""
+        if count >= len(self):
+            return self
+        ends = torch.arange(count + 1) * len(self) // count
+        shift = torch.rand(count, generator=generator(seed), dtype=torch.float64)
+        return Rows(self.subset(ends[:-1] + (shift * ends.diff()).long()).all())
+
+    def split(self, count: int, seed: int) -> tuple["Rows", "Rows"]:
+        """`count` random rows, and the others."""
+        order = torch.randperm(len(self), generator=generator(seed))
+        return self.subset(order[:count]), self.subset(order[count:])
+
+    def minibatches(self, size: int, seed: int) -> Iterator[Batch]:
+        """Endless batches of `size` rows, shuffled anew for each epoch."""
+        random = generator(seed)
+        block = size * max(1, _CHUNK_CELLS // (size * self.stored.X.shape[1]))
+        while True:
+            order = torch.randperm(len(self), generator=random).to(self.device)
+            for which in order[: len(self) // size * size].split(block):
+                yield from self._fetch(which).split(size)
+
+    def map(self, change: Callable[[Batch], Batch]) -> "Rows":
+        """These rows after `change`, which is applied once if the result is small."""
+        lazy = replace(self, maps=(*self.maps, change))
+        return Rows(lazy.all()) if len(self) * lazy.columns <= _KEPT_CELLS else lazy
+
+    def _fetch(self, which: Tensor | slice) -> Batch:
+        batch = self.stored.take(which if self.index is None else self.index[which])
+        for change in self.maps:
+            batch = change(batch)
+        return batch
+
+
+def generator(seed: int) -> torch.Generator:
+    """Draws are made on the CPU, so that a seed means the same on every device."""
+    return torch.Generator().manual_seed(seed)
+
+
+def moments(rows: Rows) -> tuple[Tensor, Tensor]:
+    """The weighted mean and variance of each column, merged over chunks (Chan, 1979)."""
+    total: Tensor | float = 0.0
+    mean: Tensor | float = 0.0
+    squares: Tensor | float = 0.0
+    for X, y, weight, _ in rows.chunks():
+        weight = torch.ones_like(y) if weight is None else weight
+        size = weight.sum()
+        centre = weight @ X / size
+        gap, share = centre - mean, size / (total + size)
+        squares = squares + weight @ (X - centre).square() + gap.square() * (total * share)
+        mean, total = mean + gap * share, total + size
+    return torch.as_tensor(mean), torch.as_tensor(squares / total)
+
+
+def spreads(rows: Rows) -> tuple[Tensor, Tensor]:
+    """Each column's mean, and a positive scale: its std, unless it is constant."""
+    mean, variance = moments(rows)
+    constant = variance.sqrt() <= 1e-14 * mean.abs()
+    return mean, torch.where(constant, mean.abs().clamp_min(1), variance.sqrt())

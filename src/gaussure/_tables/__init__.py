@@ -1,0 +1,1 @@
+"""From files and data frames to checked numbers, and back."""

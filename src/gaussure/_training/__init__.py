@@ -1,0 +1,1 @@
+"""Fitting of hyperparameters and networks."""

@@ -1,0 +1,163 @@
+"""Training on all rows at once, by L-BFGS."""
+
+import contextlib
+import itertools
+import math
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+
+from gaussure._methods.base import Method
+from gaussure._methods.exact import Exact
+from gaussure._model import Model
+from gaussure._rows import Rows
+from gaussure._training.parameters import Parameters
+from gaussure._training.watch import Watch
+from gaussure._values.hyper import Role, Tunable, at_start, map_hypers
+
+_ITERATIONS = 200
+_TYPICAL_ITERATIONS = 40
+_WARM_ROWS = 1000
+_ROUNDS = 3
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+def warm_start(model: Model, rows: Rows, watch: Watch, seed: int) -> Model:
+    """Starting values from the exact GP on a sample.
+
+    The evidence has a broad false peak where all is noise, and a small basis is drawn
+    to it. So unset length scales are first tried at several sizes.
+    """
+    sample = rows.sample(_WARM_ROWS, seed)
+
+    # Short scales can show only where the sample has several rows for each of them.
+    finest = min(len(sample) ** (1 / rows.columns), 256)
+    lengths = [3.0**-k for k in range(int(math.log(finest, 3)) + 1)]
+    best = _best_of(model, Exact(), sample, lengths, watch, seed)
+    if len(sample) == len(rows):
+        return best
+    fitted = ascend(best, Exact(), sample, _TYPICAL_ITERATIONS, watch, seed, "Warm start")[0]
+
+    # A column that the sample cannot tell from noise must stay within reach.
+    starts: list[Tunable] = []
+    map_hypers(model, lambda tunable, _: starts.append(tunable))
+    ceilings = (30 * tunable.start for tunable in starts)
+    return map_hypers(fitted, lambda t, _: t.at(t.start.minimum(next(ceilings))))
+
+
+def train(
+    model: Model,
+    method: Method,
+    rows: Rows,
+    epochs: int | None,
+    watch: Watch,
+    seed: int,
+) -> Model:
+    """Maximises the method's objective, choosing its basis anew while that helps."""
+    if not isinstance(method, Exact):
+        # Where a basis is too small for the exact GP's scales, other ones suit it better.
+        sample = rows.sample(4 * _WARM_ROWS, seed)
+        model = _best_of(model, method, sample, [1, 0.7, 0.5, 2], watch, seed)
+    left = epochs or _ITERATIONS
+    for _ in range(_ROUNDS if method._adapts else 1):
+        model, gain, used = ascend(model, method, rows, left, watch, seed, "Training")
+        left -= used
+        if gain < max(1.0, 1e-3 * len(rows)) or left <= 0:
+            break
+    return model
+
+
+def _best_of(
+    model: Model,
+    method: Method,
+    rows: Rows,
+    lengths: list[float],
+    watch: Watch,
+    seed: int,
+) -> Model:
+    """The best of several multiples of the length scales and noise that were left unset."""
+    best, top = model, -math.inf
+    for length, noise in itertools.product(lengths, (1, 5)):
+        if watch.left_to_train <= 0:
+            break
+        candidate = _scaled(model, {"length": length, "noise": noise})
+        with torch.no_grad():
+            value = float(method._objective(at_start(candidate), rows, seed)())
+        if value > top:
+            best, top = candidate, value
+    return best
+
+
+def _scaled(model: Model, factors: dict[Role, float]) -> Model:
+    def change(tunable: Tunable, role: Role) -> Tunable:
+        return tunable.at(tunable.start * factors.get(role, 1)) if tunable.guessed else tunable
+
+    return map_hypers(model, change)
+
+
+def ascend(
+    model: Model,
+    method: Method,
+    rows: Rows,
+    iterations: int,
+    watch: Watch,
+    seed: int,
+    stage: str,
+) -> tuple[Model, float, int]:
+    """One run of L-BFGS. Returns the best model, its gain in nats, and the iterations."""
+    if watch.left_to_train <= 0:
+        return model, 0.0, iterations
+    parameters = Parameters(model, rows.device)
+    objective = method._objective(parameters.live, rows, seed)
+    origin = np.zeros(len(parameters))
+    seen: list[tuple[float, np.ndarray]] = []
+    trail: list[float] = []
+    scale, cost = 1.0, 0.0
+
+    def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal scale, cost
+        if seen and watch.left_to_train < cost:
+            raise _OutOfTimeError
+        began = watch.elapsed
+        parameters.move(torch.from_numpy(position).to(rows.device))
+        value, slope = float(objective()), parameters.gradient().cpu().numpy()
+        cost = watch.elapsed - began
+        if not seen:
+            # L-BFGS-B first steps by the whole gradient; make that a factor of e at most.
+            scale = max(float(np.abs(slope).max()), 1.0)
+        seen.append((value, position.copy()))
+        return (seen[0][0] - value) / scale, -slope / scale
+
+    def after_iteration(_: np.ndarray) -> None:
+        trail.append(seen[-1][0])
+        watch.log(stage, len(trail), -trail[-1] / len(rows))
+        expected = min(iterations, max(_TYPICAL_ITERATIONS, len(trail) + 4))
+        watch.show(stage, len(trail) / expected)
+        if len(trail) > 4 and trail[-1] - trail[-5] < 2e-3 + 2e-5 * len(rows):
+            raise StopIteration
+
+    ends = zip(parameters.low.tolist(), parameters.high.tolist(), strict=True)
+    options = {
+        "maxiter": iterations,
+        "maxls": 10,
+        "maxcor": 20,
+        "ftol": 0,
+        "gtol": 1e-9,
+    }
+    with contextlib.suppress(_OutOfTimeError):
+        minimize(
+            loss,
+            origin,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=list(ends),
+            callback=after_iteration,
+            options=options,
+        )
+    value, position = max(seen, key=lambda pair: pair[0])
+    parameters.move(torch.from_numpy(position).to(rows.device))
+    return parameters.reached(), value - seen[0][0], len(trail)

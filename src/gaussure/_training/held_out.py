@@ -1,0 +1,94 @@
+"""Training of a deep kernel, with rows held out to keep its error bars honest.
+
+A network fits its training rows too well, so their residuals understate the noise.
+"""
+
+import copy
+import math
+import warnings
+
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+
+from gaussure._errors import ApproximationWarning
+from gaussure._kernels.base import Kernel
+from gaussure._methods.base import Method, Posterior
+from gaussure._model import Model
+from gaussure._rows import Batch, Rows
+from gaussure._training import minibatch
+from gaussure._training.settings import Training
+from gaussure._training.watch import Watch
+from gaussure._values.hyper import at_start
+
+MIN_ROWS = 10
+_CHECK_ROWS = 1024
+
+
+def embedded(kernel: Kernel, rows: Rows) -> Rows:
+    if not kernel._networks():
+        return rows
+    return rows.map(torch.no_grad()(lambda batch: batch._replace(X=kernel._embed(batch.X))))
+
+
+def train(
+    kernel: Kernel,
+    model: Model,
+    method: Method,
+    rows: Rows,
+    training: Training,
+    watch: Watch,
+    seed: int,
+) -> tuple[Kernel, Model]:
+    """The trained embedding, and the model with its noise refitted on held-out rows."""
+    count = int(min(max(0.06 * len(rows), min(0.2 * len(rows), 300)), 10_000))
+    held, rest = rows.split(count, seed)
+    sample = rest.sample(_CHECK_ROWS, seed)
+    checkpoints: list[tuple[Tensor, Kernel, Model]] = []
+
+    @torch.no_grad()
+    def held_out(kernel: Kernel, model: Model, given: Rows) -> tuple[Tensor, Tensor]:
+        with warnings.catch_warnings(action="ignore", category=ApproximationWarning):
+            posterior = method._condition(at_start(model), embedded(kernel, given), seed)
+        return _refit_noise(model, posterior, embedded(kernel, held).all())
+
+    def check(model: Model) -> None:
+        checkpoints.append((held_out(kernel, model, sample)[1], copy.deepcopy(kernel), model))
+
+    minibatch.train(kernel, model, method, rest, training, watch, seed, check)
+    _, kernel, model = checkpoints[_best([losses for losses, _, _ in checkpoints])]
+    kernel = kernel._with_networks(sample.all(), seed, train=False)
+    noise = model.likelihood.variance
+    if noise.free:
+        watch.show("Refitting the noise", 0.0)
+        refitted = noise.at(held_out(kernel, model, rest)[0])
+        model = model._with(likelihood=model.likelihood._with(variance=refitted))
+    return kernel, model
+
+
+def _best(losses: list[Tensor]) -> int:
+    """The last checkpoint, unless the best one beats it by two standard errors."""
+    best = int(torch.stack(losses).mean(1).argmin())
+    gain = losses[-1] - losses[best]
+    return best if gain.mean() > 2 * gain.std() / len(gain) ** 0.5 else -1
+
+
+def _refit_noise(model: Model, posterior: Posterior, held: Batch) -> tuple[Tensor, Tensor]:
+    """The noise variance that best predicts `held`, and each row's loss under it."""
+    mean, latent = map(torch.cat, zip(*map(posterior.moments, held.X.split(1024)), strict=True))
+    squares, tunable = (held.y - mean).square(), model.likelihood.variance
+
+    def losses(variance: Tensor | float) -> Tensor:
+        likelihood = model.likelihood._with(variance=variance)
+        total = (latent + likelihood._noise(held.weight, held.known)).clamp_min(1e-300)
+        return 0.5 * (squares / total + total.log())
+
+    best = tunable.start
+    if tunable.free:
+        found = minimize_scalar(
+            lambda log: float(losses(math.exp(log)).mean()),
+            bounds=(math.log(tunable.low), math.log(tunable.high)),
+            options={"xatol": 1e-3},
+        )
+        best = best.new_tensor(math.exp(found.x))
+    return best, losses(best)

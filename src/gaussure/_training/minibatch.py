@@ -1,0 +1,179 @@
+"""Training of a network, a kernel and the noise together, on minibatches by AdamW."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from gaussure._errors import GaussureError
+from gaussure._kernels.base import Kernel
+from gaussure._kernels.network import Perceptron
+from gaussure._methods.base import Method
+from gaussure._model import Model
+from gaussure._rows import Batch, Rows
+from gaussure._training.parameters import Parameters
+from gaussure._training.settings import Training
+from gaussure._training.watch import Watch
+
+_WARM_UP = 0.1
+_HYPER_RATE = 2.0  # Log hyperparameters have further to go than weights.
+_DECAY = 5.0
+_CHECKS = 10
+_LOG_EVERY = 50
+
+
+class Schedule(NamedTuple):
+    steps: int
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+
+    @classmethod
+    def of(cls, training: Training, rows: int) -> "Schedule":
+        """60 epochs of 256 rows; past 65,536 rows, fewer epochs of larger batches."""
+        excess = max(rows / 2**16, 1.0) ** 0.5
+        size = training.batch_size or 256 * min(2 ** int(math.log2(excess)), 8)
+        size = min(size, rows)
+        per_epoch = rows // size
+        steps = max(int(60 * per_epoch / excess), 600)
+        if training.epochs:
+            steps = training.epochs * per_epoch
+        # Decay acts as a prior on the weights, so its share of a step falls with N.
+        decay = min(_DECAY / per_epoch, 0.3)
+        return cls(steps, size, training.learning_rate or 6e-3, decay)
+
+
+class _AdamW:
+    """The functional form: `torch.optim.AdamW` takes seconds to import its compiler."""
+
+    def __init__(self, tensors: list[Tensor], decay: float) -> None:
+        self.tensors, self.decay = tensors, decay
+        self.state = [
+            (
+                torch.zeros_like(t),
+                torch.zeros_like(t),
+                t.new_zeros((), dtype=torch.float32),
+            )
+            for t in tensors
+        ]
+
+    @torch.no_grad()
+    def ascend(self, gradients: list[Tensor | None], rate: float) -> None:
+        rows = zip(self.tensors, gradients, self.state, strict=True)
+        if live := [(t, g, *state) for t, g, state in rows if g is not None]:
+            tensors, slopes, means, squares, counts = map(list, zip(*live, strict=True))
+            adamw(
+                *(tensors, slopes, means, squares, [], counts),
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.99,
+                lr=rate,
+                weight_decay=self.decay,
+                eps=1e-8,
+                maximize=True,
+            )
+
+
+def trainable(kernel: Kernel) -> list[Tensor]:
+    return [p for net in kernel._networks() for p in net.parameters() if p.requires_grad]
+
+
+class Stepper:
+    """One step of training. The kernel's networks change in place."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        model: Model,
+        method: Method,
+        rows: Rows,
+        decay: float,
+        seed: int,
+    ) -> None:
+        self.kernel, self.method, self.seed = kernel, method, seed
+        self.parameters = Parameters(model, rows.device)
+        self.weights = _AdamW(trainable(kernel), decay)
+        self.hypers = _AdamW([self.parameters.position], decay=0.0)
+
+    def __call__(self, batch: Batch, rate: float) -> Tensor:
+        embedded = self.kernel._embed(batch.X)
+        # An objective may push through its rows many times, and the network only once.
+        latent = embedded.detach().requires_grad_(embedded.requires_grad)
+        rows = Rows(batch._replace(X=latent))
+        value = self.method._objective(self.parameters.live, rows, self.seed)()
+        if latent.grad is not None:
+            slopes = torch.autograd.grad(
+                embedded,
+                self.weights.tensors,
+                latent.grad / len(rows),
+                allow_unused=True,
+            )
+            self.weights.ascend(list(slopes), rate)
+        self.hypers.ascend([self.parameters.gradient() / len(rows)], _HYPER_RATE * rate)
+        self.parameters.move(self.parameters.position)
+        return value
+
+
+def train(
+    kernel: Kernel,
+    model: Model,
+    method: Method,
+    rows: Rows,
+    training: Training,
+    watch: Watch,
+    seed: int,
+    check: Callable[[Model], None] | None = None,
+) -> Model:
+    """Trains the kernel's networks in place, and calls `check` ten times on the way."""
+    schedule = Schedule.of(training, len(rows))
+    step = Stepper(kernel, model, method, rows, schedule.weight_decay, seed)
+    batches = rows.minibatches(schedule.batch_size, seed)
+    began, allowed = watch.elapsed, max(watch.left_to_train, 1e-9)
+    done, count, checked, values = 0.0, 0, 0, []
+    with _own_randomness(kernel, rows.device, seed):
+        while done < 1:
+            if not values:
+                _set_mode(kernel, training=True)
+            middle = done + 0.5 / schedule.steps
+            shape = max(min(middle / _WARM_UP, (1 - middle) / (1 - _WARM_UP)), 0.0)
+            values.append(step(next(batches), schedule.learning_rate * shape))
+            count += 1
+            # Under a time limit the schedule follows the clock, and so still anneals.
+            done = min(max(count / schedule.steps, (watch.elapsed - began) / allowed), 1.0)
+            due = int(done * _CHECKS) > checked
+            if due or len(values) == _LOG_EVERY:
+                _set_mode(kernel, training=False)
+                loss = -float(torch.stack(values).mean()) / schedule.batch_size
+                if not math.isfinite(loss):
+                    raise GaussureError("Training diverged; lower the learning_rate.")
+                watch.log("Training", count, loss)
+                watch.show("Training", done)
+                values, checked = [], int(done * _CHECKS)
+                if due and check:
+                    check(step.parameters.reached())
+    return step.parameters.reached()
+
+
+def _set_mode(kernel: Kernel, training: bool) -> None:
+    for network in kernel._networks():
+        if any(p.requires_grad for p in network.parameters()):
+            network.train(training)
+
+
+@contextlib.contextmanager
+def _own_randomness(kernel: Kernel, device: torch.device, seed: int) -> Iterator[None]:
+    """Dropout draws on torch's global state: seed it, and put it back afterwards."""
+    if all(isinstance(network, Perceptron) for network in kernel._networks()):
+        yield
+        return
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield

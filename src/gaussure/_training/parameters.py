@@ -1,0 +1,62 @@
+"""A model's free hyperparameters, as one vector that an optimiser can move."""
+
+import torch
+from torch import Tensor
+
+from gaussure._model import Model
+from gaussure._values.hyper import Role, Tunable, map_hypers
+
+
+class Parameters:
+    """The position is log(value / start), so it begins at zero in any units.
+
+    `live` is the model that objectives see. Its free hyperparameters are leaves that
+    share one buffer, as do their gradients, so a step costs the same for any number.
+    """
+
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self._model = model
+        free: list[Tunable] = []
+        map_hypers(model, lambda t, _: free.append(t) if t.free else None)
+        none = torch.zeros(0, dtype=torch.float64, device=device)
+        self._start = torch.cat([none, *(t.start.flatten() for t in free)])
+        self.low = (torch.cat([none, *(t.low.flatten() for t in free)]) / self._start).log()
+        self.high = (torch.cat([none, *(t.high.flatten() for t in free)]) / self._start).log()
+        self.position = torch.zeros_like(self._start)
+        self._values, self._gradient = (
+            self._start.clone(),
+            torch.zeros_like(self._start),
+        )
+
+        sizes = [t.start.numel() for t in free]
+        slots = zip(self._values.split(sizes), self._gradient.split(sizes), strict=True)
+        self._leaves: list[Tensor] = []
+
+        def leaf(tunable: Tunable, _: Role) -> Tensor:
+            value = tunable.start
+            if tunable.free:
+                value, gradient = (part.view_as(value) for part in next(slots))
+                value = value.detach().requires_grad_()
+                value.grad = gradient
+            self._leaves.append(value)
+            return value
+
+        self.live = map_hypers(model, leaf)
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+    def move(self, position: Tensor) -> None:
+        """Sets the values, within their bounds, and clears the gradient."""
+        torch.clamp(position, self.low, self.high, out=self.position)
+        torch.mul(self._start, self.position.exp(), out=self._values)
+        self._gradient.zero_()
+
+    def gradient(self) -> Tensor:
+        """What objectives have left since the last move, with respect to the position."""
+        return self._gradient * self._values
+
+    def reached(self) -> Model:
+        """The model of `Tunable`s, now starting from the current values."""
+        leaves = iter(self._leaves)
+        return map_hypers(self._model, lambda tunable, _: tunable.at(next(leaves)))

@@ -1,0 +1,40 @@
+"""The clock, the log and the progress report of one fit."""
+
+import math
+import time
+from collections.abc import Callable
+
+Report = Callable[[str, float], None]
+
+
+class Watch:
+    def __init__(self, limit: float | None = None, report: Report | None = None) -> None:
+        self.limit = math.inf if limit is None else limit
+        self.history: list[dict[str, float | str]] = []
+        self._report = report
+        self._began = time.perf_counter()
+        self.training_share = 0.8  # The rest is kept for the posterior and certificate.
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._began
+
+    @property
+    def left(self) -> float:
+        return self.limit - self.elapsed
+
+    @property
+    def left_to_train(self) -> float:
+        return self.training_share * self.limit - self.elapsed
+
+    def part(self, share: float) -> "Watch":
+        """A watch for a side task, which may use this share of the time left."""
+        return Watch(share * self.left, self._report)
+
+    def show(self, stage: str, fraction: float) -> None:
+        if self._report:
+            self._report(stage, fraction)
+
+    def log(self, stage: str, step: int, loss: float) -> None:
+        entry = {"stage": stage, "step": step, "loss": loss, "seconds": self.elapsed}
+        self.history.append(entry)  # type: ignore[arg-type]

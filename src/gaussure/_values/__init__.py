@@ -1,0 +1,1 @@
+"""Frozen values that print as the text that rebuilds them."""

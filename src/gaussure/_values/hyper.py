@@ -1,0 +1,192 @@
+"""Hyperparameters: how users give them, and where a fit starts them.
+
+A hyperparameter field passes through three forms: what the user wrote, a `Tunable`
+once the data are known, and a float64 tensor. All three are in the data's own units.
+A fit works on logarithms relative to the start, so it needs no scaled copy of the data.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gaussure._errors import GaussureError, brief, positive_number
+from gaussure._values.value import Value, fields_of
+
+Hyper: TypeAlias = Any
+Role = Literal["length", "variance", "noise", "ratio"]
+V = TypeVar("V", bound=Value)
+
+# How far a free hyperparameter may move, as multiples of the data's own scale. The
+# noise floor keeps the condition number of a kernel matrix within reach of float64.
+_RANGE = {
+    "length": (1e-5, 1e4),
+    "variance": (1e-8, 1e4),
+    "noise": (1e-7, 1e5),
+    "ratio": (1e-4, 1e4),
+}
+
+
+class Fixed(Value):
+    """Holds a hyperparameter at `value`, a number or one number a column.
+
+    >>> from gaussure.kernels import RBF
+    >>> RBF(lengthscale=Fixed(12))
+    RBF(lengthscale=Fixed(12.0))
+    """
+
+    value: Any
+    _positional = 1
+
+    def __post_init__(self) -> None:
+        self._set(value=_numbers("A Fixed value", self.value))
+
+
+class Bounded(Value):
+    """Confines a hyperparameter to [low, high]. It starts at `start`, or from the data.
+
+    >>> Bounded(0.1, 5)
+    Bounded(0.1, 5.0)
+    """
+
+    low: float
+    high: float
+    start: Any = None
+    _positional = 2
+
+    def __post_init__(self) -> None:
+        low = positive_number("The low end of Bounded", self.low)
+        high = positive_number("The high end of Bounded", self.high)
+        start = None if self.start is None else _numbers("start", self.start)
+        self._set(low=low, high=high, start=start)
+        inside = np.asarray(low if start is None else start)
+        if not np.all((low <= inside) & (inside <= high)):
+            raise GaussureError(f"{brief(self)} needs low <= start <= high.")
+
+
+class Scales(NamedTuple):
+    """The sizes in the data that unset hyperparameters start from."""
+
+    length: Tensor  # (columns,)
+    variance: float
+    noise: float
+
+
+class Tunable(NamedTuple):
+    """A hyperparameter ready to fit. `guessed` means that the user gave no start."""
+
+    start: Tensor
+    low: Tensor
+    high: Tensor
+    role: Role
+    guessed: bool
+
+    @property
+    def free(self) -> bool:
+        return bool((self.low < self.high).any())
+
+    def at(self, value: Tensor) -> "Tunable":
+        return self._replace(start=value.detach().clamp(self.low, self.high))
+
+
+def hyper(role: Role) -> Hyper:
+    """Declares a field as a positive hyperparameter, unset by default.
+
+    The role says where it starts: "length" (one a column) at the columns' spread,
+    "variance" at the target's variance, "noise" at a tenth of that, "ratio" at 1.
+    """
+    return dataclasses.field(default=None, metadata={"role": role})
+
+
+class Parametric(Value):
+    """A value with hyperparameter fields, which are checked as it is built."""
+
+    def __post_init__(self) -> None:
+        for field in fields_of(self):
+            if role := field.metadata.get("role"):
+                name = f"{type(self).__name__}'s {field.name}"
+                self._set(**{field.name: _check(name, role, getattr(self, field.name))})
+
+
+def map_hypers(value: V, change: Callable[[Any, Role], Any]) -> V:
+    """A copy of `value` with `change` applied to each hyperparameter inside it."""
+    changes: dict[str, object] = {}
+    for field in fields_of(value):
+        old = getattr(value, field.name)
+        if role := field.metadata.get("role"):
+            changes[field.name] = change(old, role)
+        elif isinstance(old, Value):
+            changes[field.name] = map_hypers(old, change)
+    return value._with(**changes)
+
+
+def at_start(value: V) -> V:
+    """From `Tunable`s to their tensors."""
+    return map_hypers(value, lambda tunable, _: tunable.start)
+
+
+def as_numbers(value: V) -> V:
+    """From tensors to the plain numbers that users read."""
+    return map_hypers(value, lambda tensor, _: _numbers("A fitted value", tensor))
+
+
+def tunable(given: Hyper, role: Role, scales: Scales, ard: bool | None) -> Tunable:
+    """What the user wrote, made ready to fit on data with these scales."""
+    tensor = scales.length.new_tensor
+    typical = scales.length if role == "length" else tensor(getattr(scales, role, 1.0))
+    number = given
+    if isinstance(given, Fixed | Bounded):
+        number = given.value if isinstance(given, Fixed) else given.start
+    if isinstance(number, tuple):
+        if len(number) != len(typical) or ard is False:
+            raise GaussureError(
+                f"{len(number)} length scales were given for {len(typical)} columns"
+                f"{' and ard=False' * (ard is False)}; give one, or one a column."
+            )
+    elif not (given is None if ard is None else ard):
+        typical = typical.log().mean().exp()
+    start = typical if number is None else tensor(number).expand_as(typical)
+
+    if isinstance(given, Fixed):
+        low = high = start
+    elif isinstance(given, Bounded):
+        low, high = (torch.full_like(start, end) for end in (given.low, given.high))
+    else:
+        down, up = _RANGE[role]
+        low, high = start.minimum(typical * down), start.maximum(typical * up)
+        high = high * (start > 0)
+    return Tunable(start.clamp(low, high), low, high, role, guessed=number is None)
+
+
+def _numbers(name: str, given: Any) -> float | tuple[float, ...]:
+    try:
+        array = np.asarray(given.tolist() if isinstance(given, Tensor) else given)
+    except ValueError:
+        array = np.empty(0)
+    if array.dtype.kind not in "iuf" or array.ndim > 1 or array.size == 0:
+        raise GaussureError(f"{name} must be a number or a list of numbers, not {brief(given)}.")
+    if not np.all((array >= 0) & (array < math.inf)):
+        raise GaussureError(f"{name} must be positive and finite, not {brief(given)}.")
+    return float(array) if array.ndim == 0 else tuple(array.astype(float).tolist())
+
+
+def _check(name: str, role: Role, given: Any) -> Hyper:
+    if given is None:
+        return None
+    if isinstance(given, Bounded):
+        number = given.low if given.start is None else given.start
+    elif isinstance(given, Fixed):
+        number = given.value
+    else:
+        number = given = _numbers(name, given)
+    if isinstance(number, tuple) and role != "length":
+        raise GaussureError(f"{name} must be one number, not a list.")
+    if role == "noise" and number == 0:
+        return given  # A fit cannot leave zero on a log scale, so it stays there.
+    if not np.all((np.asarray(number) >= 1e-250) & (np.asarray(number) <= 1e250)):
+        raise GaussureError(f"{name} must be positive, from 1e-250 to 1e250, not {brief(given)}.")
+    return given

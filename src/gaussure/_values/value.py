@@ -1,0 +1,61 @@
+"""The base of every kernel, likelihood, method and fitted part."""
+
+import copy
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self, dataclass_transform
+
+
+@dataclass_transform(frozen_default=True)
+class Value:
+    """A frozen dataclass whose `repr` is the text that rebuilds it.
+
+    Subclasses declare fields and need no decorator. Fields at their default are not
+    printed, unless they are among the first `_positional` or named in `_always`.
+    """
+
+    _positional: ClassVar[int] = 0
+    _always: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, frozen=True, repr=False)  # type: ignore[call-overload]
+
+    def __repr__(self) -> str:
+        parts = []
+        for place, field in enumerate(fields_of(self)):
+            value = getattr(self, field.name)
+            if place < self._positional:
+                parts.append(_text(value))
+            elif field.name in self._always or self._prints(field, value):
+                parts.append(f"{field.name}={_text(value)}")
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+    def _prints(self, field: dataclasses.Field[Any], value: object) -> bool:
+        return type(value) is not type(field.default) or value != field.default
+
+    def _set(self, **checked: object) -> None:
+        """Store the normal form of fields, from `__post_init__`."""
+        self.__dict__.update(checked)
+
+    def _with(self, **changes: object) -> Self:
+        """A copy with other fields, unchecked: in a fit they hold tensors."""
+        twin = copy.copy(self)
+        twin.__dict__.update(changes)
+        return twin
+
+
+def fields_of(value: Value | type[Value]) -> tuple[dataclasses.Field[Any], ...]:
+    return dataclasses.fields(value)  # type: ignore[arg-type]
+
+
+def items_of(value: Value) -> Iterator[tuple[str, Any]]:
+    return ((field.name, getattr(value, field.name)) for field in fields_of(value))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_text, value))}]"
+    if callable(value) and not isinstance(value, Value):
+        # Text cannot hold a user's code, so it holds the name that `custom=` supplies.
+        return getattr(value, "__name__", type(value).__name__)
+    return repr(value)

@@ -1,0 +1,78 @@
+"""Scores of predictions. Each is a mean over rows, in the target's units.
+
+A `prediction` is what `predict_distribution` returns, or an array of means. With `std`
+beside the means it is a normal distribution, so any library's output can be scored.
+
+>>> rmse([1.0, 2.0], [1.0, 4.0]), mae([1.0, 2.0], [1.0, 4.0])
+(1.4142135623730951, 1.0)
+>>> round(nlpd([0.0], [0.0], std=[1.0]), 4)
+0.9189
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gaussure._distributions import Array, Normal
+from gaussure._errors import GaussureError
+
+__all__ = ["coverage", "crps", "mae", "nlpd", "rmse"]
+
+
+def rmse(y: ArrayLike, prediction: Normal | ArrayLike) -> float:
+    """The root mean squared error of the predicted mean."""
+    return float(np.sqrt(np.mean(_errors(y, prediction) ** 2)))
+
+
+def mae(y: ArrayLike, prediction: Normal | ArrayLike) -> float:
+    """The mean absolute error of the predicted mean."""
+    return float(np.mean(np.abs(_errors(y, prediction))))
+
+
+def nlpd(y: ArrayLike, prediction: Normal | ArrayLike, std: ArrayLike | None = None) -> float:
+    """The mean negative log predictive density, in nats; lower is better."""
+    truth, distribution = _distribution(y, prediction, std)
+    return -float(np.mean(distribution.log_prob(truth)))
+
+
+def crps(y: ArrayLike, prediction: Normal | ArrayLike, std: ArrayLike | None = None) -> float:
+    """The mean continuous ranked probability score; lower is better."""
+    truth, distribution = _distribution(y, prediction, std)
+    return float(np.mean(distribution.crps(truth)))
+
+
+def coverage(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
+    """The share of rows with lower <= y <= upper."""
+    truth, low, high = _aligned(y=y, lower=lower, upper=upper)
+    return float(np.mean((low <= truth) & (truth <= high)))
+
+
+def _errors(y: ArrayLike, prediction: Normal | ArrayLike) -> Array:
+    mean = prediction.mean if isinstance(prediction, Normal) else prediction
+    truth, mean = _aligned(y=y, prediction=mean)
+    return truth - mean
+
+
+def _distribution(
+    y: ArrayLike, prediction: Normal | ArrayLike, std: ArrayLike | None
+) -> tuple[Array, Normal]:
+    if isinstance(prediction, Normal):
+        return _aligned(y=y, prediction=prediction.mean)[0], prediction
+    if std is None:
+        raise GaussureError("This score needs std beside the means, or a distribution.")
+    truth, mean, spread = _aligned(y=y, prediction=prediction, std=std)
+    if np.any(spread < 0):
+        raise GaussureError("std must not be negative.")
+    return truth, Normal(mean, spread)
+
+
+def _aligned(**given: ArrayLike) -> list[Array]:
+    arrays = {name: np.asarray(a, dtype=float).ravel() for name, a in given.items()}
+    for name, array in arrays.items():
+        if len(array) != len(arrays["y"]) or not len(array):
+            raise GaussureError(
+                f"{name} has {len(array)} values and y has {len(arrays['y'])}; a score "
+                "needs the same number of each, and at least one."
+            )
+        if np.isnan(array).any():
+            raise GaussureError(f"{name} holds NaN, which cannot be scored.")
+    return list(arrays.values())
