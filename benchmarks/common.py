@@ -15,7 +15,9 @@ import numpy as np
 import pyarrow.parquet
 import torch
 
-from gaussure import metrics
+from gaussure import kernels, likelihoods, metrics
+from gaussure._model import Model
+from gaussure._values.hyper import Scales
 
 DEEP_FOURIER = {"kernel": "Deep(RBF(), dim=4)", "method": "Fourier(rank=40)"}
 DEEP_MERCER = {"kernel": "Deep(RBF(), dim=1)", "method": "Mercer(rank=15)"}
@@ -48,6 +50,12 @@ def uci(folder, name, fold):
     y, test = np.asarray(table["y"], float), np.asarray(table["fold"]) == fold
     y = (y - y[~test].mean()) / y[~test].std()
     return Split(X[~test], y[~test], X[test], y[test])
+
+
+def our_model(X, lengthscale, variance, noise):
+    """An RBF model below the estimator, for timing one objective."""
+    scales = Scales(X.new_tensor(lengthscale), variance, noise)
+    return Model(kernels.RBF()._started(scales), likelihoods.Gaussian()._started(scales))
 
 
 def score(y, mean, std):

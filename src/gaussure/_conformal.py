@@ -17,7 +17,7 @@ def scores(y: Array, predicted: Normal) -> Array:
 def multiplier(sorted_scores: Array, level: float) -> float:
     """The ⌈(n + 1) level⌉-th smallest score."""
     # As a float, 0.9 is a little over nine tenths, which could cost a whole place.
-    exact = Fraction(level).limit_denominator(10**15)
+    exact = Fraction(str(level))
     place = math.ceil((len(sorted_scores) + 1) * exact)
     if place > len(sorted_scores):
         raise GaussureError(

@@ -31,8 +31,7 @@ class Fit(Value):
 
     @property
     def device(self) -> torch.device:
-        device: torch.device = self.posterior.model.likelihood.variance.device
-        return device
+        return self.posterior.model.likelihood.variance.device
 
     def mean(self, X: Array) -> Array:
         return self._by_chunk(X, lambda x, z: self.posterior.mean(z) + self.trend(x))

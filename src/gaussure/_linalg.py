@@ -26,8 +26,7 @@ def free_memory(device: torch.device) -> int:
 
 def solve_lower(factor: Tensor, rows: Tensor) -> Tensor:
     """L⁻¹ applied to each row: `rows` L⁻ᵀ, of shape (n, r)."""
-    solved: Tensor = torch.linalg.solve_triangular(factor.mT, rows, upper=True, left=False)
-    return solved
+    return torch.linalg.solve_triangular(factor.mT, rows, upper=True, left=False)
 
 
 def solve(factor: Tensor, vector: Tensor) -> Tensor:

@@ -15,5 +15,5 @@ class Model(Value):
     likelihood: Gaussian
 
     def noise(self, batch: Batch) -> Tensor:
-        """The noise variance of each row: shape (n,)."""
-        return self.likelihood._noise(batch.weight, batch.known).expand(len(batch.y))
+        """The noise variance of each row (n,), or one number if the rows are alike."""
+        return self.likelihood._noise(batch.weight, batch.known)

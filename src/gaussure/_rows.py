@@ -61,6 +61,11 @@ class Rows:
         return self.stored.y.device
 
     @property
+    def alike(self) -> bool:
+        """Whether every row has the same noise."""
+        return self.stored.weight is None and self.stored.known is None
+
+    @property
     def columns(self) -> int:
         return (self._fetch(slice(1)) if self.maps else self.stored).X.shape[1]
 

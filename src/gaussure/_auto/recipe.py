@@ -114,7 +114,8 @@ def _train(
     training, seed = recipe.training, recipe.seed
     model = full_batch.warm_start(model, rows, watch, seed)
     if open_rank:
-        assert isinstance(method, FiniteMethod) and recipe.tolerance is not None
+        assert isinstance(method, FiniteMethod)
+        assert recipe.tolerance is not None
         # A basis that only just meets the tolerance would hold the length scales up.
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             needed = search.smallest_rank(

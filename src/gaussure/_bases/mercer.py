@@ -35,7 +35,7 @@ class MercerMap(FeatureMap):
         assert isinstance(kernel, RBF)
         if len(centre) == 1:
             return cls(centre, spread, torch.arange(rank, device=centre.device)[:, None])
-        ratio = _constants(spread / kernel.lengthscale.detach())[2]
+        ratio = _constants((spread / kernel.lengthscale).detach())[2]
         cost = -ratio.clamp_min(1e-300).log().cpu().numpy()
         return cls(centre, spread, torch.from_numpy(_cheapest(cost, rank)).to(centre.device))
 
@@ -53,7 +53,7 @@ class MercerMap(FeatureMap):
         half_log_variance = 0.5 * kernel.variance.log()
         if len(t) == 1:
             first = log_first[0] + half_log_variance
-            return _Hermite.apply(first, v[0], q[0], self.rank).mT  # type: ignore[no-any-return]
+            return _Hermite.apply(first, v[0], q[0], self.rank).mT
 
         counts = self.orders.amax(0) + 1
         # Columns that only ever use φ₀ fold into one factor, however many there are.

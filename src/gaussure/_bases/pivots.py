@@ -62,7 +62,7 @@ def _worst_rows(model: Model, features: Features, rows: Rows) -> tuple[Batch, Te
 
 def _greedy(model: Model, pool: Batch, stands_for: Tensor, rank: int, target: float) -> Tensor:
     """The pivots of the pool's kernel matrix over its noise, found a block at a time."""
-    X, scale = pool.X.detach(), model.noise(pool).rsqrt()
+    X, scale = pool.X.detach(), model.noise(pool).rsqrt().expand_as(pool.y)
     prior = model.kernel.diagonal(X) * scale.square()
     residual, rank = prior.clone(), min(rank, len(X))
     factor = X.new_empty(rank, len(X))

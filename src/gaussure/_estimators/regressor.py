@@ -320,7 +320,7 @@ def load(
     network, such as `{"MyNet": MyNet()}`, or the class of your kernel.
     """
     fitted, arguments = state.load(path, custom or {}, settings.device(device))
-    regressor = GPRegressor(**arguments | {"device": device})
+    regressor = GPRegressor(**arguments).set_params(device=device)
     regressor._state = fitted
     return regressor
 

@@ -140,5 +140,6 @@ def _supplied(name: str, thing: Any) -> Any:
     if isinstance(thing, nn.Module) or (isinstance(thing, type) and issubclass(thing, Value)):
         return thing
     raise GaussureError(
-        f"custom[{name!r}] must be a network, as in {name}(), or a kernel class, not {brief(thing)}."
+        f"custom[{name!r}] must be a network, as in {name}(), or a kernel class, "
+        f"not {brief(thing)}."
     )

@@ -28,6 +28,7 @@ class Kernel(Parametric):
         """k(x, x) for each row of `a`: shape (n,)."""
         return torch.cat([self.gram(part, part).diagonal() for part in a.split(128)])
 
+    @torch.no_grad()
     def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> NDArray[Any]:
         """The matrix k(X, Y), or k(X, X). Unset hyperparameters count as 1."""
         a, b = (torch.tensor(np.array(A, float)) for A in (X, X if Y is None else Y))

@@ -1,52 +1,40 @@
-"""Squared distances that are fast, accurate near zero, and differentiated by formula."""
-
-from typing import Any
+"""Squared distances that are fast, and accurate where it matters."""
 
 import torch
 from torch import Tensor
 
+_SAFE_SQUARED_NORM = 32.0
 
-def squared_distances(a: Tensor, b: Tensor, lengthscale: Tensor) -> Tensor:
-    """‖(aᵢ − bⱼ) / lengthscale‖², of shape (n, m).
 
-    Rows are centred on `b` first, so that timestamps and map coordinates lose no
-    digits. Callers pass the fixed set (training rows, inducing points) as `b`.
+def squared_distances(a: Tensor, b: Tensor, factor: float, cusp: bool) -> Tensor:
+    """`factor` ‖aᵢ − bⱼ‖², of shape (n, m), with no gradient.
+
+    The quick form ‖a‖² + ‖b‖² − 2a·b is off by about eps ‖a‖², so close pairs are redone
+    directly: those far from the origin, or all of them for a kernel with a `cusp` at zero.
     """
-    centre = b.detach().mean(0)
-    scaled = (a - centre) / lengthscale, (b - centre) / lengthscale
-    return _SquaredDistances.apply(*scaled)  # type: ignore[no-any-return]
+    if a.shape[1] <= 2:
+        gaps = (a[:, j, None] - column for j, column in enumerate(b.mT.contiguous()))
+        total = next(gaps).square_()
+        for gap in gaps:
+            total.addcmul_(gap, gap)
+        return total.mul_(factor)
 
-
-class _SquaredDistances(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
-        ctx.save_for_backward(a, b)
-        return _by_column(a, b) if a.shape[1] <= 3 else _by_product(a, b)
-
-    @staticmethod
-    def backward(ctx: Any, *adjoints: Tensor) -> tuple[Tensor, Tensor]:
-        (a, b), (adjoint,) = ctx.saved_tensors, adjoints
-        return (
-            2 * (a * adjoint.sum(1, keepdim=True) - adjoint @ b),
-            2 * (b * adjoint.sum(0)[:, None] - (a.mT @ adjoint).mT),
-        )
-
-
-def _by_column(a: Tensor, b: Tensor) -> Tensor:
-    across = b.mT.contiguous()
-    total = (a[:, :1] - across[0]).square_()
-    for column in range(1, a.shape[1]):
-        gap = a[:, column, None] - across[column]
-        total.addcmul_(gap, gap)
+    left, right = a.square().sum(1, keepdim=True), b.square().sum(1, keepdim=True)
+    wide_a = torch.cat([-2 * a, left, torch.ones_like(left)], 1).mul_(factor)
+    total = wide_a @ torch.cat([b, torch.ones_like(right), right], 1).mT
+    risky = (left[:, 0] > (-1.0 if cusp else _SAFE_SQUARED_NORM)).nonzero()[:, 0]
+    if len(risky):
+        close = (total.index_select(0, risky).div_(factor) <= 0.01 * left[risky]).nonzero()
+        for pairs in close.split(max(1, 2**20 // a.shape[1])):
+            i, j = risky[pairs[:, 0]], pairs[:, 1]
+            gap = a.index_select(0, i).sub_(b.index_select(0, j))
+            total[i, j] = gap.square_().sum(1).mul_(factor)
     return total
 
 
-def _by_product(a: Tensor, b: Tensor) -> Tensor:
-    left, right = a.square().sum(1, keepdim=True), b.square().sum(1)
-    total = (left + right).addmm_(a, b.mT, alpha=-2)
-    # ‖a‖² + ‖b‖² − 2a·b cancels for close pairs, which matter most: redo those.
-    close = (total <= 0.01 * left).nonzero()
-    for pairs in close.split(max(1, 2**20 // a.shape[1])):
-        i, j = pairs.unbind(1)
-        total[i, j] = a.index_select(0, i).sub_(b.index_select(0, j)).square_().sum(1)
-    return total
+def distance_adjoints(a: Tensor, b: Tensor, adjoint: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients of ½ Σ adjointᵢⱼ ‖aᵢ − bⱼ‖² in `a` and in `b`."""
+    # A column of ones gives the row and column sums in the same two products.
+    from_b = adjoint @ torch.cat([b, torch.ones_like(b[:, :1])], 1)
+    from_a = (torch.cat([a, torch.ones_like(a[:, :1])], 1).mT @ adjoint).mT
+    return a * from_b[:, -1:] - from_b[:, :-1], b * from_a[:, -1:] - from_a[:, :-1]

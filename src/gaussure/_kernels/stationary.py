@@ -10,7 +10,7 @@ from torch.quasirandom import SobolEngine
 
 from gaussure._errors import GaussureError, brief
 from gaussure._kernels.base import Kernel
-from gaussure._kernels.distance import squared_distances
+from gaussure._kernels.distance import distance_adjoints, squared_distances
 from gaussure._rows import generator
 from gaussure._values.hyper import Hyper, hyper
 
@@ -27,8 +27,8 @@ class Stationary(Kernel):
         if not isinstance(self._ard, bool | None):
             raise GaussureError(f"ard must be True or False, not {brief(self._ard)}.")
 
-    def _profile(self, squared: Tensor, slope: bool) -> tuple[Tensor, Tensor | None]:
-        """The correlation and, if asked for, its derivative in `squared`."""
+    def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
+        """k between scaled rows, and its derivative in r² as a matrix times a number."""
         raise NotImplementedError
 
     def _radii(self, uniform: Tensor) -> Tensor:
@@ -36,17 +36,20 @@ class Stationary(Kernel):
         return torch.ones_like(uniform)
 
     def gram(self: Any, a: Tensor, b: Tensor) -> Tensor:
-        squared = squared_distances(a, b, self.lengthscale)
-        slope = squared.requires_grad
-        return _Profile.apply(squared, self.variance, self._profile, slope)  # type: ignore[no-any-return]
+        # Centred, timestamps and map coordinates lose no digits. Callers pass the fixed set
+        # (training rows, inducing points) as `b`, so a row does not depend on its neighbours.
+        centre = b.detach().mean(0)
+        a, b = (a - centre) / self.lengthscale, (b - centre) / self.lengthscale
+        return _Gram.apply(a, b, self.variance, self._profile)
 
     def diagonal(self: Any, a: Tensor) -> Tensor:
-        return self.variance.expand(len(a))  # type: ignore[no-any-return]
+        return self.variance.expand(len(a))
 
     def _frequencies(self, count: int, columns: int, seed: int) -> Tensor:
         uniform = even_draws(count, columns + 1, seed)
-        normal: Tensor = torch.special.ndtri(uniform[:, :-1])
-        return normal * self._radii(uniform[:, -1:])
+        # ω and −ω give the same features, so the draws spread over half of the space.
+        quantiles = torch.cat([(1 + uniform[:, :1]) / 2, uniform[:, 1:-1]], 1)
+        return torch.special.ndtri(quantiles) * self._radii(uniform[:, -1:])
 
     def _waves(self: Any, a: Tensor, frequencies: Tensor) -> Tensor:
         phase = a @ (frequencies / self.lengthscale).mT
@@ -69,9 +72,9 @@ class RBF(Stationary):
     variance: Hyper = hyper("variance")
     ard: bool | None = None
 
-    def _profile(self, squared: Tensor, slope: bool) -> tuple[Tensor, Tensor | None]:
-        value = (squared * -0.5).clamp_min_(-_FAR).exp_()
-        return value, value * -0.5 if slope else None
+    def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
+        value = squared_distances(a, b, -0.5, cusp=False).clamp_(-_FAR, 0).exp_().mul_(variance)
+        return value, value, -0.5
 
 
 class Matern(Stationary):
@@ -95,17 +98,16 @@ class Matern(Stationary):
             raise GaussureError(f"Matern's nu must be 0.5, 1.5 or 2.5, not {brief(self.nu)}.")
         self._set(nu=float(self.nu))
 
-    def _profile(self, squared: Tensor, slope: bool) -> tuple[Tensor, Tensor | None]:
-        s = (squared * (2 * self.nu)).sqrt_().clamp_max_(_FAR)
-        decay = s.neg().exp_()
+    def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
+        s = squared_distances(a, b, 2 * self.nu, cusp=self.nu == 0.5).clamp_(0, _FAR**2).sqrt_()
+        decay = s.neg().exp_().mul_(variance)
         if self.nu == 0.5:
-            # The kernel has a cusp at zero, where the slope is taken as zero.
-            return decay, (-0.5 * decay / s).masked_fill_(s < 1e-10, 0) if slope else None
+            # At the cusp the slope is taken as zero.
+            return decay, decay / s.masked_fill_(s < 1e-10, torch.inf), -0.5
         first = torch.addcmul(decay, s, decay)
         if self.nu == 1.5:
-            return first, decay.mul_(-1.5) if slope else None
-        value = torch.addcmul(first, s.square_(), decay, value=1 / 3)
-        return value, first.mul_(-5 / 6) if slope else None
+            return first, decay, -1.5
+        return torch.addcmul(first, s.square_(), decay, value=1 / 3), first, -5 / 6
 
     def _radii(self, uniform: Tensor) -> Tensor:
         # Student's t with 2 nu degrees of freedom: one chi-squared draw a frequency.
@@ -113,20 +115,21 @@ class Matern(Stationary):
         return (self.nu / gamma).sqrt()
 
 
-class _Profile(torch.autograd.Function):
-    """variance · profile(squared), keeping two matrices where autograd keeps ten."""
+class _Gram(torch.autograd.Function):
+    """The kernel matrix with its derivative by formula: two passes where autograd takes ten."""
 
     @staticmethod
-    def forward(ctx: Any, squared: Tensor, variance: Tensor, profile: Any, slope: bool) -> Tensor:
-        value, derivative = profile(squared, slope)
-        ctx.save_for_backward(value.mul_(variance), derivative, variance)
-        return value  # type: ignore[no-any-return]
+    def forward(ctx: Any, a: Tensor, b: Tensor, variance: Tensor, profile: Any) -> Tensor:
+        value, slope, ctx.factor = profile(a, b, variance)
+        ctx.save_for_backward(a, b, variance, value, slope)
+        return value
 
     @staticmethod
     def backward(ctx: Any, *adjoints: Tensor) -> tuple[Tensor | None, ...]:
-        (value, derivative, variance), (adjoint,) = ctx.saved_tensors, adjoints
-        inner = None if derivative is None else (adjoint * derivative).mul_(variance)
-        return inner, adjoint.flatten() @ value.flatten() / variance, None, None
+        (a, b, variance, value, slope), (adjoint,) = ctx.saved_tensors, adjoints
+        by_a, by_b = distance_adjoints(a, b, adjoint * slope)
+        by_variance = adjoint.flatten() @ value.flatten() / variance
+        return 2 * ctx.factor * by_a, 2 * ctx.factor * by_b, by_variance, None
 
 
 def sinusoids(phase: Tensor, amplitude: Tensor) -> Tensor:

@@ -87,7 +87,7 @@ def _joint_sums(
         R, noise = witness(chunk.X), model.noise(chunk)
         part = Sums.of(R, chunk.y, noise, model.kernel.diagonal(chunk.X))
         total = part if total is None else total.plus(part)
-        cross.addmm_((features(chunk.X) / noise[:, None]).mT, R)
+        cross.addmm_((features(chunk.X) / noise[..., None]).mT, R)
     assert total is not None
     return total, cross
 

@@ -30,15 +30,21 @@ class Sums(Value):
 
     @classmethod
     def of(cls, features: Tensor, y: Tensor, noise: Tensor, prior: Tensor) -> "Sums":
-        scale = noise.rsqrt()
-        features, y = features * scale[:, None], y * scale
-        return cls(
-            linalg.cross_product(features),
-            y @ features,
-            y @ y,
-            (2 * math.pi * noise).log_().sum(),
-            (prior / noise).sum(),
-        )
+        """`noise` is one number a row, or one for all, which saves a pass over Φ."""
+        if noise.ndim:
+            scale = noise.rsqrt()
+            features, y = features * scale[:, None], y * scale
+            products = linalg.cross_product(features), y @ features, y @ y
+        else:
+            products = linalg.cross_product(features) / noise, y @ features / noise, y @ y / noise
+        log_noise = (2 * math.pi * noise).log_().expand(len(y)).sum()
+        return cls(*products, log_noise, (prior / noise).sum())
+
+    def whitened(self, whitener: Tensor) -> "Sums":
+        """From the sums of raw features to those of L⁻¹ times them."""
+        gram = whiten(whitener, whiten(whitener, self.gram).mT)
+        projection = whiten(whitener, self.projection[None])[0]
+        return self._with(gram=(gram + gram.mT) / 2, projection=projection)
 
     def plus(self, other: "Sums") -> "Sums":
         return Sums(*(mine + getattr(other, name) for name, mine in items_of(self)))
@@ -102,47 +108,72 @@ def objective_with_gradient(model: Model, basis: FeatureMap, rows: Rows) -> Tens
     metric = basis.metric(model.kernel)
     whitener = None if metric is None else linalg.cholesky(metric.detach())
     # A minibatch is one chunk, whose features serve both passes.
-    small = len(rows) <= chunk_rows(basis.rank, rows.device)
-    only = evaluate(rows.all()) if small else None
+    only = evaluate(rows.all()) if len(rows) <= chunk_rows(basis.rank, rows.device) else None
+    penalty = float(basis.dominated)
     with torch.no_grad():
+        folded = whitener if whitener is not None and _can_fold(model, whitener, rows) else None
+        by_row = whitener if folded is None else None
         if only:
-            sums = Sums.of(whiten(whitener, only.raw), *only[1:])
+            sums = Sums.of(whiten(by_row, only.raw), *only[1:])
         else:
-            sums = accumulate(model, Features(model.kernel, basis, whitener), rows)
+            sums = accumulate(model, Features(model.kernel, basis, by_row), rows)
+        sums = sums if folded is None else sums.whitened(folded)
         factor, weights, value = solve(sums)
-        penalty = float(basis.dominated)
         if penalty:
             value = value - sums.tau / 2
     if not torch.is_grad_enabled():
         return value
-    # ∂L/∂Φ = (Φ S + (y − Φw) wᵀ) / noise
-    S = shifted(torch.cholesky_inverse(factor).neg_(), penalty)
 
+    # ∂L/∂Φ = (Φ S + (y − Φw) wᵀ) / noise, and `moment` is Φᵀ ∂L/∂Φ.
+    S = torch.cholesky_inverse(factor).neg_()
+    S = shifted(S, penalty) if penalty else S
+    pairs: list[tuple[Tensor, Tensor]] = []
     if metric is not None and whitener is not None:
-        inner = shifted(penalty * sums.gram - S, penalty - 1).addr_(weights, weights)
-        push((metric, -0.5 * _unwhiten(whitener, _unwhiten(whitener, inner).mT)))
-        # Folding L⁻¹ into S and w halves the second pass, but squares the condition
-        # number of L, so it is done only where the rounding of a row stays small.
-        folded = _unwhiten(whitener, _unwhiten(whitener, S).mT)
-        size = metric.detach().trace() * sums.prior / len(rows)
-        if linalg.EPS * folded.abs().max() * size < 1e-7:
-            S, weights, whitener = folded, _unwhiten(whitener, weights[None])[0], None
+        moment = shifted(penalty * sums.gram - S, penalty - 1).addr_(weights, weights)
+        pairs.append((metric, -0.5 * _unwhiten(whitener, _unwhiten(whitener, moment).mT)))
+    if rows.alike:
+        # One noise for all rows: its gradient follows from the sums.
+        noise = model.likelihood.variance
+        misfit = sums.square - (sums.projection + weights) @ weights
+        spent = len(weights) * (1 - penalty) + S.trace()  # tr M⁻¹G
+        pairs.append(
+            (noise, (misfit + spent - len(rows) + penalty * sums.tau) / (2 * noise.detach()))
+        )
+    if folded is not None:
+        S = _unwhiten(folded, _unwhiten(folded, S).mT)
+        weights = _unwhiten(folded, weights[None])[0]
 
     for raw, y, noise, prior in [only] if only else map(evaluate, rows.chunks(basis.rank)):
-        with torch.no_grad():
-            features, precision = whiten(whitener, raw), noise.reciprocal()
-            error = torch.addmv(y, features, weights, alpha=-1)
+        features, precision = whiten(by_row, raw.detach()), noise.detach().reciprocal()
+        error = torch.addmv(y, features, weights, alpha=-1)
+        if rows.alike:
+            by_features = (features @ (S * precision)).addr_(error * precision, weights)
+        else:
             by_features = features @ S
-            spread = (by_features * features).sum(1).sub_(prior, alpha=penalty)
-            by_noise = ((error.square() - spread) * precision - 1) * precision / 2
+            spread = (by_features * features).sum(1).sub_(prior.detach(), alpha=penalty)
+            pairs.append((noise, ((error.square() - spread) * precision - 1) * precision / 2))
             by_features.addr_(error, weights).mul_(precision[:, None])
-            by_raw = by_features if whitener is None else _unwhiten(whitener, by_features)
-        by_prior = [(prior, -0.5 * precision)] if penalty else []
-        push((raw, by_raw), (noise, by_noise), *by_prior)
+        if penalty:
+            pairs.append((prior, (-0.5 * precision).expand_as(prior)))
+        push((raw, by_features if by_row is None else _unwhiten(by_row, by_features)), *pairs)
+        pairs = []
     return value
+
+
+def _can_fold(model: Model, whitener: Tensor, rows: Rows) -> bool:
+    """Whether L⁻¹ may be applied to the sums and adjoints, and not to every row.
+
+    That halves the work but squares the condition number of L, so the rounding that it
+    would bring to a row must be negligible.
+    """
+    if len(rows) < 4 * len(whitener):
+        return False
+    sample = rows.sample(256, seed=0).all()
+    signal = (model.kernel.diagonal(sample.X) / model.noise(sample)).mean()
+    condition = torch.cholesky_inverse(whitener).diagonal().max() * whitener.square().sum()
+    return bool(linalg.EPS * condition * signal < 1e-8)
 
 
 def _unwhiten(whitener: Tensor, rows: Tensor) -> Tensor:
     """`rows` L⁻¹, the adjoint of whitening."""
-    solved: Tensor = torch.linalg.solve_triangular(whitener, rows, upper=False, left=False)
-    return solved
+    return torch.linalg.solve_triangular(whitener, rows, upper=False, left=False)

@@ -41,7 +41,7 @@ class Exact(Method):
 
     def _condition(self, model: Model, rows: Rows, seed: int) -> "ExactPosterior":
         batch = rows.all()
-        noise = model.noise(batch).clone()
+        noise = model.noise(batch).expand_as(batch.y).clone()
         factor, jitter = _factorise(model.kernel, batch.X, noise, warn=True)
         alpha, evidence = _solve(factor, batch.y)
         noise += jitter * model.kernel.diagonal(batch.X)
@@ -135,7 +135,7 @@ def _solve(factor: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 def _evidence_with_gradient(model: Model, batch: Batch) -> Tensor:
     """Contracts ∂L/∂K = ½(ααᵀ − A⁻¹) with the kernel's derivative, tile by tile."""
-    X, noise = batch.X, model.noise(batch)
+    X, noise = batch.X, model.noise(batch).expand_as(batch.y)
     with torch.no_grad():
         floor = _TRAINING_JITTER * model.kernel.diagonal(X)
         factor, _ = _factorise(model.kernel, X, noise.where(noise > 0, floor), warn=False)

@@ -126,7 +126,7 @@ def _floats(label: str, given: Any) -> Array:
         given = given.double() if given.is_floating_point() else given
     try:
         if np.ma.isMaskedArray(given):
-            given = given.astype(float).filled(np.nan)
+            given = np.ma.filled(given.astype(float), np.nan)
         array = np.asarray(given)
         if array.dtype.kind not in "cMm":
             return array.astype(np.float64, copy=False)

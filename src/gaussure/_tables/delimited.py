@@ -30,9 +30,11 @@ def read_delimited(text: str, path: Path) -> tuple[pa.Table, str]:
     # A title stops short of the table's last column; the header is the first row to reach it.
     width = Counter(_extent(cells) for cells, _ in records).most_common(1)[0][0]
     header, end = next(record for record in records if _extent(record[0]) >= width)
-    if all(_NUMBER.fullmatch(cell) for cell in header if cell.strip()):
+    if all(
+        _NUMBER.fullmatch(cell) for cell in re.split("[\t;|,]", ",".join(header)) if cell.strip()
+    ):
         raise GaussureError(
-            f"{path} has no header that names all {width} columns; add one as its first row."
+            f"{path} has no header that names its columns; add one as its first row."
         )
     if not text[end:].strip():
         raise GaussureError(f"{path} has a header and no rows.")
@@ -51,7 +53,7 @@ def read_delimited(text: str, path: Path) -> tuple[pa.Table, str]:
             io.BytesIO(text[end:].encode()),
             pyarrow.csv.ReadOptions(column_names=slots, block_size=2**24, use_threads=False),
             pyarrow.csv.ParseOptions(
-                separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
+                delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(slots, pa.string())),
         )

@@ -73,7 +73,8 @@ def as_numbers(column: pa.ChunkedArray, mark: str, name: str, where: str) -> Arr
         )
     ):
         raise GaussureError(
-            f"Column {brief(name)} of {where} holds {column.type} values, not numbers; leave it out."
+            f"Column {brief(name)} of {where} holds {column.type} values, not numbers; "
+            "leave it out."
         )
     values: Array = column.cast(pa.float64(), safe=False).to_numpy()
     if (bad := ~(np.abs(values) <= LARGEST)).any():

@@ -19,9 +19,9 @@ from gaussure._training.parameters import Parameters
 from gaussure._training.settings import Training
 from gaussure._training.watch import Watch
 
-_WARM_UP = 0.1
+_WARM_UP = 0.3
 _HYPER_RATE = 2.0  # Log hyperparameters have further to go than weights.
-_DECAY = 5.0
+_DECAY = 1.0
 _CHECKS = 10
 _LOG_EVERY = 50
 
@@ -34,17 +34,18 @@ class Schedule(NamedTuple):
 
     @classmethod
     def of(cls, training: Training, rows: int) -> "Schedule":
-        """60 epochs of 256 rows; past 65,536 rows, fewer epochs of larger batches."""
+        """50 epochs of 512 rows; past 65,536 rows, fewer epochs of larger batches."""
         excess = max(rows / 2**16, 1.0) ** 0.5
-        size = training.batch_size or 256 * min(2 ** int(math.log2(excess)), 8)
+        usual = 256 if rows < 8192 else 512 * min(2 ** int(math.log2(excess)), 4)
+        size = training.batch_size or usual
         size = min(size, rows)
         per_epoch = rows // size
-        steps = max(int(60 * per_epoch / excess), 600)
+        steps = max(int(50 * per_epoch / excess), 600)
         if training.epochs:
             steps = training.epochs * per_epoch
         # Decay acts as a prior on the weights, so its share of a step falls with N.
         decay = min(_DECAY / per_epoch, 0.3)
-        return cls(steps, size, training.learning_rate or 6e-3, decay)
+        return cls(steps, size, training.learning_rate or 0.012, decay)
 
 
 class _AdamW:
@@ -134,7 +135,8 @@ def train(
     step = Stepper(kernel, model, method, rows, schedule.weight_decay, seed)
     batches = rows.minibatches(schedule.batch_size, seed)
     began, allowed = watch.elapsed, max(watch.left_to_train, 1e-9)
-    done, count, checked, values = 0.0, 0, 0, []
+    done, count, checked = 0.0, 0, 0
+    values: list[Tensor] = []
     with _own_randomness(kernel, rows.device, seed):
         while done < 1:
             if not values:

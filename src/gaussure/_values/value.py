@@ -18,7 +18,7 @@ class Value:
     _always: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(cls, frozen=True, repr=False)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, frozen=True, repr=False)
 
     def __repr__(self) -> str:
         parts = []

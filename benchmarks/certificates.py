@@ -1,0 +1,44 @@
+"""Certificates against dense algebra on random problems, and calibration over random splits."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from common import header, parser, row
+
+from gaussure import GPRegressor, metrics
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from soundness import outcome, slack
+
+options = parser(__doc__, data=False)
+options.add_argument("--problems", type=int, default=10_000)
+args = options.parse_args()
+
+outcomes = [outcome(seed) for seed in range(args.problems)]
+violations = Counter(name for o in outcomes for name in o.violations())
+halved = sum("kl" in o._replace(kl_bound=o.kl_bound / 2).violations() for o in outcomes)
+print(f"{len(outcomes):,} problems; violations: {dict(violations) or 'none'}")
+print(f"With the KL bound halved, {halved:,} problems violate it.")
+
+header("method", "kernel", "problems", "median of bound / truth", "90th percentile")
+for method in ("Mercer", "Inducing", "Fourier"):
+    for kernel in ("RBF", "Matérn"):
+        if ratios := slack(outcomes, method, smooth=kernel == "RBF"):
+            row(method, kernel, len(ratios), *(f"{q:.4f}" for q in np.quantile(ratios, [0.5, 0.9])))
+
+# Skewed noise that grows along x. Each split has a fit, a calibration and a test of its own.
+random = np.random.default_rng(0)
+X = random.uniform(0, 3, (900, 1))
+y = np.sin(2 * X[:, 0]) + (0.05 + 0.3 * X[:, 0]) * (random.exponential(size=len(X)) - 1)
+covered = []
+for _ in range(1000):
+    train, unseen, test = np.split(random.permutation(len(X)), [100, 300])
+    gp = GPRegressor(device=args.device).fit(X[train], y[train])
+    plain = metrics.coverage(y[test], *gp.predict_interval(X[test], 0.9))
+    gp.calibrate(X[unseen], y[unseen])
+    covered.append((plain, metrics.coverage(y[test], *gp.predict_interval(X[test], 0.9))))
+before, after = np.mean(covered, 0)
+print(f"\n90% intervals over 1,000 splits cover {after:.2%} calibrated, and {before:.2%} before.")
+sys.exit(1 if violations else 0)

@@ -1,0 +1,84 @@
+"""GPyTorch's models, set up as its documentation teaches."""
+
+import gpytorch
+import torch
+from gpytorch import kernels, variational
+
+
+def _rbf(columns):
+    return kernels.ScaleKernel(kernels.RBFKernel(ard_num_dims=columns))
+
+
+class Regression(gpytorch.models.ExactGP):
+    """The exact GP; with `points`, SGPR."""
+
+    def __init__(self, X, y, points=None):
+        super().__init__(X, y, gpytorch.likelihoods.GaussianLikelihood())
+        self.base = _rbf(X.shape[1])
+        self.kernel = self.base
+        if points is not None:
+            self.kernel = kernels.InducingPointKernel(self.base, points, self.likelihood)
+            self.kernel.inducing_points.requires_grad_(False)
+        self.to(X)
+
+    def forward(self, X):
+        return gpytorch.distributions.MultivariateNormal(X.new_zeros(len(X)), self.kernel(X))
+
+    def value_and_gradient(self):
+        """The objective by Cholesky, as precise as ours, with its gradient left in .grad."""
+        self.zero_grad()
+        (X,), y = self.train_inputs, self.train_targets
+        with gpytorch.settings.fast_computations(False, False, False):
+            return self._backward(X, y)
+
+    def _backward(self, X, y):
+        value = gpytorch.mlls.ExactMarginalLogLikelihood(self.likelihood, self)(self(X), y)
+        (value * len(y)).backward()
+        return value.item() * len(y)
+
+    def start(self, lengthscale, variance, noise):
+        like = self.train_targets
+        self.base.base_kernel.lengthscale = like.new_tensor(lengthscale)
+        self.base.outputscale = like.new_tensor(variance)
+        self.likelihood.noise = like.new_tensor(noise)
+        return self
+
+
+class Sparse(Regression):
+    def value_and_gradient(self):
+        """SGPR needs the default settings, under which it uses the Woodbury identity."""
+        self.zero_grad()
+        return self._backward(self.train_inputs[0], self.train_targets)
+
+
+class Variational(gpytorch.models.ApproximateGP):
+    def __init__(self, points):
+        posterior = variational.CholeskyVariationalDistribution(len(points))
+        super().__init__(variational.VariationalStrategy(self, points, posterior))
+        self.mean, self.kernel = gpytorch.means.ConstantMean(), _rbf(points.shape[1])
+
+    def forward(self, X):
+        return gpytorch.distributions.MultivariateNormal(self.mean(X), self.kernel(X))
+
+
+def fit_svgp(X, y, device, dtype, points=500, epochs=100, batch=1024):
+    """SVGP with learned points, by Adam at 0.01. Returns a function X → (mean, std)."""
+    torch.manual_seed(0)
+    X, y = (torch.tensor(a, dtype=dtype, device=device) for a in (X, y))
+    model = Variational(X[torch.randperm(len(X))[:points]]).to(X)
+    likelihood = gpytorch.likelihoods.GaussianLikelihood().to(X)
+    bound = gpytorch.mlls.VariationalELBO(likelihood, model, num_data=len(y))
+    optimiser = torch.optim.Adam(bound.parameters(), lr=0.01)
+    for _ in range(epochs):
+        for rows in torch.randperm(len(X)).split(batch):
+            optimiser.zero_grad()
+            (-bound(model(X[rows]), y[rows])).backward()
+            optimiser.step()
+    bound.eval()
+
+    @torch.no_grad()
+    def predict(X_new):
+        normal = likelihood(model(torch.tensor(X_new).to(X)))
+        return normal.mean.cpu().numpy(), normal.stddev.cpu().numpy()
+
+    return predict

@@ -1,0 +1,33 @@
+"""Writes one small model of each kind for the current format, with its predictions.
+
+Run it once for each new format version. Files of released formats are never rewritten.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+import gaussure as gs
+from gaussure._store.container import FORMAT
+
+KINDS = {
+    "exact": {"kernel": "Matern(1.5)", "mean": "linear"},
+    "fourier": {"kernel": "Matern(2.5)", "method": "Fourier(12)"},
+    "mercer": {"kernel": "RBF", "method": "Mercer", "tolerance": 0.1},
+    "inducing": {"kernel": "Matern(0.5)", "method": "Inducing(8)"},
+    "deep": {"kernel": "Deep(RBF(), dim=2, hidden=[6])", "method": "Fourier(10)"},
+}
+
+if __name__ == "__main__":
+    random = np.random.default_rng(0)
+    X, T = random.normal(size=(60, 2)), random.normal(size=(4, 2))
+    y = np.sin(X[:, 0]) + X[:, 1] + 0.1 * random.normal(size=60)
+    for name, settings in KINDS.items():
+        path = Path(__file__).with_name(f"{name}-{FORMAT}.gaussure")
+        if not path.exists():
+            gp = gs.GPRegressor(**settings).fit(X[:40], y[:40]).calibrate(X[40:], y[40:])
+            gp.save(path)
+            answers = np.array([*gp.predict(T, return_std=True), *gp.predict_interval(T, 0.9)])
+            expected = {"X": T.tolist(), "answers": answers.tolist(), "kl": gp.certificate_.kl}
+            path.with_suffix(".json").write_text(json.dumps(expected) + "\n")

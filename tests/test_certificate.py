@@ -1,0 +1,137 @@
+"""The bounds hold, are tight, and choose a small rank."""
+
+import numpy as np
+import pytest
+from soundness import outcome, slack
+from support import dense_kernel, held, kl_divergence, table
+
+import gaussure as gs
+from gaussure._methods import bounds
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    return [outcome(seed) for seed in range(900)]
+
+
+def test_no_bound_is_violated(outcomes):
+    assert {seed: o.violations() for seed, o in enumerate(outcomes) if o.violations()} == {}
+
+
+def test_bounds_hold_with_a_poor_witness(monkeypatch):
+    """Small problems afford a perfect witness, which would hide a fault in its error term."""
+    monkeypatch.setattr(bounds, "_MAX_WITNESS", 6)
+    assert {s: v for s in range(900, 1050) if (v := outcome(s).violations())} == {}
+
+
+def halfway(low, high):
+    return (low + high) / 2
+
+
+@pytest.mark.parametrize(
+    ("name", "weaken"),
+    [
+        ("kl", lambda o: {"kl_bound": o.kl_bound / 2}),
+        ("evidence, lower", lambda o: {"evidence_bounds": (halfway(*o.evidence_bounds), np.inf)}),
+        ("evidence, upper", lambda o: {"evidence_bounds": (-np.inf, halfway(*o.evidence_bounds))}),
+        ("std, lower", lambda o: {"std_bounds": (halfway(*o.std_bounds), np.inf)}),
+        ("std, upper", lambda o: {"std_bounds": (0, halfway(*o.std_bounds))}),
+    ],
+)
+def test_the_check_fails_when_a_bound_is_halved(outcomes, name, weaken):
+    dominated = [o for o in outcomes if o.method != "Fourier"]
+    assert any(name in o._replace(**weaken(o)).violations() for o in dominated)
+
+
+@pytest.mark.parametrize(("method", "limit"), [("Mercer", 2), ("Inducing", 2), ("Fourier", 1.1)])
+def test_bounds_are_tight_for_rbf(outcomes, method, limit):
+    ratios = slack(outcomes, method, smooth=True)
+    assert len(ratios) >= 3
+    assert 1 <= np.median(ratios) <= limit
+
+
+@pytest.mark.parametrize("method", ["Fourier(20)", "Mercer(8)", "Inducing(8)"])
+def test_a_deep_kernel_is_certified_on_its_embedding(method):
+    X, y, _ = table(150)
+    weight = np.linspace(0.5, 2, 150)
+    gp = gs.GPRegressor("Deep(RBF(), dim=2, hidden=[16])", method, training=gs.Training(epochs=60))
+    Z, F = gp.fit(X, y, weight).embed(X), gp.features(X)
+    noise, base = np.diag(gp.likelihood_.variance / weight), gp.kernel_.base
+    K = dense_kernel(Z, Z, base.lengthscale, base.variance)
+    truth = kl_divergence(K + noise, F @ F.T + noise)
+    assert truth <= gp.certificate_.kl <= 1.01 * truth + 1e-3
+
+
+def test_std_bounds_name_the_methods_that_have_them():
+    X, y, T = table()
+    with pytest.raises(gs.GaussureError, match="Mercer, Inducing or Exact"):
+        held("RBF", "Fourier(20)").fit(X, y).exact_std_bounds(T)
+    gp = held("RBF", "Exact").fit(X, y)
+    std = gp.predict(T, return_std=True, latent=True)[1]
+    np.testing.assert_allclose(gp.exact_std_bounds(T), (std, std))
+
+
+@pytest.mark.parametrize("method", ["Mercer", "Inducing"])
+@pytest.mark.parametrize(
+    ("rows", "columns", "tolerance"),
+    [(500, 1, 1e-2), (500, 1, 1e-6), (800, 2, 1e-3), (60_000, 1, 1e-3)],
+)
+def test_the_rank_chosen_is_near_the_least(method, rows, columns, tolerance):
+    X, y, _ = table(rows, columns)
+    gp = held("RBF(0.7, 1)", method, tolerance=tolerance).fit(X, y)
+    assert gp.certificate_.met is True
+    assert gp.certificate_.kl_per_row <= tolerance
+    assert gp.certificate_.rank == gp.method_.rank == gp.features(X[:1]).shape[1]
+    smaller = f"{method}({int(np.ceil(gp.method_.rank / 1.25)) - 1})"
+    assert held("RBF(0.7, 1)", smaller).fit(X, y).certificate_.kl_per_row > tolerance
+
+
+@pytest.mark.parametrize(
+    ("kernel", "method"),
+    [("RBF", "Mercer"), ("RBF", "Fourier"), ("Deep(RBF(), dim=1, hidden=[16])", "Mercer")],
+)
+def test_the_tolerance_holds_for_the_final_hyperparameters(kernel, method):
+    X, y, _ = table(300, 1)
+    gp = gs.GPRegressor(kernel, method, tolerance=0.01, training=gs.Training(epochs=40)).fit(X, y)
+    F, noise = gp.features(X), gp.likelihood_.variance * np.eye(300)
+    assert kl_divergence(gp.kernel_(X) + noise, F @ F.T + noise) <= gp.certificate_.kl <= 3
+
+
+def test_auto_takes_the_lowest_rank():
+    X, y, _ = table(900, 2)
+    ranks = {
+        method: held("RBF(1, 1)", method, tolerance=1e-3).fit(X, y).method_.rank
+        for method in ("auto", "Mercer", "Inducing")
+    }
+    assert ranks["auto"] <= 1.1 * min(ranks["Mercer"], ranks["Inducing"])
+
+
+def test_auto_takes_the_exact_gp_when_no_basis_is_cheaper():
+    certificate = held("Matern(0.5, 0.3)", "auto", tolerance=1e-4).fit(*table()[:2]).certificate_
+    assert (certificate.kind, certificate.met) == ("exact", True)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"method": "Mercer(rank=3)", "tolerance": 1e-4},
+        {"method": "Inducing", "tolerance": 1e-40},
+        {"method": "Mercer", "tolerance": 1e-40},
+        {"method": "Fourier", "tolerance": 1e-6, "time_limit": 1e-6},
+    ],
+    ids=str,
+)
+def test_a_tolerance_out_of_reach_warns_and_keeps_a_model(settings):
+    X, y, _ = table(200, 1)
+    with pytest.warns(gs.ApproximationWarning, match="misses the tolerance"):
+        gp = held("RBF(1, 1)", **settings).fit(X, y)
+    assert gp.certificate_.met is False
+    assert gp.certificate_.kl_per_row > settings["tolerance"]
+    assert gp.score(X, y) > 0.5
+
+
+def test_the_sentence_rounds_up():
+    certificate = held("RBF", "Mercer(5)").fit(*table()[:2]).certificate_._with(kl=1.2301)
+    assert str(certificate) == (
+        "At rank 5 the KL divergence from the exact GP is at most 1.24 nats, or 0.0103 a row."
+    )

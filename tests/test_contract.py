@@ -1,0 +1,123 @@
+"""What every kernel and method must do, with or without a network."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from support import table, truth
+
+import gaussure as gs
+
+METHODS = ["Exact()", "Fourier(rank=60)", "Mercer(rank=60)", "Inducing(rank=40)"]
+X, y, T = table(300)
+y = 50 + 10 * y
+
+
+def build(kernel, method):
+    deep = gs.Training(epochs=40, batch_size=64) if "Deep" in kernel else None
+    return gs.GPRegressor(kernel, method, training=deep)
+
+
+@pytest.fixture(
+    scope="module",
+    params=[(k, m) for k in ("RBF()", "Deep(RBF(), dim=2, hidden=[32, 32])") for m in METHODS],
+    ids=" ".join,
+)
+def gp(request):
+    return build(*request.param).fit(X, y)
+
+
+def test_learns_the_function_with_honest_intervals(gp):
+    _, _, near = table(seed=5)
+    near = np.repeat(near.clip(-2, 2), 20, axis=0)
+    observed = 50 + 10 * truth(near) + np.random.default_rng(0).normal(size=len(near))
+    assert gs.metrics.rmse(observed, gp.predict(near)) < 1.6
+    # A deep kernel has only 60 held-out rows here to judge its noise by.
+    assert 0.85 < gs.metrics.coverage(observed, *gp.predict_interval(near)) < 0.995
+
+
+def test_its_answers_agree(gp):
+    mean, std = gp.predict(T, return_std=True)
+    latent = gp.predict(T, return_std=True, latent=True)[1]
+    covariance, normal = gp.predict(T, return_cov=True)[1], gp.predict_distribution(T)
+    np.testing.assert_allclose(gp.predict(T), mean)
+    np.testing.assert_allclose(std**2 - latent**2, gp.likelihood_.variance)
+    np.testing.assert_allclose(np.diag(covariance), std**2)
+    np.testing.assert_allclose((normal.mean, normal.std), (mean, std))
+    np.testing.assert_allclose(gp.predict_interval(T, 0.8), normal.quantile([[0.1], [0.9]]))
+    assert np.linalg.eigvalsh(covariance).min() > 0
+
+
+def test_features_are_in_the_targets_units(gp):
+    F, K = gp.features(X[:50]), gp.kernel_(X[:50])
+    assert np.abs(F @ F.T - K).mean() < 0.1 * K.max()
+    assert gp.embed(T).shape == (40, 2)
+
+
+def test_a_row_does_not_depend_on_the_others(gp):
+    together = np.array(gp.predict(T, return_std=True))
+    alone = np.hstack([gp.predict(row[None], return_std=True) for row in T[:5]])
+    crowd = np.array(gp.predict(np.vstack([[[1e6, -1e6]], *[T] * 70]), return_std=True))
+    np.testing.assert_allclose(alone, together[:, :5], rtol=1e-7)
+    np.testing.assert_allclose(crowd[:, -40:], together, rtol=1e-7)
+
+
+def test_function_draws_follow_the_posterior(gp):
+    points = np.vstack([T[:8], [[9, 9]]])
+    f = gp.sample_functions(3000)
+    values = f(points)
+    mean, std = gp.predict(points, return_std=True, latent=True)
+    assert values.shape == (3000, 9)
+    assert f.rank >= 60
+    assert np.all(np.abs(values.mean(0) - mean) < 0.1 * std)
+    np.testing.assert_allclose(values.std(0), std, rtol=0.15)
+    np.testing.assert_allclose(f(points[3:5]), values[:, 3:5], atol=1e-5)
+    assert not np.allclose(gp.sample_functions(3000, random_state=1)(points), values)
+
+
+def test_has_a_certificate(gp):
+    certificate = gp.certificate_
+    assert certificate.kind == ("exact" if gp.method == "Exact()" else "bound")
+    assert certificate.kl_per_row == certificate.kl / 300
+    assert certificate.met is None
+    exact = gs.GPRegressor(gp.kernel_, "Exact", gp.likelihood_, optimize=False).fit(X, y)
+    lower, upper = certificate.log_evidence
+    assert lower - 1e-6 <= exact.log_evidence_ <= upper + 1e-6
+
+
+def test_the_fitted_values_rebuild_it(gp):
+    kernel = gp.kernel_ if "Deep" in gp.kernel else repr(gp.kernel_)
+    twin = gs.GPRegressor(kernel, repr(gp.method_), repr(gp.likelihood_), optimize=False).fit(X, y)
+    np.testing.assert_allclose(twin.predict(T, return_std=True), gp.predict(T, return_std=True))
+
+
+def test_survives_saving_and_pickling(gp, tmp_path):
+    gp.save(tmp_path / "model")
+    for twin in gs.load(tmp_path / "model"), pickle.loads(pickle.dumps(gp)):
+        np.testing.assert_allclose(twin.predict(T, True), gp.predict(T, True), rtol=1e-9)
+        np.testing.assert_allclose(twin.sample_functions(2)(T), gp.sample_functions(2)(T))
+        assert twin.certificate_ == gp.certificate_
+        assert twin.history_ == gp.history_
+        assert repr(twin.kernel_) == repr(gp.kernel_)
+        assert twin.get_params() == gp.get_params()
+
+
+def test_many_threads_predict_at_once(gp, tmp_path):
+    gp.save(tmp_path / "model")
+    fresh = gs.load(tmp_path / "model")
+    parts = [T[i:] for i in range(32)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda part: fresh.predict(part, return_std=True), parts))
+    for part, result in zip(parts, results, strict=True):
+        np.testing.assert_allclose(result, gp.predict(part, return_std=True), rtol=1e-9)
+
+
+def test_the_seed_decides_and_global_state_is_untouched(gp):
+    before = torch.get_rng_state(), torch.get_num_threads(), torch.get_default_dtype()
+    with torch.inference_mode():
+        twin = build(gp.kernel, gp.method).fit(X, y)
+    np.testing.assert_allclose(twin.predict(T), gp.predict(T), rtol=1e-9)
+    assert torch.equal(torch.get_rng_state(), before[0])
+    assert (torch.get_num_threads(), torch.get_default_dtype()) == before[1:]

@@ -1,0 +1,71 @@
+"""Networks: the user's own, and the honesty of the noise behind one."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from support import QUICK, Net, table
+
+import gaussure as gs
+from gaussure.kernels import RBF, Deep
+
+X, y, T = table(200)
+
+
+def test_a_users_network_is_copied_trained_and_seeded():
+    torch.manual_seed(0)
+    net = Net()
+    weights, state = copy.deepcopy(net.state_dict()), torch.get_rng_state()
+    first, second = (
+        gs.GPRegressor(Deep(network=net), "Fourier", training=QUICK).fit(X, y) for _ in "12"
+    )
+    torch.testing.assert_close(net.state_dict(), weights)
+    assert net.training
+    assert torch.equal(torch.get_rng_state(), state)
+    assert not torch.equal(first.kernel_.network.layers[0].weight.cpu(), net.layers[0].weight)
+    assert "dim=2, network=Net" in repr(first.kernel_)
+    np.testing.assert_array_equal(first.predict(T), second.predict(T))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_network_that_is_not_trained_sees_the_raw_rows(frozen):
+    net = Net().eval().requires_grad_(not frozen)
+    gp = gs.GPRegressor(Deep(network=net), optimize=frozen).fit(X, y)
+    np.testing.assert_allclose(gp.embed(T), net(torch.tensor(T).float()).detach(), atol=1e-6)
+
+
+def test_the_noise_comes_from_held_out_rows():
+    """The network learns these rows by heart, so their residuals say little."""
+    X, y, _ = table(1500, 12, noise=0.5)
+    gp = gs.GPRegressor(Deep(RBF()), "Fourier", training=gs.Training(epochs=200)).fit(
+        X[:500], y[:500]
+    )
+    assert gs.metrics.coverage(y[500:], *gp.predict_interval(X[500:])) > 0.9
+    assert gp.history_[-1]["loss"] < 0.5 < 0.5 * np.log(2 * np.pi * np.e * gp.likelihood_.variance)
+
+
+@pytest.mark.parametrize(("given", "expected"), [("Fixed(0.7)", 0.7), ("Bounded(3, 4)", 3)])
+def test_the_refit_respects_what_the_user_holds(given, expected):
+    gp = gs.GPRegressor("Deep", "Fourier", f"Gaussian({given})", training=QUICK).fit(X, y)
+    assert gp.likelihood_.variance == pytest.approx(expected, rel=0.01)
+
+
+def test_the_embedding_does_not_drift_from_a_basis_that_follows_it():
+    X, _, _ = table(600, 1)
+    gp = gs.GPRegressor("Deep(RBF(), dim=1)", "Mercer(6)").fit(X, np.sin(6 * X[:, 0]))
+    z = gp.embed(X)
+    assert abs(z.mean()) < 3 * z.std()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "rows", "message"),
+    [
+        (Deep(network=Net(columns=5)), 200, "network fails on rows of 2 columns"),
+        (Deep(network=Net(), dim=3), 200, r"shape \(2, 3\), and gave \(2, 2\)"),
+        (Deep(), 5, "at least 10 rows"),
+    ],
+)
+def test_a_network_that_cannot_work_is_refused(kernel, rows, message):
+    with pytest.raises(gs.GaussureError, match=message):
+        gs.GPRegressor(kernel).fit(X[:rows], y[:rows])
