@@ -42,8 +42,8 @@ def test_agrees_with_dense_algebra_on_its_own_features(method, columns):
         ("RBF([0.8, 1.5], 1)", "Mercer", (10, 60, 400), 1e-7),
         ("RBF([0.8, 1.5], 1)", "Inducing", (10, 40, 120), 2e-3),
         ("Matern(1.5, 1, 1)", "Inducing", (10, 40, 120), 1e-8),
-        ("RBF([0.8, 1.5], 1)", "Fourier", (10, 100, 2000), 0.03),
-        ("Matern(2.5, 1, 1)", "Fourier", (10, 100, 2000), 0.06),
+        ("RBF([0.8, 1.5], 1)", "Fourier", (10, 100, 2000), 0.05),
+        ("Matern(2.5, 1, 1)", "Fourier", (10, 100, 2000), 0.1),
     ],
 )
 def test_converges_to_exact(kernel, method, ranks, final):

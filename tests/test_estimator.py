@@ -1,10 +1,13 @@
 """Conventions, settings and bad input."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import threadpoolctl
 import torch
 from sklearn.utils.estimator_checks import check_estimator
 from support import QUICK, held, table, truth
@@ -165,6 +168,14 @@ def test_tensors_lists_and_views_are_accepted_and_left_alone():
     gp = held("RBF", "Exact").fit(mine, y)
     mine[:] = 0
     np.testing.assert_array_equal(gp.predict(T), expected)
+
+
+def test_overlapping_fits_agree_and_leave_thread_limits_as_they_were():
+    before = threadpoolctl.threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        fits = list(pool.map(lambda _: gs.GPRegressor().fit(X, y).predict(T), range(8)))
+    np.testing.assert_allclose(fits, [fits[0]] * 8, atol=1e-6)
+    assert threadpoolctl.threadpool_info() == before
 
 
 def spoilt(array, value):

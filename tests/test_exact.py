@@ -107,6 +107,6 @@ def test_blocked_algebra(size):
     root = torch.tensor(np.random.default_rng(size).normal(size=(size + 5, size)))
     A, lift = root.T @ root, torch.ones(size, dtype=torch.float64)
     torch.testing.assert_close(linalg.cross_product(root), A)
-    factor = linalg.cholesky_by_panels(lambda i, j: A[i:, i:j].clone(), lift)
+    factor = linalg.cholesky_by_panels(lambda i, j: A[i:, i:j].clone(), lift, torch.zeros_like(A))
     close(factor, np.linalg.cholesky(A + lift.diag()))
     close(linalg.invert_in_place(factor), np.linalg.inv(A + lift.diag()))

@@ -31,6 +31,7 @@ def read(tmp_path, content, names=("a", "b", "y"), **options):
         CLEAN.replace("\n", "\n\n,,\n  \n"),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("-2", "−2").replace("1250.25", '"1,250.25"'),
+        CLEAN.replace("1250", "1\u00a0250"),
         "Results\n\n" + CLEAN,
         "Results; final,,\nYear,2024,\n,,\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
@@ -80,6 +81,7 @@ def test_another_encoding_is_settled_by_the_flag(tmp_path):
         (CLEAN + '1,"2,5",3\n', "'2,5', not a number"),
         (CLEAN.replace("b", "c"), r"no column 'b'; the columns are \['a', 'c', 'y'\]"),
         (CLEAN.replace("b", "a"), "2 columns named 'a'"),
+        ("k,a,b,y\np,1,2,3\nq,4,5,6\nTotal,5,7,9\n", "last row .* is a total"),
         ("PAR1 and no more", "cut off"),
     ],
 )

@@ -26,14 +26,18 @@ def free_memory(device: torch.device) -> int:
 
 def solve_lower(factor: Tensor, rows: Tensor) -> Tensor:
     """L⁻¹ applied to each row: `rows` L⁻ᵀ, of shape (n, r)."""
-    return torch.linalg.solve_triangular(factor.mT, rows, upper=True, left=False)
+    # Solved from the left, the rows are already in LAPACK's layout and need no transposing.
+    return torch.linalg.solve_triangular(factor, rows.mT, upper=False).mT
+
+
+def solve_upper(factor: Tensor, rows: Tensor) -> Tensor:
+    """L⁻ᵀ applied to each row: `rows` L⁻¹, the adjoint of `solve_lower`."""
+    return torch.linalg.solve_triangular(factor.mT, rows.mT, upper=True).mT
 
 
 def solve(factor: Tensor, vector: Tensor) -> Tensor:
     """(LLᵀ)⁻¹ `vector`. Unlike `cholesky_solve`, this makes no copy of L."""
-    half = solve_lower(factor, vector[None])
-    whole: Tensor = torch.linalg.solve_triangular(factor, half, upper=False, left=False)
-    return whole[0]
+    return solve_upper(factor, solve_lower(factor, vector[None]))[0]
 
 
 def log_determinant(factor: Tensor) -> Tensor:
@@ -82,14 +86,15 @@ def with_jitter(attempt: Callable[[float], Tensor | None], warn: bool) -> tuple[
     )
 
 
-def cholesky_by_panels(panel: Callable[[int, int], Tensor], diagonal: Tensor) -> Tensor | None:
-    """The lower factor of A + diag(`diagonal`), or None if there is none.
+def cholesky_by_panels(
+    panel: Callable[[int, int], Tensor], diagonal: Tensor, factor: Tensor
+) -> Tensor | None:
+    """Fills the lower half of `factor` for A + diag(`diagonal`); None if there is no factor.
 
     `panel(i, j)` returns a new A[i:, i:j], so A itself is never stored and its upper
     half is never computed.
     """
     n, size = len(diagonal), block_size(diagonal.device)
-    factor = diagonal.new_zeros(n, n)
     for i in range(0, n, size):
         j = min(i + size, n)
         strip = panel(i, j)
@@ -109,7 +114,7 @@ def invert_in_place(factor: Tensor) -> Tensor:
     for i in reversed(range(0, n, size)):
         j = min(i + size, n)
         corner = factor[i:j, i:j]
-        lean = torch.linalg.solve_triangular(corner, factor[j:, i:j], upper=False, left=False)
+        lean = solve_upper(corner, factor[j:, i:j])
         below = (factor[j:, j:] @ lean).neg_()
         top = torch.cholesky_inverse(corner).addmm_(lean.mT, below, alpha=-1)
         factor[i:j, i:j] = (top + top.mT) / 2

@@ -42,7 +42,7 @@ def join(batches: list[Batch]) -> Batch:
 def chunk_rows(width: int, device: torch.device) -> int:
     """How many rows to work on at once, when each becomes `width` numbers."""
     cells = _CHUNK_CELLS if device.type == "cpu" else 64 * _CHUNK_CELLS
-    return max(512, cells // max(width, 16))
+    return max(1024, cells // max(width, 16))
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from gaussure._methods.base import Method
 from gaussure._methods.finite import FiniteMethod
 from gaussure._model import Model
 from gaussure._rows import Rows, spreads
+from gaussure._threads import quiet_blas
 from gaussure._training import full_batch, held_out, minibatch
 from gaussure._training.parameters import Parameters
 from gaussure._training.settings import Training
@@ -39,6 +40,7 @@ class Recipe(NamedTuple):
     seed: int
 
 
+@quiet_blas()
 def fit(recipe: Recipe, rows: Rows, watch: Watch) -> Fit:
     seed = recipe.seed
     trend = fit_trend(recipe.mean, rows)

@@ -28,7 +28,7 @@ class Deep(Kernel):
             in the module's own precision. Unset, it is a SiLU perceptron.
         hidden: the widths of that perceptron's hidden layers.
         scaling: what the network is fed. "none" is the raw columns; "standard" is
-            standardised columns, softly clipped at ±4; "whiten" appends a decorrelated
+            standardised columns, softly clipped at ±8; "whiten" appends a decorrelated
             copy of those, so it doubles the columns. "auto" is "whiten" for the default
             network on up to 512 columns, "none" for a network of yours that is not
             being trained, and "standard" otherwise.

@@ -12,8 +12,8 @@ from gaussure._values.value import Value
 
 SCALINGS = ("auto", "none", "standard", "whiten")
 MAX_WHITENED = 512
-_CLIP = 4.0
-_RIDGE = 1e-2
+_CLIP = 8.0
+_RIDGE = 0.03
 
 
 class Perceptron(nn.Module):
@@ -49,7 +49,7 @@ class Perceptron(nn.Module):
 
 
 class Scaler(Value):
-    """Standardises columns, may append their whitened form, and softly clips at ±4.
+    """Standardises columns, may append their whitened form, and softly clips at ±8.
 
     Whitening exposes small differences between correlated columns, and the standard
     columns beside it keep a sparse signal sparse.
@@ -58,6 +58,7 @@ class Scaler(Value):
     centre: Tensor
     spread: Tensor
     whitening: Tensor | None
+    clip: float = _CLIP
 
     @classmethod
     def of(cls, sample: Batch, whiten: bool) -> "Scaler":
@@ -71,7 +72,7 @@ class Scaler(Value):
 
     def __call__(self, X: Tensor) -> Tensor:
         X = (X - self.centre) / self.spread
-        gain = _CLIP
+        gain = self.clip
         if self.whitening is not None:
             X, gain = torch.cat([X, X @ self.whitening], 1), gain * 0.5**0.5
-        return X * (X.square() + _CLIP**2).rsqrt() * gain
+        return X * (X.square() + self.clip**2).rsqrt() * gain

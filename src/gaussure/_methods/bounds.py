@@ -67,7 +67,7 @@ def variance_bounds(
     phi, prior = features(X), features.kernel.diagonal(X)
     half = linalg.solve_lower(factor, phi)
     variance = half.square().sum(1)
-    pulled = torch.linalg.solve_triangular(factor, half, upper=False, left=False)
+    pulled = linalg.solve_upper(factor, half)
     floor = rounding(sums) / float(sums.prior) * prior
     slip = 2 * (floor + rounding(sums) * variance)
     # The mean puts weights a on y, and ‖a‖² = φᵀM⁻¹GM⁻¹φ = φᵀM⁻¹φ − ‖M⁻¹φ‖².

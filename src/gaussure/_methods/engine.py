@@ -130,7 +130,9 @@ def objective_with_gradient(model: Model, basis: FeatureMap, rows: Rows) -> Tens
     pairs: list[tuple[Tensor, Tensor]] = []
     if metric is not None and whitener is not None:
         moment = shifted(penalty * sums.gram - S, penalty - 1).addr_(weights, weights)
-        pairs.append((metric, -0.5 * _unwhiten(whitener, _unwhiten(whitener, moment).mT)))
+        pairs.append(
+            (metric, -0.5 * linalg.solve_upper(whitener, linalg.solve_upper(whitener, moment).mT))
+        )
     if rows.alike:
         # One noise for all rows: its gradient follows from the sums.
         noise = model.likelihood.variance
@@ -140,14 +142,16 @@ def objective_with_gradient(model: Model, basis: FeatureMap, rows: Rows) -> Tens
             (noise, (misfit + spent - len(rows) + penalty * sums.tau) / (2 * noise.detach()))
         )
     if folded is not None:
-        S = _unwhiten(folded, _unwhiten(folded, S).mT)
-        weights = _unwhiten(folded, weights[None])[0]
+        S = linalg.solve_upper(folded, linalg.solve_upper(folded, S).mT)
+        weights = linalg.solve_upper(folded, weights[None])[0]
+    if rows.alike:
+        S = S / noise.detach()
 
     for raw, y, noise, prior in [only] if only else map(evaluate, rows.chunks(basis.rank)):
         features, precision = whiten(by_row, raw.detach()), noise.detach().reciprocal()
         error = torch.addmv(y, features, weights, alpha=-1)
         if rows.alike:
-            by_features = (features @ (S * precision)).addr_(error * precision, weights)
+            by_features = (features @ S).addr_(error * precision, weights)
         else:
             by_features = features @ S
             spread = (by_features * features).sum(1).sub_(prior.detach(), alpha=penalty)
@@ -155,7 +159,10 @@ def objective_with_gradient(model: Model, basis: FeatureMap, rows: Rows) -> Tens
             by_features.addr_(error, weights).mul_(precision[:, None])
         if penalty:
             pairs.append((prior, (-0.5 * precision).expand_as(prior)))
-        push((raw, by_features if by_row is None else _unwhiten(by_row, by_features)), *pairs)
+        push(
+            (raw, by_features if by_row is None else linalg.solve_upper(by_row, by_features)),
+            *pairs,
+        )
         pairs = []
     return value
 
@@ -172,8 +179,3 @@ def _can_fold(model: Model, whitener: Tensor, rows: Rows) -> bool:
     signal = (model.kernel.diagonal(sample.X) / model.noise(sample)).mean()
     condition = torch.cholesky_inverse(whitener).diagonal().max() * whitener.square().sum()
     return bool(linalg.EPS * condition * signal < 1e-8)
-
-
-def _unwhiten(whitener: Tensor, rows: Tensor) -> Tensor:
-    """`rows` L⁻¹, the adjoint of whitening."""
-    return torch.linalg.solve_triangular(whitener, rows, upper=False, left=False)

@@ -37,7 +37,10 @@ class Exact(Method):
         )
 
     def _objective(self, model: Model, rows: Rows, seed: int) -> Objective:
-        return functools.partial(_evidence_with_gradient, model, rows.all())
+        batch = rows.all()
+        # One buffer serves every evaluation: fresh pages would cost a twentieth of each.
+        room = batch.y.new_zeros(len(rows), len(rows))
+        return functools.partial(_evidence_with_gradient, model, batch, room)
 
     def _condition(self, model: Model, rows: Rows, seed: int) -> "ExactPosterior":
         batch = rows.all()
@@ -115,13 +118,17 @@ class ExactPosterior(Posterior):
         return Certificate("exact", reason, len(self.X), len(self.X), 0.0, ends)
 
 
-def _factorise(kernel: Kernel, X: Tensor, noise: Tensor, warn: bool) -> tuple[Tensor, float]:
+def _factorise(
+    kernel: Kernel, X: Tensor, noise: Tensor, warn: bool, room: Tensor | None = None
+) -> tuple[Tensor, float]:
+    factor = X.new_zeros(len(X), len(X)) if room is None else room
+
     def panel(i: int, j: int) -> Tensor:
         tiles = X[i:].split(chunk_rows(j - i, X.device))
         return torch.cat([kernel.gram(tile, X[i:j]) for tile in tiles])
 
     def attempt(jitter: float) -> Tensor | None:
-        return linalg.cholesky_by_panels(panel, noise + jitter * kernel.diagonal(X))
+        return linalg.cholesky_by_panels(panel, noise + jitter * kernel.diagonal(X), factor)
 
     return linalg.with_jitter(attempt, warn)
 
@@ -133,12 +140,12 @@ def _solve(factor: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return alpha, -0.5 * (y @ alpha + linalg.log_determinant(factor) + constant)
 
 
-def _evidence_with_gradient(model: Model, batch: Batch) -> Tensor:
+def _evidence_with_gradient(model: Model, batch: Batch, room: Tensor) -> Tensor:
     """Contracts ∂L/∂K = ½(ααᵀ − A⁻¹) with the kernel's derivative, tile by tile."""
     X, noise = batch.X, model.noise(batch).expand_as(batch.y)
     with torch.no_grad():
         floor = _TRAINING_JITTER * model.kernel.diagonal(X)
-        factor, _ = _factorise(model.kernel, X, noise.where(noise > 0, floor), warn=False)
+        factor, _ = _factorise(model.kernel, X, noise.where(noise > 0, floor), False, room)
         alpha, evidence = _solve(factor, batch.y)
     if not torch.is_grad_enabled():
         return evidence

@@ -3,7 +3,6 @@
 import functools
 from typing import ClassVar, Self
 
-import torch
 from torch import Tensor
 
 from gaussure import _linalg as linalg
@@ -114,8 +113,7 @@ class FinitePosterior(Posterior):
         """Draws of the weights, and a prior draw scaled to the variance they miss."""
         kernel, random = self.model.kernel, generator(seed)
         white = normal(self.width, count, random, self.weights)
-        spread = torch.linalg.solve_triangular(self.factor.mT, white, upper=True)
-        weights = self.weights[:, None] + spread
+        weights = (self.weights + linalg.solve_upper(self.factor, white.mT)).mT
         if not self.phi.basis.dominated:
             return Draws(lambda X: self.phi(X) @ weights, self.width)
         prior = prior_draws(kernel, self.centre, count, random)

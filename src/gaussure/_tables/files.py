@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from gaussure._atomic import replacing
+from gaussure._distributions import Array
 from gaussure._errors import GaussureError, brief
 from gaussure._tables import numbers
 from gaussure._tables.cells import find_column
@@ -18,6 +20,7 @@ from gaussure._tables.delimited import read_delimited
 
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 _INDEX = re.compile(r"|__index_level_\d+__|Unnamed: \d+")
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _SIGNED_NUMBER = re.compile(r"[-+][\d.,]+([eE][-+]?\d+)?")
 
 
@@ -53,7 +56,18 @@ class Sheet(NamedTuple):
         columns, where = [self.column(name) for name in names], str(self.path)
         mark = self.decimal or numbers.decimal_mark(columns, self.separator, where)
         pairs = zip(columns, names, strict=True)
-        return pa.table([numbers.as_numbers(c, mark, n, where) for c, n in pairs], list(names))
+        values = [numbers.as_numbers(column, mark, name, where) for column, name in pairs]
+        if self._ends_in_totals(values):
+            raise GaussureError(f"The last row of {where} is a total, not data; remove it.")
+        return pa.table(values, list(names))
+
+    def _ends_in_totals(self, values: list[Array]) -> bool:
+        last = self.table.slice(self.table.num_rows - 1).columns
+        labelled = any(_TOTAL.fullmatch(str(column[0].as_py()).strip()) for column in last)
+        return labelled and any(
+            len(v) > 2 and v[-1] != 0 and math.isclose(v[-1], v[:-1].sum(), rel_tol=1e-3)
+            for v in values
+        )
 
 
 def read(path: Path, encoding: str = "utf-8", decimal: str | None = None) -> Sheet:

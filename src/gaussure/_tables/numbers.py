@@ -13,6 +13,7 @@ from gaussure._tables.cells import LARGEST, unusable
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
 _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # A thousand and more, or a little over one?
+_SPACE = "[ \u00a0\u202f']"
 _OTHER = {".": ",", ",": "."}
 
 
@@ -83,7 +84,12 @@ def as_numbers(column: pa.ChunkedArray, mark: str, name: str, where: str) -> Arr
 
 
 def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.replace_substring(pc.utf8_trim_whitespace(column.cast(pa.string())), "−", "-")
+    """Cells with no spaces around them or between their thousands, and a plain minus sign."""
+    cells = pc.replace_substring(pc.utf8_trim_whitespace(column.cast(pa.string())), "−", "-")
+    spaced = pc.match_substring_regex(cells, rf"^[-+]?\d{{1,3}}({_SPACE}\d{{3}})+([.,]\d*)?$")
+    if not pc.any(spaced).as_py():
+        return cells
+    return pc.if_else(spaced, pc.replace_substring_regex(cells, _SPACE, ""), cells)
 
 
 def _with_point(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:

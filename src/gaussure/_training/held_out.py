@@ -6,6 +6,7 @@ A network fits its training rows too well, so their residuals understate the noi
 import copy
 import math
 import warnings
+from typing import NamedTuple
 
 import torch
 from scipy.optimize import minimize_scalar
@@ -23,6 +24,16 @@ from gaussure._values.hyper import at_start
 
 MIN_ROWS = 10
 _CHECK_ROWS = 1024
+
+
+class _Checkpoint(NamedTuple):
+    """A state of training, and how it does on the held-out rows."""
+
+    kernel: Kernel
+    model: Model
+    noise: Tensor  # the variance that predicts them best
+    losses: Tensor  # each row's, under that noise
+    explained: float  # the share of their variance
 
 
 def embedded(kernel: Kernel, rows: Rows) -> Rows:
@@ -44,37 +55,44 @@ def train(
     count = int(min(max(0.06 * len(rows), min(0.2 * len(rows), 300)), 10_000))
     held, rest = rows.split(count, seed)
     sample = rest.sample(_CHECK_ROWS, seed)
-    checkpoints: list[tuple[Tensor, Kernel, Model]] = []
 
     @torch.no_grad()
-    def held_out(kernel: Kernel, model: Model, given: Rows) -> tuple[Tensor, Tensor]:
+    def held_out(kernel: Kernel, model: Model, given: Rows) -> _Checkpoint:
         with warnings.catch_warnings(action="ignore", category=ApproximationWarning):
             posterior = method._condition(at_start(model), embedded(kernel, given), seed)
-        return _refit_noise(model, posterior, embedded(kernel, held).all())
+        return _Checkpoint(kernel, model, *_score(model, posterior, embedded(kernel, held).all()))
 
-    def check(model: Model) -> None:
-        checkpoints.append((held_out(kernel, model, sample)[1], copy.deepcopy(kernel), model))
+    def attempt(training: Training) -> _Checkpoint:
+        moving, checkpoints = copy.deepcopy(kernel), []
 
-    minibatch.train(kernel, model, method, rest, training, watch, seed, check)
-    _, kernel, model = checkpoints[_best([losses for losses, _, _ in checkpoints])]
-    kernel = kernel._with_networks(sample.all(), seed, train=False)
+        def check(model: Model) -> None:
+            checkpoints.append(held_out(copy.deepcopy(moving), model, sample))
+
+        minibatch.train(moving, model, method, rest, training, watch, seed, check)
+        return _best(checkpoints)
+
+    best = attempt(training)
+    if best.explained < 0.05 and not training.learning_rate and watch.left_to_train > watch.elapsed:
+        # At a high rate the embedding can collapse before it finds a well-hidden signal.
+        slower = attempt(training._with(learning_rate=minibatch.LEARNING_RATE / 4))
+        best = _best([slower, best])
+    kernel, model = best.kernel._with_networks(sample.all(), seed, train=False), best.model
     noise = model.likelihood.variance
     if noise.free:
         watch.show("Refitting the noise", 0.0)
-        refitted = noise.at(held_out(kernel, model, rest)[0])
+        refitted = noise.at(held_out(kernel, model, rest).noise)
         model = model._with(likelihood=model.likelihood._with(variance=refitted))
     return kernel, model
 
 
-def _best(losses: list[Tensor]) -> int:
+def _best(checkpoints: list[_Checkpoint]) -> _Checkpoint:
     """The last checkpoint, unless the best one beats it by two standard errors."""
-    best = int(torch.stack(losses).mean(1).argmin())
-    gain = losses[-1] - losses[best]
-    return best if gain.mean() > 2 * gain.std() / len(gain) ** 0.5 else -1
+    best = min(checkpoints, key=lambda checkpoint: float(checkpoint.losses.mean()))
+    gain = checkpoints[-1].losses - best.losses
+    return best if gain.mean() > 2 * gain.std() / len(gain) ** 0.5 else checkpoints[-1]
 
 
-def _refit_noise(model: Model, posterior: Posterior, held: Batch) -> tuple[Tensor, Tensor]:
-    """The noise variance that best predicts `held`, and each row's loss under it."""
+def _score(model: Model, posterior: Posterior, held: Batch) -> tuple[Tensor, Tensor, float]:
     mean, latent = map(torch.cat, zip(*map(posterior.moments, held.X.split(1024)), strict=True))
     squares, tunable = (held.y - mean).square(), model.likelihood.variance
 
@@ -91,4 +109,4 @@ def _refit_noise(model: Model, posterior: Posterior, held: Batch) -> tuple[Tenso
             options={"xatol": 1e-3},
         )
         best = best.new_tensor(math.exp(found.x))
-    return best, losses(best)
+    return best, losses(best), float(1 - squares.mean() / held.y.var())

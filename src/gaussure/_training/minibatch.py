@@ -19,9 +19,10 @@ from gaussure._training.parameters import Parameters
 from gaussure._training.settings import Training
 from gaussure._training.watch import Watch
 
-_WARM_UP = 0.3
+LEARNING_RATE = 0.018
+_WARM_UP = 0.4  # A short one lets the embedding collapse before a weak signal is found.
 _HYPER_RATE = 2.0  # Log hyperparameters have further to go than weights.
-_DECAY = 1.0
+_DECAY = 2.0
 _CHECKS = 10
 _LOG_EVERY = 50
 
@@ -45,7 +46,7 @@ class Schedule(NamedTuple):
             steps = training.epochs * per_epoch
         # Decay acts as a prior on the weights, so its share of a step falls with N.
         decay = min(_DECAY / per_epoch, 0.3)
-        return cls(steps, size, training.learning_rate or 0.012, decay)
+        return cls(steps, size, training.learning_rate or LEARNING_RATE, decay)
 
 
 class _AdamW:
