@@ -38,7 +38,7 @@ class Split(NamedTuple):
 def parser(doc, data=True):
     result = argparse.ArgumentParser(description=doc)
     if data:
-        result.add_argument("data", type=Path, help="a folder that holds uci/NAME.parquet")
+        result.add_argument("data", type=Path, help="the data folder; see docs/benchmarks.md")
     result.add_argument("--device", default="cpu")
     return result
 

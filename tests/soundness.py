@@ -53,6 +53,8 @@ def outcome(seed):
     if (layout := random.integers(4)) < 2:  # repeated, or clustered
         X = X[random.integers(rows // 3 + 1, size=rows)]
         X += layout * log_uniform(1e-8, 0.1) * random.normal(size=X.shape)
+    if random.random() < 0.1:  # a sentinel for a missing value
+        X[-1, 0] = random.choice([-9999, 1e20, -1e20])
     T = np.vstack([X[:3], X[:3] + 1e-3, 1.5 * random.normal(size=(6, columns))])
     lengthscale, variance = log_uniform(0.2, 5, columns), log_uniform(0.3, 3)
     noise = float(log_uniform(1e-6, 1))

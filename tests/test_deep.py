@@ -35,6 +35,29 @@ def test_a_network_that_is_not_trained_sees_the_raw_rows(frozen):
     np.testing.assert_allclose(gp.embed(T), net(torch.tensor(T).float()).detach(), atol=1e-6)
 
 
+class Layer(torch.nn.Module):
+    def __init__(self, apply):
+        super().__init__()
+        self.weight, self.apply_to = (
+            torch.nn.Parameter(torch.tensor([[1.0, 2], [0, 1], [3, -1]])),
+            apply,
+        )
+
+    def forward(self, x):
+        return self.apply_to(x, self.weight)
+
+
+def test_training_does_not_depend_on_how_a_gradient_is_laid_out():
+    layers = Layer(torch.nn.functional.linear), Layer(lambda x, w: torch.einsum("ni,oi->no", x, w))
+    plain, transposed = (gs.GPRegressor(Deep(network=n), training=QUICK).fit(X, y) for n in layers)
+    np.testing.assert_allclose(transposed.embed(T), plain.embed(T), atol=1e-4)
+
+
+def test_a_spectrally_normalised_network_trains():
+    net = torch.nn.utils.spectral_norm(torch.nn.Linear(2, 2))
+    assert gs.GPRegressor(Deep(network=net), training=QUICK).fit(X, y).score(X, y) > 0
+
+
 def test_the_noise_comes_from_held_out_rows():
     """The network learns these rows by heart, so their residuals say little."""
     X, y, _ = table(1500, 12, noise=0.5)
@@ -63,6 +86,8 @@ def test_the_embedding_does_not_drift_from_a_basis_that_follows_it():
     [
         (Deep(network=Net(columns=5)), 200, "network fails on rows of 2 columns"),
         (Deep(network=Net(), dim=3), 200, r"shape \(2, 3\), and gave \(2, 2\)"),
+        (Deep(network=Layer(lambda x, w: x.log() @ w.T)), 200, "NaN.*scaling='none'"),
+        (Deep(network=Layer(lambda x, w: (x @ w.T).squeeze())), 200, r"and gave \(3,\)"),
         (Deep(), 5, "at least 10 rows"),
     ],
 )

@@ -41,6 +41,23 @@ def test_weights_equal_repeats_and_zero_drops_a_row(method, mean):
     np.testing.assert_allclose(weighted.predict(T, True), repeated.predict(T, True), atol=1e-9)
 
 
+def test_one_huge_weight_pins_a_point_and_no_more():
+    gp = gs.GPRegressor().fit(X, y, sample_weight=np.append(1e12, np.ones(len(y) - 1)))
+    assert gp.predict(X[:1]) == pytest.approx(y[0], abs=1e-4)
+    assert 0.005 < gp.likelihood_.variance < 0.02
+
+
+def test_a_time_limit_too_short_to_train_says_so():
+    with pytest.warns(gs.ApproximationWarning, match="before any training"):
+        gs.GPRegressor(time_limit=1e-9).fit(X, y)
+
+
+def test_one_column_cannot_stand_for_two():
+    gp = held("RBF", "Exact").fit(pd.DataFrame(X, columns=["t", "T"]), y)
+    with pytest.raises(gs.GaussureError, match="no column 't' besides 'T'"):
+        gp.predict(pd.DataFrame({"T": [1.0]}))
+
+
 def test_a_row_with_a_huge_known_error_changes_nothing():
     wild, known = np.append(y, 1e6), np.append(np.zeros(len(y)), 1e14)
     gp = gs.GPRegressor().fit(np.vstack([X, [0, 0]]), wild, noise_variance=known)
@@ -209,7 +226,7 @@ def test_bad_data(arguments, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"kernel": "RBF([1, 2, 3])"}, "3 length scales were given for 2 columns"),
+        ({"kernel": "RBF([1, 2, 3])"}, r"has shape \(3,\) where these columns need \(2,\)"),
         ({"kernel": "Fixed(1)"}, "kernel must be"),
         ({"method": RBF()}, "method must be"),
         ({"mean": "median"}, "mean must be one of"),
@@ -251,5 +268,5 @@ def test_a_users_kernel_trains_and_saves(method, tmp_path):
     gp.save(tmp_path / "model")
     twin = gs.load(tmp_path / "model", custom={"Cauchy": Cauchy})
     np.testing.assert_allclose(twin.predict(T, True), gp.predict(T, True))
-    with pytest.raises(gs.GaussureError, match="Cauchy has no Fourier features"):
-        gp.sample_functions(1)
+    std = gp.predict(X[:5], return_std=True, latent=True)[1]
+    np.testing.assert_allclose(gp.sample_functions(2000)(X[:5]).std(0), std, rtol=0.15)

@@ -76,8 +76,21 @@ def test_jitter_is_never_silent():
     X = np.repeat(np.linspace(0, 1, 20), 2)[:, None]
     with pytest.warns(gs.ApproximationWarning, match="jitter"):
         gp = held("RBF(1, 1)", "Exact", noise="Fixed(0)").fit(X, X[:, 0])
-    assert "added to its noise" in str(gp.certificate_)
+    assert (gp.certificate_.kind, gp.certificate_.kl) == ("none", None)
+    assert "jitter" in gp.certificate_.reason
     np.testing.assert_allclose(gp.predict(X), X[:, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("columns", [1, 4])
+@pytest.mark.parametrize("method", ["Exact", "Inducing(200)"])
+def test_one_huge_value_leaves_the_other_rows_alone(method, columns):
+    X, y, T = table(100, columns)
+    expected = held("Matern(1.5, 1, 1)", "Exact").fit(X[1:], y[1:]).predict(T, return_cov=True)
+    X[0, 0] = 9.97e36
+    gp = held("Matern(1.5, 1, 1)", method).fit(X, y)
+    mean, covariance = gp.predict(np.vstack([T, -X[:1]]), return_cov=True)
+    np.testing.assert_allclose(mean[:-1], expected[0], atol=1e-5)
+    np.testing.assert_allclose(covariance[:-1, :-1], expected[1], atol=1e-5)
 
 
 def test_too_many_rows_are_refused_before_training():

@@ -32,6 +32,7 @@ def read(tmp_path, content, names=("a", "b", "y"), **options):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("-2", "−2").replace("1250.25", '"1,250.25"'),
         CLEAN.replace("1250", "1\u00a0250"),
+        "a,tags,b,y\n1.5,p|q;r,-2,1250.25\n3,s|t;u,0.125,4e-3\n",
         "Results\n\n" + CLEAN,
         "Results; final,,\nYear,2024,\n,,\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
@@ -47,6 +48,20 @@ def test_one_column(tmp_path):
     assert (
         read(tmp_path, "a\n1.5\n2\n", ["a"]) == read(tmp_path, "a\n1,5\n2\n", ["a"]) == [[1.5, 2]]
     )
+
+
+def test_an_empty_cell_in_a_single_column_is_missing(tmp_path):
+    with pytest.raises(GaussureError, match=r"missing value .* row 2"):
+        read(tmp_path, 'a\n1\n""\n2\n', ["a"])
+
+
+@pytest.mark.parametrize("text", ['a,y\n"1,250,000",1\n"2,500",2\n', "a;y\n1.250.000;1\n2.500;2\n"])
+def test_millions_show_the_thousands_separator(tmp_path, text):
+    assert read(tmp_path, text, ["a"]) == [[1_250_000, 2500]]
+
+
+def test_numbers_that_a_model_knows_as_names_are_a_header(tmp_path):
+    assert read(tmp_path, "0,1\n5,6\n", ["1"], known=["0", "1"]) == [[6]]
 
 
 def test_a_doubtful_mark_is_settled_by_the_flag(tmp_path):
@@ -80,7 +95,7 @@ def test_another_encoding_is_settled_by_the_flag(tmp_path):
         (CLEAN + "1,2,-inf\n", "'y' .* infinite value"),
         (CLEAN + '1,"2,5",3\n', "'2,5', not a number"),
         (CLEAN.replace("b", "c"), r"no column 'b'; the columns are \['a', 'c', 'y'\]"),
-        (CLEAN.replace("b", "a"), "2 columns named 'a'"),
+        ("a,a,b,y\n1,2,3,4\n", "2 columns named 'a'"),
         ("k,a,b,y\np,1,2,3\nq,4,5,6\nTotal,5,7,9\n", "last row .* is a total"),
         ("PAR1 and no more", "cut off"),
     ],

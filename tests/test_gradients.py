@@ -5,17 +5,39 @@ import pytest
 import torch
 from support import table
 
+from gaussure._kernels.base import Binding
 from gaussure._methods import engine
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows
 from gaussure._training.parameters import Parameters
 from gaussure._values.hyper import Scales
-from gaussure.kernels import RBF, Matern
+from gaussure.kernels import (
+    RBF,
+    Constant,
+    InfiniteNetwork,
+    Linear,
+    Matern,
+    Periodic,
+    Polynomial,
+    RationalQuadratic,
+    SpectralMixture,
+)
 from gaussure.likelihoods import Gaussian
 from gaussure.methods import Exact, Fourier, Inducing, Mercer
 
 KERNELS = [RBF(), RBF(ard=False), Matern(0.5), Matern(1.5), Matern(2.5)]
 CASES = [(k, m) for k in KERNELS for m in (Exact(), Fourier(20), Inducing(12))]
+MORE = [
+    RationalQuadratic(),
+    Periodic(),
+    SpectralMixture(2),
+    Constant() + RBF() * Periodic(columns=0),
+]
+CASES += [(k, m) for k in MORE for m in (Exact(), Fourier(20), Inducing(12))]
+CASES += [
+    (k, Exact())
+    for k in (Linear(), Polynomial(3), InfiniteNetwork(depth=2), InfiniteNetwork("erf"))
+]
 CASES += [(RBF(), Mercer(12)), (RBF(ard=False), Mercer(40))]
 
 
@@ -25,6 +47,7 @@ def problem(kernel, rows, columns, uneven):
     extra = (random.uniform(0.5, 2, rows), random.uniform(0, 0.1, rows)) if uneven else ()
     batch = Batch(*map(torch.tensor, (X, y, *extra)))
     scales = Scales(torch.linspace(0.8, 1.6, columns, dtype=torch.float64), 1.3, 0.2)
+    kernel = kernel._bound(Binding(batch.X, None, 0, False))
     model = Model(kernel._started(scales), Gaussian()._started(scales))
     return Parameters(model, batch.X.device), batch
 

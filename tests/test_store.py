@@ -26,7 +26,9 @@ def path(tmp_path):
     return tmp_path / "model.gaussure"
 
 
-@pytest.mark.parametrize("kind", ["exact", "fourier", "mercer", "inducing", "deep"])
+@pytest.mark.parametrize(
+    "kind", ["exact", "fourier", "mercer", "inducing", "combined", "dot", "deep"]
+)
 @pytest.mark.parametrize("version", range(1, container.FORMAT + 1))
 def test_saved_models_predict_as_they_did(kind, version):
     path = HERE / "models" / f"{kind}-{version}.gaussure"

@@ -1,15 +1,15 @@
 """Dense factorisations, blocked so that nearly all of the work is matrix products."""
 
-import warnings
 from collections.abc import Callable
 
 import psutil
 import torch
 from torch import Tensor
 
-from gaussure._errors import ApproximationWarning, GaussureError
+from gaussure._errors import GaussureError
 
 EPS = torch.finfo(torch.float64).eps
+JITTERED = "The covariance is singular in float64, so a jitter of {:g} of its diagonal was added"
 _JITTERS = (0.0, 1e-12, 1e-10, 1e-8, 1e-6)
 
 
@@ -20,7 +20,8 @@ def block_size(device: torch.device) -> int:
 def free_memory(device: torch.device) -> int:
     """Bytes that can still be allocated on the device."""
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
     return int(psutil.virtual_memory().available)
 
 
@@ -57,7 +58,11 @@ def cross_product(rows: Tensor) -> Tensor:
     return product
 
 
-def cholesky(matrix: Tensor, warn: bool = False) -> Tensor:
+def cholesky(matrix: Tensor) -> Tensor:
+    return jittered_cholesky(matrix)[0]
+
+
+def jittered_cholesky(matrix: Tensor) -> tuple[Tensor, float]:
     """The lower factor of a matrix that is positive definite but for rounding."""
 
     def attempt(jitter: float) -> Tensor | None:
@@ -65,20 +70,13 @@ def cholesky(matrix: Tensor, warn: bool = False) -> Tensor:
         factor, failed = torch.linalg.cholesky_ex(lifted)
         return None if failed else factor
 
-    return with_jitter(attempt, warn)[0]
+    return with_jitter(attempt)
 
 
-def with_jitter(attempt: Callable[[float], Tensor | None], warn: bool) -> tuple[Tensor, float]:
+def with_jitter(attempt: Callable[[float], Tensor | None]) -> tuple[Tensor, float]:
     """The first factor that `attempt` finds, and the relative jitter that it took."""
     for jitter in _JITTERS:
         if (factor := attempt(jitter)) is not None:
-            if jitter and warn:
-                warnings.warn(
-                    f"The covariance is singular in float64, so a jitter of {jitter:g} "
-                    "times its diagonal was added; more noise would avoid it.",
-                    ApproximationWarning,
-                    stacklevel=2,
-                )
             return factor, jitter
     raise GaussureError(
         "The covariance is not finite and positive definite, even with jitter; check "

@@ -11,9 +11,7 @@ from collections.abc import Iterator
 
 from threadpoolctl import ThreadpoolController
 
-_lock = threading.Lock()
-_limit = contextlib.ExitStack()
-_users = 0
+_held = threading.Lock()
 
 
 @functools.cache
@@ -23,16 +21,15 @@ def _scipy_blas() -> ThreadpoolController:
 
 @contextlib.contextmanager
 def quiet_blas() -> Iterator[None]:
-    """The limit is for the whole process, so the last of overlapping fits lifts it."""
-    global _users
-    with _lock:
-        if not _users:
-            _limit.enter_context(_scipy_blas().limit(limits=1))
-        _users += 1
-    try:
+    """The limit is process-wide, and only the thread that set it can lift it.
+
+    So of overlapping fits, the first sets and lifts it, and the others leave it alone.
+    """
+    if not _held.acquire(blocking=False):
         yield
+        return
+    try:
+        with _scipy_blas().limit(limits=1):
+            yield
     finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _limit.close()
+        _held.release()

@@ -16,6 +16,11 @@ KINDS = {
     "fourier": {"kernel": "Matern(2.5)", "method": "Fourier(12)"},
     "mercer": {"kernel": "RBF", "method": "Mercer", "tolerance": 0.1},
     "inducing": {"kernel": "Matern(0.5)", "method": "Inducing(8)"},
+    "combined": {
+        "kernel": "Periodic(columns=0) * RationalQuadratic + SpectralMixture(2) + Constant",
+        "method": "Fourier(24)",
+    },
+    "dot": {"kernel": "Linear + Polynomial + InfiniteNetwork('erf', 2) + InfiniteNetwork + Sphere"},
     "deep": {"kernel": "Deep(RBF(), dim=2, hidden=[6])", "method": "Fourier(10)"},
 }
 

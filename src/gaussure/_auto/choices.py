@@ -2,7 +2,7 @@
 
 from gaussure._kernels.base import Kernel
 from gaussure._kernels.deep import Deep
-from gaussure._kernels.stationary import RBF, Matern
+from gaussure._kernels.stationary import RBF, Matern, Stationary
 from gaussure._methods.base import Method
 from gaussure._methods.exact import Exact
 from gaussure._methods.families import Fourier, Inducing, Mercer
@@ -23,5 +23,5 @@ def choose_method(kernel: Kernel, rows: int, learns: bool, tolerance: float | No
     if rows <= SMALL:
         return Exact()
     # Fourier features converge slowly: they need a network that adapts to them.
-    waves = learns and tolerance is None and isinstance(kernel._head, RBF | Matern)
+    waves = learns and tolerance is None and isinstance(kernel._head, Stationary)
     return Fourier() if waves else Inducing()

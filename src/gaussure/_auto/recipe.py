@@ -1,6 +1,7 @@
 """The whole of a fit, from rows and settings to a certified posterior."""
 
 import warnings
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,12 +10,13 @@ from gaussure._auto import tolerance as search
 from gaussure._auto.choices import choose_kernel, choose_method
 from gaussure._errors import ApproximationWarning, GaussureError
 from gaussure._fit import Fit
-from gaussure._kernels.base import Kernel
+from gaussure._kernels.base import Binding, Kernel
 from gaussure._likelihoods import Gaussian
+from gaussure._linalg import JITTERED
 from gaussure._methods.base import Method
 from gaussure._methods.finite import FiniteMethod
 from gaussure._model import Model
-from gaussure._rows import Rows, spreads
+from gaussure._rows import Batch, Rows, spreads
 from gaussure._threads import quiet_blas
 from gaussure._training import full_batch, held_out, minibatch
 from gaussure._training.parameters import Parameters
@@ -41,16 +43,19 @@ class Recipe(NamedTuple):
 
 
 @quiet_blas()
-def fit(recipe: Recipe, rows: Rows, watch: Watch) -> Fit:
+def fit(recipe: Recipe, rows: Rows, names: Sequence[str] | None, watch: Watch) -> Fit:
     seed = recipe.seed
     trend = fit_trend(recipe.mean, rows)
     rows = rows.map(trend.remove)
 
     kernel = recipe.kernel or choose_kernel(recipe.method, len(rows), recipe.optimize)
-    kernel = kernel._with_networks(rows.sample(_SAMPLE, seed).all(), seed, recipe.optimize)
+    kernel = kernel._bound(
+        Binding(rows.sample(_SAMPLE, seed).all().X, names, seed, recipe.optimize)
+    )
     learns = recipe.optimize and bool(minibatch.trainable(kernel))
     latent = held_out.embedded(kernel, rows)
-    scales = _scales(latent.sample(_SAMPLE, seed), trend.level, learns)
+    learned = kernel._learned(latent.columns) if learns else None
+    scales = _scales(latent.sample(_SAMPLE, seed), trend.level, recipe.mean != "zero", learned)
     likelihood = recipe.likelihood or Gaussian()
     model = Model(kernel._head._started(scales), likelihood._started(scales))
 
@@ -71,6 +76,8 @@ def fit(recipe: Recipe, rows: Rows, watch: Watch) -> Fit:
         latent = held_out.embedded(kernel, rows)
     elif recipe.optimize and len(rows) > 1 and len(Parameters(model, rows.device)):
         model = _train(recipe, model, method, open_rank, latent, watch)
+        if not watch.history and watch.left_to_train <= 0:
+            _warn("time_limit ran out before any training, so the hyperparameters are guesses.")
 
     model = at_start(model)
     watch.show("Conditioning and certifying", 0.0)
@@ -82,26 +89,41 @@ def fit(recipe: Recipe, rows: Rows, watch: Watch) -> Fit:
             result = search.smallest_rank(method, model, latent, recipe.tolerance, watch, seed)
         else:
             result = search.certified(method, model, latent, recipe.tolerance, seed)
-    if result.certificate.met is False:
+    if result.posterior.jitter:
+        _warn(f"{JITTERED.format(result.posterior.jitter)}; more noise would avoid it.")
+    elif result.certificate.met is False:
         cure = "raise time_limit or the tolerance, or try another method"
         if recipe.method is not None and not open_rank:
             cure = "leave the rank unset to have it chosen"
-        message = f"{str(result.certificate).removesuffix('.')}; {cure}."
-        warnings.warn(message, ApproximationWarning, stacklevel=4)
+        _warn(f"{str(result.certificate).removesuffix('.')}; {cure}.")
     return Fit(kernel._with_head(model.kernel), trend, *result, tuple(watch.history))
 
 
-def _scales(sample: Rows, level: float, learns: bool) -> Scales:
-    length = spreads(sample)[1] * sample.columns**0.5
-    if learns:
-        # A new network's outputs are small, and grow to suit a length scale of 1.
-        length = length.clamp_min(1)
-    mean, variance = target_moments(by_precision(sample))
+def _warn(message: str) -> None:
+    warnings.warn(message, ApproximationWarning, stacklevel=5)
+
+
+def _scales(sample: Rows, level: float, centred: bool, learned: list[bool] | None) -> Scales:
+    batch = sample.all()
+    origin, spread = spreads(Rows(Batch(batch.X, batch.y)))
+    typical_weight = 1.0
+    if batch.weight is not None:
+        # A few huge weights, as when a point is pinned, must not set the scale for all.
+        batch = batch._replace(
+            weight=batch.weight.clamp_max(batch.weight.quantile(0.9, interpolation="lower"))
+        )
+        typical_weight = float(batch.weight.mean())  # type: ignore[union-attr]
+    mean, variance = target_moments(by_precision(Rows(batch)))
     if variance <= (1e-15 * (abs(level) + abs(mean))) ** 2:
         variance = level**2 + mean**2 or 1.0
-    weight = sample.all().weight
-    typical_weight = 1.0 if weight is None else float(weight.median())
-    return Scales(length, variance + mean**2, 0.1 * variance * typical_weight)
+    return Scales(
+        length=spread * sample.columns**0.5,
+        variance=variance + mean**2,
+        noise=0.1 * variance * typical_weight,
+        origin=origin if centred else None,
+        sample=batch,
+        learned=None if learned is None else torch.tensor(learned, device=sample.device),
+    ).of_columns(None)
 
 
 def _train(
@@ -119,7 +141,7 @@ def _train(
         assert isinstance(method, FiniteMethod)
         assert recipe.tolerance is not None
         # A basis that only just meets the tolerance would hold the length scales up.
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        with torch.no_grad():
             needed = search.smallest_rank(
                 *(
                     method,

@@ -1,7 +1,6 @@
 """Finds a small rank whose certified distance from the exact GP is within a tolerance."""
 
 import math
-import warnings
 from typing import NamedTuple
 
 from gaussure._certificate import Certificate
@@ -17,6 +16,7 @@ from gaussure._training.watch import Watch
 
 MAX_RANK = 4096
 _MAX_EXACT = 3 * MAX_RANK  # These rows cost about as much as the largest rank does.
+_EXACT_RATE = 5e10  # N³ over the seconds of a factorisation, on a modest CPU
 _SAMPLE = 25_000
 _CLOSE = 1.1
 
@@ -34,7 +34,12 @@ def certified(
     method: Method, model: Model, rows: Rows, tolerance: float | None, seed: int
 ) -> Certified:
     posterior = method._condition(model, rows, seed)
-    return Certified(posterior, posterior.certify(rows, seed)._with(tolerance=tolerance))
+    if posterior.jitter:
+        reason = f"a jitter of {posterior.jitter:g} was added to a singular covariance"
+        certificate = Certificate("none", reason, len(rows), posterior.width)
+    else:
+        certificate = posterior.certify(rows, seed)
+    return Certified(posterior, certificate._with(tolerance=tolerance))
 
 
 def cheapest(model: Model, rows: Rows, tolerance: float, watch: Watch, seed: int) -> Certified:
@@ -48,11 +53,11 @@ def cheapest(model: Model, rows: Rows, tolerance: float, watch: Watch, seed: int
             # A rival is worth a search only if it does as well just below the best rank.
             guess = most if results else None
             results.append(smallest_rank(method, model, rows, tolerance, watch, seed, most, guess))
-            if results[-1].certificate.met:
-                most = results[-1].certificate.rank - 1
+            reached = results[-1].certificate
+            most = reached.rank - 1 if reached.met else min(most, 2 * reached.rank)
     if met := [result for result in results if result.certificate.met]:
         return met[-1]
-    if not results or (exact_will_do and watch.left > 0):
+    if not results or (exact_will_do and watch.left > len(rows) ** 3 / _EXACT_RATE):
         Exact()._check(model, rows)
         return certified(Exact(), model, rows, tolerance, seed)
     return min(results, key=lambda result: result.kl)
@@ -76,51 +81,38 @@ def smallest_rank(
     affordable = math.isqrt(free_memory(rows.device) // 256)
     most = max(min(most, affordable) // step, 1) * step
     stride = 2.0
-    if guess is None and len(rows) > 2 * _SAMPLE:
-        sample = rows.sample(_SAMPLE, seed)
-        found = smallest_rank(method, model, sample, tolerance, watch, seed, most)
+    if watch.limit < math.inf:
+        guess = 16  # Only a try shows what the next will cost, so the first is a small one.
+    elif guess is None and len(rows) > 2 * _SAMPLE:
+        found = smallest_rank(
+            method, model, rows.sample(_SAMPLE, seed), tolerance, watch, seed, most
+        )
         guess, stride = found.certificate.rank, _CLOSE
-        if watch.left <= 0:
-            guess = min(guess, 64)
-    rank = min(
-        guess or method._guess_rank(model, rows, tolerance * len(rows), min(most, 256), seed),
-        most,
-    )
+    guess = guess or method._guess_rank(model, rows, tolerance * len(rows), min(most, 256), seed)
 
-    failed, passed, best = 0, None, None
+    asked, failed, passed, best = min(guess, most), 0, None, None
     while True:
         watch.show("Choosing the rank", 0.0)
-        began = watch.elapsed
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            tried = certified(
-                method._with(rank=math.ceil(rank / step) * step),
-                model,
-                rows,
-                tolerance,
-                seed,
-            )
-        cost, asked, rank = watch.elapsed - began, rank, tried.certificate.rank
-        stuck = rank < asked or (best is not None and tried.kl > 10 * best[0].kl)
-        if tried.certificate.met or best is None or tried.kl < best[0].kl:
-            best = tried, caught
+        began, asked = watch.elapsed, math.ceil(asked / step) * step
+        tried = certified(method._with(rank=asked), model, rows, tolerance, seed)
+        cost, rank = watch.elapsed - began, tried.certificate.rank
         if tried.certificate.met:
-            passed = rank
+            passed, best = rank, tried
         else:
-            failed = max(rank, asked)
+            failed, best = asked, tried if best is None or tried.kl < best.kl else best
 
         if passed is None:
-            after = min(max(int(rank * stride), rank + step), most)
-            done = stuck or rank >= most
+            # Where rounding is all that is left, a basis stops growing or its bound rises.
+            rising = tried.kl > 2 * best.kl and tried.kl < 1
+            done = rank < asked or rank >= most or rising
+            asked = min(max(int(rank * stride), rank + step), most)
         else:
-            down = max(int(passed / stride), (failed + passed) // 2)
-            after = max(min(down, passed - step) // step * step, failed + step)
             done = passed <= max(failed + step, _CLOSE * failed)
-        if done or cost * max(after / rank, 1) ** 2 > watch.left:
-            break
-        rank, stride = after, min(stride**2, 2.0)
-    for warning in best[1]:
-        warnings.warn(warning.message, stacklevel=2)
-    return best[0]
+            down = max(int(passed / stride), (failed + passed) // 2)
+            asked = max(min(down, passed - step) // step * step, failed + step)
+        if done or cost * max(asked / rank, 1) ** 2 > watch.left:
+            return best
+        stride = min(stride**2, 2.0)
 
 
 def _accepts(method: Method, model: Model, rows: Rows) -> bool:

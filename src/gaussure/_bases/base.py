@@ -24,6 +24,11 @@ class FeatureMap(Value):
     def rank(self) -> int:
         raise NotImplementedError
 
+    @property
+    def landmarks(self) -> Tensor:
+        """Points (m, d) that show where the rows lie. A dominated basis has them."""
+        raise NotImplementedError
+
     def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
         """ψ for each row of X (n, d): shape (n, rank)."""
         raise NotImplementedError

@@ -26,6 +26,10 @@ class InducingMap(FeatureMap):
     def rank(self) -> int:
         return len(self.points)
 
+    @property
+    def landmarks(self) -> Tensor:
+        return self.points
+
     def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
         return kernel.gram(X, self.points)
 

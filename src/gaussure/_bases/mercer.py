@@ -43,6 +43,10 @@ class MercerMap(FeatureMap):
     def rank(self) -> int:
         return len(self.orders)
 
+    @property
+    def landmarks(self) -> Tensor:
+        return self.centre[None]
+
     def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
         assert isinstance(kernel, RBF)
         beta, h, q = _constants(self.spread / kernel.lengthscale)

@@ -72,7 +72,7 @@ def _greedy(model: Model, pool: Batch, stands_for: Tensor, rank: int, target: fl
         live = residual * (residual > _FLOOR * prior)
         # The stable sort makes ties, as at the start, break alike on every machine.
         top, which = live.sort(descending=True, stable=True)
-        if top[0] <= 0:
+        if not top[0] > 0:  # Nothing is left, or the rows hold NaN.
             break
         which = which[: min(_BLOCK, int((top > 0).sum()))]
         outside = float(top[len(which)]) if len(which) < len(top) else 0.0
@@ -83,7 +83,8 @@ def _greedy(model: Model, pool: Batch, stands_for: Tensor, rank: int, target: fl
         # Within a block, pivots are taken while they are nearly the largest of all.
         stop = max(min(outside, float(top[0]) / 2), float(top[0]) * 1e-4)
         lower, pivots, count, _ = lapack.dpstrf(block.cpu().numpy(), tol=stop, lower=1)
-        count = min(count, rank - done)
+        if not (count := min(count, rank - done)):
+            break
         new = which[torch.from_numpy(pivots[:count] - 1).long().to(X.device)]
         corner = torch.from_numpy(lower[:count, :count]).to(X.device).tril()
 

@@ -68,7 +68,8 @@ def predict(
 ) -> None:
     if output:
         check_output(output, [model, data])
-    gp, sheet = load(model, device=device), files.read(data, *reading)
+    gp = load(model, device=device)
+    sheet = files.read(data, *reading, known=gp._fitted.schema.names or ())
     kept = {sheet.find(name): sheet.column(name) for name in keep}
     normal, lower, upper = gp._predictions(sheet.numbers(_inputs(gp, sheet, None)), level)
     results = {"mean": normal.mean, "std": normal.std, "lower": lower, "upper": upper}
@@ -143,6 +144,8 @@ def check_output(output: Path, inputs: list[Path]) -> None:
         raise GaussureError(f"The output {output} is a folder; name a file.")
     if not os.path.isdir(output.parent):
         raise GaussureError(f"The output's folder {output.parent} does not exist; create it.")
+    if not os.access(output if os.path.exists(output) else output.parent, os.W_OK):
+        raise GaussureError(f"You have no permission to write {output}.")
     if os.path.exists(output) and any(os.path.exists(p) and output.samefile(p) for p in inputs):
         raise GaussureError(f"The output {output} is also an input; choose another name.")
 

@@ -107,7 +107,7 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             torch.enable_grad(),
         ):
             batch = Batch(*(None if a is None else as_tensor(a, device) for a in parts))  # type: ignore[arg-type]
-            fit = recipe.fit(plan, Rows(batch), Watch(limit, report))
+            fit = recipe.fit(plan, Rows(batch), names, Watch(limit, report))
         if self.__sklearn_is_fitted__() and self._state.scores is not None:
             warnings.warn(
                 "Fitting again voids the calibration; calibrate on unseen rows to renew it.",

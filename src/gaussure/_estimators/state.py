@@ -16,6 +16,7 @@ from gaussure._certificate import Certificate
 from gaussure._errors import GaussureError, brief
 from gaussure._estimators.settings import BUILT_IN
 from gaussure._fit import Fit
+from gaussure._kernels.combination import Product, Sum
 from gaussure._kernels.network import Scaler
 from gaussure._methods.engine import Sums
 from gaussure._methods.exact import ExactPosterior
@@ -68,7 +69,7 @@ class State(Value):
 
 # The names of these classes and of their fields are part of the file format.
 _PARTS = (
-    *(State, Schema, Fit, Trend, Certificate, Model, Scaler),
+    *(State, Schema, Fit, Trend, Certificate, Model, Scaler, Sum, Product),
     *(
         ExactPosterior,
         FinitePosterior,

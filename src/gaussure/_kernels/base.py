@@ -1,28 +1,58 @@
 """What every kernel offers to the layers above."""
 
-from typing import Any, Self
+import dataclasses
+import numbers
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from gaussure._errors import GaussureError
-from gaussure._rows import Batch
-from gaussure._values.hyper import Parametric, Scales, at_start, map_hypers, tunable
+from gaussure._cells import find_column
+from gaussure._errors import GaussureError, brief, whole_number
+from gaussure._rows import generator
+from gaussure._values.hyper import Parametric, Role, Scales, at_start, tunable
+from gaussure._values.value import fields_of
+
+
+class Binding(NamedTuple):
+    """What a kernel learns of a table before it is fitted or used."""
+
+    X: Tensor  # some of the rows
+    names: Sequence[str] | None
+    seed: int
+    train: bool
 
 
 class Kernel(Parametric):
     """A covariance function k(x, x'), as a frozen value.
 
-    A kernel is an embedding of the rows followed by a `_head` that compares them.
-    Methods see only the head and the embedded rows, so none of them knows of networks.
-    Inside `gram` and `diagonal` each hyperparameter field is a float64 tensor.
+    Kernels combine by `+` and `*`. Each takes `columns=`, the names or positions of the
+    columns that it reads; by default it reads all.
+
+    A subclass declares its hyperparameters with `hyper` and defines `gram`, inside which
+    each of them is a float64 tensor.
     """
+
+    columns: Any = dataclasses.field(default=None, kw_only=True)
+    _index: tuple[int, ...] | None = dataclasses.field(default=None, init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self._ard, bool | None):
+            raise GaussureError(f"ard must be True or False, not {brief(self._ard)}.")
+        if self.columns is not None:
+            given = self.columns
+            listed = tuple(given) if np.iterable(given) and not isinstance(given, str) else (given,)
+            if not listed or not all(isinstance(c, str | numbers.Integral) for c in listed):
+                raise GaussureError(f"columns must be names or positions, not {brief(given)}.")
+            self._set(columns=tuple(str(c) if isinstance(c, str) else int(c) for c in listed))
 
     def gram(self, a: Tensor, b: Tensor) -> Tensor:
         """k between the rows of `a` (n, d) and of `b` (m, d), as a new (n, m)."""
-        raise NotImplementedError
+        raise GaussureError(f"{type(self).__name__} must define gram(self, a, b).")
 
     def diagonal(self, a: Tensor) -> Tensor:
         """k(x, x) for each row of `a`: shape (n,)."""
@@ -30,54 +60,121 @@ class Kernel(Parametric):
 
     @torch.no_grad()
     def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> NDArray[Any]:
-        """The matrix k(X, Y), or k(X, X). Unset hyperparameters count as 1."""
+        """The matrix k(X, Y), or k(X, X). Unset hyperparameters take a scale of 1."""
         a, b = (torch.tensor(np.array(A, float)) for A in (X, X if Y is None else Y))
         if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
             raise GaussureError(
                 f"A kernel takes two tables with the same columns, not shapes "
                 f"{tuple(a.shape)} and {tuple(b.shape)}."
             )
-        kernel = self._with_networks(Batch(a, a[:, 0]), seed=0, train=False)
+        names = getattr(X, "column_names", None) or getattr(X, "columns", None)
+        kernel = self._bound(Binding(a, None if names is None else list(map(str, names)), 0, False))
         a, b = kernel._embed(a), kernel._embed(b)
         head = kernel._head._started(Scales(a.new_ones(a.shape[1]), 1.0, 1.0))
         return at_start(head).gram(a, b).numpy()
 
+    def sample(self, X: ArrayLike, count: int = 1, random_state: int = 0) -> NDArray[Any]:
+        """`count` draws from the prior at the rows of X: shape (count, n). Time is n³."""
+        values, vectors = torch.linalg.eigh(torch.from_numpy(self(X)))
+        random = generator(whole_number("random_state", random_state, low=0))
+        shape = whole_number("count", count), len(values)
+        white = torch.randn(shape, generator=random, dtype=torch.float64)
+        # The symmetric root makes draws of one seed change smoothly with the hyperparameters.
+        return (white @ vectors * values.clamp_min(0).sqrt() @ vectors.mT).numpy()
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        return self._combinations["+"].of(self, other)
+
+    def __mul__(self, other: "Kernel") -> "Kernel":
+        return self._combinations["*"].of(self, other)
+
+    # Filled by the sum and the product, which are kernels themselves.
+    _combinations: ClassVar[dict[str, Any]] = {}
+
+    # Starting values.
+
     def _started(self, scales: Scales) -> Self:
         """A copy whose hyperparameters are `Tunable`s for data of these scales."""
-        return map_hypers(self, lambda old, role: tunable(old, role, scales, self._ard))
+        special, changes = self._typical(scales), {}
+        for field in fields_of(self):
+            role: Role | None = field.metadata.get("role")
+            if role:
+                given, typical = getattr(self, field.name), special.get(field.name)
+                changes[field.name] = tunable(given, role, scales, self._ard, typical)
+        return self._with(**changes)
+
+    def _typical(self, scales: Scales) -> dict[str, Tensor]:
+        """Starts for the hyperparameters whose role alone does not give one."""
+        return {}
 
     @property
     def _ard(self) -> bool | None:
         return getattr(self, "ard", None)
 
-    # Fourier features.
+    # The spectrum, which stationary kernels have.
 
-    def _frequencies(self, count: int, columns: int, seed: int) -> Tensor:
-        """Draws from the spectrum, at unit scale so that they outlast training."""
-        raise GaussureError(
-            f"{type(self).__name__} has no Fourier features, which method Fourier and "
-            "function draws need; methods Exact and Inducing work with any kernel."
-        )
+    @property
+    def _has_spectrum(self) -> bool:
+        return type(self)._spectrum is not Kernel._spectrum
 
-    def _waves(self, a: Tensor, frequencies: Tensor) -> Tensor:
-        """Features of shape (n, 2 count) whose inner products approximate k."""
+    def _draws(self, count: int, columns: int, seed: int) -> Any:
+        """CPU tensors, free of scale so that they outlast training, for `_spectrum`."""
         raise NotImplementedError
 
-    # The embedding, which is the identity unless the kernel holds a network.
+    def _spectrum(self, draws: Any) -> tuple[Tensor, Tensor]:
+        """Frequencies ω (count, d) and powers p (count,): k(x, x') ≈ Σ p cos ω·(x − x')."""
+        raise NotImplementedError
+
+    # A kernel is an embedding of the rows, followed by a head that compares them. Methods
+    # see only the head and the embedded rows, so none of them knows of networks.
+
+    @property
+    def _embeds(self) -> bool:
+        """Whether the embedding does more than pick columns."""
+        return False
+
+    def _pick(self, X: Tensor) -> Tensor:
+        return X if self._index is None else X[:, list(self._index)]
+
+    def _embed(self, X: Tensor) -> Tensor:
+        return self._pick(X)
 
     @property
     def _head(self) -> "Kernel":
-        return self
+        return self if self._index is None else self._with(_index=None)
 
     def _with_head(self, head: "Kernel") -> "Kernel":
-        return head
-
-    def _embed(self, X: Tensor) -> Tensor:
-        return X
+        return head._with(_index=self._index)
 
     def _networks(self) -> list[torch.nn.Module]:
         return []
 
-    def _with_networks(self, sample: Batch, seed: int, train: bool) -> Self:
-        """A copy with networks of its own, built if need be, to train or to use."""
-        return self
+    def _learned(self, width: int) -> list[bool]:
+        """For each embedded column, whether it comes from a network that can train."""
+        return [any(p.requires_grad for n in self._networks() for p in n.parameters())] * width
+
+    def _bound(self, binding: Binding) -> Self:
+        """A copy for this table: its columns found, and networks of its own built."""
+        if self.columns is None:
+            return self
+        index = self._index
+        if binding.names is not None or index is None:
+            index = tuple(_position(column, binding.names) for column in self.columns)
+        width = binding.X.shape[1]
+        if not all(0 <= i < width for i in index):
+            raise GaussureError(
+                f"columns={list(self.columns)} reaches past the {width} columns of X, whose "
+                "positions start at 0."
+            )
+        return self._with(_index=index)
+
+
+def _position(column: str | int, names: Sequence[str] | None) -> int:
+    if isinstance(column, int):
+        return column
+    if names is None:
+        raise GaussureError(
+            f"columns= names {brief(column)}, but X has no column names; pass a data frame, "
+            "or give positions."
+        )
+    return names.index(find_column(column, names))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gaussure._errors import GaussureError, brief, one_of, whole_number
-from gaussure._kernels.base import Kernel
+from gaussure._kernels.base import Binding, Kernel
 from gaussure._kernels.network import MAX_WHITENED, SCALINGS, Perceptron, Scaler
 from gaussure._kernels.stationary import RBF
 from gaussure._rows import Batch
@@ -48,8 +48,12 @@ class Deep(Kernel):
     _positional = 1
 
     def __post_init__(self) -> None:
-        if not isinstance(self.base, Kernel) or isinstance(self.base, Deep):
-            raise GaussureError(f"Deep takes a base kernel such as RBF(), not {brief(self.base)}.")
+        super().__post_init__()
+        if not isinstance(self.base, Kernel) or self.base._embeds or self.base.columns:
+            raise GaussureError(
+                "Deep takes a base kernel such as RBF(), and columns= goes on Deep itself, "
+                f"not {brief(self.base)}."
+            )
         if not isinstance(self.network, nn.Module | None):
             raise GaussureError(
                 f"Deep's network must be a torch.nn.Module, not {brief(self.network)}."
@@ -65,10 +69,11 @@ class Deep(Kernel):
             self._set(dim=whole_number("Deep's dim", self.dim, high=_MAX_WIDTH))
 
     def _prints(self, field: dataclasses.Field[Any], value: object) -> bool:
-        return not isinstance(value, Perceptron | Scaler) and super()._prints(field, value)
+        return not isinstance(value, Perceptron) and super()._prints(field, value)
 
-    def gram(self, a: Tensor, b: Tensor) -> Tensor:
-        return self.base.gram(self._embed(a), self._embed(b))
+    @property
+    def _embeds(self) -> bool:
+        return True
 
     @property
     def _head(self) -> Kernel:
@@ -82,35 +87,45 @@ class Deep(Kernel):
 
     def _embed(self, X: Tensor) -> Tensor:
         assert self.network is not None
+        X = self._pick(X)
         if self._scaler is not None:
             X = self._scaler(X)
         like = next(self.network.parameters(), X)
         latent: Tensor = self.network(X.to(like.dtype, copy=True))
         return latent.double()
 
-    def _with_networks(self, sample: Batch, seed: int, train: bool) -> Self:
-        network = copy.deepcopy(self.network)
-        scaling, scaler = self.scaling, copy.deepcopy(self._scaler)
+    def _bound(self, binding: Binding) -> Self:
+        picking = super()._bound(binding)
+        X, seed, train = picking._pick(binding.X), binding.seed, binding.train
+        try:
+            network = copy.deepcopy(self.network)
+        except (RuntimeError, TypeError) as error:
+            raise GaussureError(f"Deep's network cannot be copied: {_cause(error)}.") from error
+        scaling, scaler = self.scaling, self._scaler and self._scaler.on(X.device)
         if scaling == "auto":
-            scaling = self._default_scaling(sample.X.shape[1], train)
+            scaling = self._default_scaling(X.shape[1], train)
         if scaler is None and scaling != "none":
-            scaler = Scaler.of(sample, whiten=scaling == "whiten")
-        if scaler is not None and len(scaler.centre) != sample.X.shape[1]:
+            scaler = Scaler.of(Batch(X, X[:, 0]), whiten=scaling == "whiten")
+        if scaler is not None and len(scaler.centre) != X.shape[1]:
             raise GaussureError(
                 f"This Deep kernel was fitted to {len(scaler.centre)} columns and the "
-                f"data have {sample.X.shape[1]}; start from a new Deep kernel."
+                f"data have {X.shape[1]}; start from a new Deep kernel."
             )
         if network is None:
-            inputs = sample.X.shape[1] * (2 if scaling == "whiten" else 1)
+            inputs = X.shape[1] * (2 if scaling == "whiten" else 1)
             widths = [inputs, *self.hidden, self.dim or _DEFAULT_DIM]
             network = Perceptron.random(widths, seed)
         if isinstance(network, Perceptron):
             # float32 trains faster; in float64 a row's result does not depend, in any
             # digit that matters, on the device or on the rows beside it.
             network.to(torch.float32 if train else torch.float64)
-        network.to(sample.X.device).eval().zero_grad()
-        ready = self._with(network=network, scaling=scaling, _scaler=scaler)
-        return ready._with(dim=ready._output_width(sample.X[:2]))
+        network.to(X.device).eval().zero_grad()
+        ready = picking._with(network=network, scaling=scaling, _scaler=scaler)
+        dim = ready._output_width(binding.X[:2])
+        for rows in binding.X[:1], binding.X[:1024]:
+            ready._output_width(rows)
+        latent = Binding(X.new_zeros(2, dim), None, seed, train)
+        return ready._with(dim=dim, base=self.base._bound(latent))
 
     def _default_scaling(self, columns: int, train: bool) -> str:
         if self.network is None:
@@ -121,16 +136,24 @@ class Deep(Kernel):
     def _output_width(self, X: Tensor) -> int:
         try:
             with torch.no_grad():
-                shape = tuple(self._embed(X).shape)
-        except (RuntimeError, AttributeError, ValueError, IndexError) as error:
-            cause = str(error).partition("\n")[0].rstrip(".")
+                shape = tuple((latent := self._embed(X)).shape)
+        except (RuntimeError, AttributeError, ValueError, IndexError, TypeError) as error:
             raise GaussureError(
                 f"Deep's network fails on rows of {X.shape[1]} columns with "
-                f"scaling={self.scaling!r}: {cause}."
+                f"scaling={self.scaling!r}: {_cause(error)}."
             ) from error
         if len(shape) != 2 or shape != (len(X), self.dim or shape[1]):
             raise GaussureError(
                 f"Deep's network must turn {len(X)} rows into shape ({len(X)}, "
                 f"{self.dim or 'dim'}), and gave {shape}."
             )
+        if not latent.isfinite().all():
+            raise GaussureError(
+                f"Deep's network returns NaN or infinity with scaling={self.scaling!r}; if it "
+                "needs the raw columns, give scaling='none'."
+            )
         return shape[1]
+
+
+def _cause(error: Exception) -> str:
+    return str(error).partition("\n")[0][:200].rstrip(".")

@@ -6,6 +6,17 @@ from torch import Tensor
 _SAFE_SQUARED_NORM = 32.0
 
 
+def anchor(rows: Tensor) -> Tensor:
+    """A point to measure from, so that timestamps and map coordinates lose no digits.
+
+    It is the mean, but at most twice the smallest magnitude in each column: a mean that one
+    huge value has dragged away would round all the other rows together.
+    """
+    rows = rows.detach()
+    reach = 2 * rows.abs().amin(0)
+    return rows.mean(0).clamp(-reach, reach)
+
+
 def squared_distances(a: Tensor, b: Tensor, factor: float, cusp: bool) -> Tensor:
     """`factor` ‖aᵢ − bⱼ‖², of shape (n, m), with no gradient.
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gaussure._rows import Batch, Rows, generator, spreads
-from gaussure._values.value import Value
+from gaussure._values.value import Value, items_of
 
 SCALINGS = ("auto", "none", "standard", "whiten")
 MAX_WHITENED = 512
@@ -69,6 +69,10 @@ class Scaler(Value):
         values, vectors = torch.linalg.eigh(standard.mT @ standard / len(standard))
         inverse_root = vectors * (values + _RIDGE).rsqrt() @ vectors.mT
         return cls(centre, spread, inverse_root)
+
+    def on(self, device: torch.device) -> "Scaler":
+        tensors = ((k, v) for k, v in items_of(self) if isinstance(v, Tensor))
+        return self._with(**{name: tensor.to(device) for name, tensor in tensors})
 
     def __call__(self, X: Tensor) -> Tensor:
         X = (X - self.centre) / self.spread

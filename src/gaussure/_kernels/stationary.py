@@ -10,7 +10,7 @@ from torch.quasirandom import SobolEngine
 
 from gaussure._errors import GaussureError, brief
 from gaussure._kernels.base import Kernel
-from gaussure._kernels.distance import distance_adjoints, squared_distances
+from gaussure._kernels.distance import anchor, distance_adjoints, squared_distances
 from gaussure._rows import generator
 from gaussure._values.hyper import Hyper, hyper
 
@@ -22,11 +22,6 @@ _FAR = 115.0
 class Stationary(Kernel):
     """`variance` times a profile of the squared distance in length scales."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not isinstance(self._ard, bool | None):
-            raise GaussureError(f"ard must be True or False, not {brief(self._ard)}.")
-
     def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
         """k between scaled rows, and its derivative in r² as a matrix times a number."""
         raise NotImplementedError
@@ -36,24 +31,19 @@ class Stationary(Kernel):
         return torch.ones_like(uniform)
 
     def gram(self: Any, a: Tensor, b: Tensor) -> Tensor:
-        # Centred, timestamps and map coordinates lose no digits. Callers pass the fixed set
-        # (training rows, inducing points) as `b`, so a row does not depend on its neighbours.
-        centre = b.detach().mean(0)
+        centre = anchor(b)
         a, b = (a - centre) / self.lengthscale, (b - centre) / self.lengthscale
         return _Gram.apply(a, b, self.variance, self._profile)
 
     def diagonal(self: Any, a: Tensor) -> Tensor:
         return self.variance.expand(len(a))
 
-    def _frequencies(self, count: int, columns: int, seed: int) -> Tensor:
+    def _draws(self, count: int, columns: int, seed: int) -> Any:
         uniform = even_draws(count, columns + 1, seed)
-        # ω and −ω give the same features, so the draws spread over half of the space.
-        quantiles = torch.cat([(1 + uniform[:, :1]) / 2, uniform[:, 1:-1]], 1)
-        return torch.special.ndtri(quantiles) * self._radii(uniform[:, -1:])
+        return _half_normal(uniform[:, :-1]) * self._radii(uniform[:, -1:])
 
-    def _waves(self: Any, a: Tensor, frequencies: Tensor) -> Tensor:
-        phase = a @ (frequencies / self.lengthscale).mT
-        return sinusoids(phase, (self.variance / len(frequencies)).sqrt())
+    def _spectrum(self: Any, draws: Any) -> tuple[Tensor, Tensor]:
+        return draws / self.lengthscale, (self.variance / max(len(draws), 1)).expand(len(draws))
 
 
 class RBF(Stationary):
@@ -115,6 +105,65 @@ class Matern(Stationary):
         return (self.nu / gamma).sqrt()
 
 
+class RationalQuadratic(Stationary):
+    """variance · (1 + r²/2α)^−α: a mixture of RBF kernels over many length scales.
+
+    A small `alpha` mixes widely, and a large one approaches `RBF`, whose other arguments
+    it shares.
+
+    >>> RationalQuadratic(alpha=1)([[0.0]], [[2.0]]).round(4)
+    array([[0.3333]])
+    """
+
+    lengthscale: Hyper = hyper("length")
+    variance: Hyper = hyper("variance")
+    alpha: Hyper = hyper("ratio")
+    ard: bool | None = None
+
+    def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
+        return squared_distances(a, b, 1.0, cusp=False).clamp_min_(0), variance, 1.0
+
+    def gram(self, a: Tensor, b: Tensor) -> Tensor:
+        # The formula covers the distances alone, since alpha needs a gradient too.
+        squared = Stationary.gram(self._with(variance=a.new_ones(())), a, b)
+        exponent = self.alpha * (squared / (2 * self.alpha)).log1p()
+        return self.variance * exponent.clamp_max(_FAR).neg().exp()
+
+    def _draws(self, count: int, columns: int, seed: int) -> Any:
+        """Precisions are Gamma(α, α) at today's α, and are weighted for a later one."""
+        uniform, alpha = even_draws(count, columns + 1, seed), self.alpha.detach().cpu().clone()
+        quantiles = special.gammaincinv(float(alpha), uniform[:, -1].numpy())
+        precision = (torch.from_numpy(quantiles) / alpha).clamp_min(1e-100)
+        return _half_normal(uniform[:, :-1]) * precision.sqrt()[:, None], precision, alpha
+
+    def _spectrum(self, draws: Any) -> tuple[Tensor, Tensor]:
+        frequencies, precision, drawn_at = draws
+        weights = (self.alpha - drawn_at) * (precision.log() - precision)
+        return frequencies / self.lengthscale, normalised(weights, self.variance)
+
+
+class Constant(Kernel):
+    """The same covariance between all rows: an unknown level, or a factor in a product.
+
+    >>> Constant(variance=3)([[0.0]], [[5.0]])
+    array([[3.]])
+    """
+
+    variance: Hyper = hyper("variance")
+
+    def gram(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.variance.repeat(len(a), len(b))
+
+    def diagonal(self, a: Tensor) -> Tensor:
+        return self.variance.expand(len(a))
+
+    def _draws(self, count: int, columns: int, seed: int) -> Any:
+        return torch.zeros(count, columns, dtype=torch.float64)
+
+    def _spectrum(self, draws: Any) -> tuple[Tensor, Tensor]:
+        return draws, normalised(draws[:, 0], self.variance)
+
+
 class _Gram(torch.autograd.Function):
     """The kernel matrix with its derivative by formula: two passes where autograd takes ten."""
 
@@ -132,14 +181,20 @@ class _Gram(torch.autograd.Function):
         return 2 * ctx.factor * by_a, 2 * ctx.factor * by_b, by_variance, None
 
 
-def sinusoids(phase: Tensor, amplitude: Tensor) -> Tensor:
-    return torch.cat([phase.cos(), phase.sin()], 1) * amplitude
+def normalised(log_weights: Tensor, variance: Tensor) -> Tensor:
+    """Powers in proportion to the weights, that add up to `variance`."""
+    return variance * log_weights.softmax(0)
 
 
-@functools.lru_cache(maxsize=2)  # Each step of a minibatch fit asks for the same draws.
+def _half_normal(uniform: Tensor) -> Tensor:
+    """ω and −ω give the same features, so the draws spread over half of the space."""
+    return torch.special.ndtri(torch.cat([(1 + uniform[:, :1]) / 2, uniform[:, 1:]], 1))
+
+
+@functools.lru_cache(maxsize=8)  # Each step of a minibatch fit asks for the same draws.
 def even_draws(count: int, columns: int, seed: int) -> Tensor:
     """Uniform draws in (0, 1). Scrambled Sobol points have the lower variance."""
-    if columns <= SobolEngine.MAXDIM:
+    if count and columns <= SobolEngine.MAXDIM:
         draws = SobolEngine(columns, scramble=True, seed=seed).draw(count, dtype=torch.float64)
     else:
         draws = torch.rand(count, columns, generator=generator(seed)).double()

@@ -63,6 +63,7 @@ class Posterior(Value):
     model: Model
     method: Method
     log_evidence: float
+    jitter: float  # the share of a diagonal that had to be added to factorise it
 
     @property
     def width(self) -> int:

@@ -59,6 +59,7 @@ class Solution(NamedTuple):
     factor: Tensor  # of M
     weights: Tensor  # w
     log_evidence: Tensor
+    jitter: float
 
 
 @torch.no_grad()
@@ -70,12 +71,12 @@ def accumulate(model: Model, features: Features, rows: Rows) -> Sums:
     return functools.reduce(Sums.plus, parts)
 
 
-def solve(sums: Sums, warn: bool = False) -> Solution:
-    factor = linalg.cholesky(shifted(sums.gram, 1.0), warn)
+def solve(sums: Sums) -> Solution:
+    factor, jitter = linalg.jittered_cholesky(shifted(sums.gram, 1.0))
     weights = linalg.solve(factor, sums.projection)
     misfit = sums.square - sums.projection @ weights
     evidence = -0.5 * (misfit + linalg.log_determinant(factor) + sums.log_noise)
-    return Solution(factor, weights, evidence)
+    return Solution(factor, weights, evidence, jitter)
 
 
 def shifted(matrix: Tensor, amount: float) -> Tensor:
@@ -118,7 +119,7 @@ def objective_with_gradient(model: Model, basis: FeatureMap, rows: Rows) -> Tens
         else:
             sums = accumulate(model, Features(model.kernel, basis, by_row), rows)
         sums = sums if folded is None else sums.whitened(folded)
-        factor, weights, value = solve(sums)
+        factor, weights, value, _ = solve(sums)
         if penalty:
             value = value - sums.tau / 2
     if not torch.is_grad_enabled():

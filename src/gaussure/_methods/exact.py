@@ -2,18 +2,18 @@
 
 import functools
 import math
+import warnings
 
 import torch
 from torch import Tensor
 
 from gaussure import _linalg as linalg
 from gaussure._bases.base import Features
-from gaussure._bases.pivots import choose_points
 from gaussure._certificate import Certificate
+from gaussure._errors import ApproximationWarning
 from gaussure._kernels.base import Kernel
-from gaussure._likelihoods import Gaussian
 from gaussure._methods.base import Draws, Method, Objective, Posterior, push
-from gaussure._methods.draws import normal, prior_draws
+from gaussure._methods.draws import normal, pivoted_features, prior_draws
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows, chunk_rows, generator
 
@@ -45,11 +45,11 @@ class Exact(Method):
     def _condition(self, model: Model, rows: Rows, seed: int) -> "ExactPosterior":
         batch = rows.all()
         noise = model.noise(batch).expand_as(batch.y).clone()
-        factor, jitter = _factorise(model.kernel, batch.X, noise, warn=True)
+        factor, jitter = _factorise(model.kernel, batch.X, noise)
         alpha, evidence = _solve(factor, batch.y)
         noise += jitter * model.kernel.diagonal(batch.X)
         posterior = ExactPosterior(
-            model, self, float(evidence), batch.X.clone(), noise, alpha, jitter
+            model, self, float(evidence), jitter, batch.X.clone(), noise, alpha
         )
         posterior._set(factor=factor)
         return posterior
@@ -59,19 +59,18 @@ class ExactPosterior(Posterior):
     X: Tensor  # (N, d)
     noise: Tensor  # (N,), with any jitter
     alpha: Tensor  # (N,), A⁻¹y
-    jitter: float
 
     @functools.cached_property
     def factor(self) -> Tensor:
         """Not a field: a model file would grow with N² if it held this."""
-        return _factorise(self.model.kernel, self.X, self.noise, warn=True)[0]
+        factor, jitter = _factorise(self.model.kernel, self.X, self.noise)
+        if jitter:
+            warnings.warn(f"{linalg.JITTERED.format(jitter)}.", ApproximationWarning, stacklevel=2)
+        return factor
 
     @functools.cached_property
     def _features(self) -> Features:
-        """Pivoted inducing features, exact on the training rows up to rounding."""
-        rows = Rows(Batch(self.X, self.alpha))
-        model = Model(self.model.kernel, Gaussian()._with(variance=self.X.new_ones(())))
-        return Features.of(model.kernel, choose_points(model, rows, len(rows), seed=0))
+        return pivoted_features(self.model.kernel, self.X, len(self.X))
 
     @property
     def width(self) -> int:
@@ -112,14 +111,12 @@ class ExactPosterior(Posterior):
 
     def certify(self, rows: Rows, seed: int) -> Certificate:
         reason = "computed with no approximation"
-        if self.jitter:
-            reason = f"with {self.jitter:g} of the prior variance added to its noise"
         ends = (self.log_evidence, self.log_evidence)
         return Certificate("exact", reason, len(self.X), len(self.X), 0.0, ends)
 
 
 def _factorise(
-    kernel: Kernel, X: Tensor, noise: Tensor, warn: bool, room: Tensor | None = None
+    kernel: Kernel, X: Tensor, noise: Tensor, room: Tensor | None = None
 ) -> tuple[Tensor, float]:
     factor = X.new_zeros(len(X), len(X)) if room is None else room
 
@@ -130,7 +127,7 @@ def _factorise(
     def attempt(jitter: float) -> Tensor | None:
         return linalg.cholesky_by_panels(panel, noise + jitter * kernel.diagonal(X), factor)
 
-    return linalg.with_jitter(attempt, warn)
+    return linalg.with_jitter(attempt)
 
 
 def _solve(factor: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -145,7 +142,7 @@ def _evidence_with_gradient(model: Model, batch: Batch, room: Tensor) -> Tensor:
     X, noise = batch.X, model.noise(batch).expand_as(batch.y)
     with torch.no_grad():
         floor = _TRAINING_JITTER * model.kernel.diagonal(X)
-        factor, _ = _factorise(model.kernel, X, noise.where(noise > 0, floor), False, room)
+        factor, _ = _factorise(model.kernel, X, noise.where(noise > 0, floor), room)
         alpha, evidence = _solve(factor, batch.y)
     if not torch.is_grad_enabled():
         return evidence

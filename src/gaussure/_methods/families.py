@@ -28,7 +28,11 @@ class Fourier(FiniteMethod):
 
     def _check(self, model: Model, rows: Rows) -> None:
         super()._check(model, rows)
-        model.kernel._frequencies(1, rows.columns, seed=0)
+        if not model.kernel._has_spectrum:
+            raise GaussureError(
+                "Fourier needs a stationary built-in kernel, or sums and products of those; "
+                "methods Inducing and Exact work with any kernel."
+            )
 
     def _basis(self, model: Model, rows: Rows, rank: int, seed: int) -> FourierMap:
         return FourierMap.draw(model.kernel, next(rows.chunks()).X, rank, seed)

@@ -66,11 +66,10 @@ class FiniteMethod(Method):
         basis = self._basis(model, rows, self._size(rows), seed)
         features = Features.of(model.kernel, basis)
         sums = engine.accumulate(model, features, rows)
-        factor, weights, evidence = engine.solve(sums, warn=True)
+        factor, weights, evidence, jitter = engine.solve(sums)
         method = self._with(rank=basis.rank)
-        centre = rows.sample(256, seed).all().X.mean(0, keepdim=True)
         return FinitePosterior(
-            model, method, float(evidence), features, sums, factor, weights, centre
+            model, method, float(evidence), jitter, features, sums, factor, weights
         )
 
 
@@ -80,7 +79,6 @@ class FinitePosterior(Posterior):
     sums: engine.Sums
     factor: Tensor  # of M = I + G, the precision of the weights
     weights: Tensor  # their mean
-    centre: Tensor  # (1, d), a point among the rows
 
     @property
     def width(self) -> int:
@@ -116,11 +114,11 @@ class FinitePosterior(Posterior):
         weights = (self.weights + linalg.solve_upper(self.factor, white.mT)).mT
         if not self.phi.basis.dominated:
             return Draws(lambda X: self.phi(X) @ weights, self.width)
-        prior = prior_draws(kernel, self.centre, count, random)
+        prior = prior_draws(kernel, self.phi.basis.landmarks, count, random)
 
         def at(X: Tensor) -> Tensor:
             phi = self.phi(X)
-            share = self.phi.residual(X, phi) / kernel.diagonal(X)
+            share = self.phi.residual(X, phi) / kernel.diagonal(X).clamp_min(1e-300)
             # The root would turn rounding in a tiny share into visible noise.
             share = (share - 1e-10).clamp_min(0)
             return phi @ weights + share.sqrt()[:, None] * prior.at(X)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import MISSING
 from typing import Any
 
 import torch
@@ -75,10 +76,12 @@ class Decoder:
 
     def _value(self, name: str, fields: dict[str, Any]) -> Value:
         kind = self.custom.get(name) or self.kinds.get(name) or self._supplied(name)
-        if set(fields) != {field.name for field in fields_of(kind)}:
+        # A field that was added after the file was written takes its default.
+        defaults = {f.name: f.default for f in fields_of(kind) if f.default is not MISSING}
+        if set(defaults | fields) != {field.name for field in fields_of(kind)}:
             raise GaussureError(f"The saved {name} has other fields than the class {name}.")
         value: Value = object.__new__(kind)
-        value._set(**fields)
+        value._set(**defaults | fields)
         return value
 
     def _network(self, name: str, state: dict[str, Tensor]) -> nn.Module:

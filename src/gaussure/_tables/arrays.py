@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
+from gaussure._cells import LARGEST, find_columns, unusable
 from gaussure._distributions import Array
 from gaussure._errors import GaussureError, brief
-from gaussure._tables.cells import LARGEST, find_column, unusable
 from gaussure._values.value import Value
 
 
@@ -46,8 +46,7 @@ def read_inputs(
         columns = frame.columns
         if all(isinstance(name, str) for name in columns):
             if wanted is not None:
-                present = set(columns)
-                columns = [w if w in present else find_column(w, columns) for w in wanted]
+                columns = find_columns(wanted, columns)
             names = tuple(columns)
         X = np.empty((len(frame), len(columns)))
         for j, name in enumerate(columns):

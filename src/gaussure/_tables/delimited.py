@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,19 +21,34 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
 Record = tuple[list[str], int]  # the cells, and the offset at which they end
 
 
-def read_delimited(text: str, path: Path) -> tuple[pa.Table, str]:
-    """The rows below the header that are not blank, and the separator."""
+def read_delimited(text: str, path: Path, known: Collection[str]) -> tuple[pa.Table, str]:
+    """The rows below the header that are not blank, and the separator.
+
+    A header is not all numbers, unless they are `known` to be names.
+    """
+
+    def may_be_header(cells: list[str]) -> bool:
+        cells = [cell.strip() for cell in re.split(f"[{_SEPARATORS}]", ",".join(cells))]
+        named = bool(known) and set(known) <= set(cells)
+        return named or not all(_NUMBER.fullmatch(cell) for cell in cells if cell)
+
+    def evenness(separator: str) -> float:
+        """The share of rows that split alike, if a header is among them."""
+        rows = [cells for cells, _ in samples[separator]]
+        for width, count in Counter(map(len, rows)).most_common(1):
+            if width > 1 and any(len(cells) == width and may_be_header(cells) for cells in rows):
+                return count / len(rows)
+        return 0.0
+
     samples = {separator: _sample(text, separator) for separator in _SEPARATORS}
-    separator = max(_SEPARATORS, key=lambda s: _evenness(samples[s]))
+    separator = max(_SEPARATORS, key=evenness)
     if not (records := samples[separator]):
         raise GaussureError(f"{path} is empty, or is not a table.")
 
     # A title stops short of the table's last column; the header is the first row to reach it.
     width = Counter(_extent(cells) for cells, _ in records).most_common(1)[0][0]
     header, end = next(record for record in records if _extent(record[0]) >= width)
-    if all(
-        _NUMBER.fullmatch(cell) for cell in re.split("[\t;|,]", ",".join(header)) if cell.strip()
-    ):
+    if not may_be_header(header):
         raise GaussureError(
             f"{path} has no header that names its columns; add one as its first row."
         )
@@ -60,8 +76,9 @@ def read_delimited(text: str, path: Path) -> tuple[pa.Table, str]:
     except pa.ArrowInvalid as error:
         cause = f"{len(header)} names in its header but {uneven[0]}" if uneven else brief(error)
         raise GaussureError(f"{path} has {cause}; fix or remove that row.") from None
-    joined = pc.binary_join_element_wise(*table.columns, "")
-    table = table.filter(pc.not_equal(pc.utf8_trim_whitespace(joined), ""))
+    if len(header) > 1:  # In a single column, an empty cell is a missing value.
+        joined = pc.binary_join_element_wise(*table.columns, "")
+        table = table.filter(pc.not_equal(pc.utf8_trim_whitespace(joined), ""))
     return table.rename_columns([name.strip() for name in header]), separator
 
 
@@ -74,15 +91,6 @@ def _sample(text: str, separator: str) -> list[Record]:
         return list(itertools.islice(rows, _SAMPLE))
     except csv.Error:  # A cell of over 131,072 characters: this is not the separator.
         return []
-
-
-def _evenness(records: list[Record]) -> tuple[bool, bool]:
-    """Whether a header, and then nearly every row below it, splits into several cells."""
-    for i, (cells, _) in enumerate(records):
-        if len(cells) > 1 and not all(map(_NUMBER.fullmatch, cells)):
-            below = [len(cells) > 1 for cells, _ in records[i + 1 :]]
-            return sum(below) >= 0.8 * len(below) > 0 or len(records) == 1, True
-    return False, bool(records)
 
 
 def _extent(cells: list[str]) -> int:

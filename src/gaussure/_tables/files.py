@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from gaussure._atomic import replacing
+from gaussure._cells import find_columns
 from gaussure._distributions import Array
 from gaussure._errors import GaussureError, brief
 from gaussure._tables import numbers
-from gaussure._tables.cells import find_column
 from gaussure._tables.delimited import read_delimited
 
 _PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -38,8 +38,11 @@ class Sheet(NamedTuple):
         return [name for name in self.table.column_names if not _INDEX.fullmatch(name)]
 
     def find(self, name: str) -> str:
+        return self._find_all([name])[0]
+
+    def _find_all(self, names: Sequence[str]) -> list[str]:
         try:
-            return find_column(name, self.table.column_names)
+            return find_columns(names, self.table.column_names)
         except GaussureError as error:
             raise GaussureError(f"{self.path}: {error}") from None
 
@@ -53,7 +56,7 @@ class Sheet(NamedTuple):
         return self.table.column(places[0])
 
     def numbers(self, names: Sequence[str]) -> pa.Table:
-        columns, where = [self.column(name) for name in names], str(self.path)
+        columns, where = list(map(self.column, self._find_all(names))), str(self.path)
         mark = self.decimal or numbers.decimal_mark(columns, self.separator, where)
         pairs = zip(columns, names, strict=True)
         values = [numbers.as_numbers(column, mark, name, where) for column, name in pairs]
@@ -70,7 +73,9 @@ class Sheet(NamedTuple):
         )
 
 
-def read(path: Path, encoding: str = "utf-8", decimal: str | None = None) -> Sheet:
+def read(
+    path: Path, encoding: str = "utf-8", decimal: str | None = None, known: Sequence[str] = ()
+) -> Sheet:
     if decimal not in (None, ".", ","):
         raise GaussureError(f"--decimal must be . or , and not {brief(decimal)}.")
     try:
@@ -82,7 +87,7 @@ def read(path: Path, encoding: str = "utf-8", decimal: str | None = None) -> She
     if content.startswith(b"PAR1") or path.suffix.lower() in _PARQUET_SUFFIXES:
         table, separator = _parquet(content, path), ""
     else:
-        table, separator = read_delimited(_text(content, encoding, path), path)
+        table, separator = read_delimited(_text(content, encoding, path), path, known)
     if not table.num_rows:
         raise GaussureError(f"{path} has a header and no rows.")
     return Sheet(path, table, separator, decimal)

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gaussure._cells import LARGEST, unusable
 from gaussure._distributions import Array
 from gaussure._errors import GaussureError, brief
-from gaussure._tables.cells import LARGEST, unusable
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
 _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
@@ -33,9 +33,10 @@ def decimal_mark(columns: Iterable[pa.ChunkedArray], separator: str, where: str)
     either = pc.match_substring_regex(cells, _EITHER)
     certain = cells.filter(pc.invert(either))
     votes = {
-        mark: pc.sum(pc.match_substring_regex(certain, rf"\d*[{mark}]\d+([eE][-+]?\d+)?$")).as_py()
-        or 0
-        for mark in _OTHER
+        # A mark is the decimal one if it ends a number once, or if the other one repeats.
+        mark: pc.sum(pc.match_substring_regex(certain, pattern)).as_py() or 0
+        for mark, other in _OTHER.items()
+        for pattern in [rf"^[^{mark}]*[{mark}]\d+([eE][-+]?\d+)?$|\d([{other}]\d{{3}}){{2}}$"]
     }
     if not any(votes.values()) and len(doubtful := cells.filter(either)):
         raise GaussureError(

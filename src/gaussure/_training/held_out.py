@@ -5,15 +5,13 @@ A network fits its training rows too well, so their residuals understate the noi
 
 import copy
 import math
-import warnings
 from typing import NamedTuple
 
 import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from gaussure._errors import ApproximationWarning
-from gaussure._kernels.base import Kernel
+from gaussure._kernels.base import Binding, Kernel
 from gaussure._methods.base import Method, Posterior
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows
@@ -37,7 +35,7 @@ class _Checkpoint(NamedTuple):
 
 
 def embedded(kernel: Kernel, rows: Rows) -> Rows:
-    if not kernel._networks():
+    if kernel._head is kernel:
         return rows
     return rows.map(torch.no_grad()(lambda batch: batch._replace(X=kernel._embed(batch.X))))
 
@@ -58,15 +56,17 @@ def train(
 
     @torch.no_grad()
     def held_out(kernel: Kernel, model: Model, given: Rows) -> _Checkpoint:
-        with warnings.catch_warnings(action="ignore", category=ApproximationWarning):
-            posterior = method._condition(at_start(model), embedded(kernel, given), seed)
+        posterior = method._condition(at_start(model), embedded(kernel, given), seed)
         return _Checkpoint(kernel, model, *_score(model, posterior, embedded(kernel, held).all()))
 
     def attempt(training: Training) -> _Checkpoint:
         moving, checkpoints = copy.deepcopy(kernel), []
 
         def check(model: Model) -> None:
-            checkpoints.append(held_out(copy.deepcopy(moving), model, sample))
+            # Copied after a pass without gradients: modules such as spectral_norm keep their
+            # last result, which cannot be copied while it has a graph.
+            scored = held_out(moving, model, sample)
+            checkpoints.append(scored._replace(kernel=copy.deepcopy(moving)))
 
         minibatch.train(moving, model, method, rest, training, watch, seed, check)
         return _best(checkpoints)
@@ -76,7 +76,7 @@ def train(
         # At a high rate the embedding can collapse before it finds a well-hidden signal.
         slower = attempt(training._with(learning_rate=minibatch.LEARNING_RATE / 4))
         best = _best([slower, best])
-    kernel, model = best.kernel._with_networks(sample.all(), seed, train=False), best.model
+    kernel, model = best.kernel._bound(Binding(sample.all().X, None, seed, False)), best.model
     noise = model.likelihood.variance
     if noise.free:
         watch.show("Refitting the noise", 0.0)

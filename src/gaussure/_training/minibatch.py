@@ -66,7 +66,7 @@ class _AdamW:
     @torch.no_grad()
     def ascend(self, gradients: list[Tensor | None], rate: float) -> None:
         rows = zip(self.tensors, gradients, self.state, strict=True)
-        if live := [(t, g, *state) for t, g, state in rows if g is not None]:
+        if live := [(t, _laid_out_as(t, g), *state) for t, g, state in rows if g is not None]:
             tensors, slopes, means, squares, counts = map(list, zip(*live, strict=True))
             adamw(
                 *(tensors, slopes, means, squares, [], counts),
@@ -79,6 +79,12 @@ class _AdamW:
                 eps=1e-8,
                 maximize=True,
             )
+
+
+def _laid_out_as(tensor: Tensor, gradient: Tensor) -> Tensor:
+    """The fused step reads memory flat, and autograd may return a transposed gradient."""
+    same = gradient.stride() == tensor.stride()
+    return gradient if same else torch.empty_like(tensor).copy_(gradient)
 
 
 def trainable(kernel: Kernel) -> list[Tensor]:

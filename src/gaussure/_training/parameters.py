@@ -8,7 +8,7 @@ from gaussure._values.hyper import Role, Tunable, map_hypers
 
 
 class Parameters:
-    """The position is log(value / start), so it begins at zero in any units.
+    """The position is log(value / start) / step, so it begins at zero in any units.
 
     `live` is the model that objectives see. Its free hyperparameters are leaves that
     share one buffer, as do their gradients, so a step costs the same for any number.
@@ -19,9 +19,11 @@ class Parameters:
         free: list[Tunable] = []
         map_hypers(model, lambda t, _: free.append(t) if t.free else None)
         none = torch.zeros(0, dtype=torch.float64, device=device)
-        self._start = torch.cat([none, *(t.start.flatten() for t in free)])
-        self.low = (torch.cat([none, *(t.low.flatten() for t in free)]) / self._start).log()
-        self.high = (torch.cat([none, *(t.high.flatten() for t in free)]) / self._start).log()
+        self._start, low, high, self._step = (
+            torch.cat([none, *(getattr(t, part).flatten() for t in free)])
+            for part in ("start", "low", "high", "step")
+        )
+        self.low, self.high = ((end / self._start).log() / self._step for end in (low, high))
         self.position = torch.zeros_like(self._start)
         self._values, self._gradient = (
             self._start.clone(),
@@ -49,12 +51,12 @@ class Parameters:
     def move(self, position: Tensor) -> None:
         """Sets the values, within their bounds, and clears the gradient."""
         torch.clamp(position, self.low, self.high, out=self.position)
-        torch.mul(self._start, self.position.exp(), out=self._values)
+        torch.mul(self._start, (self.position * self._step).exp(), out=self._values)
         self._gradient.zero_()
 
     def gradient(self) -> Tensor:
         """What objectives have left since the last move, with respect to the position."""
-        return self._gradient * self._values
+        return self._gradient * self._values * self._step
 
     def reached(self) -> Model:
         """The model of `Tunable`s, now starting from the current values."""

@@ -6,7 +6,6 @@ A fit works on logarithms relative to the start, so it needs no scaled copy of t
 """
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -14,11 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._errors import GaussureError, brief, positive_number
+from gaussure._errors import GaussureError, brief, one_of, positive_number
+from gaussure._rows import Batch
 from gaussure._values.value import Value, fields_of
 
 Hyper: TypeAlias = Any
-Role = Literal["length", "variance", "noise", "ratio"]
+Role = Literal["length", "variance", "noise", "ratio", "period", "frequency"]
 V = TypeVar("V", bound=Value)
 
 # How far a free hyperparameter may move, as multiples of the data's own scale. The
@@ -28,6 +28,8 @@ _RANGE = {
     "variance": (1e-8, 1e4),
     "noise": (1e-7, 1e5),
     "ratio": (1e-4, 1e4),
+    "period": (1e-4, 1e2),
+    "frequency": (1e-3, 1e3),
 }
 
 
@@ -74,6 +76,23 @@ class Scales(NamedTuple):
     length: Tensor  # (columns,)
     variance: float
     noise: float
+    origin: Tensor | None = None  # (columns,); None under a zero mean
+    sample: Batch | None = None
+    learned: Tensor | None = None  # (columns,), true where a network will move the column
+
+    def of_columns(self, index: tuple[int, ...] | None) -> "Scales":
+        """The scales that a kernel reading only these columns should start from."""
+        which = list(range(len(self.length)) if index is None else index)
+        length = self.length[which] * (len(which) / len(self.length)) ** 0.5
+        if self.learned is not None and self.learned[which].all():
+            # A new network's outputs say nothing yet. They grow to suit a length scale of 1.
+            return Scales(length.clamp_min(1), self.variance, self.noise)
+        return self._replace(
+            length=length,
+            origin=None if self.origin is None else self.origin[which],
+            sample=self.sample and self.sample._replace(X=self.sample.X[:, which]),
+            learned=None if self.learned is None else self.learned[which],
+        )
 
 
 class Tunable(NamedTuple):
@@ -84,6 +103,7 @@ class Tunable(NamedTuple):
     high: Tensor
     role: Role
     guessed: bool
+    step: Tensor  # the change in log value that an optimiser should count as 1
 
     @property
     def free(self) -> bool:
@@ -99,7 +119,13 @@ def hyper(role: Role) -> Hyper:
     The role says where it starts: "length" (one a column) at the columns' spread,
     "variance" at the target's variance, "noise" at a tenth of that, "ratio" at 1.
     """
-    return dataclasses.field(default=None, metadata={"role": role})
+    one_of("role", role, ("length", "variance", "noise", "ratio"))
+    return hyper_array(role, dimensions=int(role == "length"))
+
+
+def hyper_array(role: Role, dimensions: int) -> Hyper:
+    """A hyperparameter that may be a list, or with two dimensions a list of lists."""
+    return dataclasses.field(default=None, metadata={"role": role, "dimensions": dimensions})
 
 
 class Parametric(Value):
@@ -109,7 +135,8 @@ class Parametric(Value):
         for field in fields_of(self):
             if role := field.metadata.get("role"):
                 name = f"{type(self).__name__}'s {field.name}"
-                self._set(**{field.name: _check(name, role, getattr(self, field.name))})
+                given, most = getattr(self, field.name), field.metadata["dimensions"]
+                self._set(**{field.name: _check(name, role, most, given)})
 
 
 def map_hypers(value: V, change: Callable[[Any, Role], Any]) -> V:
@@ -121,6 +148,8 @@ def map_hypers(value: V, change: Callable[[Any, Role], Any]) -> V:
             changes[field.name] = change(old, role)
         elif isinstance(old, Value):
             changes[field.name] = map_hypers(old, change)
+        elif isinstance(old, tuple) and old and isinstance(old[0], Value):
+            changes[field.name] = tuple(map_hypers(part, change) for part in old)
     return value._with(**changes)
 
 
@@ -134,22 +163,28 @@ def as_numbers(value: V) -> V:
     return map_hypers(value, lambda tensor, _: _numbers("A fitted value", tensor))
 
 
-def tunable(given: Hyper, role: Role, scales: Scales, ard: bool | None) -> Tunable:
-    """What the user wrote, made ready to fit on data with these scales."""
+def tunable(
+    given: Hyper, role: Role, scales: Scales, ard: bool | None, typical: Tensor | None = None
+) -> Tunable:
+    """What the user wrote, made ready to fit. `typical` overrides the role's usual start."""
     tensor = scales.length.new_tensor
-    typical = scales.length if role == "length" else tensor(getattr(scales, role, 1.0))
+    if typical is None:
+        typical = scales.length if role == "length" else tensor(getattr(scales, role, 1.0))
     number = given
     if isinstance(given, Fixed | Bounded):
         number = given.value if isinstance(given, Fixed) else given.start
     if isinstance(number, tuple):
-        if len(number) != len(typical) or ard is False:
+        start = tensor(number)
+        if start.shape not in (typical.shape, typical.squeeze(-1).shape) or ard is False:
             raise GaussureError(
-                f"{len(number)} length scales were given for {len(typical)} columns"
-                f"{' and ard=False' * (ard is False)}; give one, or one a column."
+                f"{brief(given)} has shape {tuple(start.shape)} where these columns need "
+                f"{() if ard is False else tuple(typical.shape)}; give that, or one number."
             )
-    elif not (given is None if ard is None else ard):
-        typical = typical.log().mean().exp()
-    start = typical if number is None else tensor(number).expand_as(typical)
+        start = start.view_as(typical)
+    else:
+        if not (given is None if ard is None else ard):
+            typical = typical.log().mean().exp()
+        start = typical if number is None else tensor(number).expand_as(typical)
 
     if isinstance(given, Fixed):
         low = high = start
@@ -159,22 +194,36 @@ def tunable(given: Hyper, role: Role, scales: Scales, ard: bool | None) -> Tunab
         down, up = _RANGE[role]
         low, high = start.minimum(typical * down), start.maximum(typical * up)
         high = high * (start > 0)
-    return Tunable(start.clamp(low, high), low, high, role, guessed=number is None)
+    start, step = start.clamp(low, high), torch.ones_like(start)
+    if role in ("period", "frequency"):
+        # A small change in a cycle adds up over the range of the data, about 3.5 scales.
+        extent = 3.5 * (scales.length if start.ndim else scales.length.max())
+        step = (start / extent if role == "period" else 1 / (start * extent)).clamp_max(1)
+    return Tunable(start, low, high, role, number is None, step)
 
 
-def _numbers(name: str, given: Any) -> float | tuple[float, ...]:
+def signed_numbers(name: str, given: Any, dimensions: int = 1) -> Any:
+    """A finite float, or nested tuples of them."""
     try:
         array = np.asarray(given.tolist() if isinstance(given, Tensor) else given)
     except ValueError:
         array = np.empty(0)
-    if array.dtype.kind not in "iuf" or array.ndim > 1 or array.size == 0:
+    if array.dtype.kind not in "iuf" or array.ndim > dimensions or array.size == 0:
         raise GaussureError(f"{name} must be a number or a list of numbers, not {brief(given)}.")
-    if not np.all((array >= 0) & (array < math.inf)):
-        raise GaussureError(f"{name} must be positive and finite, not {brief(given)}.")
-    return float(array) if array.ndim == 0 else tuple(array.astype(float).tolist())
+    if not np.isfinite(array).all():
+        raise GaussureError(f"{name} must be finite, not {brief(given)}.")
+    listed = array.astype(float).tolist()
+    return tuple(map(tuple, listed)) if array.ndim == 2 else tuple(listed) if array.ndim else listed
 
 
-def _check(name: str, role: Role, given: Any) -> Hyper:
+def _numbers(name: str, given: Any) -> Any:
+    numbers = signed_numbers(name, given, dimensions=2)
+    if np.min(numbers) < 0:
+        raise GaussureError(f"{name} must be positive, not {brief(given)}.")
+    return numbers
+
+
+def _check(name: str, role: Role, dimensions: int, given: Any) -> Hyper:
     if given is None:
         return None
     if isinstance(given, Bounded):
@@ -183,8 +232,8 @@ def _check(name: str, role: Role, given: Any) -> Hyper:
         number = given.value
     else:
         number = given = _numbers(name, given)
-    if isinstance(number, tuple) and role != "length":
-        raise GaussureError(f"{name} must be one number, not a list.")
+    if np.ndim(number) > dimensions:
+        raise GaussureError(f"{name} must be one number{' or one list' * dimensions}.")
     if role == "noise" and number == 0:
         return given  # A fit cannot leave zero on a log scale, so it stays there.
     if not np.all((np.asarray(number) >= 1e-250) & (np.asarray(number) <= 1e250)):

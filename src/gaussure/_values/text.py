@@ -2,12 +2,13 @@
 
 import ast
 import difflib
-import warnings
+import inspect
+import operator
 from collections.abc import Mapping
 from typing import Any
 
 from gaussure._errors import GaussureError, brief
-from gaussure._values.value import Value, fields_of
+from gaussure._values.value import Value
 
 MAX_LENGTH = 1_000_000
 MAX_DEPTH = 50
@@ -27,8 +28,7 @@ def parse(text: str, names: Mapping[str, Any]) -> Any:
         if depth > MAX_DEPTH:
             raise GaussureError(_TOO_DEEP)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text.strip(), mode="eval")
+        tree = ast.parse(text.strip(), mode="eval")
     except (RecursionError, MemoryError):
         raise GaussureError(_TOO_DEEP) from None
     except (SyntaxError, ValueError) as error:
@@ -57,6 +57,15 @@ class _Reader:
             case ast.BinOp(left=left, op=ast.Div(), right=right):
                 sides = self.read(left, depth + 1), self.read(right, depth + 1)
                 return _arithmetic(lambda a, b: a / b, *sides)
+            case ast.BinOp(left=left, op=ast.Add() | ast.Mult() as sign, right=right):
+                sides = self.read(left, depth + 1), self.read(right, depth + 1)
+                if not all(isinstance(side, Value) for side in sides):
+                    raise GaussureError(
+                        "Only kernels combine by + and *; a number is written Constant(2)."
+                    )
+                return _arithmetic(
+                    operator.add if isinstance(sign, ast.Add) else operator.mul, *sides
+                )
             case ast.Name(id=name):
                 found = self.look_up(name)
                 return _build(found, [], {}) if _is_value_class(found) else found
@@ -67,7 +76,7 @@ class _Reader:
                     raise GaussureError(f"{brief(name)} is given an argument twice.")
                 return _build(self.look_up(name), given, named)
         raise GaussureError(
-            f"Only names, calls, numbers and lists are allowed in the text, and "
+            f"Only names, calls, numbers, lists, + and * are allowed in the text, and "
             f"character {node.col_offset + 1} starts something else."
         )
 
@@ -99,6 +108,6 @@ def _build(kind: Any, given: list[Any], named: dict[str, Any]) -> Value:
         value: Value = kind(*given, **named)
     except TypeError as error:
         cause = str(error).rpartition("() ")[2][:200]
-        takes = ", ".join(field.name for field in fields_of(kind)) or "none"
+        takes = ", ".join(inspect.signature(kind).parameters) or "none"
         raise GaussureError(f"{kind.__name__} {cause}; its arguments are: {takes}.") from None
     return value

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, Self, dataclass_transform
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 class Value:
     """A frozen dataclass whose `repr` is the text that rebuilds it.
 
@@ -22,7 +22,8 @@ class Value:
 
     def __repr__(self) -> str:
         parts = []
-        for place, field in enumerate(fields_of(self)):
+        given = sorted((f for f in fields_of(self) if f.init), key=lambda f: bool(f.kw_only))
+        for place, field in enumerate(given):
             value = getattr(self, field.name)
             if place < self._positional:
                 parts.append(_text(value))

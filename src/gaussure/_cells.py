@@ -1,11 +1,22 @@
 """Rules for column names and numbers, shared by files and data frames."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from gaussure._errors import GaussureError, brief
 
 LARGEST = 1e100  # Sums of squares of such numbers still fit in float64.
+
+
+def find_columns(names: Sequence[str], columns: Sequence[str]) -> list[str]:
+    present = set(columns)
+    found = [name if name in present else find_column(name, columns) for name in names]
+    uses = Counter(found)
+    for name, column in zip(names, found, strict=True):
+        if name != column and uses[column] > 1:
+            raise GaussureError(f"There is no column {brief(name)} besides {brief(column)}.")
+    return found
 
 
 def find_column(name: str, columns: Sequence[str]) -> str:
