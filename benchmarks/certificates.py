@@ -23,7 +23,7 @@ print(f"{len(outcomes):,} problems; violations: {dict(violations) or 'none'}")
 print(f"With the KL bound halved, {halved:,} problems violate it.")
 
 header("method", "kernel", "problems", "median of bound / truth", "90th percentile")
-for method in ("Mercer", "Inducing", "Fourier"):
+for method in ("Mercer", "Inducing", "Fourier", "FITC", "Fastfood"):
     for kernel in ("RBF", "Matérn"):
         if ratios := slack(outcomes, method, smooth=kernel == "RBF"):
             row(method, kernel, len(ratios), *(f"{q:.4f}" for q in np.quantile(ratios, [0.5, 0.9])))

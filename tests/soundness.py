@@ -14,6 +14,7 @@ from gaussure.kernels import RBF, Matern
 
 # The oracle's own rounding is about this much for each unit of Σ k(x, x) / noise.
 ORACLE_EPS = 8 * float(np.finfo(np.longdouble).eps)
+METHODS = ["Mercer", "Inducing", "Fourier"] * 3 + ["FITC", "Fastfood"]
 
 
 class Outcome(NamedTuple):
@@ -46,7 +47,7 @@ def outcome(seed):
     def log_uniform(low, high, size=None):
         return np.exp(random.uniform(np.log(low), np.log(high), size))
 
-    method = ["Mercer", "Inducing", "Fourier"][seed % 3]
+    method = METHODS[seed % len(METHODS)]
     nu = None if method == "Mercer" else [None, None, None, 0.5, 1.5, 2.5][random.integers(6)]
     rows, columns = int(log_uniform(2, 130)), int(random.choice([1, 1, 2, 2, 3, 5]))
     X = random.normal(size=(rows, columns))
@@ -61,7 +62,8 @@ def outcome(seed):
     weight = log_uniform(0.1, 10, rows) if random.random() < 0.5 else None
     known = noise * random.random(rows) if random.random() < 0.3 else None
     rank = int(log_uniform(1, 400))
-    rank += rank % 2 * (method == "Fourier")
+    rank += rank % 2 * (method in ("Fourier", "Fastfood"))
+    text = f"Inducing({rank}, 'fitc')" if method == "FITC" else f"{method}({rank})"
 
     wide = np.vstack([X, T]).astype(np.longdouble)
     K = dense_kernel(wide, wide, lengthscale, variance, nu)
@@ -75,8 +77,10 @@ def outcome(seed):
 
     kernel = Matern(nu, lengthscale, variance) if nu else RBF(lengthscale, variance)
     with warnings.catch_warnings(action="ignore", category=ApproximationWarning):
-        gp = held(kernel, f"{method}({rank})", noise, random_state=seed).fit(X, y, weight, known)
+        gp = held(kernel, text, noise, random_state=seed).fit(X, y, weight, known)
     F = gp.features(X).astype(np.longdouble)
+    if method == "FITC":
+        noises = noises + (variance - (F**2).sum(1)).clip(0)
     return Outcome(
         method,
         nu,
@@ -86,14 +90,14 @@ def outcome(seed):
         log_density(y, A),
         gp.certificate_.log_evidence,
         np.sqrt(variance - (forward(L, K[:rows, rows:]) ** 2).sum(0)),
-        None if method == "Fourier" else gp.exact_std_bounds(T),
+        gp.exact_std_bounds(T) if method in ("Mercer", "Inducing") else None,
         ORACLE_EPS * float((variance / noises).sum()),
     )
 
 
 def slack(outcomes, method, smooth):
     """Bound / truth in up to three dimensions, where the true KL is worth reporting."""
-    highest = np.inf if method == "Fourier" else 10
+    highest = 10 if method in ("Mercer", "Inducing") else np.inf
     return [
         o.kl_bound / o.kl
         for o in outcomes

@@ -39,7 +39,7 @@ def halfway(low, high):
     ],
 )
 def test_the_check_fails_when_a_bound_is_halved(outcomes, name, weaken):
-    dominated = [o for o in outcomes if o.method != "Fourier"]
+    dominated = [o for o in outcomes if o.std_bounds is not None]
     assert any(name in o._replace(**weaken(o)).violations() for o in dominated)
 
 

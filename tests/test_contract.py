@@ -10,19 +10,33 @@ from support import table, truth
 
 import gaussure as gs
 
-METHODS = ["Exact()", "Fourier(rank=60)", "Mercer(rank=60)", "Inducing(rank=40)"]
+METHODS = [
+    "Exact()",
+    "Fourier(rank=60)",
+    "Mercer(rank=60)",
+    "Inducing(rank=40)",
+    "Fastfood(rank=60)",
+    "Inducing(rank=40, kind='fitc')",
+]
+SHALLOW = [
+    "Inducing(rank=40, kind='sor')",
+    "Inducing(rank=20, learn=True)",
+    "Fourier(rank=60, learn=True)",
+    "Fastfood(rank=60, learn=True)",
+]
 X, y, T = table(300)
 y = 50 + 10 * y
 
 
 def build(kernel, method):
-    deep = gs.Training(epochs=40, batch_size=64) if "Deep" in kernel else None
+    deep = gs.Training(epochs=40, batch_size=64) if "Deep" in kernel else gs.Training(epochs=20)
     return gs.GPRegressor(kernel, method, training=deep)
 
 
 @pytest.fixture(
     scope="module",
-    params=[(k, m) for k in ("RBF()", "Deep(RBF(), dim=2, hidden=[32, 32])") for m in METHODS],
+    params=[(k, m) for k in ("RBF()", "Deep(RBF(), dim=2, hidden=[32, 32])") for m in METHODS]
+    + [("RBF()", m) for m in SHALLOW],
     ids=" ".join,
 )
 def gp(request):
@@ -70,7 +84,7 @@ def test_function_draws_follow_the_posterior(gp):
     values = f(points)
     mean, std = gp.predict(points, return_std=True, latent=True)
     assert values.shape == (3000, 9)
-    assert f.rank >= 60
+    assert f.rank >= gp.method_.rank if hasattr(gp.method_, "rank") else f.rank == 2048
     assert np.all(np.abs(values.mean(0) - mean) < 0.1 * std)
     np.testing.assert_allclose(values.std(0), std, rtol=0.15)
     np.testing.assert_allclose(f(points[3:5]), values[:, 3:5], atol=1e-5)
@@ -88,6 +102,8 @@ def test_has_a_certificate(gp):
 
 
 def test_the_fitted_values_rebuild_it(gp):
+    if "learn" in gp.method:
+        pytest.skip("a learned basis is kept by the model file, and not by its text")
     kernel = gp.kernel_ if "Deep" in gp.kernel else repr(gp.kernel_)
     twin = gs.GPRegressor(kernel, repr(gp.method_), repr(gp.likelihood_), optimize=False).fit(X, y)
     np.testing.assert_allclose(twin.predict(T, return_std=True), gp.predict(T, return_std=True))

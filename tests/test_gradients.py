@@ -23,7 +23,7 @@ from gaussure.kernels import (
     SpectralMixture,
 )
 from gaussure.likelihoods import Gaussian
-from gaussure.methods import Exact, Fourier, Inducing, Mercer
+from gaussure.methods import Basis, Exact, Fastfood, Fourier, Inducing, Mercer
 
 KERNELS = [RBF(), RBF(ard=False), Matern(0.5), Matern(1.5), Matern(2.5)]
 CASES = [(k, m) for k in KERNELS for m in (Exact(), Fourier(20), Inducing(12))]
@@ -38,7 +38,8 @@ CASES += [
     (k, Exact())
     for k in (Linear(), Polynomial(3), InfiniteNetwork(depth=2), InfiniteNetwork("erf"))
 ]
-CASES += [(RBF(), Mercer(12)), (RBF(ard=False), Mercer(40))]
+CASES += [(Matern(1.5), m) for m in (Fastfood(20), Inducing(12, "fitc"), Inducing(12, "sor"))]
+CASES += [(Linear(), Basis()), (RBF(), Mercer(12)), (RBF(ard=False), Mercer(40))]
 
 
 def problem(kernel, rows, columns, uneven):
@@ -80,9 +81,29 @@ def test_hyperparameters(kernel, method, columns, uneven):
 
 
 @pytest.mark.parametrize("uneven", [False, True])
-@pytest.mark.parametrize("method", [Exact(), Fourier(300), Mercer(300), Inducing(300)], ids=repr)
+@pytest.mark.parametrize(
+    "method", [Exact(), Fourier(300), Mercer(300), Inducing(300), Inducing(300, "fitc")], ids=repr
+)
 def test_across_chunks_and_tiles(method, uneven):
     parameters, batch = problem(RBF(), 1300, 4, uneven)
+    check_hyperparameters(parameters, method._objective(parameters.live, Rows(batch), 0))
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        Fourier(6, learn=True),
+        Fastfood(6, learn=True),
+        Inducing(4, learn=True),
+        Inducing(4, "fitc", learn=True),
+    ],
+    ids=repr,
+)
+def test_a_basis_that_learns(method):
+    kernel_alone, batch = problem(RBF(), 40, 2, uneven=True)
+    model = method._with_own_parameters(kernel_alone.reached(), Rows(batch), 0)
+    parameters = Parameters(model, batch.X.device)
+    assert len(parameters) >= len(kernel_alone) + 6
     check_hyperparameters(parameters, method._objective(parameters.live, Rows(batch), 0))
 
 

@@ -27,7 +27,20 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "kind", ["exact", "fourier", "mercer", "inducing", "combined", "dot", "deep"]
+    "kind",
+    [
+        "exact",
+        "fourier",
+        "mercer",
+        "inducing",
+        "combined",
+        "dot",
+        "fitc",
+        "spectrum",
+        "fastfood",
+        "basis",
+        "deep",
+    ],
 )
 @pytest.mark.parametrize("version", range(1, container.FORMAT + 1))
 def test_saved_models_predict_as_they_did(kind, version):

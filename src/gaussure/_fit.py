@@ -84,7 +84,7 @@ class Fit(Value):
         result = np.empty(0)
         for i in range(0, len(X), size):
             x = as_tensor(X[i : i + size], self.device)
-            part = answer(x, self.kernel._embed(x)).cpu().numpy()
+            part = answer(x, self.posterior.method._expand(self.kernel._embed(x))).cpu().numpy()
             if i == 0:
                 result = np.empty((len(X), *part.shape[1:]))
             result[i : i + size] = part

@@ -1,5 +1,7 @@
 """The prior that a method computes with."""
 
+from typing import Any
+
 from torch import Tensor
 
 from gaussure._kernels.base import Kernel
@@ -13,6 +15,7 @@ class Model(Value):
 
     kernel: Kernel
     likelihood: Gaussian
+    basis: Any = None  # a finite basis, if it trains with the kernel
 
     def noise(self, batch: Batch) -> Tensor:
         """The noise variance of each row (n,), or one number if the rows are alike."""

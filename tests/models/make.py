@@ -21,6 +21,10 @@ KINDS = {
         "method": "Fourier(24)",
     },
     "dot": {"kernel": "Linear + Polynomial + InfiniteNetwork('erf', 2) + InfiniteNetwork + Sphere"},
+    "fitc": {"method": "Inducing(6, 'fitc', learn=True)"},
+    "spectrum": {"method": "Fourier(6, learn=True)"},
+    "fastfood": {"method": "Fastfood(12)"},
+    "basis": {"method": "Basis(degree=2)"},
     "deep": {"kernel": "Deep(RBF(), dim=2, hidden=[6])", "method": "Fourier(10)"},
 }
 

@@ -53,15 +53,17 @@ def fit(recipe: Recipe, rows: Rows, names: Sequence[str] | None, watch: Watch) -
         Binding(rows.sample(_SAMPLE, seed).all().X, names, seed, recipe.optimize)
     )
     learns = recipe.optimize and bool(minibatch.trainable(kernel))
+    method = recipe.method or choose_method(kernel, len(rows), learns, recipe.tolerance)
     latent = held_out.embedded(kernel, rows)
+    open_rank = recipe.tolerance is not None and method._rank_is_open
+    method = method._settled(latent.columns, learns)
+    if method._expands:
+        latent = latent.map(lambda batch: batch._replace(X=method._expand(batch.X)))
     learned = kernel._learned(latent.columns) if learns else None
     scales = _scales(latent.sample(_SAMPLE, seed), trend.level, recipe.mean != "zero", learned)
     likelihood = recipe.likelihood or Gaussian()
     model = Model(kernel._head._started(scales), likelihood._started(scales))
 
-    method = recipe.method or choose_method(kernel, len(rows), learns, recipe.tolerance)
-    open_rank = recipe.tolerance is not None and getattr(method, "rank", 0) is None
-    method = method._settled(latent.columns, learns)
     method._check(at_start(model), latent)
     if recipe.tolerance is not None and (open_rank or recipe.method is None):
         watch.training_share = 0.6
@@ -74,7 +76,7 @@ def fit(recipe: Recipe, rows: Rows, names: Sequence[str] | None, watch: Watch) -
             )
         kernel, model = held_out.train(kernel, model, method, rows, recipe.training, watch, seed)
         latent = held_out.embedded(kernel, rows)
-    elif recipe.optimize and len(rows) > 1 and len(Parameters(model, rows.device)):
+    elif recipe.optimize and len(rows) > 1:
         model = _train(recipe, model, method, open_rank, latent, watch)
         if not watch.history and watch.left_to_train <= 0:
             _warn("time_limit ran out before any training, so the hyperparameters are guesses.")
@@ -136,8 +138,9 @@ def _train(
 ) -> Model:
     """Fits the hyperparameters of a model whose embedding, if it has one, is frozen."""
     training, seed = recipe.training, recipe.seed
-    model = full_batch.warm_start(model, rows, watch, seed)
-    if open_rank:
+    if free := len(Parameters(model, rows.device)):
+        model = full_batch.warm_start(model, rows, watch, seed)
+    if free and open_rank:
         assert isinstance(method, FiniteMethod)
         assert recipe.tolerance is not None
         # A basis that only just meets the tolerance would hold the length scales up.
@@ -152,6 +155,13 @@ def _train(
                 *(watch.part(0.25), seed, _MAX_TRAINING_RANK),
             ).certificate.rank
         method = method._with(rank=min(2 * int(0.75 * needed + 8), _MAX_TRAINING_RANK))
-    if training.batch_size or training.learning_rate:
-        return minibatch.train(model.kernel, model, method, rows, training, watch, seed)
-    return full_batch.train(model, method, rows, training.epochs, watch, seed)
+
+    def improved(model: Model) -> Model:
+        if training.batch_size or training.learning_rate:
+            return minibatch.train(model.kernel, model, method, rows, training, watch, seed)
+        return full_batch.train(model, method, rows, training.epochs, watch, seed)
+
+    # A basis that learns starts from the one that suits the trained kernel.
+    model = improved(model) if free else model
+    own = method._with_own_parameters(model, rows, seed)
+    return model if own is model else improved(own)

@@ -1,6 +1,6 @@
 """What a finite basis offers to the engine."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from torch import Tensor
 
@@ -16,9 +16,29 @@ class FeatureMap(Value):
     features ψ and, if they need whitening, a metric LLᵀ; then φ = L⁻¹ψ.
     """
 
-    # True if K − ΦΦᵀ is positive semi-definite. The missing variance is then added to
-    # predictions, penalised in training, and bounds the distance from the exact GP.
-    dominated: ClassVar[bool] = False
+    complete: ClassVar[bool] = False  # ΦΦᵀ = K
+
+    @property
+    def dominated(self) -> bool:
+        """Whether K − ΦΦᵀ is positive semi-definite, so that its trace bounds the error."""
+        return False
+
+    # What becomes of the variance that a dominated basis misses.
+
+    @property
+    def penalised(self) -> bool:
+        """Training subtracts it from the evidence."""
+        return self.dominated
+
+    @property
+    def restored(self) -> bool:
+        """Predictions add it back."""
+        return self.dominated
+
+    @property
+    def absorbed(self) -> bool:
+        """It joins each training row's noise."""
+        return False
 
     @property
     def rank(self) -> int:
@@ -31,6 +51,14 @@ class FeatureMap(Value):
 
     def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
         """ψ for each row of X (n, d): shape (n, rank)."""
+        raise NotImplementedError
+
+    def units(self, kernel: Kernel) -> Tensor | float:
+        """What turns the weight of each feature into the weight that users read."""
+        return 1.0
+
+    def learnable(self, spread: Tensor) -> Self:
+        """A copy whose own numbers are `Tunable`s, for columns of this spread."""
         raise NotImplementedError
 
     def metric(self, kernel: Kernel) -> Tensor | None:
@@ -64,3 +92,7 @@ class Features(Value):
         if not self.basis.dominated:
             return X.new_zeros(len(X))
         return (self.kernel.diagonal(X) - features.square().sum(1)).clamp_min(0)
+
+    def noise(self, noise: Tensor, X: Tensor, features: Tensor) -> Tensor:
+        """The noise of training rows as this basis treats it."""
+        return noise + self.residual(X, features) if self.basis.absorbed else noise

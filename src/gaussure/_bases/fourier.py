@@ -1,6 +1,6 @@
 """Random Fourier features (Rahimi and Recht, 2007)."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -8,12 +8,14 @@ from torch import Tensor
 from gaussure._bases.base import FeatureMap
 from gaussure._kernels.base import Kernel
 from gaussure._kernels.distance import anchor
+from gaussure._values.hyper import Hyper, hyper_array, unbounded
 
 
 class FourierMap(FeatureMap):
     count: int  # of frequencies
     draws: Any  # tensors that the kernel turns into them
     centre: Tensor  # (d,); keeps phases small
+    shift: Hyper = hyper_array("unbounded", 2)  # (count, d), what training has added to them
 
     @classmethod
     def draw(cls, kernel: Kernel, X: Tensor, rank: int, seed: int) -> "FourierMap":
@@ -26,7 +28,15 @@ class FourierMap(FeatureMap):
     def rank(self) -> int:
         return 2 * self.count
 
+    def learnable(self, spread: Tensor) -> Self:
+        return self._with(shift=unbounded(spread.new_zeros(self.count, len(spread)), 0.3 / spread))
+
     def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
         frequencies, power = kernel._spectrum(self.draws)
-        phase, amplitude = (X - self.centre) @ frequencies.mT, power.clamp_min(1e-300).sqrt()
-        return torch.cat([phase.cos(), phase.sin()], 1) * amplitude.repeat(2)
+        if self.shift is not None:
+            frequencies = frequencies + self.shift
+        return sinusoids((X - self.centre) @ frequencies.mT, power)
+
+
+def sinusoids(phase: Tensor, power: Tensor) -> Tensor:
+    return torch.cat([phase.cos(), phase.sin()], 1) * power.clamp_min(1e-300).sqrt().repeat(2)

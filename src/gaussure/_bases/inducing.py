@@ -1,11 +1,14 @@
 """Inducing points: φ(x) = L⁻¹k(Z, x), with LLᵀ = k(Z, Z)."""
 
+from typing import Self
+
 import torch
 from torch import Tensor
 
 from gaussure._bases.base import FeatureMap
 from gaussure._kernels.base import Kernel
 from gaussure._linalg import EPS
+from gaussure._values.hyper import Hyper, hyper_array, unbounded
 
 
 def nugget(rank: int) -> float:
@@ -19,8 +22,27 @@ def nugget(rank: int) -> float:
 
 
 class InducingMap(FeatureMap):
-    points: Tensor  # (rank, d)
-    dominated = True
+    points: Hyper = hyper_array("unbounded", 2)  # (rank, d)
+    kind: str = "sgpr"
+
+    @property
+    def dominated(self) -> bool:
+        return True
+
+    @property
+    def penalised(self) -> bool:
+        return self.kind == "sgpr"
+
+    @property
+    def restored(self) -> bool:
+        return self.kind != "sor"
+
+    @property
+    def absorbed(self) -> bool:
+        return self.kind == "fitc"
+
+    def learnable(self, spread: Tensor) -> Self:
+        return self._with(points=unbounded(self.points, 0.3 * spread))
 
     @property
     def rank(self) -> int:

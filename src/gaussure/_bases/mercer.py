@@ -27,7 +27,10 @@ class MercerMap(FeatureMap):
     centre: Tensor  # (d,)
     spread: Tensor  # (d,)
     orders: Tensor  # (rank, d), whole numbers, the largest eigenvalue first
-    dominated = True
+
+    @property
+    def dominated(self) -> bool:
+        return True
 
     @classmethod
     def largest(cls, kernel: Kernel, centre: Tensor, spread: Tensor, rank: int) -> "MercerMap":

@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -271,6 +271,18 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self._fitted.fit.certificate
 
     @property
+    def weights_(self) -> "Weights":
+        """The posterior of a finite basis's weights: `mean` (rank,) and `cov` (rank, rank).
+
+        The function is the prior mean plus their product with `features(X)`. For `Basis` they
+        multiply your own features less `kernel_.centre`, and so are slopes in your units.
+        """
+        try:
+            return Weights(*(t.cpu().numpy() for t in self._fitted.fit.posterior.weight_moments()))
+        except GaussureError as error:
+            raise AttributeError(error) from None
+
+    @property
     def history_(self) -> list[dict[str, Any]]:
         """Training's log: `stage`, `step`, `seconds`, and `loss` in nats a row."""
         return [dict(entry) for entry in self._fitted.fit.history]
@@ -297,6 +309,11 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self._state
 
 
+class Weights(NamedTuple):
+    mean: Array
+    cov: Array
+
+
 class Functions:
     """Functions drawn from a posterior. `rank` is the size of their finite prior basis."""
 
@@ -317,7 +334,7 @@ def load(
     """Reads a model that `save` wrote. No code in the file is run.
 
     `custom` supplies, by class name, what the file can only name: an instance of your
-    network, such as `{"MyNet": MyNet()}`, or the class of your kernel.
+    network, such as `{"MyNet": MyNet()}`, the class of your kernel, or your `Basis` function.
     """
     fitted, arguments = state.load(path, custom or {}, settings.device(device))
     regressor = GPRegressor(**arguments).set_params(device=device)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gaussure._bases.base import Features
+from gaussure._bases.fastfood import FastfoodMap
 from gaussure._bases.fourier import FourierMap
 from gaussure._bases.inducing import InducingMap
 from gaussure._bases.mercer import MercerMap
@@ -21,6 +22,7 @@ from gaussure._kernels.network import Scaler
 from gaussure._methods.engine import Sums
 from gaussure._methods.exact import ExactPosterior
 from gaussure._methods.finite import FinitePosterior
+from gaussure._methods.linear import LinearMap
 from gaussure._model import Model
 from gaussure._store import container, tree
 from gaussure._tables.arrays import Schema
@@ -78,6 +80,8 @@ _PARTS = (
         FourierMap,
         MercerMap,
         InducingMap,
+        FastfoodMap,
+        LinearMap,
     ),
 )
 _KINDS = {kind.__name__: kind for kind in _PARTS} | BUILT_IN
@@ -113,7 +117,8 @@ def load(
             name: parse(value["text"], BUILT_IN | custom) if isinstance(value, dict) else value
             for name, value in header["settings"].items()
         }
-        state.fit.mean(np.zeros((1, state.schema.count)))
+        if not custom:  # A user's own code need not accept a row of zeros.
+            state.fit.mean(np.zeros((1, state.schema.count)))
     except GaussureError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
@@ -135,12 +140,12 @@ def _setting(value: object) -> object:
 
 
 def _supplied(name: str, thing: Any) -> Any:
-    """A network as an instance, or a kernel as its class."""
+    """A network as an instance, a kernel as its class, or a function."""
     if isinstance(thing, Value):
         return type(thing)
-    if isinstance(thing, nn.Module) or (isinstance(thing, type) and issubclass(thing, Value)):
+    if callable(thing) and not (isinstance(thing, type) and issubclass(thing, nn.Module)):
         return thing
     raise GaussureError(
-        f"custom[{name!r}] must be a network, as in {name}(), or a kernel class, "
+        f"custom[{name!r}] must be a network, as in {name}(), a kernel class or a function, "
         f"not {brief(thing)}."
     )

@@ -31,6 +31,23 @@ class Method(Value):
     # Whether an objective freezes a choice that depends on the hyperparameters.
     _adapts: ClassVar[bool] = False
 
+    @property
+    def _rank_is_open(self) -> bool:
+        """Whether a tolerance is free to choose its rank."""
+        return False
+
+    def _expand(self, X: Tensor) -> Tensor:
+        """What the kernel's head is to see of embedded rows."""
+        return X
+
+    @property
+    def _expands(self) -> bool:
+        return False
+
+    def _with_own_parameters(self, model: Model, rows: Rows, seed: int) -> Model:
+        """The model of `Tunable`s, with any numbers of the method's own that should train."""
+        return model
+
     def _settled(self, columns: int, learned: bool) -> "Method":
         """A copy with open settings filled in. A learned embedding needs less rank."""
         return self
@@ -92,6 +109,10 @@ class Posterior(Value):
 
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
+
+    def weight_moments(self) -> tuple[Tensor, Tensor]:
+        """The mean and covariance of the weights of a finite basis."""
+        raise GaussureError(f"{self.method!r} has no weights; Basis and the other finite bases do.")
 
     def certify(self, rows: Rows, seed: int) -> Certificate:
         """`rows` are those that it was conditioned on."""

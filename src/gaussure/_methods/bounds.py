@@ -5,6 +5,7 @@ throughout, so the noise is 1.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -36,23 +37,28 @@ def safe_tau(sums: Sums) -> float:
 def certify(model: Model, features: Features, sums: Sums, rows: Rows, seed: int) -> Certificate:
     """The best of the trace bound, where it applies, and the bound by a witness."""
     solution, rank = engine.solve(sums), features.basis.rank
+    if features.basis.complete:
+        ends = (float(solution.log_evidence),) * 2
+        return Certificate("exact", "since the basis is complete", len(rows), rank, 0.0, ends)
+    # Absorbed variance makes the difference from the exact covariance indefinite.
+    traced = features.basis.dominated and not features.basis.absorbed
     kl, lower, upper = math.inf, -math.inf, math.inf
     reason = "from the trace of what the basis leaves out"
-    if features.basis.dominated:
+    if traced:
         tau = safe_tau(sums)
         kl = min((tau - math.log1p(tau)) / 2 if tau > 1e-3 else math.inf, tau**2 / 4)
         lower, upper = _evidence_bracket(sums, len(rows))
 
-    if kl > _NEGLIGIBLE and not (features.basis.dominated and rank >= _MAX_WITNESS):
+    if kl > _NEGLIGIBLE and not (traced and rank >= _MAX_WITNESS):
         # Work of N size² stays near that of a few training steps.
         affordable = min(max(math.isqrt(10**10 // len(rows)), 256), 1024)
         size = min(max(affordable, 2 * rank), _MAX_WITNESS)
         points = choose_points(model, rows, size, seed, target=_NEGLIGIBLE)
-        witness, cross = _joint_sums(model, features, Features.of(model.kernel, points), rows)
-        witnessed = _kl_by_witness(sums, solution, witness, cross)
+        joint = _joint_sums(model, features, sums, Features.of(model.kernel, points), rows)
+        witnessed = _kl_by_witness(sums, solution, joint)
         if witnessed < kl:
             kl, reason = witnessed, f"from a witness of {points.rank:,} inducing points"
-        ends = _evidence_bracket(witness, len(rows))
+        ends = _evidence_bracket(joint.witness, len(rows))
         lower, upper = max(lower, ends[0]), min(upper, ends[1])
 
     if not math.isfinite(kl + lower + upper):
@@ -77,34 +83,52 @@ def variance_bounds(
     return (variance - slip).clamp_min(0), upper
 
 
+class _Joint(NamedTuple):
+    """Sums over the basis Φ and the witness R. S is each row's noise over the model's."""
+
+    witness: Sums  # R alone, at the exact GP's noise
+    cross: Tensor  # ΦᵀR
+    own: Tensor  # ΦᵀSΦ
+    trace: Tensor  # tr RᵀR + Σ (Sᵢ − 1 − log Sᵢ)
+
+
 def _joint_sums(
-    model: Model, features: Features, witness: Features, rows: Rows
-) -> tuple[Sums, Tensor]:
-    """The witness's own sums, and ΦᵀR between the basis Φ and the witness R."""
+    model: Model, features: Features, sums: Sums, witness: Features, rows: Rows
+) -> _Joint:
     total: Sums | None = None
-    cross = rows.stored.y.new_zeros(features.basis.rank, witness.basis.rank)
+    cross = sums.gram.new_zeros(features.basis.rank, witness.basis.rank)
+    own, trace = sums.gram.clone(), sums.gram.new_zeros(())
     for chunk in rows.chunks(features.basis.rank + witness.basis.rank):
-        R, noise = witness(chunk.X), model.noise(chunk)
+        R, phi, noise = witness(chunk.X), features(chunk.X), model.noise(chunk)
         part = Sums.of(R, chunk.y, noise, model.kernel.diagonal(chunk.X))
         total = part if total is None else total.plus(part)
-        cross.addmm_((features(chunk.X) / noise[..., None]).mT, R)
+        treated = features.noise(noise, chunk.X, phi)
+        weighted = phi / treated[..., None]
+        cross.addmm_(weighted.mT, R)
+        if features.basis.absorbed:
+            share = noise / treated
+            own.addmm_(weighted.mT * (share - 1), phi)
+            trace += (R.square().sum(1) / treated + share - 1 - share.log()).sum()
+        else:
+            trace += part.gram.trace()
     assert total is not None
-    return total, cross
+    return _Joint(total, cross, own, trace)
 
 
-def _kl_by_witness(sums: Sums, solution: Solution, witness: Sums, cross: Tensor) -> float:
-    """KL(RRᵀ + I ‖ ΦΦᵀ + I), which is within τ_R/2 of the KL from the exact GP."""
-    log_determinant = float(linalg.log_determinant(solution.factor))
+def _kl_by_witness(sums: Sums, solution: Solution, joint: _Joint) -> float:
+    """KL(RRᵀ + I ‖ the model), which is within τ_R/2 of the KL from the exact GP."""
+    witness, log_determinant = joint.witness, float(linalg.log_determinant(solution.factor))
     slip = rounding(sums) + rounding(witness)
     if slip > 100:
         # Rounding swamps the noise. This crude bound subtracts nothing, so it holds.
-        return (float(sums.prior) + log_determinant + slip) / 2
-    fitted = torch.cholesky_solve(cross, solution.factor)  # M⁻¹ΦᵀR
-    freedom = len(cross) - torch.cholesky_inverse(solution.factor).trace()  # tr M⁻¹G
-    unexplained = witness.gram.trace() - (cross * fitted).sum()
+        absorbed = float(sums.log_noise - witness.log_noise)
+        return (float(witness.prior) + log_determinant + absorbed + slip) / 2
+    fitted = torch.cholesky_solve(joint.cross, solution.factor)  # M⁻¹ΦᵀR
+    freedom = torch.cholesky_solve(joint.own, solution.factor).trace()
+    unexplained = joint.trace - (joint.cross * fitted).sum()
     other = linalg.log_determinant(engine.solve(witness).factor)
     kl = float(unexplained - freedom - other) + log_determinant
-    slip *= 1 + float(fitted.square().sum()) / len(cross)
+    slip *= 1 + float(fitted.square().sum()) / len(fitted)
     return (max(kl, 0.0) + safe_tau(witness) + slip) / 2
 
 

@@ -64,11 +64,12 @@ class Solution(NamedTuple):
 
 @torch.no_grad()
 def accumulate(model: Model, features: Features, rows: Rows) -> Sums:
-    parts = (
-        Sums.of(features(c.X), c.y, model.noise(c), model.kernel.diagonal(c.X))
-        for c in rows.chunks(features.basis.rank)
-    )
-    return functools.reduce(Sums.plus, parts)
+    def part(chunk: Batch) -> Sums:
+        phi = features(chunk.X)
+        noise = features.noise(model.noise(chunk), chunk.X, phi)
+        return Sums.of(phi, chunk.y, noise, model.kernel.diagonal(chunk.X))
+
+    return functools.reduce(Sums.plus, map(part, rows.chunks(features.basis.rank)))
 
 
 def solve(sums: Sums) -> Solution:
@@ -95,29 +96,38 @@ class _Chunk(NamedTuple):
 
 
 def objective_with_gradient(model: Model, basis: FeatureMap, rows: Rows) -> Tensor:
-    """The log evidence, less τ/2 for a dominated basis (Titsias, 2009).
+    """The log evidence, less τ/2 for a penalised basis (Titsias, 2009).
 
     That difference bounds the exact evidence from below, so training cannot gain by
     hiding variance in what the basis leaves out. One pass takes the sums, and a second
     pushes their adjoints through each chunk.
     """
 
-    def evaluate(batch: Batch) -> _Chunk:
-        raw = basis.raw(model.kernel, batch.X)
-        return _Chunk(raw, batch.y, model.noise(batch), model.kernel.diagonal(batch.X))
-
-    metric = basis.metric(model.kernel)
+    # Where the noise depends on the whitened features, autograd has to do the whitening.
+    features = Features(
+        model.kernel, basis, basis.whitener(model.kernel) if basis.absorbed else None
+    )
+    metric = None if basis.absorbed else basis.metric(model.kernel)
     whitener = None if metric is None else linalg.cholesky(metric.detach())
+    alike = rows.alike and not basis.absorbed
+
+    def evaluate(batch: Batch) -> _Chunk:
+        raw = features(batch.X)
+        noise = features.noise(model.noise(batch), batch.X, raw)
+        return _Chunk(raw, batch.y, noise, model.kernel.diagonal(batch.X))
+
     # A minibatch is one chunk, whose features serve both passes.
     only = evaluate(rows.all()) if len(rows) <= chunk_rows(basis.rank, rows.device) else None
-    penalty = float(basis.dominated)
+    penalty = float(basis.penalised)
     with torch.no_grad():
         folded = whitener if whitener is not None and _can_fold(model, whitener, rows) else None
         by_row = whitener if folded is None else None
         if only:
             sums = Sums.of(whiten(by_row, only.raw), *only[1:])
         else:
-            sums = accumulate(model, Features(model.kernel, basis, by_row), rows)
+            sums = accumulate(
+                model, features if by_row is None else features._with(whitener=by_row), rows
+            )
         sums = sums if folded is None else sums.whitened(folded)
         factor, weights, value, _ = solve(sums)
         if penalty:
@@ -134,7 +144,7 @@ def objective_with_gradient(model: Model, basis: FeatureMap, rows: Rows) -> Tens
         pairs.append(
             (metric, -0.5 * linalg.solve_upper(whitener, linalg.solve_upper(whitener, moment).mT))
         )
-    if rows.alike:
+    if alike:
         # One noise for all rows: its gradient follows from the sums.
         noise = model.likelihood.variance
         misfit = sums.square - (sums.projection + weights) @ weights
@@ -145,23 +155,23 @@ def objective_with_gradient(model: Model, basis: FeatureMap, rows: Rows) -> Tens
     if folded is not None:
         S = linalg.solve_upper(folded, linalg.solve_upper(folded, S).mT)
         weights = linalg.solve_upper(folded, weights[None])[0]
-    if rows.alike:
+    if alike:
         S = S / noise.detach()
 
     for raw, y, noise, prior in [only] if only else map(evaluate, rows.chunks(basis.rank)):
-        features, precision = whiten(by_row, raw.detach()), noise.detach().reciprocal()
-        error = torch.addmv(y, features, weights, alpha=-1)
-        if rows.alike:
-            by_features = (features @ S).addr_(error * precision, weights)
+        phi, precision = whiten(by_row, raw.detach()), noise.detach().reciprocal()
+        error = torch.addmv(y, phi, weights, alpha=-1)
+        if alike:
+            by_phi = (phi @ S).addr_(error * precision, weights)
         else:
-            by_features = features @ S
-            spread = (by_features * features).sum(1).sub_(prior.detach(), alpha=penalty)
+            by_phi = phi @ S
+            spread = (by_phi * phi).sum(1).sub_(prior.detach(), alpha=penalty)
             pairs.append((noise, ((error.square() - spread) * precision - 1) * precision / 2))
-            by_features.addr_(error, weights).mul_(precision[:, None])
+            by_phi.addr_(error, weights).mul_(precision[:, None])
         if penalty:
             pairs.append((prior, (-0.5 * precision).expand_as(prior)))
         push(
-            (raw, by_features if by_row is None else linalg.solve_upper(by_row, by_features)),
+            (raw, by_phi if by_row is None else linalg.solve_upper(by_row, by_phi)),
             *pairs,
         )
         pairs = []

@@ -1,11 +1,13 @@
 """The finite bases as methods: their settings, and how each is built from rows."""
 
+from gaussure._bases.base import FeatureMap
+from gaussure._bases.fastfood import FastfoodMap
 from gaussure._bases.fourier import FourierMap
 from gaussure._bases.inducing import InducingMap
 from gaussure._bases.mercer import MercerMap
 from gaussure._bases.pivots import choose_points
-from gaussure._errors import GaussureError
-from gaussure._kernels.stationary import RBF
+from gaussure._errors import GaussureError, one_of
+from gaussure._kernels.stationary import RBF, Matern
 from gaussure._methods.finite import FiniteMethod
 from gaussure._model import Model
 from gaussure._rows import Rows, moments
@@ -15,12 +17,14 @@ class Fourier(FiniteMethod):
     """Random Fourier features: a cosine and a sine for each of `rank` / 2 frequencies.
 
     Behind `Deep` this is the Deep Fourier GP. An unset rank comes from `tolerance`, or
-    is 40 behind a network and 512 without one.
+    is 40 behind a network and 512 without one. `learn=True` trains the frequencies too,
+    which is the sparse-spectrum GP of Lázaro-Gredilla et al. (2010).
 
     >>> Fourier(rank=40)
     Fourier(rank=40)
     """
 
+    learn: bool = False
     _rank_step = 2
 
     def _default_rank(self, columns: int, learned: bool) -> int:
@@ -34,8 +38,31 @@ class Fourier(FiniteMethod):
                 "methods Inducing and Exact work with any kernel."
             )
 
-    def _basis(self, model: Model, rows: Rows, rank: int, seed: int) -> FourierMap:
+    def _basis(self, model: Model, rows: Rows, rank: int, seed: int) -> FeatureMap:
         return FourierMap.draw(model.kernel, next(rows.chunks()).X, rank, seed)
+
+
+class Fastfood(Fourier):
+    """Fourier features by fast Hadamard transforms, for tables of very many columns.
+
+    A row takes time rank · log(columns), where `Fourier` takes rank · columns. It works with
+    `RBF` and `Matern`. `learn=True` trains its diagonal scales, and so the spectrum, as in
+    À la Carte (Yang et al., 2015).
+
+    >>> Fastfood(rank=1024)
+    Fastfood(rank=1024)
+    """
+
+    def _check(self, model: Model, rows: Rows) -> None:
+        if type(model.kernel) not in (RBF, Matern):
+            raise GaussureError(
+                f"Fastfood works with RBF and Matern, not {type(model.kernel).__name__}; use "
+                "method Fourier, Inducing or Exact."
+            )
+        super()._check(model, rows)
+
+    def _basis(self, model: Model, rows: Rows, rank: int, seed: int) -> FeatureMap:
+        return FastfoodMap.draw(model.kernel, next(rows.chunks()).X, rank, seed)
 
 
 class Mercer(FiniteMethod):
@@ -70,22 +97,33 @@ class Mercer(FiniteMethod):
 class Inducing(FiniteMethod):
     """At most `rank` training rows as inducing points, chosen by pivoted Cholesky.
 
-    It works with any kernel, and trains on the collapsed bound of Titsias (2009). It
-    takes fewer points if more would add only rounding. An unset rank comes from
-    `tolerance`, or is 128 behind a network and 512 without one.
+    It works with any kernel, and takes fewer points if more would add only rounding. An
+    unset rank comes from `tolerance`, or is 128 behind a network and 512 without one.
+    `learn=True` then moves the points by gradient.
+
+    `kind` says what becomes of the variance that the points miss. "sgpr" (Titsias, 2009)
+    penalises it in training and adds it to predictions. "fitc" (Snelson and Ghahramani, 2006)
+    treats it as noise. "sor", the subset of regressors, drops it, and so is overconfident
+    away from the points.
 
     >>> Inducing(rank=500)
     Inducing(rank=500)
     """
 
+    kind: str = "sgpr"
+    learn: bool = False
     _adapts = True
     _holds_rows = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(kind=one_of("Inducing's kind", self.kind, ("sgpr", "fitc", "sor")))
 
     def _default_rank(self, columns: int, learned: bool) -> int:
         return 128 if learned else 512
 
     def _basis(self, model: Model, rows: Rows, rank: int, seed: int) -> InducingMap:
-        return choose_points(model, rows, rank, seed)
+        return choose_points(model, rows, rank, seed)._with(kind=self.kind)
 
     def _guess_rank(self, model: Model, rows: Rows, kl: float, most: int, seed: int) -> int:
         """The pivots stop where the trace bound, about min(τ/2, τ²/4), reaches `kl`."""

@@ -3,17 +3,19 @@
 import functools
 from typing import ClassVar, Self
 
+import torch
 from torch import Tensor
 
 from gaussure import _linalg as linalg
 from gaussure._bases.base import FeatureMap, Features
 from gaussure._certificate import Certificate
-from gaussure._errors import GaussureError, whole_number
+from gaussure._errors import GaussureError, brief, whole_number
 from gaussure._methods import bounds, engine
 from gaussure._methods.base import Draws, Method, Objective, Posterior
 from gaussure._methods.draws import normal, prior_draws
 from gaussure._model import Model
-from gaussure._rows import Rows, generator
+from gaussure._rows import Rows, generator, spreads
+from gaussure._values.hyper import at_start
 
 
 class FiniteMethod(Method):
@@ -24,6 +26,8 @@ class FiniteMethod(Method):
     _holds_rows: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self._learns, bool):
+            raise GaussureError(f"learn must be True or False, not {brief(self._learns)}.")
         if self.rank is not None:
             name, step = f"{type(self).__name__}'s rank", self._rank_step
             self._set(rank=whole_number(name, self.rank, low=step))
@@ -40,7 +44,30 @@ class FiniteMethod(Method):
         """Where a search for the rank that certifies `kl` nats should begin."""
         return 16
 
+    @property
+    def _learns(self) -> bool:
+        """Whether the basis trains with the kernel."""
+        return getattr(self, "learn", False)
+
+    @property
+    def _rank_is_open(self) -> bool:
+        return self.rank is None and not self._learns
+
+    def _with_own_parameters(self, model: Model, rows: Rows, seed: int) -> Model:
+        if not self._learns:
+            return model
+        basis = self._basis(at_start(model), rows, self._size(rows), seed)
+        return model._with(basis=basis.learnable(spreads(rows)[1]))
+
+    def _reported(self, basis: FeatureMap) -> Self:
+        return self._with(rank=basis.rank)
+
     def _settled(self, columns: int, learned: bool) -> Self:
+        if learned and self._learns:
+            raise GaussureError(
+                f"A network that trains already moves the rows to suit the basis, so "
+                f"{type(self).__name__} takes learn=True only without one."
+            )
         return self._with(rank=self.rank or self._default_rank(columns, learned))
 
     def _check(self, model: Model, rows: Rows) -> None:
@@ -59,15 +86,15 @@ class FiniteMethod(Method):
     def _objective(self, model: Model, rows: Rows, seed: int) -> Objective:
         # A basis that follows embedded rows is differentiated through them. If it were
         # not, a network would push its outputs away from the basis without end.
-        basis = self._basis(model, rows, self._size(rows), seed)
+        basis = model.basis or self._basis(model, rows, self._size(rows), seed)
         return functools.partial(engine.objective_with_gradient, model, basis, rows)
 
     def _condition(self, model: Model, rows: Rows, seed: int) -> "FinitePosterior":
-        basis = self._basis(model, rows, self._size(rows), seed)
+        basis = model.basis or self._basis(model, rows, self._size(rows), seed)
         features = Features.of(model.kernel, basis)
         sums = engine.accumulate(model, features, rows)
         factor, weights, evidence, jitter = engine.solve(sums)
-        method = self._with(rank=basis.rank)
+        method = self._reported(basis)
         return FinitePosterior(
             model, method, float(evidence), jitter, features, sums, factor, weights
         )
@@ -94,13 +121,15 @@ class FinitePosterior(Posterior):
     def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
         phi = self.phi(X)
         variance = linalg.solve_lower(self.factor, phi).square().sum(1)
-        return phi @ self.weights, variance + self.phi.residual(X, phi)
+        if self.phi.basis.restored:
+            variance += self.phi.residual(X, phi)
+        return phi @ self.weights, variance
 
     def covariance(self, X: Tensor) -> Tensor:
         phi = self.phi(X)
         half = linalg.solve_lower(self.factor, phi)
         covariance = half @ half.mT
-        if self.phi.basis.dominated:
+        if self.phi.basis.restored:
             covariance += self.model.kernel.gram(X, X) - phi @ phi.mT
         return covariance
 
@@ -112,7 +141,7 @@ class FinitePosterior(Posterior):
         kernel, random = self.model.kernel, generator(seed)
         white = normal(self.width, count, random, self.weights)
         weights = (self.weights + linalg.solve_upper(self.factor, white.mT)).mT
-        if not self.phi.basis.dominated:
+        if not self.phi.basis.restored:
             return Draws(lambda X: self.phi(X) @ weights, self.width)
         prior = prior_draws(kernel, self.phi.basis.landmarks, count, random)
 
@@ -126,12 +155,18 @@ class FinitePosterior(Posterior):
         return Draws(at, self.width + prior.rank)
 
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        if not self.phi.basis.dominated:
+        if self.phi.basis.complete:
+            return (self.moments(X)[1],) * 2
+        if not self.phi.basis.dominated or self.phi.basis.absorbed:
             raise GaussureError(
                 f"{self.method!r} gives no bracket on the exact GP's std; fit with "
-                "method Mercer, Inducing or Exact, which do."
+                "method Mercer, Inducing or Exact, which do (but for FITC)."
             )
         return bounds.variance_bounds(self.phi, self.sums, self.factor, X)
+
+    def weight_moments(self) -> tuple[Tensor, Tensor]:
+        units = self.phi.basis.units(self.model.kernel) * torch.ones_like(self.weights)
+        return units * self.weights, units[:, None] * torch.cholesky_inverse(self.factor) * units
 
     def certify(self, rows: Rows, seed: int) -> Certificate:
         return bounds.certify(self.model, self.phi, self.sums, rows, seed)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gaussure._errors import GaussureError
+from gaussure._errors import GaussureError, brief
 from gaussure._kernels.network import Perceptron
 from gaussure._values.value import Value, fields_of, items_of
 
@@ -37,7 +37,11 @@ def encode(thing: Any, tensors: dict[str, Tensor], path: str) -> Any:
             return {"mapping": parts(thing.items())}
         case tuple() | list():
             return list(parts(enumerate(thing)).values())
-    raise GaussureError(f"A model file cannot hold the {type(thing).__name__} at {path}.")
+    if callable(thing) and getattr(thing, "__name__", "").isidentifier():
+        return {"function": thing.__name__}
+    raise GaussureError(
+        f"A model file cannot hold {brief(thing)}; a function needs a name, so define it by def."
+    )
 
 
 class Decoder:
@@ -61,6 +65,8 @@ class Decoder:
                 return tuple(map(self, node))
             case {"tensor": key}:
                 return self.tensors[key].to(self.device)
+            case {"function": name}:
+                return self._supplied(name)
             case {"mapping": parts}:
                 return self._parts(parts)
             case {"value": name, "fields": parts}:
@@ -99,6 +105,6 @@ class Decoder:
         if name not in self.custom:
             raise GaussureError(
                 f"This model uses your own {name}, and a model file holds no code; open it "
-                f"in Python with gaussure.load(path, custom={{{name!r}: {name}(...)}})."
+                f"in Python with gaussure.load(path, custom={{{name!r}: ...}})."
             )
         return self.custom[name]

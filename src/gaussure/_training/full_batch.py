@@ -58,12 +58,12 @@ def train(
     seed: int,
 ) -> Model:
     """Maximises the method's objective, choosing its basis anew while that helps."""
-    if not isinstance(method, Exact):
+    if not isinstance(method, Exact) and model.basis is None:
         # Where a basis is too small for the exact GP's scales, other ones suit it better.
         sample = rows.sample(4 * _WARM_ROWS, seed)
         model = _best_of(model, method, sample, [1, 0.7, 0.5, 2], watch, seed)
     left = epochs or _ITERATIONS
-    for _ in range(_ROUNDS if method._adapts else 1):
+    for _ in range(_ROUNDS if method._adapts and model.basis is None else 1):
         model, gain, used = ascend(model, method, rows, left, watch, seed, "Training")
         left -= used
         if gain < max(1.0, 1e-3 * len(rows)) or left <= 0:

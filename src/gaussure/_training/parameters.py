@@ -23,7 +23,11 @@ class Parameters:
             torch.cat([none, *(getattr(t, part).flatten() for t in free)])
             for part in ("start", "low", "high", "step")
         )
-        self.low, self.high = ((end / self._start).log() / self._step for end in (low, high))
+        adds = (torch.full_like(t.start, t.role == "unbounded").flatten() for t in free)
+        self._adds = torch.cat([none, *adds]).bool()
+        self.low, self.high = (
+            end.where(self._adds, (end / self._start).log() / self._step) for end in (low, high)
+        )
         self.position = torch.zeros_like(self._start)
         self._values, self._gradient = (
             self._start.clone(),
@@ -51,12 +55,13 @@ class Parameters:
     def move(self, position: Tensor) -> None:
         """Sets the values, within their bounds, and clears the gradient."""
         torch.clamp(position, self.low, self.high, out=self.position)
-        torch.mul(self._start, (self.position * self._step).exp(), out=self._values)
+        moved = self.position * self._step
+        torch.where(self._adds, self._start + moved, self._start * moved.exp(), out=self._values)
         self._gradient.zero_()
 
     def gradient(self) -> Tensor:
         """What objectives have left since the last move, with respect to the position."""
-        return self._gradient * self._values * self._step
+        return self._gradient * self._values.masked_fill(self._adds, 1) * self._step
 
     def reached(self) -> Model:
         """The model of `Tunable`s, now starting from the current values."""

@@ -18,7 +18,7 @@ from gaussure._rows import Batch
 from gaussure._values.value import Value, fields_of
 
 Hyper: TypeAlias = Any
-Role = Literal["length", "variance", "noise", "ratio", "period", "frequency"]
+Role = Literal["length", "variance", "noise", "ratio", "period", "frequency", "unbounded"]
 V = TypeVar("V", bound=Value)
 
 # How far a free hyperparameter may move, as multiples of the data's own scale. The
@@ -103,7 +103,7 @@ class Tunable(NamedTuple):
     high: Tensor
     role: Role
     guessed: bool
-    step: Tensor  # the change in log value that an optimiser should count as 1
+    step: Tensor  # the change that an optimiser counts as 1; in the log, unless unbounded
 
     @property
     def free(self) -> bool:
@@ -111,6 +111,12 @@ class Tunable(NamedTuple):
 
     def at(self, value: Tensor) -> "Tunable":
         return self._replace(start=value.detach().clamp(self.low, self.high))
+
+
+def unbounded(start: Tensor, step: Tensor) -> Tunable:
+    """Numbers of either sign, such as positions. They move by sums and not by factors."""
+    far = torch.full_like(start, torch.inf)
+    return Tunable(start.detach(), -far, far, "unbounded", False, step.expand_as(start))
 
 
 def hyper(role: Role) -> Hyper:
