@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow.parquet
 import torch
 
-from gaussure import kernels, likelihoods, metrics
+from gaussure import GPRegressor, kernels, likelihoods, metrics
 from gaussure._model import Model
 from gaussure._values.hyper import Scales
 
@@ -62,6 +62,16 @@ def score(y, mean, std):
     """RMSE, NLPD and the coverage of 95% intervals."""
     covered = metrics.coverage(y, mean - 1.96 * std, mean + 1.96 * std)
     return metrics.rmse(y, mean), metrics.nlpd(y, mean, std), covered
+
+
+def fit_and_score(args, name, settings, folds):
+    """The three scores and the seconds of a fit, as means over the first folds of a UCI set."""
+    results = []
+    for data in (uci(args.data, name, k) for k in range(folds)):
+        gp = GPRegressor(**settings, device=args.device)
+        seconds, _ = timed(lambda gp=gp, data=data: gp.fit(data.X, data.y))
+        results.append((*score(data.y_test, *gp.predict(data.X_test, return_std=True)), seconds))
+    return np.mean(results, 0)
 
 
 def timed(work):

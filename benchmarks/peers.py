@@ -1,6 +1,7 @@
 """GPyTorch's models, set up as its documentation teaches."""
 
 import gpytorch
+import numpy as np
 import torch
 from gpytorch import kernels, variational
 
@@ -80,5 +81,30 @@ def fit_svgp(X, y, device, dtype, points=500, epochs=100, batch=1024):
     def predict(X_new):
         normal = likelihood(model(torch.tensor(X_new).to(X)))
         return normal.mean.cpu().numpy(), normal.stddev.cpu().numpy()
+
+    return predict
+
+
+def fit_kiss(X, y, grid, device, dtype, steps=30):
+    """KISS-GP by Adam at 0.1, from a length scale of two grid steps. Returns X → mean.
+
+    From GPyTorch's default length scale, Adam does not find a signal this fine.
+    """
+    torch.manual_seed(0)
+    low, step = X.min(), np.ptp(X) / grid
+    X, y = (torch.tensor(a, dtype=dtype, device=device) for a in ((X - low) / step, y))
+    model = Regression(X, y).start([2.0], 1.0, 0.1)
+    model.kernel = kernels.GridInterpolationKernel(model.base, grid, 1, [(0, grid)]).to(X)
+    evidence = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
+    optimiser = torch.optim.Adam(model.parameters(), lr=0.1)
+    for _ in range(steps):
+        optimiser.zero_grad()
+        (-evidence(model(X), y)).backward()
+        optimiser.step()
+    model.eval()
+
+    def predict(X_new):
+        with torch.no_grad(), gpytorch.settings.skip_posterior_variances():
+            return model(torch.tensor((X_new - low) / step).to(X)).mean.cpu().numpy()
 
     return predict

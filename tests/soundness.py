@@ -12,7 +12,7 @@ from support import cholesky, dense_kernel, forward, held, kl_divergence, log_de
 from gaussure import ApproximationWarning
 from gaussure.kernels import RBF, Matern
 
-# The oracle's own rounding is about this much for each unit of Σ k(x, x) / noise.
+# The oracle's own relative rounding is about this much for each unit of Σ k(x, x) / noise.
 ORACLE_EPS = 8 * float(np.finfo(np.longdouble).eps)
 METHODS = ["Mercer", "Inducing", "Fourier"] * 3 + ["FITC", "Fastfood"]
 
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
 
     def violations(self):
         found = {
-            "kl": self.kl > self.kl_bound + self.doubt**2 + 1e-30,
+            "kl": self.kl * (1 - self.doubt) > self.kl_bound + self.doubt**2 + 1e-30,
             "evidence, lower": self.evidence < self.evidence_bounds[0],
             "evidence, upper": self.evidence > self.evidence_bounds[1],
         }

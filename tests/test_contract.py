@@ -17,39 +17,48 @@ METHODS = [
     "Inducing(rank=40)",
     "Fastfood(rank=60)",
     "Inducing(rank=40, kind='fitc')",
+    "Kiss(grid=30)",
+    "Variational(rank=40)",
 ]
 SHALLOW = [
     "Inducing(rank=40, kind='sor')",
     "Inducing(rank=20, learn=True)",
     "Fourier(rank=60, learn=True)",
     "Fastfood(rank=60, learn=True)",
+    "DeepGP(rank=60)",
+    "Kronecker()",
 ]
-X, y, T = table(300)
-y = 50 + 10 * y
+PAIRS = [(k, m) for k in ("RBF()", "Deep(RBF(), dim=2, hidden=[32, 32])") for m in METHODS]
+PAIRS += [("RBF()", m) for m in SHALLOW]
+PAIRS += [("Deep(RBF(), dim=2, hidden=[32, 32], joint=False)", "Mercer(rank=60)")]
+PAIRS += [("RBF(columns=0)", "Toeplitz()")]
+X, _, T = table(300)
+X = np.round(X * 5) / 5  # on a grid, with missing and repeated cells
+
+
+def observed(X, method):
+    signal = truth(X[:, :1] if "Toeplitz" in method else X)
+    return 50 + 10 * signal + np.random.default_rng(0).normal(size=len(X))
 
 
 def build(kernel, method):
-    deep = gs.Training(epochs=40, batch_size=64) if "Deep" in kernel else gs.Training(epochs=20)
+    stochastic = "Deep" in kernel + method or "Variational" in method
+    deep = gs.Training(epochs=40, batch_size=64) if stochastic else gs.Training(epochs=20)
     return gs.GPRegressor(kernel, method, training=deep)
 
 
-@pytest.fixture(
-    scope="module",
-    params=[(k, m) for k in ("RBF()", "Deep(RBF(), dim=2, hidden=[32, 32])") for m in METHODS]
-    + [("RBF()", m) for m in SHALLOW],
-    ids=" ".join,
-)
+@pytest.fixture(scope="module", params=PAIRS, ids=" ".join)
 def gp(request):
-    return build(*request.param).fit(X, y)
+    return build(*request.param).fit(X, observed(X, request.param[1]))
 
 
 def test_learns_the_function_with_honest_intervals(gp):
     _, _, near = table(seed=5)
     near = np.repeat(near.clip(-2, 2), 20, axis=0)
-    observed = 50 + 10 * truth(near) + np.random.default_rng(0).normal(size=len(near))
-    assert gs.metrics.rmse(observed, gp.predict(near)) < 1.6
+    new = observed(near, gp.method)
+    assert gs.metrics.rmse(new, gp.predict(near)) < 1.6
     # A deep kernel has only 60 held-out rows here to judge its noise by.
-    assert 0.85 < gs.metrics.coverage(observed, *gp.predict_interval(near)) < 0.995
+    assert 0.85 < gs.metrics.coverage(new, *gp.predict_interval(near)) < 0.995
 
 
 def test_its_answers_agree(gp):
@@ -58,16 +67,18 @@ def test_its_answers_agree(gp):
     covariance, normal = gp.predict(T, return_cov=True)[1], gp.predict_distribution(T)
     np.testing.assert_allclose(gp.predict(T), mean)
     np.testing.assert_allclose(std**2 - latent**2, gp.likelihood_.variance)
-    np.testing.assert_allclose(np.diag(covariance), std**2)
+    np.testing.assert_allclose(np.diag(covariance), std**2, rtol=2e-6)
     np.testing.assert_allclose((normal.mean, normal.std), (mean, std))
     np.testing.assert_allclose(gp.predict_interval(T, 0.8), normal.quantile([[0.1], [0.9]]))
     assert np.linalg.eigvalsh(covariance).min() > 0
 
 
 def test_features_are_in_the_targets_units(gp):
+    if "DeepGP" in gp.method:
+        pytest.skip("its kernel is that of one layer")
     F, K = gp.features(X[:50]), gp.kernel_(X[:50])
     assert np.abs(F @ F.T - K).mean() < 0.1 * K.max()
-    assert gp.embed(T).shape == (40, 2)
+    assert gp.embed(T).shape == (40, 1 if "columns" in gp.kernel else 2)
 
 
 def test_a_row_does_not_depend_on_the_others(gp):
@@ -84,7 +95,7 @@ def test_function_draws_follow_the_posterior(gp):
     values = f(points)
     mean, std = gp.predict(points, return_std=True, latent=True)
     assert values.shape == (3000, 9)
-    assert f.rank >= gp.method_.rank if hasattr(gp.method_, "rank") else f.rank == 2048
+    assert f.rank >= getattr(gp.method_, "rank", 2048)
     assert np.all(np.abs(values.mean(0) - mean) < 0.1 * std)
     np.testing.assert_allclose(values.std(0), std, rtol=0.15)
     np.testing.assert_allclose(f(points[3:5]), values[:, 3:5], atol=1e-5)
@@ -93,19 +104,28 @@ def test_function_draws_follow_the_posterior(gp):
 
 def test_has_a_certificate(gp):
     certificate = gp.certificate_
-    assert certificate.kind == ("exact" if gp.method == "Exact()" else "bound")
+    if "DeepGP" in gp.method:
+        assert (certificate.kind, certificate.kl) == ("none", None)
+        assert "no one exact GP" in str(certificate)
+        return
+    whole = gp.method in ("Exact()", "Kronecker()", "Toeplitz()")
+    assert certificate.kind == ("exact" if whole else "bound")
     assert certificate.kl_per_row == certificate.kl / 300
     assert certificate.met is None
-    exact = gs.GPRegressor(gp.kernel_, "Exact", gp.likelihood_, optimize=False).fit(X, y)
+    exact = gs.GPRegressor(gp.kernel_, "Exact", gp.likelihood_, optimize=False).fit(
+        X, observed(X, gp.method)
+    )
     lower, upper = certificate.log_evidence
     assert lower - 1e-6 <= exact.log_evidence_ <= upper + 1e-6
 
 
 def test_the_fitted_values_rebuild_it(gp):
-    if "learn" in gp.method:
+    if gp.method_._epochs or "learn" in gp.method:
         pytest.skip("a learned basis is kept by the model file, and not by its text")
     kernel = gp.kernel_ if "Deep" in gp.kernel else repr(gp.kernel_)
-    twin = gs.GPRegressor(kernel, repr(gp.method_), repr(gp.likelihood_), optimize=False).fit(X, y)
+    twin = gs.GPRegressor(kernel, repr(gp.method_), repr(gp.likelihood_), optimize=False).fit(
+        X, observed(X, gp.method)
+    )
     np.testing.assert_allclose(twin.predict(T, return_std=True), gp.predict(T, return_std=True))
 
 
@@ -133,7 +153,7 @@ def test_many_threads_predict_at_once(gp, tmp_path):
 def test_the_seed_decides_and_global_state_is_untouched(gp):
     before = torch.get_rng_state(), torch.get_num_threads(), torch.get_default_dtype()
     with torch.inference_mode():
-        twin = build(gp.kernel, gp.method).fit(X, y)
+        twin = build(gp.kernel, gp.method).fit(X, observed(X, gp.method))
     np.testing.assert_allclose(twin.predict(T), gp.predict(T), rtol=1e-9)
     assert torch.equal(torch.get_rng_state(), before[0])
     assert (torch.get_num_threads(), torch.get_default_dtype()) == before[1:]

@@ -94,3 +94,47 @@ def test_the_embedding_does_not_drift_from_a_basis_that_follows_it():
 def test_a_network_that_cannot_work_is_refused(kernel, rows, message):
     with pytest.raises(gs.GaussureError, match=message):
         gs.GPRegressor(kernel).fit(X[:rows], y[:rows])
+
+
+def bars(count, seed):
+    """Noisy images of one bar, and its column."""
+    random = np.random.default_rng(seed)
+    place = random.uniform(2, 10, count)
+    images = np.exp(-((np.arange(12) - place[:, None, None]) ** 2)).repeat(10, 1)
+    return images + 0.1 * random.normal(size=images.shape), place
+
+
+def test_images_get_convolutions(tmp_path):
+    (images, place), (unseen, answer) = bars(300, 0), bars(50, 1)
+    training = gs.Training(epochs=40, batch_size=64)
+    gp = gs.GPRegressor("Deep(RBF(), hidden=[16])", "Fourier", training=training).fit(images, place)
+    assert gp.kernel_.image == (10, 12)
+    assert gp.kernel_.network.weight0.shape == (16, 1, 3, 3)
+    assert gs.metrics.rmse(answer, gp.predict(unseen)) < 0.25
+    gp.save(tmp_path / "model")
+    np.testing.assert_allclose(
+        gs.load(tmp_path / "model").predict(unseen.reshape(50, -1)), gp.predict(unseen)
+    )
+    with pytest.raises(gs.GaussureError, match=r"images of shape \(12, 10\)"):
+        gp.predict(unseen.transpose(0, 2, 1))
+    with pytest.raises(gs.GaussureError, match="81 pixels"):
+        gs.GPRegressor("Deep(image=[9, 9])").fit(images, place)
+
+
+def test_your_network_gets_images_in_their_shape():
+    images, place = bars(60, 0)
+    network = torch.nn.Sequential(torch.nn.Conv2d(1, 1, (10, 11)), torch.nn.Flatten())
+    gp = gs.GPRegressor(gs.kernels.Deep(network=network), training=QUICK).fit(
+        images[:, None], place
+    )
+    assert gp.embed(images[:5, None]).shape == (5, 2)
+
+
+def test_two_stages_train_the_network_without_the_gp():
+    X, y, T = table(300)
+    kernel = "Deep(RBF(), dim=1, hidden=[16], joint=False)"
+    fits = [
+        gs.GPRegressor(kernel, m, training=QUICK).fit(X, y) for m in ("Mercer(9)", "Inducing(9)")
+    ]
+    np.testing.assert_array_equal(fits[0].embed(T), fits[1].embed(T))
+    assert np.corrcoef(fits[0].embed(X)[:, 0], y)[0, 1] > 0.5

@@ -5,7 +5,7 @@ import pytest
 import torch
 from support import table
 
-from gaussure._kernels.base import Binding
+from gaussure._kernels.base import Binding, Heading
 from gaussure._methods import engine
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows
@@ -48,7 +48,7 @@ def problem(kernel, rows, columns, uneven):
     extra = (random.uniform(0.5, 2, rows), random.uniform(0, 0.1, rows)) if uneven else ()
     batch = Batch(*map(torch.tensor, (X, y, *extra)))
     scales = Scales(torch.linspace(0.8, 1.6, columns, dtype=torch.float64), 1.3, 0.2)
-    kernel = kernel._bound(Binding(batch.X, None, 0, False))
+    kernel = kernel._bound(Binding(batch.X, Heading(), 0, False))
     model = Model(kernel._started(scales), Gaussian()._started(scales))
     return Parameters(model, batch.X.device), batch
 
@@ -101,7 +101,7 @@ def test_across_chunks_and_tiles(method, uneven):
 )
 def test_a_basis_that_learns(method):
     kernel_alone, batch = problem(RBF(), 40, 2, uneven=True)
-    model = method._with_own_parameters(kernel_alone.reached(), Rows(batch), 0)
+    model = method._with_own_parameters(kernel_alone.reached(), Rows(batch), 0, False)
     parameters = Parameters(model, batch.X.device)
     assert len(parameters) >= len(kernel_alone) + 6
     check_hyperparameters(parameters, method._objective(parameters.live, Rows(batch), 0))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -26,22 +27,7 @@ def path(tmp_path):
     return tmp_path / "model.gaussure"
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [
-        "exact",
-        "fourier",
-        "mercer",
-        "inducing",
-        "combined",
-        "dot",
-        "fitc",
-        "spectrum",
-        "fastfood",
-        "basis",
-        "deep",
-    ],
-)
+@pytest.mark.parametrize("kind", runpy.run_path(str(HERE / "models" / "make.py"))["KINDS"])
 @pytest.mark.parametrize("version", range(1, container.FORMAT + 1))
 def test_saved_models_predict_as_they_did(kind, version):
     path = HERE / "models" / f"{kind}-{version}.gaussure"

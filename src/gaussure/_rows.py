@@ -95,6 +95,13 @@ class Rows:
         shift = torch.rand(count, generator=generator(seed), dtype=torch.float64)
         return Rows(self.subset(ends[:-1] + (shift * ends.diff()).long()).all())
 
+    def patch(self, count: int) -> "Rows":
+        """The `count` rows nearest to the middle of the data, with columns in their spreads."""
+        sample = self.sample(10_000, seed=0)
+        middle, spread = sample.all().X.median(0).values, spreads(sample)[1]
+        far = torch.cat([((chunk.X - middle) / spread).abs().amax(1) for chunk in self.chunks()])
+        return Rows(self.subset(far.argsort(stable=True)[:count]).all())
+
     def split(self, count: int, seed: int) -> tuple["Rows", "Rows"]:
         """`count` random rows, and the others."""
         order = torch.randperm(len(self), generator=generator(seed))

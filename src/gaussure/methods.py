@@ -1,7 +1,23 @@
 """Methods: how the GP is computed."""
 
+from gaussure._methods.deep_gp import DeepGP
 from gaussure._methods.exact import Exact
 from gaussure._methods.families import Fastfood, Fourier, Inducing, Mercer
+from gaussure._methods.grids.kiss import Kiss
+from gaussure._methods.grids.structured import Kronecker, Toeplitz
 from gaussure._methods.linear import Basis
+from gaussure._methods.variational import Variational
 
-__all__ = ["Basis", "Exact", "Fastfood", "Fourier", "Inducing", "Mercer"]
+__all__ = [
+    "Basis",
+    "DeepGP",
+    "Exact",
+    "Fastfood",
+    "Fourier",
+    "Inducing",
+    "Kiss",
+    "Kronecker",
+    "Mercer",
+    "Toeplitz",
+    "Variational",
+]

@@ -25,12 +25,19 @@ KINDS = {
     "spectrum": {"method": "Fourier(6, learn=True)"},
     "fastfood": {"method": "Fastfood(12)"},
     "basis": {"method": "Basis(degree=2)"},
+    "variational": {"method": "Variational(6)", "training": "Training(epochs=20)"},
+    "layers": {"method": "DeepGP(4, width=2)", "training": "Training(epochs=20)"},
+    "kiss": {"method": "Kiss(5)"},
+    "kiss-iterated": {"kernel": "RBF(Fixed(0.2))", "method": "Kiss(40)"},
+    "kronecker": {"method": "Kronecker"},
+    "toeplitz": {"kernel": "Matern(columns=0)", "method": "Toeplitz"},
+    "image": {"kernel": "Deep(RBF(), dim=1, hidden=[2], image=[1, 2], joint=False)"},
     "deep": {"kernel": "Deep(RBF(), dim=2, hidden=[6])", "method": "Fourier(10)"},
 }
 
 if __name__ == "__main__":
     random = np.random.default_rng(0)
-    X, T = random.normal(size=(60, 2)), random.normal(size=(4, 2))
+    X, T = random.integers(-7, 8, (60, 2)) / 4, random.normal(size=(4, 2))
     y = np.sin(X[:, 0]) + X[:, 1] + 0.1 * random.normal(size=60)
     for name, settings in KINDS.items():
         path = Path(__file__).with_name(f"{name}-{FORMAT}.gaussure")

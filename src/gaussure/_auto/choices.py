@@ -1,30 +1,36 @@
 """What "auto" means for the kernel and the method."""
 
 from gaussure._kernels.base import Kernel
+from gaussure._kernels.combination import Product
 from gaussure._kernels.deep import Deep
 from gaussure._kernels.dot import Linear
 from gaussure._kernels.stationary import RBF, Matern, Stationary
 from gaussure._methods.base import Method
+from gaussure._methods.deep_gp import DeepGP
 from gaussure._methods.exact import Exact
-from gaussure._methods.families import Fastfood, Fourier, Inducing, Mercer
+from gaussure._methods.families import Fourier, Inducing, Mercer
+from gaussure._methods.grids.kiss import Kiss
+from gaussure._methods.grids.structured import Kronecker
 from gaussure._methods.linear import Basis
 
 # Up to here an exact fit takes about as long as a deep one, and is more accurate.
 SMALL = 3000
 
 
-def choose_kernel(method: Method | None, rows: int, optimize: bool) -> Kernel:
+def choose_kernel(method: Method | None, rows: int, columns: int, optimize: bool) -> Kernel:
     if isinstance(method, Basis):
         return Linear()
-    # An untrained network is of no use, and some methods are chosen in place of one.
-    if (
-        rows > SMALL
-        and optimize
-        and not isinstance(method, Exact | Inducing | Fastfood)
-        and not getattr(method, "learn", False)
-    ):
+    if isinstance(method, Kronecker) and columns > 1:
+        return Product.of(*(Matern(nu=2.5, columns=j) for j in range(columns)))
+    if isinstance(method, Kiss):
+        return Deep(RBF()) if optimize and columns > 3 else RBF()
+    # An untrained network is of no use, and most methods are chosen in place of one.
+    adapts = method is None or (
+        type(method) in (Fourier, Mercer) and not getattr(method, "learn", 0)
+    )
+    if rows > SMALL and optimize and adapts:
         return Deep(RBF(), dim=1 if isinstance(method, Mercer) else 4)
-    return RBF() if isinstance(method, Mercer | Fourier) else Matern(nu=2.5)
+    return RBF() if isinstance(method, Mercer | Fourier | DeepGP) else Matern(nu=2.5)
 
 
 def choose_method(kernel: Kernel, rows: int, learns: bool, tolerance: float | None) -> Method:

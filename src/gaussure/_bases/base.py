@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Self
 
-from torch import Tensor
+from torch import Generator, Tensor
 
 from gaussure._kernels.base import Kernel
 from gaussure._linalg import cholesky, solve_lower
@@ -17,6 +17,7 @@ class FeatureMap(Value):
     """
 
     complete: ClassVar[bool] = False  # ΦΦᵀ = K
+    holds_rows: ClassVar[bool] = False
 
     @property
     def dominated(self) -> bool:
@@ -60,6 +61,14 @@ class FeatureMap(Value):
     def learnable(self, spread: Tensor) -> Self:
         """A copy whose own numbers are `Tunable`s, for columns of this spread."""
         raise NotImplementedError
+
+    def redrawn(self, random: Generator) -> Self:
+        """A copy with new draws of any numbers that have a variational posterior."""
+        return self
+
+    def divergence(self) -> Tensor | float:
+        """The KL divergence of that posterior from its prior."""
+        return 0.0
 
     def metric(self, kernel: Kernel) -> Tensor | None:
         return None

@@ -31,11 +31,15 @@ class FourierMap(FeatureMap):
     def learnable(self, spread: Tensor) -> Self:
         return self._with(shift=unbounded(spread.new_zeros(self.count, len(spread)), 0.3 / spread))
 
-    def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
+    def waves(self, kernel: Kernel, X: Tensor) -> tuple[Tensor, Tensor]:
+        """Each frequency's phase at the rows (n, count), and its power."""
         frequencies, power = kernel._spectrum(self.draws)
         if self.shift is not None:
             frequencies = frequencies + self.shift
-        return sinusoids((X - self.centre) @ frequencies.mT, power)
+        return (X - self.centre) @ frequencies.mT, power
+
+    def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
+        return sinusoids(*self.waves(kernel, X))
 
 
 def sinusoids(phase: Tensor, power: Tensor) -> Tensor:

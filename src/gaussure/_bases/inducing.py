@@ -24,6 +24,7 @@ def nugget(rank: int) -> float:
 class InducingMap(FeatureMap):
     points: Hyper = hyper_array("unbounded", 2)  # (rank, d)
     kind: str = "sgpr"
+    holds_rows = True
 
     @property
     def dominated(self) -> bool:

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
 from gaussure import _conformal as conformal
-from gaussure._auto import recipe
+from gaussure._auto import single
 from gaussure._certificate import Certificate
 from gaussure._distributions import Array, Normal
 from gaussure._errors import GaussureError, positive_number, whole_number
@@ -97,7 +97,7 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         plan = settings.recipe(self.get_params(deep=False))
         limit = settings.optional_number("time_limit", self.time_limit)
         device = settings.device(self.device)
-        X, names = read_inputs(X)
+        X, heading = read_inputs(X)
         y, target = read_target(y, len(X))
         parts = _weighted_rows(X, y, sample_weight, noise_variance)
         # Leaving inference mode also turns gradients on, whatever the caller has set.
@@ -107,13 +107,13 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             torch.enable_grad(),
         ):
             batch = Batch(*(None if a is None else as_tensor(a, device) for a in parts))  # type: ignore[arg-type]
-            fit = recipe.fit(plan, Rows(batch), names, Watch(limit, report))
+            fit = single.fit(plan, Rows(batch), heading, Watch(limit, report))
         if self.__sklearn_is_fitted__() and self._state.scores is not None:
             warnings.warn(
                 "Fitting again voids the calibration; calibrate on unseen rows to renew it.",
                 stacklevel=2,
             )
-        self._state: State = State(fit, Schema(X.shape[1], names, target))
+        self._state: State = State(fit, Schema(X.shape[1], heading.names, target, heading.image))
         return self
 
     def predict(

@@ -12,6 +12,8 @@ from gaussure._bases.base import Features
 from gaussure._bases.fastfood import FastfoodMap
 from gaussure._bases.fourier import FourierMap
 from gaussure._bases.inducing import InducingMap
+from gaussure._bases.interpolation import Lattice
+from gaussure._bases.layers import LayeredMap
 from gaussure._bases.mercer import MercerMap
 from gaussure._certificate import Certificate
 from gaussure._errors import GaussureError, brief
@@ -19,9 +21,12 @@ from gaussure._estimators.settings import BUILT_IN
 from gaussure._fit import Fit
 from gaussure._kernels.combination import Product, Sum
 from gaussure._kernels.network import Scaler
+from gaussure._methods.deep_gp import DeepGPPosterior
 from gaussure._methods.engine import Sums
 from gaussure._methods.exact import ExactPosterior
 from gaussure._methods.finite import FinitePosterior
+from gaussure._methods.grids.kiss import FactoredKiss, IteratedKiss
+from gaussure._methods.grids.structured import StructuredPosterior
 from gaussure._methods.linear import LinearMap
 from gaussure._model import Model
 from gaussure._store import container, tree
@@ -71,18 +76,10 @@ class State(Value):
 
 # The names of these classes and of their fields are part of the file format.
 _PARTS = (
-    *(State, Schema, Fit, Trend, Certificate, Model, Scaler, Sum, Product),
-    *(
-        ExactPosterior,
-        FinitePosterior,
-        Sums,
-        Features,
-        FourierMap,
-        MercerMap,
-        InducingMap,
-        FastfoodMap,
-        LinearMap,
-    ),
+    *(State, Schema, Fit, Trend, Certificate, Model, Scaler, Sum, Product, Sums, Features, Lattice),
+    *(FourierMap, MercerMap, InducingMap, FastfoodMap, LinearMap, LayeredMap),
+    *(ExactPosterior, FinitePosterior, DeepGPPosterior),
+    *(StructuredPosterior, FactoredKiss, IteratedKiss),
 )
 _KINDS = {kind.__name__: kind for kind in _PARTS} | BUILT_IN
 

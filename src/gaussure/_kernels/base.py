@@ -17,13 +17,21 @@ from gaussure._values.hyper import Parametric, Role, Scales, at_start, tunable
 from gaussure._values.value import fields_of
 
 
+class Heading(NamedTuple):
+    """What a table says of its columns."""
+
+    names: tuple[str, ...] | None = None
+    image: tuple[int, ...] | None = None  # the shape that each row had, if it was not flat
+
+
 class Binding(NamedTuple):
     """What a kernel learns of a table before it is fitted or used."""
 
     X: Tensor  # some of the rows
-    names: Sequence[str] | None
+    heading: Heading
     seed: int
     train: bool
+    dim: int = 4  # the columns that a network should return, if the user has not said
 
 
 class Kernel(Parametric):
@@ -68,7 +76,8 @@ class Kernel(Parametric):
                 f"{tuple(a.shape)} and {tuple(b.shape)}."
             )
         names = getattr(X, "column_names", None) or getattr(X, "columns", None)
-        kernel = self._bound(Binding(a, None if names is None else list(map(str, names)), 0, False))
+        heading = Heading(None if names is None else tuple(map(str, names)))
+        kernel = self._bound(Binding(a, heading, 0, False))
         a, b = kernel._embed(a), kernel._embed(b)
         head = kernel._head._started(Scales(a.new_ones(a.shape[1]), 1.0, 1.0))
         return at_start(head).gram(a, b).numpy()
@@ -149,6 +158,11 @@ class Kernel(Parametric):
     def _networks(self) -> list[torch.nn.Module]:
         return []
 
+    @property
+    def _joint(self) -> bool:
+        """Whether its networks train together with the GP, and not before it."""
+        return True
+
     def _learned(self, width: int) -> list[bool]:
         """For each embedded column, whether it comes from a network that can train."""
         return [any(p.requires_grad for n in self._networks() for p in n.parameters())] * width
@@ -158,8 +172,8 @@ class Kernel(Parametric):
         if self.columns is None:
             return self
         index = self._index
-        if binding.names is not None or index is None:
-            index = tuple(_position(column, binding.names) for column in self.columns)
+        if binding.heading.names is not None or index is None:
+            index = tuple(_position(column, binding.heading.names) for column in self.columns)
         width = binding.X.shape[1]
         if not all(0 <= i < width for i in index):
             raise GaussureError(

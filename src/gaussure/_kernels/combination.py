@@ -106,6 +106,10 @@ class Combination(Kernel):
     def _networks(self) -> list[torch.nn.Module]:
         return [network for part in self.parts for network in part._networks()]
 
+    @property
+    def _joint(self) -> bool:
+        return all(part._joint for part in self.parts)
+
     def _learned(self, width: int) -> list[bool]:
         if not self._embeds:
             return [False] * width

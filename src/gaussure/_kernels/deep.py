@@ -2,18 +2,18 @@
 
 import copy
 import dataclasses
+import math
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from gaussure._errors import GaussureError, brief, one_of, whole_number
-from gaussure._kernels.base import Binding, Kernel
+from gaussure._kernels.base import Binding, Heading, Kernel
 from gaussure._kernels.network import MAX_WHITENED, SCALINGS, Perceptron, Scaler
 from gaussure._kernels.stationary import RBF
 from gaussure._rows import Batch
 
-_DEFAULT_DIM = 4
 _MAX_WIDTH = 8192
 _MAX_LAYERS = 32
 
@@ -23,7 +23,8 @@ class Deep(Kernel):
 
     Args:
         base: the kernel on z. Its length scales are in the units of z.
-        dim: the number of columns of z. Unset, it is 4, or what `network` returns.
+        dim: the number of columns of z. Unset, it is 4 (2 for `Kiss`), or what `network`
+            returns.
         network: a `torch.nn.Module` from (n, columns) to (n, dim). A fit trains a copy,
             in the module's own precision. Unset, it is a SiLU perceptron.
         hidden: the widths of that perceptron's hidden layers.
@@ -32,6 +33,11 @@ class Deep(Kernel):
             copy of those, so it doubles the columns. "auto" is "whiten" for the default
             network on up to 512 columns, "none" for a network of yours that is not
             being trained, and "standard" otherwise.
+        image: the shape of each row, (height, width) or (channels, height, width), if the
+            columns are pixels. Unset, it is that of the rows of an X with more than two axes.
+            A network of yours gets rows in that shape, and the default one begins with
+            convolutions. All pixels share one scaling.
+        joint: False trains the network alone by least squares, then freezes it and fits the GP.
 
     A fitted `Deep` holds its trained network, which its text does not.
 
@@ -44,6 +50,8 @@ class Deep(Kernel):
     network: nn.Module | None = None
     hidden: tuple[int, ...] = (128, 128, 128)
     scaling: str = "auto"
+    image: tuple[int, ...] | None = None
+    joint: bool = True
     _scaler: Scaler | None = dataclasses.field(default=None, init=False, compare=False)
     _positional = 1
 
@@ -65,6 +73,15 @@ class Deep(Kernel):
             )
         hidden = (whole_number("A hidden width", w, high=_MAX_WIDTH) for w in self.hidden)
         self._set(hidden=tuple(hidden), scaling=one_of("scaling", self.scaling, SCALINGS))
+        if not isinstance(self.joint, bool):
+            raise GaussureError(f"Deep's joint must be True or False, not {brief(self.joint)}.")
+        if self.image is not None:
+            if not isinstance(self.image, list | tuple) or len(self.image) not in (2, 3):
+                raise GaussureError(
+                    "Deep's image must be (height, width) or (channels, height, width), not "
+                    f"{brief(self.image)}."
+                )
+            self._set(image=tuple(whole_number("An image's size", n) for n in self.image))
         if self.dim is not None:
             self._set(dim=whole_number("Deep's dim", self.dim, high=_MAX_WIDTH))
 
@@ -79,6 +96,10 @@ class Deep(Kernel):
     def _head(self) -> Kernel:
         return self.base
 
+    @property
+    def _joint(self) -> bool:
+        return self.joint
+
     def _with_head(self, head: Kernel) -> Self:
         return self._with(base=head)
 
@@ -90,6 +111,7 @@ class Deep(Kernel):
         X = self._pick(X)
         if self._scaler is not None:
             X = self._scaler(X)
+        X = X if self.image is None else X.unflatten(1, self.image)
         like = next(self.network.parameters(), X)
         latent: Tensor = self.network(X.to(like.dtype, copy=True))
         return latent.double()
@@ -101,11 +123,19 @@ class Deep(Kernel):
             network = copy.deepcopy(self.network)
         except (RuntimeError, TypeError) as error:
             raise GaussureError(f"Deep's network cannot be copied: {_cause(error)}.") from error
+        image = self.image or (None if self.columns else binding.heading.image)
+        if image and math.prod(image) != X.shape[1]:
+            raise GaussureError(
+                f"An image of shape {image} has {math.prod(image)} pixels, and the rows have "
+                f"{X.shape[1]} columns."
+            )
         scaling, scaler = self.scaling, self._scaler and self._scaler.on(X.device)
         if scaling == "auto":
-            scaling = self._default_scaling(X.shape[1], train)
+            scaling = self._default_scaling(X.shape[1] <= MAX_WHITENED and not image, train)
+        if image and scaling == "whiten":
+            raise GaussureError("An image cannot be whitened; use scaling='standard'.")
         if scaler is None and scaling != "none":
-            scaler = Scaler.of(Batch(X, X[:, 0]), whiten=scaling == "whiten")
+            scaler = Scaler.of(Batch(X, X[:, 0]), whiten=scaling == "whiten", shared=bool(image))
         if scaler is not None and len(scaler.centre) != X.shape[1]:
             raise GaussureError(
                 f"This Deep kernel was fitted to {len(scaler.centre)} columns and the "
@@ -113,23 +143,24 @@ class Deep(Kernel):
             )
         if network is None:
             inputs = X.shape[1] * (2 if scaling == "whiten" else 1)
-            widths = [inputs, *self.hidden, self.dim or _DEFAULT_DIM]
-            network = Perceptron.random(widths, seed)
+            network = Perceptron.random(
+                image or (inputs,), [*self.hidden, self.dim or binding.dim], seed
+            )
         if isinstance(network, Perceptron):
             # float32 trains faster; in float64 a row's result does not depend, in any
             # digit that matters, on the device or on the rows beside it.
             network.to(torch.float32 if train else torch.float64)
         network.to(X.device).eval().zero_grad()
-        ready = picking._with(network=network, scaling=scaling, _scaler=scaler)
+        ready = picking._with(network=network, scaling=scaling, image=image, _scaler=scaler)
         dim = ready._output_width(binding.X[:2])
         for rows in binding.X[:1], binding.X[:1024]:
             ready._output_width(rows)
-        latent = Binding(X.new_zeros(2, dim), None, seed, train)
+        latent = Binding(X.new_zeros(2, dim), Heading(), seed, train)
         return ready._with(dim=dim, base=self.base._bound(latent))
 
-    def _default_scaling(self, columns: int, train: bool) -> str:
+    def _default_scaling(self, whiten: bool, train: bool) -> str:
         if self.network is None:
-            return "whiten" if columns <= MAX_WHITENED else "standard"
+            return "whiten" if whiten else "standard"
         learns = train and any(p.requires_grad for p in self.network.parameters())
         return "standard" if learns else "none"
 

@@ -1,6 +1,7 @@
 """The default network of a deep kernel, and the scaling of a network's inputs."""
 
 import itertools
+import math
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ _RIDGE = 0.03
 
 
 class Perceptron(nn.Module):
-    """A gain for each input, then linear layers with SiLU between them.
+    """A gain for each input, then any convolutions and linear layers, with SiLU between them.
 
     Under weight decay the gains shrink a whole useless column at once, which finds a
     few relevant columns among many where the layers alone stall.
@@ -30,22 +31,41 @@ class Perceptron(nn.Module):
         self.layers = [(f"weight{i}", f"bias{i}") for i in range(len(state) // 2)]
 
     @classmethod
-    def random(cls, widths: list[int], seed: int) -> "Perceptron":
+    def random(cls, shape: tuple[int, ...], widths: list[int], seed: int) -> "Perceptron":
+        """For rows of this shape. Images are halved by convolutions down to four pixels a side."""
+        state = {"gain": torch.ones(shape if len(shape) == 1 else 1, dtype=torch.float32)}
+        shapes: list[tuple[int, ...]] = []
+        if len(shape) > 1:
+            channels, *sides = _channels_first(torch.empty(1, *shape)).shape[1:]
+            while max(sides) > 4:
+                shapes.append((min(16 << len(shapes), 64), channels, 3, 3))
+                channels, sides = shapes[-1][0], [(side + 1) // 2 for side in sides]
+            shape = (channels, *sides)
+        shapes += [(b, a) for a, b in itertools.pairwise([math.prod(shape), *widths])]
         random = generator(seed)  # nn.Linear would draw on torch's global state.
-        state = {"gain": torch.ones(widths[0], dtype=torch.float32)}
-        for i, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
-            for name, shape in ((f"weight{i}", (outputs, inputs)), (f"bias{i}", (outputs,))):
-                draws = torch.rand(shape, generator=random, dtype=torch.float32)
-                state[name] = (2 * draws - 1) / inputs**0.5
+        for i, weight in enumerate(shapes):
+            for name, size in ((f"weight{i}", weight), (f"bias{i}", weight[:1])):
+                draws = torch.rand(size, generator=random, dtype=torch.float32)
+                state[name] = (2 * draws - 1) / math.prod(weight[1:]) ** 0.5
         return cls(state)
 
     def forward(self, x: Tensor) -> Tensor:
         state: Any = self._parameters
-        x = x * state["gain"]
-        for weight, bias in self.layers[:-1]:
-            x = functional.silu(functional.linear(x, state[weight], state[bias]))
-        weight, bias = self.layers[-1]
-        return functional.linear(x, state[weight], state[bias])
+        x = (x if x.ndim == 2 else _channels_first(x)) * state["gain"]
+        for i, (weight, bias) in enumerate(self.layers):
+            x = functional.silu(x) if i else x
+            if state[weight].ndim == 4:
+                x = functional.conv2d(x, state[weight], state[bias], stride=2, padding=1)
+            else:
+                x = functional.linear(x.flatten(1), state[weight], state[bias])
+        return x
+
+
+def _channels_first(images: Tensor) -> Tensor:
+    """Channels are the first or the last axis of an image, whichever is shorter."""
+    if images.ndim == 3:
+        return images[:, None]
+    return images.movedim(3, 1) if images.shape[3] < images.shape[1] else images
 
 
 class Scaler(Value):
@@ -61,8 +81,12 @@ class Scaler(Value):
     clip: float = _CLIP
 
     @classmethod
-    def of(cls, sample: Batch, whiten: bool) -> "Scaler":
+    def of(cls, sample: Batch, whiten: bool, shared: bool = False) -> "Scaler":
         centre, spread = spreads(Rows(sample))
+        if shared:
+            overall = sample.X.std(correction=0)
+            spread = overall.where(overall > 0, 1).repeat(len(centre))
+            centre = centre.mean().repeat(len(centre))
         if not whiten:
             return cls(centre, spread, None)
         standard = (sample.X - centre) / spread

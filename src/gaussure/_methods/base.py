@@ -16,6 +16,8 @@ from gaussure._values.value import Value
 # Returns what training maximises, for the model's current hyperparameters, and adds its
 # gradient to the `.grad` of each hyperparameter (and of the rows) that requires one.
 Objective = Callable[[], Tensor]
+# The same for one minibatch after another. It may keep a state between them.
+Step = Callable[[Model, Rows], Tensor]
 
 
 class Draws(NamedTuple):
@@ -30,6 +32,10 @@ class Method(Value):
 
     # Whether an objective freezes a choice that depends on the hyperparameters.
     _adapts: ClassVar[bool] = False
+    # Whether it serves length scales far finer than an even sample of the rows can show.
+    _local: ClassVar[bool] = False
+    _epochs: ClassVar[int | None] = None  # set if it always trains on minibatches
+    _latent_columns: ClassVar[int] = 4  # what a network gives it, unless the user says
 
     @property
     def _rank_is_open(self) -> bool:
@@ -44,7 +50,7 @@ class Method(Value):
     def _expands(self) -> bool:
         return False
 
-    def _with_own_parameters(self, model: Model, rows: Rows, seed: int) -> Model:
+    def _with_own_parameters(self, model: Model, rows: Rows, seed: int, learned: bool) -> Model:
         """The model of `Tunable`s, with any numbers of the method's own that should train."""
         return model
 
@@ -58,8 +64,21 @@ class Method(Value):
     def _objective(self, model: Model, rows: Rows, seed: int) -> Objective:
         raise NotImplementedError
 
+    def _stepping(self, rows: Rows, seed: int) -> Step:
+        """The objective for minibatches of these rows."""
+        return lambda model, batch: self._objective(model, batch, seed)()
+
     def _condition(self, model: Model, rows: Rows, seed: int) -> "Posterior":
         raise NotImplementedError
+
+    def _need_noise(self, model: Model, rows: Rows) -> None:
+        if model.likelihood.variance == 0 and not all(
+            (model.noise(chunk) > 0).all() for chunk in rows.chunks()
+        ):
+            raise GaussureError(
+                f"{self!r} needs noise above zero in every row; use method='Exact' to "
+                "interpolate, or give the noise a small variance."
+            )
 
     def _need_memory(self, numbers: float, device: torch.device, cure: str) -> None:
         need, free = 8 * numbers, free_memory(device)

@@ -51,9 +51,9 @@ class FiniteMethod(Method):
 
     @property
     def _rank_is_open(self) -> bool:
-        return self.rank is None and not self._learns
+        return self.rank is None and not self._learns and not self._epochs
 
-    def _with_own_parameters(self, model: Model, rows: Rows, seed: int) -> Model:
+    def _with_own_parameters(self, model: Model, rows: Rows, seed: int, learned: bool) -> Model:
         if not self._learns:
             return model
         basis = self._basis(at_start(model), rows, self._size(rows), seed)
@@ -72,13 +72,7 @@ class FiniteMethod(Method):
 
     def _check(self, model: Model, rows: Rows) -> None:
         self._need_memory(12 * self._size(rows) ** 2, rows.device, "choose a lower rank")
-        if model.likelihood.variance == 0 and not all(
-            (model.noise(chunk) > 0).all() for chunk in rows.chunks()
-        ):
-            raise GaussureError(
-                f"{self!r} needs noise above zero in every row; use method='Exact' to "
-                "interpolate, or give the noise a small variance."
-            )
+        self._need_noise(model, rows)
 
     def _size(self, rows: Rows) -> int:
         return min(self.rank or 0, len(rows)) if self._holds_rows else self.rank or 0
@@ -89,7 +83,7 @@ class FiniteMethod(Method):
         basis = model.basis or self._basis(model, rows, self._size(rows), seed)
         return functools.partial(engine.objective_with_gradient, model, basis, rows)
 
-    def _condition(self, model: Model, rows: Rows, seed: int) -> "FinitePosterior":
+    def _condition(self, model: Model, rows: Rows, seed: int) -> Posterior:
         basis = model.basis or self._basis(model, rows, self._size(rows), seed)
         features = Features.of(model.kernel, basis)
         sums = engine.accumulate(model, features, rows)
@@ -101,7 +95,6 @@ class FiniteMethod(Method):
 
 
 class FinitePosterior(Posterior):
-    method: FiniteMethod
     phi: Features
     sums: engine.Sums
     factor: Tensor  # of M = I + G, the precision of the weights
@@ -113,7 +106,7 @@ class FinitePosterior(Posterior):
 
     @property
     def holds_rows(self) -> bool:
-        return self.method._holds_rows
+        return self.phi.basis.holds_rows
 
     def mean(self, X: Tensor) -> Tensor:
         return self.phi(X) @ self.weights

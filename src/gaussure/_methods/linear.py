@@ -12,6 +12,7 @@ from torch import Tensor
 from gaussure._bases.base import FeatureMap
 from gaussure._errors import GaussureError, brief, whole_number
 from gaussure._kernels.dot import Linear
+from gaussure._methods.base import Step, push
 from gaussure._methods.finite import FiniteMethod
 from gaussure._model import Model
 from gaussure._rows import Rows, as_tensor
@@ -116,3 +117,17 @@ class Basis(FiniteMethod):
 
     def _basis(self, model: Model, rows: Rows, rank: int, seed: int) -> LinearMap:
         return LinearMap(rank)
+
+
+class NetworkAlone(Basis):
+    """Trains a network with no GP after it: the sum of its outputs is the prediction."""
+
+    def _stepping(self, rows: Rows, seed: int) -> Step:
+        def step(model: Any, rows: Rows) -> Tensor:
+            batch = rows.all()
+            mean = batch.X.sum(1) * model.kernel.variance.sqrt()
+            value = model.likelihood._expected(batch, mean, mean.new_zeros(())).sum()
+            push((value, torch.ones_like(value)))
+            return value.detach()
+
+        return step

@@ -1,5 +1,6 @@
 """Turns what a user passes in Python into checked float64 arrays."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 from gaussure._cells import LARGEST, find_columns, unusable
 from gaussure._distributions import Array
 from gaussure._errors import GaussureError, brief
+from gaussure._kernels.base import Heading
 from gaussure._values.value import Value
 
 
@@ -25,10 +27,13 @@ class Schema(Value):
     count: int
     names: tuple[str, ...] | None
     target: str | None
+    image: tuple[int, ...] | None = None
 
     def inputs(self, X: Any) -> Array:
         """X's columns for this model: by name if both have names, else by position."""
-        array, _ = read_inputs(X, self.names)
+        array, heading = read_inputs(X, self.names)
+        if self.image and heading.image not in (None, self.image):
+            raise GaussureError(f"X holds images of shape {heading.image}, not {self.image}.")
         if array.shape[1] != self.count:
             raise GaussureError(
                 f"X has {array.shape[1]} features, but GPRegressor is expecting "
@@ -37,10 +42,8 @@ class Schema(Value):
         return array
 
 
-def read_inputs(
-    X: Any, wanted: Sequence[str] | None = None
-) -> tuple[Array, tuple[str, ...] | None]:
-    """X as (rows, columns), and the names of those columns if it has any."""
+def read_inputs(X: Any, wanted: Sequence[str] | None = None) -> tuple[Array, Heading]:
+    """X as (rows, columns). Images, of two or three axes each, are flattened."""
     names = None
     if (frame := _frame(X)) is not None and frame.columns:
         columns = frame.columns
@@ -52,6 +55,9 @@ def read_inputs(
         for j, name in enumerate(columns):
             X[:, j] = _column(f"Column {brief(name)}", frame.get_column(name))
     array = _floats("X", X)
+    image = array.shape[1:] if array.ndim in (3, 4) else None
+    if image:
+        array = array.reshape(len(array), math.prod(image))
     if array.ndim != 2:
         raise GaussureError(
             f"X must have rows and columns, and has shape {array.shape}. Reshape your "
@@ -64,7 +70,7 @@ def read_inputs(
                 "of 1 is required."
             )
     _check_finite("X", array, names)
-    return array, names
+    return array, Heading(names, image)
 
 
 def read_target(y: Any, rows: int) -> tuple[Array, str | None]:

@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from gaussure._methods.base import Method
 from gaussure._methods.exact import Exact
 from gaussure._model import Model
-from gaussure._rows import Rows
+from gaussure._rows import Rows, spreads
 from gaussure._training.parameters import Parameters
 from gaussure._training.watch import Watch
 from gaussure._values.hyper import Role, Tunable, at_start, map_hypers
@@ -26,19 +26,30 @@ class _OutOfTimeError(Exception):
     pass
 
 
-def warm_start(model: Model, rows: Rows, watch: Watch, seed: int) -> Model:
-    """Starting values from the exact GP on a sample.
+def warm_start(model: Model, method: Method, rows: Rows, watch: Watch, seed: int) -> Model:
+    """Starting values from the exact GP on a sample: an even one, or a patch of close rows."""
+    if not method._local or len(rows) <= _WARM_ROWS:
+        return _from_sample(model, rows.sample(_WARM_ROWS, seed), len(rows), watch, seed)
+    wide, patch = rows.sample(_WARM_ROWS // 2, seed), rows.patch(_WARM_ROWS // 2)
+    shrunk = float((spreads(patch)[1] / spreads(wide)[1]).min())
+    starts = [
+        _from_sample(model, wide, len(rows), watch, seed),
+        _from_sample(_scaled(model, {"length": shrunk}), patch, len(rows), watch, seed),
+    ]
+    with torch.no_grad():
+        return max(starts, key=lambda m: float(method._objective(at_start(m), rows, seed)()))
 
-    The evidence has a broad false peak where all is noise, and a small basis is drawn
-    to it. So unset length scales are first tried at several sizes.
+
+def _from_sample(model: Model, sample: Rows, total: int, watch: Watch, seed: int) -> Model:
+    """The evidence has a broad false peak where all is noise, and a small basis is drawn to it.
+
+    So unset length scales are first tried at several sizes.
     """
-    sample = rows.sample(_WARM_ROWS, seed)
-
     # Short scales can show only where the sample has several rows for each of them.
-    finest = min(len(sample) ** (1 / rows.columns), 256)
+    finest = min(len(sample) ** (1 / sample.columns), 256)
     lengths = [3.0**-k for k in range(int(math.log(finest, 3)) + 1)]
     best = _best_of(model, Exact(), sample, lengths, watch, seed)
-    if len(sample) == len(rows):
+    if len(sample) == total:
         return best
     fitted = ascend(best, Exact(), sample, _TYPICAL_ITERATIONS, watch, seed, "Warm start")[0]
 
@@ -58,7 +69,7 @@ def train(
     seed: int,
 ) -> Model:
     """Maximises the method's objective, choosing its basis anew while that helps."""
-    if not isinstance(method, Exact) and model.basis is None:
+    if not isinstance(method, Exact) and not method._local and model.basis is None:
         # Where a basis is too small for the exact GP's scales, other ones suit it better.
         sample = rows.sample(4 * _WARM_ROWS, seed)
         model = _best_of(model, method, sample, [1, 0.7, 0.5, 2], watch, seed)

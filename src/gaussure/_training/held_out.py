@@ -11,7 +11,8 @@ import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from gaussure._kernels.base import Binding, Kernel
+from gaussure._errors import GaussureError
+from gaussure._kernels.base import Binding, Heading, Kernel
 from gaussure._methods.base import Method, Posterior
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows
@@ -40,18 +41,27 @@ def embedded(kernel: Kernel, rows: Rows) -> Rows:
     return rows.map(torch.no_grad()(lambda batch: batch._replace(X=kernel._embed(batch.X))))
 
 
+def split(rows: Rows, seed: int) -> tuple[Rows, Rows]:
+    """The rows to hold out, and the rest."""
+    if len(rows) < MIN_ROWS:
+        raise GaussureError(
+            f"This model needs at least {MIN_ROWS} rows, since it holds some out, and there are "
+            f"{len(rows)}; use a kernel with no network, and method Exact."
+        )
+    return rows.split(int(min(max(0.06 * len(rows), min(0.2 * len(rows), 300)), 10_000)), seed)
+
+
 def train(
     kernel: Kernel,
     model: Model,
     method: Method,
-    rows: Rows,
+    held: Rows,
+    rest: Rows,
     training: Training,
     watch: Watch,
     seed: int,
 ) -> tuple[Kernel, Model]:
-    """The trained embedding, and the model with its noise refitted on held-out rows."""
-    count = int(min(max(0.06 * len(rows), min(0.2 * len(rows), 300)), 10_000))
-    held, rest = rows.split(count, seed)
+    """Trains the embedding and the model on `rest`, and lets `held` pick a checkpoint."""
     sample = rest.sample(_CHECK_ROWS, seed)
 
     @torch.no_grad()
@@ -76,13 +86,20 @@ def train(
         # At a high rate the embedding can collapse before it finds a well-hidden signal.
         slower = attempt(training._with(learning_rate=minibatch.LEARNING_RATE / 4))
         best = _best([slower, best])
-    kernel, model = best.kernel._bound(Binding(sample.all().X, None, seed, False)), best.model
+    return best.kernel._bound(Binding(sample.all().X, Heading(), seed, False)), best.model
+
+
+@torch.no_grad()
+def refit_noise(
+    model: Model, method: Method, held: Rows, rest: Rows, watch: Watch, seed: int
+) -> Model:
+    """The model with the noise that best predicts the embedded rows `held` from `rest`."""
     noise = model.likelihood.variance
-    if noise.free:
-        watch.show("Refitting the noise", 0.0)
-        refitted = noise.at(held_out(kernel, model, rest).noise)
-        model = model._with(likelihood=model.likelihood._with(variance=refitted))
-    return kernel, model
+    if not noise.free:
+        return model
+    watch.show("Refitting the noise", 0.0)
+    best = _score(model, method._condition(at_start(model), rest, seed), held.all())[0]
+    return model._with(likelihood=model.likelihood._with(variance=noise.at(best)))
 
 
 def _best(checkpoints: list[_Checkpoint]) -> _Checkpoint:

@@ -20,6 +20,7 @@ from gaussure._training.settings import Training
 from gaussure._training.watch import Watch
 
 LEARNING_RATE = 0.018
+_EPOCHS = 50
 _WARM_UP = 0.4  # A short one lets the embedding collapse before a weak signal is found.
 _HYPER_RATE = 2.0  # Log hyperparameters have further to go than weights.
 _DECAY = 2.0
@@ -34,14 +35,14 @@ class Schedule(NamedTuple):
     weight_decay: float
 
     @classmethod
-    def of(cls, training: Training, rows: int) -> "Schedule":
-        """50 epochs of 512 rows; past 65,536 rows, fewer epochs of larger batches."""
+    def of(cls, training: Training, rows: int, epochs: int) -> "Schedule":
+        """Batches of 512 rows; past 65,536 rows, fewer epochs of larger batches."""
         excess = max(rows / 2**16, 1.0) ** 0.5
         usual = 256 if rows < 8192 else 512 * min(2 ** int(math.log2(excess)), 4)
         size = training.batch_size or usual
         size = min(size, rows)
         per_epoch = rows // size
-        steps = max(int(50 * per_epoch / excess), 600)
+        steps = max(int(epochs * per_epoch / excess), 600)
         if training.epochs:
             steps = training.epochs * per_epoch
         # Decay acts as a prior on the weights, so its share of a step falls with N.
@@ -103,7 +104,7 @@ class Stepper:
         decay: float,
         seed: int,
     ) -> None:
-        self.kernel, self.method, self.seed = kernel, method, seed
+        self.kernel, self.objective = kernel, method._stepping(rows, seed)
         self.parameters = Parameters(model, rows.device)
         self.weights = _AdamW(trainable(kernel), decay)
         self.hypers = _AdamW([self.parameters.position], decay=0.0)
@@ -113,7 +114,7 @@ class Stepper:
         # An objective may push through its rows many times, and the network only once.
         latent = embedded.detach().requires_grad_(embedded.requires_grad)
         rows = Rows(batch._replace(X=latent))
-        value = self.method._objective(self.parameters.live, rows, self.seed)()
+        value = self.objective(self.parameters.live, rows)
         if latent.grad is not None:
             slopes = torch.autograd.grad(
                 embedded,
@@ -138,7 +139,7 @@ def train(
     check: Callable[[Model], None] | None = None,
 ) -> Model:
     """Trains the kernel's networks in place, and calls `check` ten times on the way."""
-    schedule = Schedule.of(training, len(rows))
+    schedule = Schedule.of(training, len(rows), method._epochs or _EPOCHS)
     step = Stepper(kernel, model, method, rows, schedule.weight_decay, seed)
     batches = rows.minibatches(schedule.batch_size, seed)
     began, allowed = watch.elapsed, max(watch.left_to_train, 1e-9)

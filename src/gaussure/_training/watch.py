@@ -12,7 +12,7 @@ class Watch:
         self.limit = math.inf if limit is None else limit
         self.history: list[dict[str, float | str]] = []
         self._report = report
-        self._began = time.perf_counter()
+        self._origin = self._began = time.perf_counter()
         self.training_share = 0.8  # The rest is kept for the posterior and certificate.
 
     @property
@@ -29,12 +29,14 @@ class Watch:
 
     def part(self, share: float) -> "Watch":
         """A watch for a side task, which may use this share of the time left."""
-        return Watch(share * self.left, self._report)
+        side = Watch(share * self.left, self._report)
+        side.history, side._origin = self.history, self._origin
+        return side
 
     def show(self, stage: str, fraction: float) -> None:
         if self._report:
             self._report(stage, fraction)
 
     def log(self, stage: str, step: int, loss: float) -> None:
-        entry = {"stage": stage, "step": step, "loss": loss, "seconds": self.elapsed}
-        self.history.append(entry)  # type: ignore[arg-type]
+        seconds = time.perf_counter() - self._origin
+        self.history.append({"stage": stage, "step": step, "loss": loss, "seconds": seconds})

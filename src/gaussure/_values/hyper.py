@@ -24,7 +24,7 @@ V = TypeVar("V", bound=Value)
 # How far a free hyperparameter may move, as multiples of the data's own scale. The
 # noise floor keeps the condition number of a kernel matrix within reach of float64.
 _RANGE = {
-    "length": (1e-5, 1e4),
+    "length": (1e-7, 1e4),
     "variance": (1e-8, 1e4),
     "noise": (1e-7, 1e5),
     "ratio": (1e-4, 1e4),

@@ -86,8 +86,12 @@ class _Reader:
         if name.lower() in self.folded:
             return self.names[self.folded[name.lower()]]
         near = difflib.get_close_matches(name[:100].lower(), self.folded, n=1)
-        hint = f"did you mean {self.folded[near[0]]}? Known" if near else "known"
-        raise GaussureError(f"Unknown name {brief(name)}; {hint} here: {', '.join(self.names)}.")
+        hint = (
+            f"did you mean {self.folded[near[0]]}?"
+            if near
+            else f"known here: {', '.join(self.names)}."
+        )
+        raise GaussureError(f"Unknown name {brief(name)}; {hint}")
 
 
 def _is_value_class(thing: object) -> bool:

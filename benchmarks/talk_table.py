@@ -1,0 +1,48 @@
+"""The main table of Dellaportas, Daskalakis and Panos, beside their figures.
+
+talk_published.csv holds those figures, which are from their own splits and machine.
+"""
+
+import csv
+from pathlib import Path
+
+from common import DEEP_FOURIER, DEEP_MERCER, fit_and_score, header, parser, row
+from download import TALK
+
+MODELS = {
+    "SVIGP": {"kernel": "RBF", "method": "Variational(rank=250)"},
+    "SVIGP+": {"kernel": "RBF", "method": "Variational(rank=500)"},
+    "SGPR": {"kernel": "RBF", "method": "Inducing(rank=250, learn=True)"},
+    "SGPR+": {"kernel": "RBF", "method": "Inducing(rank=500, learn=True)"},
+    "DKL": {"kernel": "Deep(RBF(), dim=1)", "method": "Kiss(grid=5000)"},
+    "DKL+": {"kernel": "Deep(RBF(), dim=1)", "method": "Kiss(grid=10000)"},
+    "RFEDGP": {"kernel": "RBF", "method": "DeepGP"},
+    "DMGP": DEEP_MERCER,
+    "DFGP": DEEP_FOURIER,
+    "DNN+S": {"kernel": "Deep(RBF(), dim=4, joint=False)", "method": "Variational(rank=250)"},
+    "DNN+M": {"kernel": "Deep(RBF(), dim=1, joint=False)", "method": "Mercer(rank=15)"},
+    "DNN+F": {"kernel": "Deep(RBF(), dim=4, joint=False)", "method": "Fourier(rank=40)"},
+}
+for name in "SGPR", "SGPR+":
+    MODELS[name]["training"] = "Training(epochs=40)"
+
+options = parser(__doc__)
+options.add_argument("--sets", nargs="+", default=TALK, choices=TALK)
+options.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
+options.add_argument("--folds", type=int, default=3)
+args = options.parse_args()
+with Path(__file__).with_name("talk_published.csv").open() as file:
+    PUBLISHED = {(r.pop("model"), r.pop("set")): r for r in csv.DictReader(file)}
+
+header("set", "model", "RMSE", "published", "NLPD", "published", "seconds", "published", "within")
+for name in args.sets:
+    if not (args.data / "uci" / f"{name}.parquet").exists():
+        row(name, "not run", *[""] * 7)
+        continue
+    for model in args.models:
+        rmse, nlpd, _, seconds = fit_and_score(args, name, MODELS[model], args.folds)
+        talk, cells, within = PUBLISHED[model, name], [], True
+        for ours, key in (rmse, "rmse"), (nlpd, "nlpd"):
+            cells += [f"{ours:.3f}", f"{talk[key]} ± {talk[key + '_spread']}"]
+            within &= ours <= float(talk[key]) + float(talk[key + "_spread"])
+        row(name, model, *cells, f"{seconds:.0f}", talk["seconds"], "yes" if within else "no")

@@ -1,0 +1,1 @@
+"""Methods that use the algebra of a grid."""

@@ -1,0 +1,187 @@
+"""KISS-GP (Wilson and Nickisch, 2015): rows observe the function interpolated from a grid."""
+
+import functools
+import math
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gaussure._bases.base import Features
+from gaussure._bases.interpolation import InterpolatedMap, Lattice
+from gaussure._bases.pivots import choose_points
+from gaussure._certificate import Certificate
+from gaussure._errors import ApproximationWarning, GaussureError, whole_number
+from gaussure._likelihoods import Gaussian
+from gaussure._methods import bounds, engine
+from gaussure._methods.base import Method, Objective, Posterior
+from gaussure._methods.draws import normal
+from gaussure._methods.finite import FinitePosterior
+from gaussure._methods.grids import circulant
+from gaussure._methods.grids.circulant import Circulant
+from gaussure._methods.grids.layout import is_stationary
+from gaussure._methods.grids.posterior import ESTIMATED, GridPosterior
+from gaussure._model import Model
+from gaussure._rows import Batch, Rows
+
+LOW_RANK = 1024
+_STEP_RANK = 96
+_NODES = (10_000, 100, 24, 10)  # along each column, by the number of columns
+_NO_BRACKET = "Kiss gives no bracket on the exact GP's std; methods Mercer, Inducing and Exact do."
+
+
+class Kiss(Method):
+    """Cubic interpolation onto an even grid, for up to four columns or latent dimensions.
+
+    `grid` is the number of nodes along each column, or one number a column. Unset, it is
+    10,000, 100, 24 or 10 for one to four columns. The nodes should be closer than the length
+    scale. Behind `Deep`, whose `dim` is then 2 unless given, this is deep kernel learning.
+
+    If the kernel's matrix on the grid has a numerical rank of up to about 1,000, it is factored,
+    and the model is certified. Otherwise the solves are iterative: the log evidence is then a
+    stochastic estimate, and each predicted std takes a solve.
+
+    >>> Kiss(grid=5000)
+    Kiss(grid=5000)
+    """
+
+    grid: Any = None
+    _adapts = True
+    _local = True
+    _latent_columns = 2
+
+    def __post_init__(self) -> None:
+        if self.grid is not None:
+            sizes = [whole_number("Kiss's grid", n, low=4) for n in np.ravel(self.grid).tolist()]
+            self._set(grid=tuple(sizes) if np.ndim(self.grid) else sizes[0])
+
+    def _settled(self, columns: int, learned: bool) -> Self:
+        if columns > len(_NODES):
+            raise GaussureError(
+                f"Kiss takes at most {len(_NODES)} columns and was given {columns}; put "
+                "kernel='Deep(RBF(), dim=2)' before it, or use method Inducing."
+            )
+        if isinstance(self.grid, tuple) and len(self.grid) != columns:
+            raise GaussureError(f"{self!r} has {len(self.grid)} sizes for {columns} columns.")
+        return self._with(grid=self.grid or _NODES[columns - 1])
+
+    def _shape(self, columns: int) -> tuple[int, ...]:
+        return self.grid if isinstance(self.grid, tuple) else (self.grid,) * columns
+
+    def _check(self, model: Model, rows: Rows) -> None:
+        d = rows.columns
+        numbers = math.prod(self._shape(d)) * 2**d * (7**d + 100) + 6 * len(rows) * 4**d
+        self._need_memory(numbers, rows.device, "choose a smaller grid")
+        self._need_noise(model, rows)
+
+    def _objective(self, model: Model, rows: Rows, seed: int) -> Objective:
+        batch = rows.all()
+        lattice = Lattice.around(batch.X, self._shape(rows.columns))
+        moving = batch.X.requires_grad
+        if not moving and (shape := _circulant_shape(model, lattice, margin=2)):
+
+            def estimate() -> Tensor:
+                noise = model.noise(batch).expand_as(batch.y)
+                system = Circulant(model.kernel, lattice, shape, batch.X, noise)
+                return system.evidence(batch.y, seed)[0]
+
+            return estimate
+        nodes = _nodes(lattice, batch.X.detach())
+        rank, pool = (_STEP_RANK, 2 * _STEP_RANK) if moving else (LOW_RANK, 8 * LOW_RANK)
+        basis = _spanning(model, lattice, nodes.sample(pool, seed), rank, seed)
+        return functools.partial(engine.objective_with_gradient, model, basis, rows)
+
+    def _condition(self, model: Model, rows: Rows, seed: int) -> Posterior:
+        batch = rows.all()
+        lattice = Lattice.around(batch.X, self._shape(rows.columns))
+        if shape := _circulant_shape(model, lattice, margin=1):
+            noise = model.noise(batch).expand_as(batch.y).clone()
+            system = Circulant(model.kernel, lattice, shape, batch.X, noise)
+            value, error = system.evidence(batch.y, seed)
+            alpha = system.pulled(system.from_rows(batch.y[None]))[0]
+            grid = lattice.axes, alpha, error, lattice, shape
+            return IteratedKiss(model, self, float(value), 0.0, *grid, batch.X.clone(), noise)
+        basis = _spanning(model, lattice, _nodes(lattice, batch.X), 2 * LOW_RANK, seed)
+        if basis.rank == 2 * LOW_RANK:
+            warnings.warn(
+                f"This kernel has no fast form on the grid, so Kiss keeps rank {basis.rank:,} of "
+                "it; see certificate_, or use method Toeplitz or Kronecker if they apply.",
+                ApproximationWarning,
+                stacklevel=2,
+            )
+        seen = Features.of(model.kernel, basis)
+        sums = engine.accumulate(model, seen, rows)
+        factor, weights, value, jitter = engine.solve(sums)
+        phi = seen._with(basis=basis.inner)
+        return FactoredKiss(model, self, float(value), jitter, phi, sums, factor, weights, lattice)
+
+
+def _nodes(lattice: Lattice, X: Tensor) -> Rows:
+    """The nodes that some row is interpolated from."""
+    used = torch.cat([lattice.stencils(part)[0].unique() for part in X.split(2**14)]).unique()
+    positions = lattice.positions(used)
+    return Rows(Batch(positions, positions[:, 0]))
+
+
+def _spanning(model: Model, lattice: Lattice, nodes: Rows, rank: int, seed: int) -> InterpolatedMap:
+    unit = Model(model.kernel, Gaussian()._with(variance=lattice.low.new_ones(())))
+    return InterpolatedMap(lattice, choose_points(unit, nodes, rank, seed))
+
+
+@torch.no_grad()
+def _circulant_shape(model: Model, lattice: Lattice, margin: int) -> tuple[int, ...] | None:
+    """The size of a valid circulant embedding, if the rank is too high to factor."""
+    cells = math.prod(lattice.shape)
+    if cells <= LOW_RANK or not is_stationary(model.kernel, lattice.axes):
+        return None
+    shape = circulant.padded_shape(model.kernel, lattice, margin)
+    values = circulant.eigenvalues(model.kernel, lattice, shape)
+    rank = cells * float((values > 1e-12 * values.max()).double().mean())
+    return shape if rank > LOW_RANK and values.min() > -1e-9 * values.mean() else None
+
+
+class FactoredKiss(FinitePosterior):
+    """Training rows saw interpolated features. New rows, on the grid or off it, see true ones."""
+
+    lattice: Lattice
+
+    @property
+    def holds_rows(self) -> bool:
+        return False
+
+    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        raise GaussureError(_NO_BRACKET)
+
+    def certify(self, rows: Rows, seed: int) -> Certificate:
+        inner: Any = self.phi.basis
+        seen = self.phi._with(basis=InterpolatedMap(self.lattice, inner))
+        return bounds.certify(self.model, seen, self.sums, rows, seed)
+
+
+class IteratedKiss(GridPosterior):
+    lattice: Lattice
+    padded: tuple[int, ...]
+    X: Tensor
+    noise: Tensor
+
+    @functools.cached_property
+    def _system(self) -> Circulant:
+        return Circulant(self.model.kernel, self.lattice, self.padded, self.X, self.noise)
+
+    def _pulled(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
+        system = self._system
+        wide = values.new_zeros(len(values), len(system.root)).index_copy_(1, system.inside, values)
+        sums = system.banded(wide)
+        if random is not None:
+            errors = self.noise.sqrt() * normal(len(values), len(self.X), random, values)
+            sums += system.from_rows(errors)
+        return system.pulled(sums)
+
+    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        raise GaussureError(_NO_BRACKET)
+
+    def certify(self, rows: Rows, seed: int) -> Certificate:
+        reason = f"the grid's rank is too high for a witness, and {ESTIMATED.format(self.error)}"
+        return Certificate("none", reason, len(rows), self.width)

@@ -1,0 +1,78 @@
+"""The posterior of any model whose rows observe the function's values on a grid."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from gaussure._bases.base import Features
+from gaussure._methods.base import Draws, Posterior
+from gaussure._methods.draws import pivoted_features, prior_draws
+from gaussure._methods.grids.layout import points_of
+from gaussure._rows import generator
+
+ESTIMATED = "its log evidence is a stochastic estimate, with a standard error of {:.2g} nats"
+_FEATURES = 1024
+
+
+class GridPosterior(Posterior):
+    """If y = W f + noise on the grid's values f, then Q = WᵀA⁻¹W and `alpha` = WᵀA⁻¹y."""
+
+    axes: tuple[Tensor, ...]
+    alpha: Tensor  # (cells,)
+    error: float  # the standard error of `log_evidence`
+
+    def _pulled(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
+        """Q times each row of `values`; with `random`, as if they were observed with noise."""
+        raise NotImplementedError
+
+    def _cross(self, X: Tensor) -> Tensor:
+        return self.model.kernel.gram(X, self._points)
+
+    def _explained(self, X: Tensor) -> Tensor:
+        return torch.cat([(self._pulled(c) * c).sum(1) for c in map(self._cross, self._parts(X))])
+
+    def _parts(self, rows: Tensor) -> tuple[Tensor, ...]:
+        return rows.split(max(1, 2**19 // len(self.alpha)))
+
+    @functools.cached_property
+    def _points(self) -> Tensor:
+        return points_of(self.axes)
+
+    @functools.cached_property
+    def _features(self) -> Features:
+        return pivoted_features(self.model.kernel, self._points, _FEATURES)
+
+    @property
+    def width(self) -> int:
+        return len(self.alpha)
+
+    @property
+    def holds_rows(self) -> bool:
+        return True
+
+    def mean(self, X: Tensor) -> Tensor:
+        return torch.cat([self._cross(part) @ self.alpha for part in self._parts(X)])
+
+    def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        return self.mean(X), (self.model.kernel.diagonal(X) - self._explained(X)).clamp_min(0)
+
+    def covariance(self, X: Tensor) -> Tensor:
+        cross = self._cross(X)
+        explained = torch.cat([self._pulled(part) @ cross.mT for part in self._parts(cross)])
+        return self.model.kernel.gram(X, X) - explained
+
+    def features(self, X: Tensor) -> Tensor:
+        return self._features(X)
+
+    def draw(self, count: int, seed: int) -> Draws:
+        """Matheron's rule, as for the exact GP."""
+        random = generator(seed)
+        prior = prior_draws(self.model.kernel, self._points, count, random)
+        pulls = [self._pulled(part, random) for part in self._parts(prior.at(self._points).mT)]
+        weights = (self.alpha - torch.cat(pulls)).mT
+
+        def at(X: Tensor) -> Tensor:
+            return prior.at(X) + torch.cat([self._cross(p) @ weights for p in self._parts(X)])
+
+        return Draws(at, prior.rank)

@@ -1,0 +1,185 @@
+"""The exact GP on rows that lie on a grid."""
+
+import functools
+import math
+from typing import ClassVar, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from gaussure._certificate import Certificate
+from gaussure._errors import GaussureError
+from gaussure._methods.base import Method, Objective, push
+from gaussure._methods.draws import normal
+from gaussure._methods.grids import layout
+from gaussure._methods.grids.cells import Cells, Evidence
+from gaussure._methods.grids.complete import Complete, KroneckerMatrix, ToeplitzMatrix
+from gaussure._methods.grids.layout import Layout
+from gaussure._methods.grids.posterior import ESTIMATED, GridPosterior
+from gaussure._model import Model
+from gaussure._rows import Batch, Rows
+
+
+class _Pooled(NamedTuple):
+    """The rows as one observation in each cell."""
+
+    y: Tensor  # (cells,)
+    precision: Tensor  # (cells,), zero where there is no row
+    rest: Tensor  # the part of the log evidence that does not involve the kernel
+
+    @classmethod
+    def of(cls, model: Model, batch: Batch, grid: Layout) -> "_Pooled":
+        own = model.noise(batch).expand_as(batch.y).reciprocal()
+        empty = batch.y.new_zeros(math.prod(map(len, grid.axes)))
+        precision = empty.index_add(0, grid.cell, own)
+        y = empty.index_add(0, grid.cell, own * batch.y) / precision.where(precision > 0, 1)
+        within = own @ (batch.y - y[grid.cell]).square() - (own / (2 * math.pi)).log().sum()
+        return cls(y, precision, -0.5 * (within + precision[precision > 0].log().sum()))
+
+
+class Structured(Method):
+    _local = True
+    _matrix: ClassVar[type[Complete]]
+
+    def _layout(self, X: Tensor) -> Layout:
+        raise NotImplementedError
+
+    def _settled(self, columns: int, learned: bool) -> Self:
+        if learned:
+            raise GaussureError(
+                f"A network moves the rows off their grid, so {type(self).__name__} cannot follow "
+                "one; use method Kiss with it."
+            )
+        return self
+
+    def _check(self, model: Model, rows: Rows) -> None:
+        self._need_noise(model, rows)
+
+    def _cells(self, model: Model, axes: tuple[Tensor, ...], precision: Tensor) -> Cells:
+        return Cells(self._matrix(model.kernel, axes, 1 / precision.max()), precision)
+
+    def _solve(
+        self, model: Model, batch: Batch, grid: Layout, final: bool, seed: int
+    ) -> tuple[Tensor, _Pooled, Cells, Evidence]:
+        pooled = _Pooled.of(model, batch, grid)
+        cells = self._cells(model, grid.axes, pooled.precision.detach())
+        with torch.no_grad():
+            found = cells.evidence(pooled.y, final, seed)
+            value = pooled.rest - 0.5 * (pooled.y @ found.alpha + found.log_determinant)
+        return value, pooled, cells, found
+
+    def _objective(self, model: Model, rows: Rows, seed: int) -> Objective:
+        batch = rows.all()
+        grid = self._layout(batch.X)
+
+        def evidence_with_gradient() -> Tensor:
+            """Contracts ½(ααᵀ − A⁻¹) with the derivatives of the kernel and the noise."""
+            value, pooled, cells, found = self._solve(model, batch, grid, False, seed)
+            if not torch.is_grad_enabled():
+                return value
+            complete, alpha, half = cells.complete, found.alpha[None], value.new_tensor(0.5)
+            inverse = complete.inverse_diagonal
+            for left, right in cells.corrections(found):
+                push((complete.times(right), left / 2))
+                inverse = inverse - (left * right).sum(0)
+            noise = pooled.precision[cells.seen].reciprocal()
+            push(
+                (complete.times(alpha), alpha / 2),
+                (complete.log_determinant, -half),
+                (noise, (found.alpha.square() - inverse)[cells.seen] / 2),
+                (pooled.y, -found.alpha),
+                (pooled.rest, 2 * half),
+            )
+            return value
+
+        return evidence_with_gradient
+
+    def _condition(self, model: Model, rows: Rows, seed: int) -> "StructuredPosterior":
+        batch = rows.all()
+        grid = self._layout(batch.X)
+        value, pooled, cells, found = self._solve(model, batch, grid, True, seed)
+        jitter, error = cells.complete.jitter, found.error / 2
+        posterior = StructuredPosterior(
+            model, self, float(value), jitter, grid.axes, found.alpha, error, pooled.precision
+        )
+        posterior._set(_cells=cells)
+        return posterior
+
+
+class Kronecker(Structured):
+    """The exact GP on a grid, for a kernel that is a product over columns.
+
+    The grid is found in rows of any order, and its steps need not be even. On n × m cells it
+    takes time n³ + m³. Cells may be missing, repeated or weighted; where many are, the solves
+    are iterative and `certificate_` says that the log evidence is a stochastic estimate.
+
+    >>> Kronecker()
+    Kronecker()
+    """
+
+    _matrix = KroneckerMatrix
+
+    def _layout(self, X: Tensor) -> Layout:
+        return layout.find_grid(X)
+
+    def _check(self, model: Model, rows: Rows) -> None:
+        super()._check(model, rows)
+        if not layout.is_product(model.kernel, self._layout(rows.all().X).axes):
+            raise GaussureError(
+                "Kronecker needs a kernel that is a product over columns, such as RBF or "
+                "Matern(columns=0) * Matern(columns=1); for this one use method Kiss or Inducing."
+            )
+
+
+class Toeplitz(Structured):
+    """The exact GP on one evenly spaced column, for a stationary kernel.
+
+    The steps are found in rows of any order. It takes memory N, and time N log N for a kernel
+    of short range or N² for any other. Gaps, repeats and weights are handled as by `Kronecker`.
+
+    >>> Toeplitz()
+    Toeplitz()
+    """
+
+    _matrix = ToeplitzMatrix
+
+    def _layout(self, X: Tensor) -> Layout:
+        return layout.find_series(X)
+
+    def _check(self, model: Model, rows: Rows) -> None:
+        super()._check(model, rows)
+        if not layout.is_stationary(model.kernel, self._layout(rows.all().X).axes):
+            raise GaussureError(
+                "Toeplitz needs a stationary kernel; for a trend use mean='linear' or a long RBF, "
+                "or keep this kernel with method Inducing or Exact."
+            )
+
+
+class StructuredPosterior(GridPosterior):
+    method: Structured
+    precision: Tensor  # (cells,)
+
+    @functools.cached_property
+    def _cells(self) -> Cells:
+        return self.method._cells(self.model, self.axes, self.precision)
+
+    def _cross(self, X: Tensor) -> Tensor:
+        return self._cells.complete.cross(X)
+
+    def _explained(self, X: Tensor) -> Tensor:
+        return self._cells.explained(X)
+
+    def _pulled(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
+        if random is not None:
+            std = self.precision.where(self._cells.seen, 1).rsqrt()
+            values = values + std * normal(len(values), len(std), random, std)
+        return self._cells.solve(values * self._cells.seen)
+
+    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        return (self.moments(X)[1],) * 2
+
+    def certify(self, rows: Rows, seed: int) -> Certificate:
+        reason, ends = f"by {type(self.method).__name__} algebra", (self.log_evidence,) * 2
+        if self.error:
+            reason = f"{reason} and iterative solves; {ESTIMATED.format(self.error)}"
+        return Certificate("exact", reason, len(rows), len(rows), 0.0, None if self.error else ends)
