@@ -56,6 +56,7 @@ class Perceptron(nn.Module):
             x = functional.silu(x) if i else x
             if state[weight].ndim == 4:
                 x = functional.conv2d(x, state[weight], state[bias], stride=2, padding=1)
+                x = functional.group_norm(x, 1)  # within one image, so lighting matters less
             else:
                 x = functional.linear(x.flatten(1), state[weight], state[bias])
         return x

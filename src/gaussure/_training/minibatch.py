@@ -139,6 +139,11 @@ def train(
     check: Callable[[Model], None] | None = None,
 ) -> Model:
     """Trains the kernel's networks in place, and calls `check` ten times on the way."""
+    if any(weight.ndim == 4 for weight in trainable(kernel)):
+        # Convolutions generalise better from many small, gentle steps.
+        training = Training(
+            training.epochs, training.batch_size or 64, training.learning_rate or 0.005
+        )
     schedule = Schedule.of(training, len(rows), method._epochs or _EPOCHS)
     step = Stepper(kernel, model, method, rows, schedule.weight_decay, seed)
     batches = rows.minibatches(schedule.batch_size, seed)
