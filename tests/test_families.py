@@ -107,7 +107,7 @@ def test_fastfood_converges_to_the_kernel(nu, columns):
     ("settings", "message"),
     [
         ({"kernel": "RBF", "method": "Basis"}, "its kernel is Linear"),
-        ({"method": "Basis(3)"}, "takes no rank"),
+        ({"method": "Basis(3)"}, "must be a function"),
         ({"method": Basis(features=lambda X: X[:, 0])}, r"and gave \(\d+,\)"),
         ({"method": Basis(features=lambda X: X * np.nan)}, "NaN"),
         ({"method": Basis(features=lambda X: np.tile(X, 5), degree=20)}, "limit is 20,000"),

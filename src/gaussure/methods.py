@@ -6,6 +6,7 @@ from gaussure._methods.families import Fastfood, Fourier, Inducing, Mercer
 from gaussure._methods.grids.kiss import Kiss
 from gaussure._methods.grids.structured import Kronecker, Toeplitz
 from gaussure._methods.linear import Basis
+from gaussure._methods.neighbors.method import Neighbors
 from gaussure._methods.variational import Variational
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Kiss",
     "Kronecker",
     "Mercer",
+    "Neighbors",
     "Toeplitz",
     "Variational",
 ]

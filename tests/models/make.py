@@ -31,6 +31,7 @@ KINDS = {
     "kiss-iterated": {"kernel": "RBF(Fixed(0.2))", "method": "Kiss(40)"},
     "kronecker": {"method": "Kronecker"},
     "toeplitz": {"kernel": "Matern(columns=0)", "method": "Toeplitz"},
+    "neighbors": {"method": "Neighbors(4)"},
     "image": {"kernel": "Deep(RBF(), dim=1, hidden=[2], image=[1, 2], joint=False)"},
     "deep": {"kernel": "Deep(RBF(), dim=2, hidden=[6])", "method": "Fourier(10)"},
 }

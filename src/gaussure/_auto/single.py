@@ -119,7 +119,8 @@ def _train(
 ) -> Model:
     """Fits the hyperparameters of a model whose embedding, if it has one, is frozen."""
     training, seed = recipe.training, recipe.seed
-    if free := len(Parameters(model, rows.device)):
+    free = len(Parameters(model, rows.device))
+    if free and method._warms:
         model = full_batch.warm_start(model, method, rows, watch, seed)
     if free and open_rank:
         assert isinstance(method, FiniteMethod)
@@ -142,4 +143,4 @@ def _train(
     # A basis that learns starts from the one that suits the trained kernel.
     model = improved(model) if free and not method._epochs else model
     own = method._with_own_parameters(model, rows, seed, learned=False)
-    return model if own is model else improved(own)
+    return improved(own) if own is not model or (free and method._epochs) else model

@@ -28,6 +28,8 @@ from gaussure._methods.finite import FinitePosterior
 from gaussure._methods.grids.kiss import FactoredKiss, IteratedKiss
 from gaussure._methods.grids.structured import StructuredPosterior
 from gaussure._methods.linear import LinearMap
+from gaussure._methods.neighbors.method import NeighborsPosterior
+from gaussure._methods.neighbors.sites import Metric, Space
 from gaussure._model import Model
 from gaussure._store import container, tree
 from gaussure._tables.arrays import Schema
@@ -80,6 +82,7 @@ _PARTS = (
     *(FourierMap, MercerMap, InducingMap, FastfoodMap, LinearMap, LayeredMap),
     *(ExactPosterior, FinitePosterior, DeepGPPosterior),
     *(StructuredPosterior, FactoredKiss, IteratedKiss),
+    *(NeighborsPosterior, Metric, Space),
 )
 _KINDS = {kind.__name__: kind for kind in _PARTS} | BUILT_IN
 

@@ -66,6 +66,10 @@ class Kernel(Parametric):
         """k(x, x) for each row of `a`: shape (n,)."""
         return torch.cat([self.gram(part, part).diagonal() for part in a.split(128)])
 
+    def _grams(self, blocks: Tensor) -> Tensor:
+        """k within each of many small blocks of close rows: (n, m, d) → (n, m, m)."""
+        return torch.stack([self.gram(block, block) for block in blocks])
+
     @torch.no_grad()
     def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> NDArray[Any]:
         """The matrix k(X, Y), or k(X, X). Unset hyperparameters take a scale of 1."""
@@ -120,6 +124,10 @@ class Kernel(Parametric):
     def _ard(self) -> bool | None:
         return getattr(self, "ard", None)
 
+    def _rates(self, spread: Tensor) -> Tensor:
+        """Each column's weight in a distance that orders rows roughly as the kernel does."""
+        return 1 / spread
+
     # The spectrum, which stationary kernels have.
 
     @property
@@ -143,7 +151,7 @@ class Kernel(Parametric):
         return False
 
     def _pick(self, X: Tensor) -> Tensor:
-        return X if self._index is None else X[:, list(self._index)]
+        return X if self._index is None else X[..., list(self._index)]
 
     def _embed(self, X: Tensor) -> Tensor:
         return self._pick(X)

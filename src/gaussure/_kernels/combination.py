@@ -49,6 +49,14 @@ class Combination(Kernel):
     def diagonal(self, a: Tensor) -> Tensor:
         return self._combine(part.diagonal(part._pick(a)) for part in self.parts)
 
+    def _grams(self, blocks: Tensor) -> Tensor:
+        return self._combine(part._grams(part._pick(blocks)) for part in self.parts)
+
+    def _rates(self, spread: Tensor) -> Tensor:
+        """In each column, that of the part which varies fastest."""
+        eye = torch.eye(len(spread), dtype=spread.dtype, device=spread.device)
+        return torch.stack([p._pick(eye) @ p._rates(p._pick(spread)) for p in self.parts]).amax(0)
+
     def _started(self, scales: Scales) -> Self:
         parts = []
         for i, part in enumerate(self.parts):

@@ -22,7 +22,14 @@ def squared_distances(a: Tensor, b: Tensor, factor: float, cusp: bool) -> Tensor
 
     The quick form ‖a‖² + ‖b‖² − 2a·b is off by about eps ‖a‖², so close pairs are redone
     directly: those far from the origin, or all of them for a kernel with a `cusp` at zero.
+    With three axes, `a` and `b` are the same blocks, each already measured from its own rows.
     """
+    if a.ndim == 3:
+        norms = a.square().sum(2, keepdim=True)
+        ones = torch.ones_like(norms)
+        total = torch.cat([-2 * a, norms, ones], 2).mul_(factor) @ torch.cat([a, ones, norms], 2).mT
+        total.diagonal(dim1=1, dim2=2).zero_()
+        return total
     if a.shape[1] <= 2:
         gaps = (a[:, j, None] - column for j, column in enumerate(b.mT.contiguous()))
         total = next(gaps).square_()
@@ -46,6 +53,6 @@ def squared_distances(a: Tensor, b: Tensor, factor: float, cusp: bool) -> Tensor
 def distance_adjoints(a: Tensor, b: Tensor, adjoint: Tensor) -> tuple[Tensor, Tensor]:
     """The gradients of ½ Σ adjointᵢⱼ ‖aᵢ − bⱼ‖² in `a` and in `b`."""
     # A column of ones gives the row and column sums in the same two products.
-    from_b = adjoint @ torch.cat([b, torch.ones_like(b[:, :1])], 1)
-    from_a = (torch.cat([a, torch.ones_like(a[:, :1])], 1).mT @ adjoint).mT
-    return a * from_b[:, -1:] - from_b[:, :-1], b * from_a[:, -1:] - from_a[:, :-1]
+    from_b = adjoint @ torch.cat([b, torch.ones_like(b[..., :1])], -1)
+    from_a = (torch.cat([a, torch.ones_like(a[..., :1])], -1).mT @ adjoint).mT
+    return a * from_b[..., -1:] - from_b[..., :-1], b * from_a[..., -1:] - from_a[..., :-1]

@@ -38,6 +38,13 @@ class Stationary(Kernel):
     def diagonal(self: Any, a: Tensor) -> Tensor:
         return self.variance.expand(len(a))
 
+    def _grams(self: Any, blocks: Tensor) -> Tensor:
+        scaled = (blocks - blocks[:, -1:].detach()) / self.lengthscale
+        return _Gram.apply(scaled, scaled, self.variance, self._profile)
+
+    def _rates(self: Any, spread: Tensor) -> Tensor:
+        return (1 / self.lengthscale).expand_as(spread)
+
     def _draws(self, count: int, columns: int, seed: int) -> Any:
         uniform = even_draws(count, columns + 1, seed)
         return _half_normal(uniform[:, :-1]) * self._radii(uniform[:, -1:])
@@ -125,7 +132,12 @@ class RationalQuadratic(Stationary):
 
     def gram(self, a: Tensor, b: Tensor) -> Tensor:
         # The formula covers the distances alone, since alpha needs a gradient too.
-        squared = Stationary.gram(self._with(variance=a.new_ones(())), a, b)
+        return self._of_squared(Stationary.gram(self._with(variance=a.new_ones(())), a, b))
+
+    def _grams(self, blocks: Tensor) -> Tensor:
+        return self._of_squared(Stationary._grams(self._with(variance=blocks.new_ones(())), blocks))
+
+    def _of_squared(self, squared: Tensor) -> Tensor:
         exponent = self.alpha * (squared / (2 * self.alpha)).log1p()
         return self.variance * exponent.clamp_max(_FAR).neg().exp()
 

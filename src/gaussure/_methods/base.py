@@ -10,7 +10,7 @@ from gaussure._certificate import Certificate
 from gaussure._errors import GaussureError
 from gaussure._linalg import free_memory
 from gaussure._model import Model
-from gaussure._rows import Rows
+from gaussure._rows import Batch, Rows
 from gaussure._values.value import Value
 
 # Returns what training maximises, for the model's current hyperparameters, and adds its
@@ -32,10 +32,23 @@ class Method(Value):
 
     # Whether an objective freezes a choice that depends on the hyperparameters.
     _adapts: ClassVar[bool] = False
-    # Whether it serves length scales far finer than an even sample of the rows can show.
-    _local: ClassVar[bool] = False
-    _epochs: ClassVar[int | None] = None  # set if it always trains on minibatches
+    _batch_size: ClassVar[int | None] = None  # set if its rows are costly
     _latent_columns: ClassVar[int] = 4  # what a network gives it, unless the user says
+
+    @property
+    def _local(self) -> bool:
+        """Whether it serves length scales far finer than an even sample of the rows can show."""
+        return False
+
+    @property
+    def _warms(self) -> bool:
+        """Whether the exact GP on a sample gives it a good start."""
+        return True
+
+    @property
+    def _epochs(self) -> int | None:
+        """Set if it always trains on minibatches."""
+        return None
 
     @property
     def _rank_is_open(self) -> bool:
@@ -116,6 +129,30 @@ class Posterior(Value):
     def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """Mean and variance, each (n,)."""
         raise NotImplementedError
+
+    def clues(self, X: Tensor) -> Tensor:
+        """The two moments, then any signs of how far to trust them at each row: (n, 2 or more)."""
+        return torch.stack(self.moments(X), 1)
+
+    def left_out(self, rows: Rows, which: Tensor) -> Tensor:
+        """The `clues` that each of the rows `which` would get if it alone were left out.
+
+        `rows` are those that it was conditioned on.
+        """
+        parts = []
+        for batch in rows.subset(which).chunks(self.width):
+            mean, own, rest = self._shares(batch.X)
+            kept = (1 - own / self._treated(batch, rest)).clamp_min(1e-12)
+            parts.append(torch.stack([batch.y - (batch.y - mean) / kept, own / kept + rest], 1))
+        return torch.cat(parts)
+
+    def _shares(self, X: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
+        """The mean, the variance that rows can reduce, and the variance that they cannot."""
+        return *self.moments(X), 0.0
+
+    def _treated(self, batch: Batch, rest: Tensor | float) -> Tensor:
+        """The noise that these rows were conditioned with."""
+        return self.model.noise(batch)
 
     def covariance(self, X: Tensor) -> Tensor:
         raise NotImplementedError

@@ -40,12 +40,15 @@ class DeepGP(FiniteMethod):
     layers: int = 2
     width: int = 4
     _rank_step = 2
-    _epochs = 25
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(layers=whole_number("DeepGP's layers", self.layers, low=2, high=16))
         self._set(width=whole_number("DeepGP's width", self.width, high=256))
+
+    @property
+    def _epochs(self) -> int:
+        return 25
 
     @property
     def _learns(self) -> bool:
@@ -110,6 +113,11 @@ class DeepGPPosterior(Posterior):
             variances.append(linalg.solve_lower(self.factor, phi).square().sum(1))
         between, mean = torch.var_mean(torch.stack(means), 0, correction=0)
         return mean, between + torch.stack(variances).mean(0)
+
+    def _shares(self, X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        mean, variance = self.moments(X)
+        own = linalg.solve_lower(self.factor, self.features(X)).square().sum(1)
+        return mean, own, (variance - own).clamp_min(0)
 
     def covariance(self, X: Tensor) -> Tensor:
         mean, total = self.mean(X), X.new_zeros(len(X), len(X))

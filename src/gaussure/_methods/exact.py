@@ -89,6 +89,18 @@ class ExactPosterior(Posterior):
         variance = self.model.kernel.diagonal(X) - explained
         return cross @ self.alpha, variance.clamp_min(0)
 
+    def left_out(self, rows: Rows, which: Tensor) -> Tensor:
+        """From the diagonal of A⁻¹, which keeps its digits when the noise is tiny."""
+
+        def diagonal(part: Tensor) -> Tensor:
+            first = int(part.min())  # L⁻¹ is triangular, so earlier rows play no part.
+            units = torch.nn.functional.one_hot(part - first, len(self.X) - first).double()
+            return linalg.solve_lower(self.factor[first:, first:], units).square().sum(1)
+
+        total = 1 / torch.cat([diagonal(part) for part in which.split(512)])
+        mean = rows.subset(which).all().y - self.alpha[which] * total
+        return torch.stack([mean, (total - self.noise[which]).clamp_min(0)], 1)
+
     def covariance(self, X: Tensor) -> Tensor:
         half = linalg.solve_lower(self.factor, self.model.kernel.gram(X, self.X))
         return self.model.kernel.gram(X, X) - half @ half.mT

@@ -14,7 +14,7 @@ from gaussure._methods import bounds, engine
 from gaussure._methods.base import Draws, Method, Objective, Posterior
 from gaussure._methods.draws import normal, prior_draws
 from gaussure._model import Model
-from gaussure._rows import Rows, generator, spreads
+from gaussure._rows import Batch, Rows, generator, spreads
 from gaussure._values.hyper import at_start
 
 
@@ -112,11 +112,17 @@ class FinitePosterior(Posterior):
         return self.phi(X) @ self.weights
 
     def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        mean, own, rest = self._shares(X)
+        return mean, own + rest
+
+    def _shares(self, X: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
         phi = self.phi(X)
-        variance = linalg.solve_lower(self.factor, phi).square().sum(1)
-        if self.phi.basis.restored:
-            variance += self.phi.residual(X, phi)
-        return phi @ self.weights, variance
+        own = linalg.solve_lower(self.factor, phi).square().sum(1)
+        rest = self.phi.residual(X, phi) if self.phi.basis.restored else 0.0
+        return phi @ self.weights, own, rest
+
+    def _treated(self, batch: Batch, rest: Tensor | float) -> Tensor:
+        return self.model.noise(batch) + rest * self.phi.basis.absorbed
 
     def covariance(self, X: Tensor) -> Tensor:
         phi = self.phi(X)

@@ -1,5 +1,6 @@
 """Bayesian linear regression, as a method on the engine."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable
@@ -52,12 +53,11 @@ class Basis(FiniteMethod):
     Basis(degree=3)
     """
 
+    rank: int | None = dataclasses.field(default=None, init=False)
     features: Callable[[np.ndarray], Any] | None = None
     degree: int = 1
 
     def __post_init__(self) -> None:
-        if self.rank is not None:
-            raise GaussureError("Basis takes no rank; give features= or degree=.")
         if not (self.features is None or callable(self.features)):
             raise GaussureError(f"Basis's features must be a function, not {brief(self.features)}.")
         self._set(degree=whole_number("Basis's degree", self.degree, high=64))

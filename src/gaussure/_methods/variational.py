@@ -87,7 +87,10 @@ class Variational(FiniteMethod):
 
     learn: bool = True
     _holds_rows = True
-    _epochs = 10
+
+    @property
+    def _epochs(self) -> int:
+        return 40
 
     def _settled(self, columns: int, learned: bool) -> Self:
         return self._with(rank=self.rank or (64 if learned else 256))

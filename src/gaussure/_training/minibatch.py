@@ -144,6 +144,7 @@ def train(
         training = Training(
             training.epochs, training.batch_size or 64, training.learning_rate or 0.005
         )
+    training = training._with(batch_size=training.batch_size or method._batch_size)
     schedule = Schedule.of(training, len(rows), method._epochs or _EPOCHS)
     step = Stepper(kernel, model, method, rows, schedule.weight_decay, seed)
     batches = rows.minibatches(schedule.batch_size, seed)

@@ -49,8 +49,11 @@ class Kiss(Method):
 
     grid: Any = None
     _adapts = True
-    _local = True
     _latent_columns = 2
+
+    @property
+    def _local(self) -> bool:
+        return True
 
     def __post_init__(self) -> None:
         if self.grid is not None:

@@ -9,7 +9,7 @@ from gaussure._bases.base import Features
 from gaussure._methods.base import Draws, Posterior
 from gaussure._methods.draws import pivoted_features, prior_draws
 from gaussure._methods.grids.layout import points_of
-from gaussure._rows import generator
+from gaussure._rows import Batch, generator
 
 ESTIMATED = "its log evidence is a stochastic estimate, with a standard error of {:.2g} nats"
 _FEATURES = 1024
@@ -56,6 +56,15 @@ class GridPosterior(Posterior):
 
     def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
         return self.mean(X), (self.model.kernel.diagonal(X) - self._explained(X)).clamp_min(0)
+
+    def _shares(self, X: Tensor) -> tuple[Tensor, Tensor, float]:
+        """A variance may cost a solve, so a few rows stand for all."""
+        few = X[:: max(len(X) // 8, 1)]
+        return self.mean(X), self.moments(few)[1].median().expand(len(X)), 0.0
+
+    def _treated(self, batch: Batch, rest: Tensor | float) -> Tensor:
+        noise = self.model.noise(batch)
+        return noise.maximum(noise.median())
 
     def covariance(self, X: Tensor) -> Tensor:
         cross = self._cross(X)

@@ -38,8 +38,11 @@ class _Pooled(NamedTuple):
 
 
 class Structured(Method):
-    _local = True
     _matrix: ClassVar[type[Complete]]
+
+    @property
+    def _local(self) -> bool:
+        return True
 
     def _layout(self, X: Tensor) -> Layout:
         raise NotImplementedError

@@ -1,0 +1,1 @@
+"""The GP on each row's nearest neighbours."""

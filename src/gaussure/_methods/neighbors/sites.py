@@ -1,0 +1,113 @@
+"""Training rows as distinct sites, and the search for the nearest of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from gaussure._kernels.base import Kernel
+from gaussure._rows import Batch, Rows, generator, spreads
+from gaussure._values.hyper import Hyper, hyper_array, unbounded
+from gaussure._values.value import Value
+
+_SEARCHED = 16  # In more dimensions a tree is no faster than a scan.
+
+
+class Metric(Value):
+    """A linear map of the columns, which the kernel then sees. It starts as the identity."""
+
+    centre: Tensor
+    rates: Tensor
+    mixing: Hyper = hyper_array("unbounded", 2)
+
+    @classmethod
+    def of(cls, kernel: Kernel, rows: Rows) -> "Metric":
+        centre, spread = spreads(rows)
+        # A column that a warm start wrote off must stay within reach.
+        rates = kernel._rates(spread) * spread
+        rates = rates.clamp_min(0.2 * rates.max()) / spread
+        zero = centre.new_zeros(len(centre), len(centre))
+        return cls(centre, rates, unbounded(zero, centre.new_tensor(len(centre) ** -0.5)))
+
+    def __call__(self, X: Tensor) -> Tensor:
+        return X + (X - self.centre) @ (self.rates[:, None] * self.mixing / self.rates)
+
+
+class Sites(NamedTuple):
+    """Rows with the same inputs are pooled, so that copies cannot crowd out other neighbours."""
+
+    batch: Batch  # in a random order, always with weights
+    within: Tensor  # (rows,), each row's site
+
+    @classmethod
+    def of(cls, rows: Batch, seed: int) -> "Sites":
+        X = np.ascontiguousarray(rows.X.cpu().numpy() + 0.0)  # The sum turns −0 into 0.
+        whole = X.view(f"V{8 * X.shape[1]}")[:, 0]
+        _, first, inverse = np.unique(whole, return_index=True, return_inverse=True)
+        # The order follows the rows and not their bytes, so it is the same in any units.
+        order = torch.from_numpy(first).argsort()[
+            torch.randperm(len(first), generator=generator(seed))
+        ]
+        within = order.argsort()[inverse].to(rows.y.device)
+        weight = torch.ones_like(rows.y) if rows.weight is None else rows.weight
+
+        def total(values: Tensor) -> Tensor:
+            return values.new_zeros(len(first)).index_add_(0, within, values)
+
+        pooled = total(weight)
+        known = None if rows.known is None else total(weight.square() * rows.known) / pooled**2
+        inputs = rows.X[torch.from_numpy(first)[order]]
+        return cls(Batch(inputs, total(weight * rows.y) / pooled, pooled, known), within)
+
+
+class Space(Value):
+    """The coordinates of the search: the main axes of the rows, as the kernel measures them."""
+
+    centre: Tensor
+    axes: Tensor
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, kernel: Kernel, metric: Metric | None, X: Tensor) -> "Space":
+        sample = X[:10_000]
+        centre, spread = spreads(Rows(Batch(sample, sample[:, 0])))
+        axes = torch.diag(kernel._rates(spread))
+        if metric is not None:
+            axes = axes + metric.rates[:, None] * metric.mixing / metric.rates @ axes
+        scaled = (sample - centre) @ axes
+        values, vectors = torch.linalg.eigh(scaled.mT @ scaled / len(scaled))
+        return cls(centre, axes @ vectors[:, -_SEARCHED:] / (float(values[-1]) ** 0.5 or 1.0))
+
+    def __call__(self, X: Tensor) -> np.ndarray:
+        return ((X - self.centre) @ self.axes).clamp(-1e100, 1e100).cpu().numpy()
+
+
+class Index:
+    def __init__(self, space: Space, X: Tensor) -> None:
+        points = space(X)
+        # On a grid many distances tie. A fixed nudge settles them, whatever the tree's layout.
+        steps = np.sqrt(np.arange(points.shape[1]) * 4 + 2.0)
+        nudge = (np.arange(len(points))[:, None] * steps % 1 - 0.5) * 1e-9
+        self.space, self.tree = space, KDTree(points + nudge, leafsize=32, balanced_tree=False)
+
+    def nearest(self, X: Tensor, count: int, slack: float = 0.0) -> Tensor:
+        """(n, count) places, nearest first. With `slack` the search is approximate."""
+        count, workers = min(count, self.tree.n), torch.get_num_threads() if len(X) > 64 else 1
+        places = self.tree.query(self.space(X), count, eps=slack, workers=workers)[1]
+        return torch.from_numpy(places.reshape(len(X), count)).to(X.device)
+
+
+def earlier(space: Space, X: Tensor, which: Tensor, count: int) -> Tensor:
+    """For each of the sorted places `which`, its nearest earlier sites; −1 where too few."""
+    parts, low, high = [], 0, 2 * count
+    while low < len(X):
+        own = which[(low <= which) & (which < high)]
+        if len(own):
+            found = Index(space, X[:high]).nearest(X[own], 2 * count)
+            later = found >= own[:, None]
+            first = later.byte().argsort(dim=1, stable=True)[:, :count]
+            parts.append(found.masked_fill(later, -1).gather(1, first))
+        low, high = high, high * 3 // 2
+    return torch.cat(parts)
