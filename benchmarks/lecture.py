@@ -13,8 +13,8 @@ from gaussure import GPRegressor, Training
 from gaussure._methods.linear import NetworkAlone
 
 MODELS = {
-    "DKL, RBF": ("Deep(RBF(), dim=2)", "Kiss", None),
-    "DKL, spectral mixture": ("Deep(SpectralMixture(2), dim=2)", "Kiss", None),
+    "DKL, RBF": ("Deep(RBF(), dim=2)", "Kiss(grid=30)", None),
+    "DKL, spectral mixture": ("Deep(SpectralMixture(2), dim=2)", "Kiss(grid=30)", None),
     "network alone": ("Deep(Linear(ard=False), dim=2)", NetworkAlone(), None),
     "À la Carte": ("RBF", "Fastfood(rank=512, learn=True)", Training(epochs=40)),
 }

@@ -24,7 +24,7 @@ MODELS = {
     "DNN+F": {"kernel": "Deep(RBF(), dim=4, joint=False)", "method": "Fourier(rank=40)"},
 }
 for name in "SGPR", "SGPR+":
-    MODELS[name]["training"] = "Training(epochs=40)"
+    MODELS[name]["training"] = "Training(epochs=120)"
 
 options = parser(__doc__)
 options.add_argument("--sets", nargs="+", default=TALK, choices=TALK)

@@ -124,7 +124,6 @@ def test_one_length_scale_or_one_a_column(kernel, shape):
 @pytest.mark.parametrize(
     ("settings", "kernel", "method"),
     [
-        ({}, "Deep(RBF(", "Fourier(rank=40)"),
         ({"method": "Mercer"}, "Deep(RBF(", "Mercer(rank=15)"),
         ({"kernel": "Matern(0.5)"}, "Matern(nu=0.5", "Inducing(rank=120)"),
         ({"method": "Exact"}, "Matern(nu=2.5", "Exact()"),
@@ -209,7 +208,7 @@ def spoilt(array, value):
         ((X, spoilt(y, 1e200)), "y has a value beyond"),
         ((np.ma.masked_greater(X, 1), y), "missing value"),
         ((X, y[1:]), "X has 120 rows and y has 119"),
-        ((X, X), "y must be one number a row"),
+        ((X, X[..., None]), "y must be one number a row"),
         ((X[:0], y[:0]), "X is empty"),
         (([[1, 2], [3]], [1, 2]), "not a table of numbers"),
         ((X, y, y), "sample_weight is negative"),

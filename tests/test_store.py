@@ -34,7 +34,7 @@ def test_saved_models_predict_as_they_did(kind, version):
     gp, expected = gs.load(path), json.loads(path.with_suffix(".json").read_text())
     answers = [*gp.predict(expected["X"], True), *gp.predict_interval(expected["X"], 0.9)]
     np.testing.assert_allclose(answers, expected["answers"], rtol=1e-8)
-    assert gp.certificate_.kl == expected["kl"]
+    assert np.ravel(gp.certificate_)[0].kl == expected["kl"]
 
 
 def test_a_new_process_predicts_the_same(tmp_path):

@@ -102,10 +102,19 @@ class Rows:
         far = torch.cat([((chunk.X - middle) / spread).abs().amax(1) for chunk in self.chunks()])
         return Rows(self.subset(far.argsort(stable=True)[:count]).all())
 
-    def split(self, count: int, seed: int) -> tuple["Rows", "Rows"]:
-        """`count` random rows, and the others."""
-        order = torch.randperm(len(self), generator=generator(seed))
-        return self.subset(order[:count]), self.subset(order[count:])
+    def labels(self) -> Batch:
+        """All rows without their columns."""
+        return join([chunk._replace(X=chunk.X[:, :0].clone()) for chunk in self.chunks()])
+
+    def reweighed(self, weight: Tensor) -> "Rows":
+        """These rows with other weights. Maps do not change weights."""
+        if self.index is not None:
+            weight = self.stored.y.new_ones(len(self.stored.y)).index_copy_(0, self.index, weight)
+        return replace(self, stored=self.stored._replace(weight=weight))
+
+    def kept(self) -> "Rows":
+        """These rows, gathered once if they are few."""
+        return Rows(self.all()) if len(self) * self.columns <= _KEPT_CELLS else self
 
     def minibatches(self, size: int, seed: int) -> Iterator[Batch]:
         """Endless batches of `size` rows, shuffled anew for each epoch."""
@@ -118,8 +127,7 @@ class Rows:
 
     def map(self, change: Callable[[Batch], Batch]) -> "Rows":
         """These rows after `change`, which is applied once if the result is small."""
-        lazy = replace(self, maps=(*self.maps, change))
-        return Rows(lazy.all()) if len(self) * lazy.columns <= _KEPT_CELLS else lazy
+        return replace(self, maps=(*self.maps, change)).kept()
 
     def _fetch(self, which: Tensor | slice) -> Batch:
         batch = self.stored.take(which if self.index is None else self.index[which])

@@ -5,6 +5,7 @@ from gaussure._kernels.base import Kernel
 from gaussure._kernels.deep import Deep
 from gaussure._kernels.dot import InfiniteNetwork, Linear, Polynomial
 from gaussure._kernels.periodic import Periodic, SpectralMixture
+from gaussure._kernels.scaled import Scaled
 from gaussure._kernels.sphere import Sphere
 from gaussure._kernels.stationary import RBF, Constant, Matern, RationalQuadratic
 from gaussure._values.hyper import hyper
@@ -20,6 +21,7 @@ __all__ = [
     "Periodic",
     "Polynomial",
     "RationalQuadratic",
+    "Scaled",
     "SpectralMixture",
     "Sphere",
     "hyper",

@@ -1,5 +1,5 @@
 """Likelihoods: how an observation arises from the function."""
 
-from gaussure._likelihoods import Gaussian
+from gaussure._likelihoods import Gaussian, StudentT, VaryingNoise
 
-__all__ = ["Gaussian"]
+__all__ = ["Gaussian", "StudentT", "VaryingNoise"]

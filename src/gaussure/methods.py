@@ -7,6 +7,7 @@ from gaussure._methods.grids.kiss import Kiss
 from gaussure._methods.grids.structured import Kronecker, Toeplitz
 from gaussure._methods.linear import Basis
 from gaussure._methods.neighbors.method import Neighbors
+from gaussure._methods.stack import Stack
 from gaussure._methods.variational import Variational
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Kronecker",
     "Mercer",
     "Neighbors",
+    "Stack",
     "Toeplitz",
     "Variational",
 ]

@@ -1,4 +1,4 @@
-"""Scores of predictions. Each is a mean over rows, in the target's units.
+"""Scores of predictions. Each is a mean over rows and targets, in the target's units.
 
 A `prediction` is what `predict_distribution` returns, or an array of means. With `std`
 beside the means it is a normal distribution, so any library's output can be scored.
@@ -12,29 +12,29 @@ beside the means it is a normal distribution, so any library's output can be sco
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gaussure._distributions import Array, Normal
+from gaussure._distributions.base import Array, Distribution, Normal
 from gaussure._errors import GaussureError
 
 __all__ = ["coverage", "crps", "mae", "nlpd", "rmse"]
 
 
-def rmse(y: ArrayLike, prediction: Normal | ArrayLike) -> float:
+def rmse(y: ArrayLike, prediction: Distribution | ArrayLike) -> float:
     """The root mean squared error of the predicted mean."""
     return float(np.sqrt(np.mean(_errors(y, prediction) ** 2)))
 
 
-def mae(y: ArrayLike, prediction: Normal | ArrayLike) -> float:
+def mae(y: ArrayLike, prediction: Distribution | ArrayLike) -> float:
     """The mean absolute error of the predicted mean."""
     return float(np.mean(np.abs(_errors(y, prediction))))
 
 
-def nlpd(y: ArrayLike, prediction: Normal | ArrayLike, std: ArrayLike | None = None) -> float:
+def nlpd(y: ArrayLike, prediction: Distribution | ArrayLike, std: ArrayLike | None = None) -> float:
     """The mean negative log predictive density, in nats; lower is better."""
     truth, distribution = _distribution(y, prediction, std)
     return -float(np.mean(distribution.log_prob(truth)))
 
 
-def crps(y: ArrayLike, prediction: Normal | ArrayLike, std: ArrayLike | None = None) -> float:
+def crps(y: ArrayLike, prediction: Distribution | ArrayLike, std: ArrayLike | None = None) -> float:
     """The mean continuous ranked probability score; lower is better."""
     truth, distribution = _distribution(y, prediction, std)
     return float(np.mean(distribution.crps(truth)))
@@ -46,17 +46,19 @@ def coverage(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
     return float(np.mean((low <= truth) & (truth <= high)))
 
 
-def _errors(y: ArrayLike, prediction: Normal | ArrayLike) -> Array:
-    mean = prediction.mean if isinstance(prediction, Normal) else prediction
+def _errors(y: ArrayLike, prediction: Distribution | ArrayLike) -> Array:
+    mean = prediction.mean if isinstance(prediction, Distribution) else prediction
     truth, mean = _aligned(y=y, prediction=mean)
     return truth - mean
 
 
 def _distribution(
-    y: ArrayLike, prediction: Normal | ArrayLike, std: ArrayLike | None
-) -> tuple[Array, Normal]:
-    if isinstance(prediction, Normal):
-        return _aligned(y=y, prediction=prediction.mean)[0], prediction
+    y: ArrayLike, prediction: Distribution | ArrayLike, std: ArrayLike | None
+) -> tuple[Array, Distribution]:
+    if isinstance(prediction, Distribution):
+        return _aligned(y=y, prediction=prediction.mean)[0].reshape(
+            prediction.mean.shape
+        ), prediction
     if std is None:
         raise GaussureError("This score needs std beside the means, or a distribution.")
     truth, mean, spread = _aligned(y=y, prediction=prediction, std=std)

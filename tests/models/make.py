@@ -12,7 +12,10 @@ import gaussure as gs
 from gaussure._store.container import FORMAT
 
 KINDS = {
-    "exact": {"kernel": "Matern(1.5)", "mean": "linear"},
+    "exact": {"kernel": "Matern(1.5)", "method": "Exact", "mean": "linear"},
+    "student": {"kernel": "Scaled(RBF())", "likelihood": "VaryingNoise(StudentT())"},
+    "stack": {"method": "Stack([[RBF, Exact], [Matern(0.5), Neighbors(4)]])"},
+    "targets": {"kernel": "RBF", "target_transform": "log"},
     "fourier": {"kernel": "Matern(2.5)", "method": "Fourier(12)"},
     "mercer": {"kernel": "RBF", "method": "Mercer", "tolerance": 0.1},
     "inducing": {"kernel": "Matern(0.5)", "method": "Inducing(8)"},
@@ -43,8 +46,10 @@ if __name__ == "__main__":
     for name, settings in KINDS.items():
         path = Path(__file__).with_name(f"{name}-{FORMAT}.gaussure")
         if not path.exists():
-            gp = gs.GPRegressor(**settings).fit(X[:40], y[:40]).calibrate(X[40:], y[40:])
+            Y = np.exp(np.c_[y, -y]) if name == "targets" else y
+            gp = gs.GPRegressor(**settings).fit(X[:40], Y[:40]).calibrate(X[40:], Y[40:])
             gp.save(path)
             answers = np.array([*gp.predict(T, return_std=True), *gp.predict_interval(T, 0.9)])
-            expected = {"X": T.tolist(), "answers": answers.tolist(), "kl": gp.certificate_.kl}
+            kl = np.ravel(gp.certificate_)[0].kl
+            expected = {"X": T.tolist(), "answers": answers.tolist(), "kl": kl}
             path.with_suffix(".json").write_text(json.dumps(expected) + "\n")

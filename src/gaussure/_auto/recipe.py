@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from gaussure._kernels.base import Kernel
-from gaussure._likelihoods import Gaussian
+from gaussure._kernels.base import Heading, Kernel
+from gaussure._likelihoods import Likelihood
 from gaussure._methods.base import Method
 from gaussure._training.settings import Training
 
@@ -13,9 +13,11 @@ class Recipe(NamedTuple):
 
     kernel: Kernel | None
     method: Method | None
-    likelihood: Gaussian | None
+    likelihood: Likelihood | None
     mean: str
     tolerance: float | None
     optimize: bool
     training: Training
     seed: int
+    transform: str = "auto"
+    heading: Heading = Heading()

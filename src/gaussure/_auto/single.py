@@ -1,146 +1,203 @@
-"""The fit of one GP, from rows and settings to a certified posterior."""
+"""The training of one GP for each target, with normal noise."""
 
 import warnings
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from gaussure._auto import tolerance as search
 from gaussure._auto.choices import choose_kernel, choose_method
 from gaussure._auto.recipe import Recipe
 from gaussure._errors import ApproximationWarning
-from gaussure._fit import Fit
-from gaussure._kernels.base import Binding, Heading, Kernel
+from gaussure._kernels.base import Binding, Kernel
 from gaussure._kernels.dot import Linear
-from gaussure._likelihoods import Gaussian
-from gaussure._linalg import JITTERED
+from gaussure._likelihoods import Gaussian, StudentT
 from gaussure._methods.base import Method
 from gaussure._methods.finite import FiniteMethod
 from gaussure._methods.linear import NetworkAlone
 from gaussure._model import Model
 from gaussure._rows import Rows
-from gaussure._threads import quiet_blas
 from gaussure._training import full_batch, held_out, minibatch
+from gaussure._training.heads import Heads
+from gaussure._training.held_out import Split
 from gaussure._training.parameters import Parameters
 from gaussure._training.scales import scales_of
 from gaussure._training.settings import Training
 from gaussure._training.watch import Watch
-from gaussure._trend import fit_trend
-from gaussure._values.hyper import at_start
+from gaussure._trend import Trend, fit_trend
+from gaussure._values.hyper import Scales, at_start
 
 _SAMPLE = 50_000
 _MAX_TRAINING_RANK = 1024
 
 
-@quiet_blas()
-def fit(recipe: Recipe, rows: Rows, heading: Heading, watch: Watch) -> Fit:
-    seed = recipe.seed
-    trend = fit_trend(recipe.mean, rows)
-    rows = rows.map(trend.remove)
+class Trained(NamedTuple):
+    """A GP that is ready to condition. Its models hold `Tunable`s."""
 
-    kernel = recipe.kernel or choose_kernel(recipe.method, len(rows), rows.columns, recipe.optimize)
+    recipe: Recipe
+    kernel: Kernel  # for its embedding
+    start: Model
+    model: Model
+    method: Method
+    scales: Scales
+    trend: Trend
+    rows: Rows  # all of them, less the trend
+    latent: Rows  # the same, as the method sees them
+    split: Split | None
+    learned: bool  # whether a network trained, and so fits `split.rest` too well
+
+    @property
+    def open_rank(self) -> bool:
+        asked = self.recipe.method
+        return self.recipe.tolerance is not None and (asked is None or asked._rank_is_open)
+
+    @property
+    def fitting(self) -> Rows:
+        """The rows that may steer hyperparameters."""
+        return self.latent if self.split is None else self.latent.subset(self.split.rest).kept()
+
+    def judges(self, most: int) -> Tensor:
+        """Rows whose left-out predictions are like those of new rows."""
+        if self.split is not None and self.learned:
+            return self.split.held[:most].sort().values
+        count = len(self.rows)
+        return torch.arange(min(count, most), device=self.rows.device) * count // min(count, most)
+
+
+def train(
+    recipe: Recipe,
+    targets: list[Rows],
+    watch: Watch,
+    split: Split | None = None,
+    start: Model | None = None,
+) -> list[Trained]:
+    """Trains on `split.rest`, or on all rows. The targets share any network.
+
+    `start` is this recipe's model, already trained on some of the rows.
+    """
+    seed, first = recipe.seed, targets[0]
+    noise = (recipe.likelihood or Gaussian())._typical
+    robust = isinstance(noise, StudentT)
+    kernel = recipe.kernel or choose_kernel(
+        recipe.method, len(first), first.columns, recipe.optimize
+    )
     dim = (recipe.method or Method)._latent_columns
-    sample = rows.sample(_SAMPLE, seed)
-    kernel = kernel._bound(Binding(sample.all().X, heading, seed, recipe.optimize, dim))
+    binding = Binding(
+        first.sample(_SAMPLE, seed).all().X, recipe.heading, seed, recipe.optimize, dim
+    )
+    kernel = kernel._bound(binding)
     learns = recipe.optimize and bool(minibatch.trainable(kernel))
     joint = learns and kernel._joint
-    method = recipe.method or choose_method(kernel, len(rows), joint, recipe.tolerance)
-    open_rank = recipe.tolerance is not None and method._rank_is_open
-    method = method._settled(held_out.embedded(kernel, sample).columns, joint)
+    method = recipe.method or choose_method(kernel, len(first), joint, recipe.tolerance)
+    method = method._settled(held_out.embedded(kernel, first.sample(2, seed)).columns, joint)
+    split = split or (held_out.split(first, seed) if learns else None)
+    stand_in = Gaussian(None if robust and recipe.optimize else noise.variance)
 
-    def seen(kernel: Kernel, rows: Rows) -> Rows:
-        latent = held_out.embedded(kernel, rows)
-        return (
-            latent.map(lambda b: b._replace(X=method._expand(b.X))) if method._expands else latent
+    def started(kernel: Kernel, head: Kernel, trend: Trend, rows: Rows, moving: bool) -> Trained:
+        sample = _seen(kernel, method, rows.sample(_SAMPLE, seed))
+        learned = kernel._learned(sample.columns) if moving else None
+        scales = scales_of(sample, trend.level, recipe.mean != "zero", learned)
+        model = Model(head._started(scales), stand_in._started(scales))
+        latent = _seen(kernel, method, rows)
+        return Trained(
+            recipe, kernel, model, model, method, scales, trend, rows, latent, split, learns
         )
 
-    def started(kernel: Kernel, head: Kernel, moving: bool) -> Model:
-        latent = seen(kernel, sample)
-        learned = kernel._learned(latent.columns) if moving else None
-        scales = scales_of(latent, trend.level, recipe.mean != "zero", learned)
-        return Model(head._started(scales), (recipe.likelihood or Gaussian())._started(scales))
-
-    model, latent = started(kernel, kernel._head, learns), seen(kernel, rows)
-    method._check(at_start(model), latent)
-    if recipe.tolerance is not None and (open_rank or recipe.method is None):
+    trends = [fit_trend(recipe.mean, rows) for rows in targets]
+    gps = [
+        started(kernel, kernel._head, trend, rows.map(trend.remove), learns)
+        for trend, rows in zip(trends, targets, strict=True)
+    ]
+    method._check(at_start(gps[0].model), gps[0].latent)
+    if gps[0].open_rank:
         watch.training_share = 0.6
+    if not learns:
+        return [
+            _shallow(gp._replace(model=start or gp.model), own) for gp, own in watch.shared(gps)
+        ]
 
-    if learns:
-        held, rest = held_out.split(rows, seed)
-        if joint:
-            model = method._with_own_parameters(model, latent, seed, learned=True)
-            kernel, model = held_out.train(
-                kernel, model, method, held, rest, recipe.training, watch, seed
-            )
-        else:
-            head, stage = started(kernel, Linear(ard=False), True), watch.part(0.7)
-            kernel, _ = held_out.train(
-                kernel, head, NetworkAlone(), held, rest, recipe.training, stage, seed
-            )
-            model, frozen = (
-                started(kernel, kernel._head, False),
-                recipe._replace(training=Training()),
-            )
-            model = _train(frozen, model, method, open_rank, seen(kernel, rest), watch)
-        model = held_out.refit_noise(
-            model, method, seen(kernel, held), seen(kernel, rest), watch, seed
+    assert split is not None
+    every, heads = [gp.rows for gp in gps], Heads(method, len(gps), robust)
+
+    def alone(training: Training, share: float = 0.4) -> Kernel:
+        """The network after training with no GP behind it."""
+        assert split is not None
+        lines = [started(kernel, Linear(ard=False), gp.trend, gp.rows, True).model for gp in gps]
+        plain, own = heads._with(inner=NetworkAlone()), watch.part(share)
+        return held_out.train(kernel, lines, plain, every, split, training, own, seed)[0]
+
+    models = [gp.model for gp in gps]
+    if joint:
+        models = [method._with_own_parameters(gp.model, gp.latent, seed, True) for gp in gps]
+        kernel, models = held_out.train(
+            kernel,
+            models,
+            heads,
+            every,
+            split,
+            recipe.training,
+            watch,
+            seed,
+            lambda training: alone(training)._bound(binding),
         )
-        latent = seen(kernel, rows)
-    elif recipe.optimize and len(rows) > 1:
-        model = _train(recipe, model, method, open_rank, latent, watch)
-        if not watch.history and watch.left_to_train <= 0:
-            _warn("time_limit ran out before any training, so the hyperparameters are guesses.")
-
-    model = at_start(model)
-    watch.show("Conditioning and certifying", 0.0)
-    with torch.no_grad():
-        if recipe.tolerance is not None and recipe.method is None:
-            result = search.cheapest(model, latent, recipe.tolerance, watch, seed)
-        elif recipe.tolerance is not None and open_rank:
-            assert isinstance(method, FiniteMethod)
-            result = search.smallest_rank(method, model, latent, recipe.tolerance, watch, seed)
+    else:
+        kernel = alone(recipe.training, 0.7)
+    done = []
+    for (gp, own), model in zip(watch.shared(gps), models, strict=True):
+        if joint:
+            gp = gp._replace(kernel=kernel, model=model, latent=_seen(kernel, method, gp.rows))
         else:
-            result = search.certified(method, model, latent, recipe.tolerance, seed)
-    if result.posterior.jitter:
-        _warn(f"{JITTERED.format(result.posterior.jitter)}; more noise would avoid it.")
-    elif result.certificate.met is False:
-        cure = "raise time_limit or the tolerance, or try another method"
-        if recipe.method is not None and not open_rank:
-            cure = "leave the rank unset to have it chosen"
-        _warn(f"{str(result.certificate).removesuffix('.')}; {cure}.")
-    return Fit(kernel._with_head(model.kernel), trend, *result, tuple(watch.history))
+            gp = started(kernel, kernel._head, gp.trend, gp.rows, False)
+            gp = _shallow(gp._replace(recipe=recipe._replace(training=Training())), own)
+        held = gp.latent.subset(split.held)
+        model = held_out.refit_noise(gp.model, method, held, gp.fitting, own, seed)
+        done.append(gp._replace(recipe=recipe, model=model))
+    return done
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, ApproximationWarning, stacklevel=5)
+def warn(message: str) -> None:
+    warnings.warn(message, ApproximationWarning, stacklevel=2)
 
 
-def _train(
-    recipe: Recipe, model: Model, method: Method, open_rank: bool, rows: Rows, watch: Watch
-) -> Model:
+def _seen(kernel: Kernel, method: Method, rows: Rows) -> Rows:
+    latent = held_out.embedded(kernel, rows)
+    return latent.map(lambda b: b._replace(X=method._expand(b.X))) if method._expands else latent
+
+
+def _shallow(gp: Trained, watch: Watch) -> Trained:
     """Fits the hyperparameters of a model whose embedding, if it has one, is frozen."""
-    training, seed = recipe.training, recipe.seed
+    if not gp.recipe.optimize or len(gp.rows) == 1:
+        return gp
+    model, method, rows, seed = gp.model, gp.method, gp.fitting, gp.recipe.seed
     free = len(Parameters(model, rows.device))
-    if free and method._warms:
+    if free and method._warms and model is gp.start:
         model = full_batch.warm_start(model, method, rows, watch, seed)
-    if free and open_rank:
-        assert isinstance(method, FiniteMethod)
-        assert recipe.tolerance is not None
+    if free and gp.open_rank and isinstance(method, FiniteMethod):
+        assert gp.recipe.tolerance is not None
         # A basis that only just meets the tolerance would hold the length scales up.
         start, sample, side = at_start(model), rows.sample(_SAMPLE, seed), watch.part(0.25)
         with torch.no_grad():
             found = search.smallest_rank(
-                method, start, sample, recipe.tolerance, side, seed, _MAX_TRAINING_RANK
+                method, start, sample, gp.recipe.tolerance, side, seed, _MAX_TRAINING_RANK
             )
-        method = method._with(
-            rank=min(2 * int(0.75 * found.certificate.rank + 8), _MAX_TRAINING_RANK)
-        )
-
-    def improved(model: Model) -> Model:
-        if method._epochs or training.batch_size or training.learning_rate:
-            return minibatch.train(model.kernel, model, method, rows, training, watch, seed)
-        return full_batch.train(model, method, rows, training.epochs, watch, seed)
+        rank = min(2 * int(0.75 * found.certificate.rank + 8), _MAX_TRAINING_RANK)
+        method = method._with(rank=rank)
 
     # A basis that learns starts from the one that suits the trained kernel.
-    model = improved(model) if free and not method._epochs else model
+    if free and method._warms and not method._epochs:
+        model = improved(model, method, rows, gp.recipe.training, watch, seed)
     own = method._with_own_parameters(model, rows, seed, learned=False)
-    return improved(own) if own is not model or (free and method._epochs) else model
+    if own is not model or (free and method._epochs):
+        model = improved(own, method, rows, gp.recipe.training, watch, seed)
+    if free and not watch.history and watch.left_to_train <= 0:
+        warn("time_limit ran out before any training, so the hyperparameters are guesses.")
+    return gp._replace(model=model)
+
+
+def improved(
+    model: Model, method: Method, rows: Rows, training: Training, watch: Watch, seed: int
+) -> Model:
+    if method._epochs or training.batch_size or training.learning_rate:
+        return minibatch.train(model.kernel, model, method, rows, training, watch, seed)
+    return full_batch.train(model, method, rows, training.epochs, watch, seed)

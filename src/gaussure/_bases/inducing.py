@@ -43,7 +43,7 @@ class InducingMap(FeatureMap):
         return self.kind == "fitc"
 
     def learnable(self, spread: Tensor) -> Self:
-        return self._with(points=unbounded(self.points, 0.3 * spread))
+        return self._with(points=unbounded(self.points, 1.5 * spread))
 
     @property
     def rank(self) -> int:

@@ -73,6 +73,7 @@ def fit(
     kernel: Annotated[str, typer.Option(help="For example 'Deep(RBF(), dim=4)'.")] = "auto",
     method: Annotated[str, typer.Option(help="For example 'Fourier(rank=40)'.")] = "auto",
     likelihood: Annotated[str, typer.Option(help="For example 'Gaussian(0.01)'.")] = "auto",
+    target_transform: Annotated[str, typer.Option(help="auto, none or log.")] = "auto",
     tolerance: Annotated[
         float | None,
         typer.Option(help="The KL from the exact GP to accept, in nats a row."),
@@ -88,6 +89,7 @@ def fit(
 
     regressor = commands.GPRegressor(
         *(kernel, method, likelihood),
+        target_transform=target_transform,
         tolerance=tolerance,
         time_limit=time_limit,
         random_state=seed,

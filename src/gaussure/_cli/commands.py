@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from gaussure import metrics
-from gaussure._cli.console import say, show
-from gaussure._distributions import Array
+from gaussure._cli.console import printable, say, show
+from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief
 from gaussure._estimators import settings, state
 from gaussure._estimators.regressor import GPRegressor as GPRegressor
@@ -68,11 +68,11 @@ def predict(
 ) -> None:
     if output:
         check_output(output, [model, data])
-    gp = load(model, device=device)
+    gp = _open(model, device)
     sheet = files.read(data, *reading, known=gp._fitted.schema.names or ())
     kept = {sheet.find(name): sheet.column(name) for name in keep}
-    normal, lower, upper = gp._predictions(sheet.numbers(_inputs(gp, sheet, None)), level)
-    results = {"mean": normal.mean, "std": normal.std, "lower": lower, "upper": upper}
+    predicted, lower, upper = gp._predictions(sheet.numbers(_inputs(gp, sheet, None)), level)
+    results = {"mean": predicted.mean, "std": predicted.std, "lower": lower, "upper": upper}
     if clash := sorted(kept.keys() & results.keys()):
         raise GaussureError(f"--keep {clash[0]} has the name of an output column; rename it.")
     if output:
@@ -90,7 +90,7 @@ def evaluate(
     as_json: bool,
     device: str,
 ) -> None:
-    gp = load(model, device=device)
+    gp = _open(model, device)
     result = scores(gp, *_labelled(gp, files.read(data, *reading), target), level)
     if as_json:
         print(json.dumps({k: v if math.isfinite(v) else None for k, v in result.items()}))
@@ -99,12 +99,12 @@ def evaluate(
 
 
 def scores(gp: GPRegressor, X: Any, y: Array, level: float = 0.95) -> dict[str, float]:
-    normal, lower, upper = gp._predictions(X, level)
+    predicted, lower, upper = gp._predictions(X, level)
     return {
-        "rmse": metrics.rmse(y, normal),
-        "mae": metrics.mae(y, normal),
-        "nlpd": metrics.nlpd(y, normal),
-        "crps": metrics.crps(y, normal),
+        "rmse": metrics.rmse(y, predicted),
+        "mae": metrics.mae(y, predicted),
+        "nlpd": metrics.nlpd(y, predicted),
+        "crps": metrics.crps(y, predicted),
         "coverage": metrics.coverage(y, lower, upper),
     }
 
@@ -119,7 +119,7 @@ def calibrate(
     device: str,
 ) -> None:
     check_output(output, [data])
-    gp = load(model, device=device)
+    gp = _open(model, device)
     X, y = _labelled(gp, files.read(data, *reading), target)
     gp.calibrate(X, y, level).save(output)
     say(f"Calibrated the intervals on {len(y):,} rows, and wrote {output}.")
@@ -132,10 +132,16 @@ def inspect(model: Path, as_json: bool) -> None:
         return
     if isinstance(summary["columns"], list):
         summary["columns"] = ", ".join(summary["columns"])
-    summary["certificate"] = summary["certificate"]["sentence"]
+    certificates, tried = summary["certificate"], summary.pop("tried")
+    listed = certificates if isinstance(certificates, list) else [certificates]
+    summary["certificate"] = " ".join(certificate["sentence"] for certificate in listed)
     summary["holds_training_rows"] = "yes" if summary["holds_training_rows"] else "no"
     summary["written_by"] = f"gaussure {summary['written_by']}"
     show({name.replace("_", " "): v for name, v in summary.items() if v is not None})
+    for entry in tried:
+        choice = ", ".join(entry[name] for name in ("kernel", "method", "likelihood"))
+        scale = " on the log scale" * (entry["target_transform"] == "log")
+        print(printable(f"tried {choice}{scale}: {entry['score']:.3f} by {entry['by']}"))
 
 
 def check_output(output: Path, inputs: list[Path]) -> None:
@@ -148,6 +154,13 @@ def check_output(output: Path, inputs: list[Path]) -> None:
         raise GaussureError(f"You have no permission to write {output}.")
     if os.path.exists(output) and any(os.path.exists(p) and output.samefile(p) for p in inputs):
         raise GaussureError(f"The output {output} is also an input; choose another name.")
+
+
+def _open(model: Path, device: str) -> GPRegressor:
+    gp = load(model, device=device)
+    if (count := len(gp._fitted.fits)) > 1:
+        raise GaussureError(f"{model} has {count} targets, and the commands take one; use Python.")
+    return gp
 
 
 def _inputs(gp: GPRegressor, sheet: Sheet, target: str | None) -> list[str]:
@@ -164,7 +177,7 @@ def _inputs(gp: GPRegressor, sheet: Sheet, target: str | None) -> list[str]:
 
 
 def _labelled(gp: GPRegressor, sheet: Sheet, target: str | None) -> tuple[pa.Table, Array]:
-    if (target := target or gp._fitted.schema.target) is None:
+    if (target := target or gp._fitted.schema.targets[0]) is None:
         raise GaussureError("The model does not know its target's name; give --target.")
     inputs = _inputs(gp, sheet, target := sheet.find(target))
     table = sheet.numbers([*inputs, target])

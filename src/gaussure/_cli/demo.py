@@ -9,7 +9,7 @@ from sklearn.datasets import load_diabetes
 
 from gaussure._atomic import replacing
 from gaussure._cli.commands import check_output, scores
-from gaussure._distributions import Array
+from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError
 from gaussure._estimators.regressor import GPRegressor
 

@@ -7,22 +7,23 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
 from gaussure import _conformal as conformal
-from gaussure._auto import single
-from gaussure._certificate import Certificate
-from gaussure._distributions import Array, Normal
+from gaussure._auto import search
+from gaussure._distributions.base import Array, Distribution
+from gaussure._distributions.derived import Several
 from gaussure._errors import GaussureError, positive_number, whole_number
 from gaussure._estimators import settings, state
 from gaussure._estimators.progress import reporter
 from gaussure._estimators.state import Path, State
+from gaussure._fitted.base import Fitted, Observed
 from gaussure._kernels.base import Kernel
-from gaussure._likelihoods import Gaussian
+from gaussure._likelihoods import Likelihood
 from gaussure._methods.base import Draws, Method
 from gaussure._rows import Batch, Rows, as_tensor
-from gaussure._tables.arrays import Schema, read_inputs, read_row_values, read_target
+from gaussure._tables.arrays import Schema, read_inputs, read_row_values, read_targets
 from gaussure._training.settings import Training
 from gaussure._training.watch import Watch
 from gaussure._values.hyper import as_numbers
@@ -34,11 +35,12 @@ class _NotFittedError(GaussureError, NotFittedError):  # type: ignore[misc]
     pass
 
 
-class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Gaussian-process regression. Every number is in the data's own units.
 
     X is a table of numbers, (rows, columns): an array, a tensor, or a pandas, polars or
-    Arrow table, whose columns are then matched by name. Results are NumPy arrays.
+    Arrow table, whose columns are then matched by name. Results are NumPy arrays. If y has
+    several columns, results gain a last axis and fitted attributes are lists.
 
     Args:
         kernel: a value from `gaussure.kernels`, its text, or "auto".
@@ -48,6 +50,8 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tolerance: the largest KL divergence from the exact GP to accept, in nats a row.
             It chooses the rank if that is unset, and the method if that is "auto".
         optimize: False keeps the hyperparameters and any network as given.
+        target_transform: "log" models log y, "none" does not, and "auto" tries it for a skewed,
+            positive target if kernel, method and likelihood are all "auto".
         training: a `Training`, to override the optimiser's defaults.
         time_limit: seconds for the fit. Training is shortened to meet it, so the result
             then depends on the machine; the final passes over the rows always run.
@@ -65,11 +69,12 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self,
         kernel: Kernel | str = "auto",
         method: Method | str = "auto",
-        likelihood: Gaussian | str = "auto",
+        likelihood: Likelihood | str = "auto",
         *,
         mean: str = "constant",
         tolerance: float | None = None,
         optimize: bool = True,
+        target_transform: str = "auto",
         training: Training | str | None = None,
         time_limit: float | None = None,
         device: str | torch.device = "auto",
@@ -82,6 +87,7 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.mean = mean
         self.tolerance = tolerance
         self.optimize = optimize
+        self.target_transform = target_transform
         self.training = training
         self.time_limit = time_limit
         self.device = device
@@ -98,7 +104,7 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         limit = settings.optional_number("time_limit", self.time_limit)
         device = settings.device(self.device)
         X, heading = read_inputs(X)
-        y, target = read_target(y, len(X))
+        y, names = read_targets(y, len(X))
         parts = _weighted_rows(X, y, sample_weight, noise_variance)
         # Leaving inference mode also turns gradients on, whatever the caller has set.
         with (
@@ -107,13 +113,16 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             torch.enable_grad(),
         ):
             batch = Batch(*(None if a is None else as_tensor(a, device) for a in parts))  # type: ignore[arg-type]
-            fit = single.fit(plan, Rows(batch), heading, Watch(limit, report))
+            targets = [Rows(batch._replace(y=column.contiguous())) for column in batch.y.mT]
+            watch = Watch(limit, report)
+            fits = search.fit(plan._replace(heading=heading), targets, watch)
         if self.__sklearn_is_fitted__() and self._state.scores is not None:
             warnings.warn(
                 "Fitting again voids the calibration; calibrate on unseen rows to renew it.",
                 stacklevel=2,
             )
-        self._state: State = State(fit, Schema(X.shape[1], heading.names, target, heading.image))
+        schema = Schema(X.shape[1], heading.names, names, heading.image)
+        self._state: State = State(tuple(fits), schema, tuple(watch.history), tuple(watch.tried))
         return self
 
     def predict(
@@ -135,15 +144,14 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise GaussureError("Ask for return_std or return_cov, not both.")
         now = self._fitted
         if return_std:
-            normal = _distribution(now, X, latent, sample_weight, noise_variance)
-            return normal.mean, normal.std
+            predicted = _distribution(now, X, latent, sample_weight, noise_variance)
+            return predicted.mean, predicted.std
         X = now.schema.inputs(X)
         if not return_cov:
-            return now.fit.mean(X)
-        noise = _noise(now, len(X), latent, sample_weight, noise_variance)
-        covariance = now.fit.covariance(X)
-        covariance[np.diag_indices(len(X))] += noise
-        return now.fit.mean(X), covariance
+            return now.joined(lambda fit: fit.mean(X))
+        seen = _observed(len(X), latent, sample_weight, noise_variance)
+        covariance = now.joined(lambda fit: fit.covariance(X, seen))
+        return now.joined(lambda fit: fit.distribution(X, seen).mean), covariance
 
     def predict_distribution(
         self,
@@ -152,7 +160,7 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         latent: bool = False,
         sample_weight: Any = None,
         noise_variance: Any = None,
-    ) -> Normal:
+    ) -> Distribution:
         """Each row's distribution: `mean`, `std`, `log_prob`, `cdf`, `quantile`, `crps`."""
         return _distribution(self._fitted, X, latent, sample_weight, noise_variance)
 
@@ -179,14 +187,14 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         latent: bool = False,
         sample_weight: Any = None,
         noise_variance: Any = None,
-    ) -> tuple[Normal, Array, Array]:
+    ) -> tuple[Distribution, Array, Array]:
         level, now = positive_number("level", level, below=1), self._fitted
-        normal = _distribution(now, X, latent, sample_weight, noise_variance)
+        predicted = _distribution(now, X, latent, sample_weight, noise_variance)
         if now.scores is None or latent:
-            half = normal.mean - normal.quantile((1 - level) / 2)
+            half = -predicted._standard_quantile(np.array((1 - level) / 2))
         else:
-            half = conformal.multiplier(now.scores.cpu().numpy(), level) * normal.std
-        return normal, normal.mean - half, normal.mean + half
+            half = conformal.multiplier(now.scores.cpu().numpy(), level)
+        return predicted, predicted._at(-half), predicted._at(half)
 
     def calibrate(
         self,
@@ -205,9 +213,13 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """
         now = self._fitted
         X = now.schema.inputs(X)
-        X, y, weight, known = _weighted_rows(
-            X, read_target(y, len(X))[0], sample_weight, noise_variance
-        )
+        y = read_targets(y, len(X))[0]
+        if y.shape[1] != len(now.fits):
+            raise GaussureError(
+                f"y has {y.shape[1]} columns, and the model {len(now.fits)} targets."
+            )
+        y = y if len(now.fits) > 1 else y[:, 0]
+        X, y, weight, known = _weighted_rows(X, y, sample_weight, noise_variance)
         scores = conformal.scores(y, _distribution(now, X, False, weight, known))
         if level is not None:
             conformal.multiplier(scores, positive_number("level", level, below=1))
@@ -223,22 +235,25 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         now = self._fitted
         count = whole_number("count", count, high=_MAX_DRAWS)
         seed = settings.seed(self.random_state if random_state is None else random_state)
-        return Functions(now, now.fit.posterior.draw(count, seed))
+        return Functions(now, [fit.draws(count, seed + 2 * j) for j, fit in enumerate(now.fits)])
 
     def features(self, X: Any) -> Array:
         """Φ, of shape (n, rank) and in y's units, such that ΦΦᵀ approximates k(X, X)."""
         now = self._fitted
-        return now.fit.features(now.schema.inputs(X))
+        X = now.schema.inputs(X)
+        return now.joined(lambda fit: fit.lead.on_latent(X, fit.lead.posterior.features))
 
     def embed(self, X: Any) -> Array:
         """A deep kernel's latent z, of shape (n, dim). For other kernels this is X."""
         now = self._fitted
-        return now.fit.embed(now.schema.inputs(X))
+        lead = now.fits[0].lead
+        return lead.by_chunk(now.schema.inputs(X), lead.embed)
 
     def exact_std_bounds(self, X: Any) -> tuple[Array, Array]:
         """Lower and upper bounds (n,) on the latent std that the exact GP would give."""
         now = self._fitted
-        lower, upper = np.sqrt(now.fit.exact_variance_bounds(now.schema.inputs(X)))
+        X = now.schema.inputs(X)
+        lower, upper = np.sqrt(now.joined(lambda fit: fit.exact_variance_bounds(X)))
         return lower, upper
 
     def save(self, path: Path) -> None:
@@ -246,46 +261,76 @@ class GPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         state.save(path, self._fitted, self.get_params(deep=False))
 
     @property
-    def kernel_(self) -> Kernel:
+    def kernel_(self) -> Any:
         """The fitted kernel, with plain numbers as hyperparameters."""
-        return as_numbers(copy.deepcopy(self._fitted.fit.kernel))
+        return self._fitted.each(lambda fit: as_numbers(copy.deepcopy(fit.lead.kernel)))
 
     @property
-    def likelihood_(self) -> Gaussian:
+    def likelihood_(self) -> Any:
         """The fitted likelihood."""
-        return as_numbers(self._fitted.fit.posterior.model.likelihood)
+        return self._fitted.each(lambda fit: as_numbers(fit.lead.likelihood))
 
     @property
-    def method_(self) -> Method:
-        """The method used, with its rank."""
-        return self._fitted.fit.posterior.method
+    def method_(self) -> Any:
+        """The method used, with its rank; for a `Stack`, the whole recipe."""
+        return self._fitted.each(lambda fit: fit.method)
 
     @property
-    def log_evidence_(self) -> float:
+    def target_transform_(self) -> Any:
+        """ "log" or "none". Hyperparameters, evidence and the certificate are on that scale."""
+        return self._fitted.each(lambda fit: fit.transform)
+
+    @property
+    def members_(self) -> Any:
+        """The GPs of a `Stack` as fitted regressors, the leader first; otherwise the one GP."""
+        now = self._fitted
+
+        def regressor(fit: Fitted, place: int) -> "GPRegressor":
+            lead, schema = fit.lead, now.schema._with(targets=(now.schema.targets[place],))
+            values = as_numbers(lead.kernel), fit.method, as_numbers(lead.likelihood)
+            member = GPRegressor(*values, mean=self.mean, target_transform=fit.transform)
+            member._state = State((fit,), schema)
+            return member
+
+        lists = [[regressor(m, j) for m in fit.members] for j, fit in enumerate(now.fits)]
+        return lists if len(lists) > 1 else lists[0]
+
+    @property
+    def log_evidence_(self) -> Any:
         """The log density of the training targets, under the model as computed."""
-        return self._fitted.fit.posterior.log_evidence
+        return self._fitted.each(lambda fit: fit.lead.posterior.log_evidence)
 
     @property
-    def certificate_(self) -> Certificate:
+    def certificate_(self) -> Any:
         """How far this model is from the exact GP."""
-        return self._fitted.fit.certificate
+        return self._fitted.each(lambda fit: fit.guarantee)
 
     @property
-    def weights_(self) -> "Weights":
+    def weights_(self) -> Any:
         """The posterior of a finite basis's weights: `mean` (rank,) and `cov` (rank, rank).
 
         The function is the prior mean plus their product with `features(X)`. For `Basis` they
         multiply your own features less `kernel_.centre`, and so are slopes in your units.
         """
+        now = self._fitted
         try:
-            return Weights(*(t.cpu().numpy() for t in self._fitted.fit.posterior.weight_moments()))
+            return now.each(
+                lambda fit: Weights(*(t.cpu().numpy() for t in fit.lead.posterior.weight_moments()))
+            )
         except GaussureError as error:
             raise AttributeError(error) from None
 
     @property
     def history_(self) -> list[dict[str, Any]]:
         """Training's log: `stage`, `step`, `seconds`, and `loss` in nats a row."""
-        return [dict(entry) for entry in self._fitted.fit.history]
+        return [dict(entry) for entry in self._fitted.history]
+
+    @property
+    def tried_(self) -> list[dict[str, Any]]:
+        """What "auto" compared: `kernel`, `method`, `likelihood` and `target_transform` as text,
+        and a `score` in nats a row. Lower is better among neighbouring entries with the same `by`.
+        """
+        return [dict(entry) for entry in self._fitted.tried]
 
     @property
     def n_features_in_(self) -> int:
@@ -317,12 +362,13 @@ class Weights(NamedTuple):
 class Functions:
     """Functions drawn from a posterior. `rank` is the size of their finite prior basis."""
 
-    def __init__(self, state: State, draws: Draws) -> None:
-        self._state, self._draws, self.rank = state, draws, draws.rank
+    def __init__(self, state: State, draws: list[Draws]) -> None:
+        self._state, self._draws, self.rank = state, draws, draws[0].rank
 
     def __call__(self, X: Any) -> Array:
         """Their values, of shape (count, n)."""
-        return self._state.fit.values(self._draws, self._state.schema.inputs(X))
+        X, draws = self._state.schema.inputs(X), iter(self._draws)
+        return self._state.joined(lambda fit: fit.by_chunk(X, next(draws).at).T)
 
 
 def load(
@@ -355,18 +401,17 @@ def _weighted_rows(
     return X[keep], y[keep], weight[keep], None if known is None else known[keep]
 
 
-def _noise(now: State, rows: int, latent: bool, sample_weight: Any, noise_variance: Any) -> Array:
+def _observed(rows: int, latent: bool, sample_weight: Any, noise_variance: Any) -> Observed:
     weight = read_row_values("sample_weight", sample_weight, rows)
     known = read_row_values("noise_variance", noise_variance, rows)
     if weight is not None and not weight.all():
         raise GaussureError("A sample_weight of zero means infinite noise; leave that row out.")
-    return np.zeros(()) if latent else now.fit.noise(weight, known)
+    return Observed(1.0 if weight is None else weight, 0.0 if known is None else known, latent)
 
 
 def _distribution(
     now: State, X: Any, latent: bool, sample_weight: Any, noise_variance: Any
-) -> Normal:
+) -> Distribution:
     X = now.schema.inputs(X)
-    noise = _noise(now, len(X), latent, sample_weight, noise_variance)
-    mean, variance = now.fit.moments(X)
-    return Normal(mean, np.sqrt(variance + noise))
+    seen = _observed(len(X), latent, sample_weight, noise_variance)
+    return Several.of([fit.distribution(X, seen) for fit in now.fits])

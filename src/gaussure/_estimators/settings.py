@@ -8,8 +8,11 @@ import torch
 
 from gaussure import kernels, likelihoods, methods
 from gaussure._auto.recipe import Recipe
+from gaussure._auto.transform import TRANSFORMS
 from gaussure._errors import GaussureError, brief, one_of, positive_number, whole_number
+from gaussure._likelihoods import Likelihood
 from gaussure._methods.base import Method
+from gaussure._methods.stack import Stack
 from gaussure._training.settings import Training
 from gaussure._trend import MEANS
 from gaussure._values.hyper import Bounded, Fixed
@@ -25,8 +28,8 @@ def _offered(module: ModuleType) -> dict[str, type[Value]]:
 _HOLDERS = {"Fixed": Fixed, "Bounded": Bounded}
 _CHOICES: dict[str, tuple[type, dict[str, type[Value]]]] = {
     "kernel": (kernels.Kernel, _offered(kernels) | _HOLDERS),
-    "likelihood": (likelihoods.Gaussian, _offered(likelihoods) | _HOLDERS),
-    "method": (Method, _offered(methods)),
+    "likelihood": (Likelihood, _offered(likelihoods) | _HOLDERS),
+    "method": (Method, _offered(methods) | _offered(kernels) | _offered(likelihoods) | _HOLDERS),
     "training": (Training, {"Training": Training}),
 }
 BUILT_IN = {name: kind for _, names in _CHOICES.values() for name, kind in names.items()}
@@ -44,6 +47,7 @@ def recipe(settings: dict[str, Any]) -> Recipe:
         optimize=bool(settings["optimize"]),
         training=choice("training", settings["training"]) or Training(),
         seed=seed(settings["random_state"]),
+        transform=one_of("target_transform", settings["target_transform"], TRANSFORMS),
     )
 
 
@@ -62,7 +66,24 @@ def choice(what: str, given: object) -> Any:
         raise GaussureError(
             f"{what} must be 'auto' or a value such as {next(iter(names))}(), not {brief(given)}."
         )
+    if isinstance(value, Stack) and value.members:
+        return Stack([_member(parts) for parts in value.members])
     return value
+
+
+def _member(parts: tuple[object, ...]) -> tuple[Any, ...]:
+    """A Stack's member as (kernel, method, likelihood), from its parts in any order."""
+    found: dict[str, object] = dict.fromkeys(("kernel", "method", "likelihood"))
+    for given in (p for p in parts if p is not None and str(p).strip().lower() != "auto"):
+        value = parse(given, _CHOICES["method"][1]) if isinstance(given, str) else given
+        what = next((what for what in found if isinstance(value, _CHOICES[what][0])), None)
+        if what is None or found[what] is not None or isinstance(value, Stack):
+            raise GaussureError(
+                "Each member of a Stack is a list of at most one kernel, one method and one "
+                f"likelihood, with no Stack inside; {brief(given)} does not fit."
+            )
+        found[what] = value
+    return tuple(found.values())
 
 
 def optional_number(name: str, given: object) -> float | None:

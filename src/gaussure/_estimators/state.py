@@ -1,7 +1,7 @@
 """Everything that a fitted estimator knows, and its passage to and from a file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,18 @@ from gaussure._bases.interpolation import Lattice
 from gaussure._bases.layers import LayeredMap
 from gaussure._bases.mercer import MercerMap
 from gaussure._certificate import Certificate
+from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief
 from gaussure._estimators.settings import BUILT_IN
-from gaussure._fit import Fit
+from gaussure._fitted.base import Fitted
+from gaussure._fitted.committee import Committee
+from gaussure._fitted.fence import Fence
+from gaussure._fitted.logged import Logged
+from gaussure._fitted.single import Fit
+from gaussure._fitted.stacked import Stacked
 from gaussure._kernels.combination import Product, Sum
 from gaussure._kernels.network import Scaler
+from gaussure._kernels.scaled import Ranker
 from gaussure._methods.deep_gp import DeepGPPosterior
 from gaussure._methods.engine import Sums
 from gaussure._methods.exact import ExactPosterior
@@ -44,35 +51,43 @@ Path = str | os.PathLike[str]
 class State(Value):
     """One immutable object, so that a refit takes effect all at once or not at all."""
 
-    fit: Fit
+    fits: tuple[Fitted, ...]  # one for each target
     schema: Schema
+    history: tuple[dict[str, Any], ...] = ()
+    tried: tuple[dict[str, Any], ...] = ()
     scores: Tensor | None = None  # sorted conformal scores, once calibrated
+
+    def each(self, answer: Callable[[Fitted], Any]) -> Any:
+        """The answer for the one target, or a list of them for several."""
+        answers = [answer(fit) for fit in self.fits]
+        return answers if len(answers) > 1 else answers[0]
+
+    def joined(self, answer: Callable[[Fitted], Array]) -> Array:
+        """The same for arrays, which gain a last axis."""
+        return np.stack(self.each(answer), -1) if len(self.fits) > 1 else answer(self.fits[0])
 
     def summary(self) -> dict[str, Any]:
         """The model in words and plain numbers, readable without a user's own code."""
-        posterior, certificate = self.fit.posterior, self.fit.certificate
-        figures = (
-            "kind",
-            "reason",
-            "rank",
-            "kl",
-            "kl_per_row",
-            "log_evidence",
-            "tolerance",
-            "met",
-        )
+        figures = ("kind", "reason", "rank", "kl", "kl_per_row", "log_evidence", "tolerance", "met")
+        names, members = self.schema.targets, [m for fit in self.fits for m in fit.members]
         return {
-            "kernel": repr(as_numbers(self.fit.kernel)),
-            "method": repr(posterior.method),
-            "likelihood": repr(as_numbers(posterior.model.likelihood)),
-            "target": self.schema.target,
+            "kernel": self.each(lambda fit: repr(as_numbers(fit.lead.kernel))),
+            "method": self.each(lambda fit: repr(fit.method)),
+            "likelihood": self.each(lambda fit: repr(as_numbers(fit.lead.likelihood))),
+            "target_transform": self.each(lambda fit: fit.transform),
+            "target": names if len(names) > 1 else names[0],
             "columns": self.schema.names or self.schema.count,
-            "rows": certificate.rows,
-            "log_evidence": posterior.log_evidence,
-            "certificate": {name: getattr(certificate, name) for name in figures}
-            | {"sentence": str(certificate)},
+            "rows": self.fits[0].guarantee.rows,
+            "log_evidence": self.each(lambda fit: fit.lead.posterior.log_evidence),
+            "certificate": self.each(
+                lambda fit: (
+                    {name: getattr(fit.guarantee, name) for name in figures}
+                    | {"sentence": str(fit.guarantee)}
+                )
+            ),
             "calibration_rows": 0 if self.scores is None else len(self.scores),
-            "holds_training_rows": posterior.holds_rows,
+            "holds_training_rows": any(member.lead.posterior.holds_rows for member in members),
+            "tried": self.tried,
         }
 
 
@@ -83,6 +98,7 @@ _PARTS = (
     *(ExactPosterior, FinitePosterior, DeepGPPosterior),
     *(StructuredPosterior, FactoredKiss, IteratedKiss),
     *(NeighborsPosterior, Metric, Space),
+    *(Stacked, Logged, Committee, Fence, Ranker),
 )
 _KINDS = {kind.__name__: kind for kind in _PARTS} | BUILT_IN
 
@@ -118,7 +134,7 @@ def load(
             for name, value in header["settings"].items()
         }
         if not custom:  # A user's own code need not accept a row of zeros.
-            state.fit.mean(np.zeros((1, state.schema.count)))
+            state.each(lambda fit: fit.mean(np.zeros((1, state.schema.count))))
     except GaussureError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:

@@ -163,6 +163,11 @@ class Kernel(Parametric):
     def _with_head(self, head: "Kernel") -> "Kernel":
         return head._with(_index=self._index)
 
+    @property
+    def _trains(self) -> bool:
+        """Whether it has a network, or will build one."""
+        return False
+
     def _networks(self) -> list[torch.nn.Module]:
         return []
 

@@ -111,6 +111,10 @@ class Combination(Kernel):
         pairs = zip(self.parts, head.parts, strict=True)
         return self._with(parts=tuple(p._with_head(h._with(_index=None)) for p, h in pairs))
 
+    @property
+    def _trains(self) -> bool:
+        return any(part._trains for part in self.parts)
+
     def _networks(self) -> list[torch.nn.Module]:
         return [network for part in self.parts for network in part._networks()]
 

@@ -9,16 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from gaussure._errors import GaussureError, brief, one_of, whole_number
-from gaussure._kernels.base import Binding, Heading, Kernel
+from gaussure._kernels.base import Binding, Heading
 from gaussure._kernels.network import MAX_WHITENED, SCALINGS, Perceptron, Scaler
-from gaussure._kernels.stationary import RBF
+from gaussure._kernels.wrapper import Wrapper
 from gaussure._rows import Batch
 
 _MAX_WIDTH = 8192
 _MAX_LAYERS = 32
 
 
-class Deep(Kernel):
+class Deep(Wrapper):
     """`base` applied to z = network(x). The network trains with the GP.
 
     Args:
@@ -41,11 +41,11 @@ class Deep(Kernel):
 
     A fitted `Deep` holds its trained network, which its text does not.
 
+    >>> from gaussure.kernels import RBF
     >>> Deep(RBF(), dim=4)
     Deep(RBF(), dim=4)
     """
 
-    base: Kernel = RBF()
     dim: int | None = None
     network: nn.Module | None = None
     hidden: tuple[int, ...] = (128, 128, 128)
@@ -53,15 +53,9 @@ class Deep(Kernel):
     image: tuple[int, ...] | None = None
     joint: bool = True
     _scaler: Scaler | None = dataclasses.field(default=None, init=False, compare=False)
-    _positional = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.base, Kernel) or self.base._embeds or self.base.columns:
-            raise GaussureError(
-                "Deep takes a base kernel such as RBF(), and columns= goes on Deep itself, "
-                f"not {brief(self.base)}."
-            )
         if not isinstance(self.network, nn.Module | None):
             raise GaussureError(
                 f"Deep's network must be a torch.nn.Module, not {brief(self.network)}."
@@ -89,19 +83,12 @@ class Deep(Kernel):
         return not isinstance(value, Perceptron) and super()._prints(field, value)
 
     @property
-    def _embeds(self) -> bool:
-        return True
-
-    @property
-    def _head(self) -> Kernel:
-        return self.base
-
-    @property
     def _joint(self) -> bool:
         return self.joint
 
-    def _with_head(self, head: Kernel) -> Self:
-        return self._with(base=head)
+    @property
+    def _trains(self) -> bool:
+        return True
 
     def _networks(self) -> list[nn.Module]:
         return [] if self.network is None else [self.network]

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -69,7 +69,15 @@ def _channels_first(images: Tensor) -> Tensor:
     return images.movedim(3, 1) if images.shape[3] < images.shape[1] else images
 
 
-class Scaler(Value):
+class Portable(Value):
+    """Tensors that a kernel keeps from its training rows."""
+
+    def on(self, device: torch.device) -> Self:
+        tensors = ((k, v) for k, v in items_of(self) if isinstance(v, Tensor))
+        return self._with(**{name: tensor.to(device) for name, tensor in tensors})
+
+
+class Scaler(Portable):
     """Standardises columns, may append their whitened form, and softly clips at ±8.
 
     Whitening exposes small differences between correlated columns, and the standard
@@ -94,10 +102,6 @@ class Scaler(Value):
         values, vectors = torch.linalg.eigh(standard.mT @ standard / len(standard))
         inverse_root = vectors * (values + _RIDGE).rsqrt() @ vectors.mT
         return cls(centre, spread, inverse_root)
-
-    def on(self, device: torch.device) -> "Scaler":
-        tensors = ((k, v) for k, v in items_of(self) if isinstance(v, Tensor))
-        return self._with(**{name: tensor.to(device) for name, tensor in tensors})
 
     def __call__(self, X: Tensor) -> Tensor:
         X = (X - self.centre) / self.spread

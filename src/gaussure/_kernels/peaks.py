@@ -60,3 +60,15 @@ def _cycles(unit: Tensor) -> Tensor:
 
 def _unexplained(design: Tensor, y: Tensor) -> Tensor:
     return y - design @ torch.linalg.lstsq(design, y[:, None], driver="gelsd").solution[:, 0]
+
+
+def unexplained_variance(sample: Batch, found: list[Peak]) -> float:
+    """What a quadratic trend and these cycles leave of the variance of a series."""
+    x, y = sample.X[:, 0].cpu(), sample.y.cpu()
+    x = x - x.min()
+    unit, phases = (
+        x / x.max().clamp_min(1e-300),
+        2 * math.pi * x[:, None] * x.new_tensor([p.frequency for p in found]),
+    )
+    design = torch.column_stack([unit**0, unit, unit**2, phases.cos(), phases.sin()])
+    return float(_unexplained(design, y).square().sum()) / max(len(y) - design.shape[1], 1)

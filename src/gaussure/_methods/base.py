@@ -42,7 +42,7 @@ class Method(Value):
 
     @property
     def _warms(self) -> bool:
-        """Whether the exact GP on a sample gives it a good start."""
+        """Whether a kernel that was trained without the method's own numbers is a good start."""
         return True
 
     @property

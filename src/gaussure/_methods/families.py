@@ -122,8 +122,15 @@ class Inducing(FiniteMethod):
     def _default_rank(self, columns: int, learned: bool) -> int:
         return 128 if learned else 512
 
+    @property
+    def _warms(self) -> bool:
+        # Fixed points make a kernel give up columns that moving ones could have used.
+        return not self.learn
+
     def _basis(self, model: Model, rows: Rows, rank: int, seed: int) -> InducingMap:
-        return choose_points(model, rows, rank, seed)._with(kind=self.kind)
+        # Among few rows the pivots follow the data's density; among all, its outliers.
+        pool = rows.sample(2 * rank, seed) if self.learn else rows
+        return choose_points(model, pool, rank, seed)._with(kind=self.kind)
 
     def _guess_rank(self, model: Model, rows: Rows, kl: float, most: int, seed: int) -> int:
         """The pivots stop where the trace bound, about min(τ/2, τ²/4), reaches `kl`."""

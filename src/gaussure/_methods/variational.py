@@ -108,7 +108,9 @@ class Variational(FiniteMethod):
             basis = InducingMap(torch.special.ndtri(uniform))
         else:
             basis = self._basis(at_start(model), rows, self._size(rows), seed)
-        return model._with(basis=basis.learnable(spread * self.learn))
+        return model._with(
+            basis=basis.learnable(0.2 * spread * self.learn)
+        )  # Adam's steps are small.
 
     def _stepping(self, rows: Rows, seed: int) -> Step:
         return NaturalGradient(len(rows), seed)

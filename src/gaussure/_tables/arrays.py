@@ -1,17 +1,15 @@
 """Turns what a user passes in Python into checked float64 arrays."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
-from sklearn.exceptions import DataConversionWarning
 
 from gaussure._cells import LARGEST, find_columns, unusable
-from gaussure._distributions import Array
+from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief
 from gaussure._kernels.base import Heading
 from gaussure._values.value import Value
@@ -26,7 +24,7 @@ class Schema(Value):
 
     count: int
     names: tuple[str, ...] | None
-    target: str | None
+    targets: tuple[str | None, ...]
     image: tuple[int, ...] | None = None
 
     def inputs(self, X: Any) -> Array:
@@ -73,23 +71,19 @@ def read_inputs(X: Any, wanted: Sequence[str] | None = None) -> tuple[Array, Hea
     return array, Heading(names, image)
 
 
-def read_target(y: Any, rows: int) -> tuple[Array, str | None]:
-    """y as (rows,), and its name if it has one."""
+def read_targets(y: Any, rows: int) -> tuple[Array, tuple[str | None, ...]]:
+    """y as (rows, targets), and the name of each that has one."""
     if y is None:
         raise GaussureError("A fit requires y to be passed, but the target y is None.")
-    name = getattr(y, "name", None)
-    if (frame := _frame(y)) is not None and len(frame.columns) == 1:
-        name = frame.columns[0]
-        y = _column("y", frame.get_column(name))
+    names = [getattr(y, "name", None)]
+    if (frame := _frame(y)) is not None and frame.columns:
+        names = frame.columns
+        y = np.column_stack([_column("y", frame.get_column(name)) for name in names])
     array = _floats("y", y)
-    if array.ndim == 2 and array.shape[1] == 1:
-        warnings.warn(
-            "A column-vector y was passed when a 1d array was expected, so it was flattened.",
-            DataConversionWarning,
-            stacklevel=3,
-        )
-        array = array[:, 0]
-    return _one_a_row("y", array, rows), name if isinstance(name, str) and name else None
+    columns = array.T if array.ndim == 2 and array.shape[1] else [array]
+    array = np.column_stack([_one_a_row("y", column, rows) for column in columns])
+    names = names if len(names) == len(columns) else [None] * len(columns)
+    return array, tuple(name if isinstance(name, str) and name else None for name in names)
 
 
 def read_row_values(name: str, given: Any, rows: int) -> Array | None:

@@ -13,7 +13,7 @@ import pyarrow.parquet
 
 from gaussure._atomic import replacing
 from gaussure._cells import find_columns
-from gaussure._distributions import Array
+from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief
 from gaussure._tables import numbers
 from gaussure._tables.delimited import read_delimited

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussure._cells import LARGEST, unusable
-from gaussure._distributions import Array
+from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]

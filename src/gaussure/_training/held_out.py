@@ -5,6 +5,7 @@ A network fits its training rows too well, so their residuals understate the noi
 
 import copy
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -15,8 +16,9 @@ from gaussure._errors import GaussureError
 from gaussure._kernels.base import Binding, Heading, Kernel
 from gaussure._methods.base import Method, Posterior
 from gaussure._model import Model
-from gaussure._rows import Batch, Rows
+from gaussure._rows import Batch, Rows, generator
 from gaussure._training import minibatch
+from gaussure._training.heads import Heads, Models, joined
 from gaussure._training.settings import Training
 from gaussure._training.watch import Watch
 from gaussure._values.hyper import at_start
@@ -25,13 +27,19 @@ MIN_ROWS = 10
 _CHECK_ROWS = 1024
 
 
+class Split(NamedTuple):
+    """The places of rows that a model is judged on, and of those that it trains on."""
+
+    held: Tensor
+    rest: Tensor
+
+
 class _Checkpoint(NamedTuple):
     """A state of training, and how it does on the held-out rows."""
 
     kernel: Kernel
-    model: Model
-    noise: Tensor  # the variance that predicts them best
-    losses: Tensor  # each row's, under that noise
+    models: Models
+    losses: Tensor  # each row's, under the noise that predicts them best
     explained: float  # the share of their variance
 
 
@@ -41,52 +49,64 @@ def embedded(kernel: Kernel, rows: Rows) -> Rows:
     return rows.map(torch.no_grad()(lambda batch: batch._replace(X=kernel._embed(batch.X))))
 
 
-def split(rows: Rows, seed: int) -> tuple[Rows, Rows]:
-    """The rows to hold out, and the rest."""
+def split(rows: Rows, seed: int, share: float = 0.06) -> Split:
     if len(rows) < MIN_ROWS:
         raise GaussureError(
             f"This model needs at least {MIN_ROWS} rows, since it holds some out, and there are "
             f"{len(rows)}; use a kernel with no network, and method Exact."
         )
-    return rows.split(int(min(max(0.06 * len(rows), min(0.2 * len(rows), 300)), 10_000)), seed)
+    count = int(min(max(share * len(rows), min(0.2 * len(rows), 300)), 10_000))
+    order = torch.randperm(len(rows), generator=generator(seed)).to(rows.device)
+    return Split(order[:count], order[count:])
 
 
 def train(
     kernel: Kernel,
-    model: Model,
-    method: Method,
-    held: Rows,
-    rest: Rows,
+    models: list[Model],
+    heads: Heads,
+    targets: list[Rows],
+    parts: Split,
     training: Training,
     watch: Watch,
     seed: int,
-) -> tuple[Kernel, Model]:
-    """Trains the embedding and the model on `rest`, and lets `held` pick a checkpoint."""
-    sample = rest.sample(_CHECK_ROWS, seed)
+    primed: Callable[[Training], Kernel] | None = None,
+) -> tuple[Kernel, list[Model]]:
+    """Trains the embedding and a model for each target. Held rows pick the checkpoint.
+
+    If it finds no signal it tries again more slowly, from the kernel that `primed` gives.
+    """
+    samples = [rows.subset(parts.rest).sample(_CHECK_ROWS, seed) for rows in targets]
+    rest = joined(targets).subset(parts.rest)
 
     @torch.no_grad()
-    def held_out(kernel: Kernel, model: Model, given: Rows) -> _Checkpoint:
-        posterior = method._condition(at_start(model), embedded(kernel, given), seed)
-        return _Checkpoint(kernel, model, *_score(model, posterior, embedded(kernel, held).all()))
+    def held_out(kernel: Kernel, model: Model, given: Rows, rows: Rows) -> tuple[Tensor, float]:
+        posterior = heads.inner._condition(at_start(model), embedded(kernel, given), seed)
+        return _score(model, posterior, embedded(kernel, rows.subset(parts.held)).all())[1:]
 
-    def attempt(training: Training) -> _Checkpoint:
+    def attempt(kernel: Kernel, training: Training) -> _Checkpoint:
         moving, checkpoints = copy.deepcopy(kernel), []
 
-        def check(model: Model) -> None:
+        def check(now: Models) -> None:
+            scores = [
+                held_out(moving, *own) for own in zip(now.each, samples, targets, strict=True)
+            ]
+            losses, explained = zip(*scores, strict=True)
             # Copied after a pass without gradients: modules such as spectral_norm keep their
             # last result, which cannot be copied while it has a graph.
-            scored = held_out(moving, model, sample)
-            checkpoints.append(scored._replace(kernel=copy.deepcopy(moving)))
+            twin = copy.deepcopy(moving)
+            checkpoints.append(_Checkpoint(twin, now, torch.stack(losses).sum(0), max(explained)))
 
-        minibatch.train(moving, model, method, rest, training, watch, seed, check)
+        minibatch.train(moving, Models(tuple(models)), heads, rest, training, watch, seed, check)
         return _best(checkpoints)
 
-    best = attempt(training)
+    best = attempt(kernel, training)
     if best.explained < 0.05 and not training.learning_rate and watch.left_to_train > watch.elapsed:
         # At a high rate the embedding can collapse before it finds a well-hidden signal.
-        slower = attempt(training._with(learning_rate=minibatch.LEARNING_RATE / 4))
+        gentle = training._with(learning_rate=minibatch.LEARNING_RATE / 4)
+        slower = attempt(primed(gentle) if primed else kernel, gentle)
         best = _best([slower, best])
-    return best.kernel._bound(Binding(sample.all().X, Heading(), seed, False)), best.model
+    binding = Binding(samples[0].all().X, Heading(), seed, False)
+    return best.kernel._bound(binding), list(best.models.each)
 
 
 @torch.no_grad()

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,11 +13,11 @@ from gaussure._errors import GaussureError
 from gaussure._kernels.base import Kernel
 from gaussure._kernels.network import Perceptron
 from gaussure._methods.base import Method
-from gaussure._model import Model
 from gaussure._rows import Batch, Rows
 from gaussure._training.parameters import Parameters
 from gaussure._training.settings import Training
 from gaussure._training.watch import Watch
+from gaussure._values.hyper import V
 
 LEARNING_RATE = 0.018
 _EPOCHS = 50
@@ -50,7 +50,7 @@ class Schedule(NamedTuple):
         return cls(steps, size, training.learning_rate or LEARNING_RATE, decay)
 
 
-class _AdamW:
+class AdamW:
     """The functional form: `torch.optim.AdamW` takes seconds to import its compiler."""
 
     def __init__(self, tensors: list[Tensor], decay: float) -> None:
@@ -98,7 +98,7 @@ class Stepper:
     def __init__(
         self,
         kernel: Kernel,
-        model: Model,
+        model: Any,
         method: Method,
         rows: Rows,
         decay: float,
@@ -106,8 +106,8 @@ class Stepper:
     ) -> None:
         self.kernel, self.objective = kernel, method._stepping(rows, seed)
         self.parameters = Parameters(model, rows.device)
-        self.weights = _AdamW(trainable(kernel), decay)
-        self.hypers = _AdamW([self.parameters.position], decay=0.0)
+        self.weights = AdamW(trainable(kernel), decay)
+        self.hypers = AdamW([self.parameters.position], decay=0.0)
 
     def __call__(self, batch: Batch, rate: float) -> Tensor:
         embedded = self.kernel._embed(batch.X)
@@ -130,14 +130,14 @@ class Stepper:
 
 def train(
     kernel: Kernel,
-    model: Model,
+    model: V,
     method: Method,
     rows: Rows,
     training: Training,
     watch: Watch,
     seed: int,
-    check: Callable[[Model], None] | None = None,
-) -> Model:
+    check: Callable[[V], None] | None = None,
+) -> V:
     """Trains the kernel's networks in place, and calls `check` ten times on the way."""
     if any(weight.ndim == 4 for weight in trainable(kernel)):
         # Convolutions generalise better from many small, gentle steps.
@@ -146,6 +146,8 @@ def train(
         )
     training = training._with(batch_size=training.batch_size or method._batch_size)
     schedule = Schedule.of(training, len(rows), method._epochs or _EPOCHS)
+    if not training.epochs:
+        schedule = schedule._replace(steps=int(schedule.steps * watch.effort))
     step = Stepper(kernel, model, method, rows, schedule.weight_decay, seed)
     batches = rows.minibatches(schedule.batch_size, seed)
     began, allowed = watch.elapsed, max(watch.left_to_train, 1e-9)

@@ -1,20 +1,21 @@
 """A model's free hyperparameters, as one vector that an optimiser can move."""
 
+from typing import Generic
+
 import torch
 from torch import Tensor
 
-from gaussure._model import Model
-from gaussure._values.hyper import Role, Tunable, map_hypers
+from gaussure._values.hyper import Role, Tunable, V, map_hypers
 
 
-class Parameters:
+class Parameters(Generic[V]):
     """The position is log(value / start) / step, so it begins at zero in any units.
 
     `live` is the model that objectives see. Its free hyperparameters are leaves that
     share one buffer, as do their gradients, so a step costs the same for any number.
     """
 
-    def __init__(self, model: Model, device: torch.device) -> None:
+    def __init__(self, model: V, device: torch.device) -> None:
         self._model = model
         free: list[Tunable] = []
         map_hypers(model, lambda t, _: free.append(t) if t.free else None)
@@ -63,7 +64,7 @@ class Parameters:
         """What objectives have left since the last move, with respect to the position."""
         return self._gradient * self._values.masked_fill(self._adds, 1) * self._step
 
-    def reached(self) -> Model:
+    def reached(self) -> V:
         """The model of `Tunable`s, now starting from the current values."""
         leaves = iter(self._leaves)
         return map_hypers(self._model, lambda tunable, _: tunable.at(next(leaves)))

@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 Report = Callable[[str, float], None]
 
 
@@ -11,6 +13,8 @@ class Watch:
     def __init__(self, limit: float | None = None, report: Report | None = None) -> None:
         self.limit = math.inf if limit is None else limit
         self.history: list[dict[str, float | str]] = []
+        self.tried: list[dict[str, Any]] = []
+        self.effort = 1.0  # scales default numbers of steps
         self._report = report
         self._origin = self._began = time.perf_counter()
         self.training_share = 0.8  # The rest is kept for the posterior and certificate.
@@ -29,9 +33,15 @@ class Watch:
 
     def part(self, share: float) -> "Watch":
         """A watch for a side task, which may use this share of the time left."""
-        side = Watch(share * self.left, self._report)
+        side = Watch(share * max(self.left, 0), self._report)
         side.history, side._origin = self.history, self._origin
+        side.tried, side.effort = self.tried, self.effort
         return side
+
+    def shared(self, tasks: Sequence[T]) -> Iterator[tuple[T, "Watch"]]:
+        """Each task, with an even share of the time that is left when its turn comes."""
+        for i, task in enumerate(tasks):
+            yield task, self if i == len(tasks) - 1 else self.part(1 / (len(tasks) - i))
 
     def show(self, stage: str, fraction: float) -> None:
         if self._report:

@@ -1,0 +1,85 @@
+"""From a trained GP to a conditioned, certified one."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gaussure._auto import noise
+from gaussure._auto import tolerance as search
+from gaussure._auto.single import Trained, warn
+from gaussure._certificate import Certificate
+from gaussure._fitted.fence import Fence
+from gaussure._fitted.single import Fit
+from gaussure._likelihoods import StudentT
+from gaussure._linalg import JITTERED
+from gaussure._methods.finite import FiniteMethod
+from gaussure._rows import Rows
+from gaussure._training.watch import Watch
+from gaussure._values.hyper import at_start
+
+
+class Finished(NamedTuple):
+    """A fitted GP, with what it takes to predict its own rows as if they were new."""
+
+    fit: Fit
+    gp: Trained
+    weighted: Rows
+    shape: Tensor | None
+
+    @torch.no_grad()
+    def left_out(self, which: Tensor) -> Tensor:
+        """The fit's clues."""
+        clues = self.fit.posterior.left_out(self.weighted, which)
+        variance = self.fit.likelihood._typical.variance * self._shape(which)
+        x = self.gp.rows.subset(which).all().X
+        return self.fit.completed(x, clues, variance.expand(len(which)))
+
+    @torch.no_grad()
+    def errors(self, which: Tensor) -> noise.Errors:
+        clues = self.fit.posterior.left_out(self.weighted, which)
+        return noise.Errors.of(self.gp.rows.subset(which).labels(), clues, self._shape(which))
+
+    def _shape(self, which: Tensor) -> Tensor | float:
+        return 1.0 if self.shape is None else self.shape[which]
+
+
+def finish(trained: Trained, watch: Watch) -> Finished:
+    gp, likelihood, voters, shape, evidence = noise.weigh(trained, watch)
+    model, method, rows = at_start(gp.model), gp.method, gp.latent
+    tolerance, seed = gp.recipe.tolerance, gp.recipe.seed
+    watch.show("Conditioning and certifying", 0.0)
+    with torch.no_grad():
+        if tolerance is not None and gp.recipe.method is None:
+            posterior, certificate = search.cheapest(model, rows, tolerance, watch, seed)
+        elif tolerance is not None and gp.open_rank:
+            assert isinstance(method, FiniteMethod)
+            posterior, certificate = search.smallest_rank(
+                method, model, rows, tolerance, watch, seed
+            )
+        elif isinstance(likelihood._typical, StudentT):
+            posterior = method._condition(model, rows, seed)
+            posterior = posterior._with(log_evidence=posterior.log_evidence + evidence)
+            reason = (
+                "the bound is derived for normal noise, and the posterior under a t is approximate"
+            )
+            certificate = Certificate("none", reason, len(rows), posterior.width)
+        else:
+            posterior, certificate = search.certified(method, model, rows, tolerance, seed)
+        fit = Fit(
+            gp.kernel._with_head(model.kernel), likelihood, gp.trend, posterior, certificate, voters
+        )
+        if gp.learned:
+            fit = fit._with(fence=Fence.of(gp.rows, fit._mean, seed))
+    return Finished(fit, trained, rows, shape)
+
+
+def report(fit: Fit, open_rank: bool) -> None:
+    """Warns of whatever is less exact than was asked for."""
+    if fit.posterior.jitter:
+        warn(f"{JITTERED.format(fit.posterior.jitter)}; more noise would avoid it.")
+    elif fit.certificate.met is False:
+        cure = "raise time_limit or the tolerance, or try another method"
+        if not open_rank:
+            cure = "leave the rank unset to have it chosen"
+        warn(f"{str(fit.certificate).removesuffix('.')}; {cure}.")

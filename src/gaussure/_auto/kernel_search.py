@@ -1,0 +1,111 @@
+"""Chooses a kernel by the evidence of the exact GP on a sample of the rows."""
+
+from typing import NamedTuple
+
+import torch
+
+from gaussure._auto import single, trials
+from gaussure._auto.recipe import Recipe
+from gaussure._auto.single import Trained
+from gaussure._kernels import peaks
+from gaussure._kernels.base import Kernel
+from gaussure._kernels.dot import Linear
+from gaussure._kernels.periodic import Periodic
+from gaussure._kernels.scaled import Scaled
+from gaussure._kernels.stationary import RBF, Matern
+from gaussure._likelihoods import Gaussian
+from gaussure._methods.exact import Exact
+from gaussure._rows import Rows
+from gaussure._training.settings import Training
+from gaussure._training.watch import Watch
+from gaussure._values.hyper import Bounded, Fixed, Tunable, at_start, map_hypers
+
+SAMPLE = 1000
+_MAX_ARD = 500
+_MIN_ROWS = 20  # Fewer cannot tell kernels apart.
+_TWO_SCALES = 200
+_CYCLES = 3
+
+
+class Candidate(NamedTuple):
+    gp: Trained
+    score: float
+
+
+def ranked(recipe: Recipe, rows: Rows, watch: Watch) -> list[Candidate]:
+    """The kernels that were tried, best first."""
+    sample, columns = rows.sample(SAMPLE, recipe.seed), rows.columns
+    found: list[Candidate] = []
+    if not isinstance(recipe.likelihood, Gaussian):
+        recipe = recipe._replace(likelihood=None)
+    recipe = recipe._replace(
+        method=Exact(), tolerance=None, training=Training(recipe.training.epochs or 40)
+    )
+
+    def wins(kernel: Kernel, margin: float = 0.0) -> bool:
+        if found and (watch.left_to_train <= 0 or len(sample) < _MIN_ROWS):
+            return False
+        own = watch.part(0.5 if found else 0.7)
+        gp = single.train(recipe._replace(kernel=kernel), [sample], own)[0]
+        found.append(Candidate(gp, penalised_evidence(gp) - margin))
+        trials.note(watch, gp, -found[-1].score / len(sample), "evidence")
+        return found[-1].score == max(candidate.score for candidate in found)
+
+    if columns >= max(len(sample) / 20, 8):
+        # Too many length scales would fit the noise, so the columns also try to share one.
+        shared = Linear(ard=False) + Matern(ard=False)
+        wins(Scaled(shared, "standard"))
+        if columns > len(sample):
+            wins(shared)
+    if columns <= _MAX_ARD:
+        wins(Matern())
+        two_scales = len(sample) >= _TWO_SCALES and 1 < columns <= 32
+        rough = two_scales and wins(Scaled(Matern() + Matern(0.5)))
+        smooth = not rough and columns <= 32 and wins(RBF(), 2)
+        if not smooth and (columns <= 3 or len(sample) < _TWO_SCALES) and wins(Matern(1.5), 1):
+            wins(Matern(0.5), 1)
+    if columns == 1 and (kernel := seasonal(sample)):
+        wins(kernel)
+    return sorted(found, key=lambda candidate: -candidate.score)
+
+
+@torch.no_grad()
+def penalised_evidence(gp: Trained) -> float:
+    """Less 2 nats for each fitted number, or a little for a length scale that was given up."""
+    tunables: list[Tunable] = []
+    for model in gp.start, gp.model:
+        map_hypers(model.kernel, lambda tunable, _: tunables.append(tunable))
+    cost, half = 0.0, len(tunables) // 2
+    for first, last in zip(tunables[:half], tunables[half:], strict=True):
+        growth = last.start / first.start
+        unused = (growth > 15 * growth.min().clamp_min(0.7)) & (last.role == "length")
+        cost += float(torch.where(unused, 0.25, 2.0).sum())
+    return float(gp.method._objective(at_start(gp.model), gp.latent, gp.recipe.seed)()) - cost
+
+
+def seasonal(sample: Rows) -> Kernel | None:
+    """A trend, a slowly changing season for each clear cycle in one column, and what is left."""
+    batch = sample.all()
+    span = float(batch.X.max() - batch.X.min())
+    cycles = peaks.strongest(batch, 8)
+    rest = peaks.unexplained_variance(batch, cycles)
+    # Noise alone gives a peak about 2 log(frequencies) / rows of its variance.
+    clear = [p.frequency for p in cycles if p.power * len(sample) > 30 * rest]
+    bases: list[float] = []
+    for frequency in (f for f in clear if f * span >= _CYCLES):
+        for i, base in enumerate(bases):
+            low, high = sorted((base, frequency))
+            if round(high / low) <= 4 and abs(high - round(high / low) * low) * span < 1:
+                bases[i] = low if high > 1.5 * low else base
+                break
+        else:
+            bases.append(frequency)
+    if not bases:
+        return None
+    power = sum(p.power for p in cycles if p.frequency * span >= _CYCLES)
+    # A trend that is less smooth than RBF's admits more doubt about the far future.
+    kernel: Kernel = Matern(2.5, Bounded(span / 2, 100 * span, 2 * span), float(batch.y.var()) * 4)
+    for base in bases[:2]:
+        drift = RBF(Bounded(2 / base, 1000 * span, 2 * span), power)
+        kernel += drift * Periodic(1 / base, variance=Fixed(1))
+    return kernel + Matern(0.5, 1 / bases[0], rest / 2 + 1e-6 * power)

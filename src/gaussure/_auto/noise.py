@@ -1,0 +1,195 @@
+"""Heavy or varying noise, fitted around any method by reweighting its rows.
+
+Each round predicts every row from the others, fits the noise to those errors, and gives each row
+the normal noise that has the same pull on the function. Methods only ever see that normal noise.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import special
+from scipy.optimize import minimize
+from torch import Tensor
+
+from gaussure._auto import single
+from gaussure._auto.single import Trained
+from gaussure._distributions.base import Array, Distribution, Normal
+from gaussure._distributions.student import Mixture, Parts, Student
+from gaussure._fitted.committee import Committee
+from gaussure._fitted.single import noise_inputs
+from gaussure._likelihoods import Gaussian, Likelihood, StudentT, VaryingNoise
+from gaussure._model import Model
+from gaussure._rows import Batch
+from gaussure._training import committee, full_batch
+from gaussure._training.parameters import Parameters
+from gaussure._training.watch import Watch
+from gaussure._values.hyper import Tunable, at_start
+
+_JUDGES = 4000
+_SHAPE_ROWS = 50_000
+_SHAPE_DF = 8.0  # A pattern is learned better when single large errors do not dominate it.
+
+
+class Errors(NamedTuple):
+    """Rows' errors when each is left out, and the parts of their variance."""
+
+    residual: Array
+    normal: Array  # the latent variance and any known noise
+    factor: Array  # what multiplies the likelihood's variance
+
+    @classmethod
+    def of(cls, labels: Batch, clues: Tensor, shape: Tensor | float) -> "Errors":
+        normal = clues[:, 1] + (0.0 if labels.known is None else labels.known)
+        factor = shape / (torch.ones_like(normal) if labels.weight is None else labels.weight)
+        return cls(*(t.cpu().numpy() for t in (labels.y - clues[:, 0], normal, factor)))
+
+    def take(self, which: Any) -> "Errors":
+        return Errors(*(part[which] for part in self))
+
+    def distribution(self, noise: Likelihood) -> Distribution:
+        typical = noise._typical
+        own, zero = float(typical.variance) * self.factor, np.zeros_like(self.residual)
+        if isinstance(typical, StudentT):
+            return Student.of(zero, Parts(self.normal, own, np.array(float(typical.df))))
+        return Normal(zero, np.sqrt(self.normal + own))
+
+    def standard(self, noise: Likelihood) -> Array:
+        return self.distribution(noise)._standard(self.residual)
+
+    def scores(self, noise: Likelihood) -> Array:
+        return self.distribution(noise).log_prob(self.residual)
+
+
+class Weighed(NamedTuple):
+    gp: Trained  # with the stand-in noise, and its rows' weights to match
+    likelihood: Likelihood
+    committee: Committee | None = None
+    shape: Tensor | None = None  # each training row's factor, from a network that did not see it
+    evidence: float = 0.0  # what the true noise adds to the stand-in's log evidence
+
+
+def weigh(gp: Trained, watch: Watch) -> Weighed:
+    wanted, seed = gp.recipe.likelihood, gp.recipe.seed
+    if wanted is None or isinstance(wanted, Gaussian):
+        return Weighed(gp, at_start(gp.model).likelihood)
+    noise = wanted._typical._started(gp.scales)
+    heavy, labels = isinstance(noise, StudentT), gp.latent.labels()
+    retrains = gp.recipe.optimize and not gp.learned
+    rounds = 8 if heavy else 1 + retrains
+    everyone, judges = (
+        torch.arange(len(labels.y), device=labels.y.device),
+        gp.judges(_JUDGES).cpu().numpy(),
+    )
+    voters, shape, given = None, None, gp.latent
+    before = torch.zeros_like(labels.y)
+    first = float(gp.model.likelihood.variance.start)
+    if noise.variance.guessed:
+        noise = noise._with(variance=noise.variance.at(gp.model.likelihood.variance.start))
+    for turn in range(rounds):
+        watch.show("Fitting the noise", turn / rounds)
+        with torch.no_grad():
+            posterior = gp.method._condition(at_start(gp.model), gp.latent, seed)
+            clues = posterior.left_out(gp.latent, everyone)
+        moved, before = (clues[:, 0] - before).square() / clues[:, 1].clamp_min(1e-300), clues[:, 0]
+        settled = turn > 2 and moved.median() < 0.003
+        last = settled or turn == rounds - 1 or watch.left_to_train <= 0
+        if isinstance(wanted, VaryingNoise) and (last or not turn):
+            voters, shape = _shape(gp, labels, clues, at_start(noise), watch.part(0.4))
+        errors = Errors.of(labels, clues, 1.0 if shape is None else shape)
+        if gp.recipe.optimize:
+            noise = _levels(noise, errors.take(judges))
+        variance = noise.variance.start
+        # A network was trained on even weights, and a few very precise rows would bend its fit.
+        floored = (
+            errors
+            if shape is None
+            else Errors.of(labels, clues, shape.clamp_min(0.3 if gp.learned else 1e-3))
+        )
+        factor = _equivalent(floored, at_start(noise)) if heavy else floored.factor
+        held = Tunable(variance, variance, variance, "noise", False, torch.ones_like(variance))
+        gp = gp._replace(
+            model=gp.model._with(likelihood=Gaussian()._with(variance=held)),
+            latent=given.reweighed(1 / labels.y.new_tensor(factor)),
+        )
+        if last:
+            break
+        if not turn:
+            astray = heavy and bool(np.median(factor) * float(variance) < 0.1 * first)
+        if retrains and (turn in (0, 2) if astray else not turn):
+            gp = gp._replace(model=_retrained(gp, astray and not turn, watch.part(0.5)))
+    fitted = at_start(noise)
+    stand_in = errors._replace(factor=factor).scores(Gaussian()._with(variance=variance))
+    evidence = float((errors.scores(fitted) - stand_in).sum())
+    return Weighed(gp, wanted._with_typical(fitted), voters, shape, evidence)
+
+
+def _retrained(gp: Trained, anew: bool, watch: Watch) -> Model:
+    """Outliers can lead the first fit far astray, so that one is begun anew."""
+    model, rows, recipe = gp.model, gp.fitting, gp.recipe
+    if not len(Parameters(model, rows.device)):
+        return model
+    if anew and model.basis is None and gp.method._warms:
+        start = model._with(kernel=gp.start.kernel)
+        model = full_batch.warm_start(start, gp.method, rows, watch, recipe.seed)
+    elif not (recipe.training.epochs or gp.method._epochs):
+        recipe = recipe._replace(training=recipe.training._with(epochs=6))
+    return single.improved(model, gp.method, rows, recipe.training, watch, recipe.seed)
+
+
+def _shape(
+    gp: Trained, labels: Batch, clues: Tensor, noise: Likelihood, watch: Watch
+) -> tuple[Committee, Tensor]:
+    """A committee for the log of the noise's factor, and the factors, whose mean is 1."""
+
+    def inputs(which: Tensor) -> Tensor:
+        x, z = (rows.subset(which).all().X for rows in (gp.rows, gp.latent))
+        return noise_inputs(gp.kernel, x, z, clues[which, 0])
+
+    everyone = torch.arange(len(clues), device=clues.device)
+    taught = gp.split.rest if gp.split and gp.learned else everyone
+    taught = taught[:: math.ceil(len(taught) / _SHAPE_ROWS)]
+    residual, normal, factor = map(
+        clues.new_tensor, Errors.of(labels.take(taught), clues[taught], 1.0)
+    )
+    df = getattr(noise, "df", clues.new_tensor(_SHAPE_DF)).clamp(3, _SHAPE_DF)
+
+    def loss(outputs: Tensor, rows: Tensor) -> Tensor:
+        own = noise._typical.variance * factor[rows] * outputs[..., 0].clamp(-20, 20).exp()
+        return committee.t_loss(residual[rows], normal[rows] + own, df)
+
+    voters, unseen = committee.train(inputs(taught), 1, loss, watch, gp.recipe.seed)
+    logs = torch.cat([voters(inputs(part)) for part in everyone.split(4096)])
+    logs[taught] = unseen
+    mean = logs.exp().mean()
+    weights = (*voters.weights[:-1], voters.weights[-1] - mean.log())
+    return voters._with(weights=weights), logs[:, 0].exp() / mean
+
+
+def _levels(noise: Likelihood, errors: Errors) -> Likelihood:
+    """The variance, and any degrees of freedom, under which these errors are likeliest."""
+    parameters = Parameters(noise, noise._typical.variance.start.device)
+    if not len(parameters):
+        return noise
+
+    def loss(position: Array) -> float:
+        parameters.move(parameters.position.new_tensor(position))
+        return -float(errors.scores(at_start(parameters.reached())).clip(-1e6).mean())
+
+    ends = list(zip(parameters.low.tolist(), parameters.high.tolist(), strict=True))
+    options = {"ftol": 1e-6, "eps": 1e-6, "maxiter": 30}
+    loss(minimize(loss, np.zeros(len(ends)), method="L-BFGS-B", bounds=ends, options=options).x)
+    return parameters.reached()
+
+
+def _equivalent(errors: Errors, noise: StudentT) -> Array:
+    """For each row, the factor of a normal noise that moves the mean there as the t does."""
+    variance, df, parts = float(noise.variance), np.array(float(noise.df)), []
+    for i in range(0, len(errors.residual), 4096):
+        residual, normal, factor = errors.take(slice(i, i + 4096))
+        mixture = Mixture.of(normal, variance * factor, df)
+        pull = special.softmax(mixture.densities(residual), axis=1) / mixture.variance
+        own = mixture.variance - normal[:, None]
+        parts.append(((pull * own).sum(1) / pull.sum(1) / variance).clip(1e-3 * factor))
+    return np.concatenate(parts)

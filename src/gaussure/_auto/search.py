@@ -1,0 +1,137 @@
+"""The whole fit: it fills in what the user left open, by the size and shape of the table."""
+
+import numpy as np
+
+from gaussure._auto import kernel_search, noise_search, single, spatial, stack, transform, trials
+from gaussure._auto.choices import SMALL
+from gaussure._auto.finish import Finished, finish, report
+from gaussure._auto.noise import Errors
+from gaussure._auto.recipe import Recipe
+from gaussure._errors import GaussureError
+from gaussure._fitted.base import Fitted
+from gaussure._fitted.logged import Logged
+from gaussure._likelihoods import StudentT
+from gaussure._methods.neighbors.method import SPATIAL
+from gaussure._methods.stack import Stack
+from gaussure._rows import Rows
+from gaussure._threads import quiet_blas
+from gaussure._training import held_out
+from gaussure._training.watch import Watch
+
+_SEARCHED = 2000  # Up to here the best exact GP is as good as a stack with a network.
+_STACKS = 200
+
+
+@quiet_blas()
+def fit(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Fitted]:
+    if recipe.tolerance and recipe.likelihood and isinstance(recipe.likelihood._typical, StudentT):
+        raise GaussureError(
+            "The certificate is derived for normal noise, so StudentT cannot meet a tolerance; "
+            "leave one of them out."
+        )
+    logs = [transform.wants_log(recipe, *pair) for pair in watch.part(0.1).shared(targets)]
+    targets = [
+        r.map(transform.logarithm) if log else r for r, log in zip(targets, logs, strict=True)
+    ]
+    fits = _fit(recipe._replace(transform="log" if all(logs) else "none"), targets, watch)
+    open_rank = recipe.method is None or recipe.method._rank_is_open
+    for member in (member for fit in fits for member in fit.members):
+        report(member.lead, open_rank)
+    return [Logged(fit) if log else fit for fit, log in zip(fits, logs, strict=True)]
+
+
+def _fit(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Fitted]:
+    if isinstance(recipe.method, Stack):
+        return [*stack.fit(recipe, targets, watch)]
+    if recipe.method is not None or not recipe.optimize:
+        return [finish(*pair).fit for pair in watch.shared(single.train(recipe, targets, watch))]
+    rows, kernel = targets[0], recipe.kernel
+    few, free = rows.columns <= SPATIAL, recipe.tolerance is None
+    if kernel is None and len(rows) <= (_SEARCHED if free and not few else SMALL):
+        return [_small(recipe, *pair) for pair in watch.shared(targets)]
+    if free and few and len(rows) > SMALL and not (kernel and kernel._trains):
+        return [
+            noise_search.best(spatial.train(recipe, own, side.part(0.7)), side).fit
+            for own, side in watch.shared(targets)
+        ]
+    if free and kernel is None:
+        return _large(recipe, targets, watch)
+    trained = single.train(recipe, targets, watch.part(0.8) if free else watch)
+    return [noise_search.best(*pair).fit for pair in watch.shared(trained)]
+
+
+def _small(recipe: Recipe, rows: Rows, watch: Watch) -> Fitted:
+    """The exact GP with the best kernel and noise; a stack of two kernels if clearly better."""
+    whole = len(rows) <= kernel_search.SAMPLE
+    found = kernel_search.ranked(recipe, rows, watch.part(0.75 if whole else 0.4))
+
+    def on_all_rows(candidate: kernel_search.Candidate, optimize: bool) -> single.Trained:
+        gp = candidate.gp
+        if not whole:
+            gp = single.train(
+                gp.recipe._replace(optimize=optimize), [rows], watch.part(0.5), start=gp.model
+            )[0]
+        return gp._replace(recipe=recipe._replace(kernel=candidate.gp.recipe.kernel))
+
+    lead = noise_search.best(on_all_rows(found[0], True), watch.part(0.7))
+    if (
+        recipe.likelihood
+        or recipe.tolerance
+        or len(rows) < _STACKS
+        or rows.columns == 1
+        or watch.left_to_train <= 0
+    ):
+        return lead.fit
+    errors = lead.errors(lead.gp.judges(len(rows)))
+    standard = errors.standard(lead.fit.likelihood)
+    if noise_search.tail_gain(standard) < 0.03 or isinstance(lead.fit.likelihood, StudentT):
+        return lead.fit
+    others = [finish(on_all_rows(candidate, False), watch) for candidate in found[1:2]]
+    return _stack_or_leader((lead, *others), None, watch, 0.03)
+
+
+def _large(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Fitted]:
+    """A deep GP and a nearest-neighbour GP, stacked if that is clearly better than the first."""
+    split = held_out.split(targets[0], recipe.seed, stack.SHARE)
+    (kernel, method, likelihood), *others = stack.usual_members(recipe, targets[0], len(targets))
+    watch.effort = len(targets) ** 0.3  # Targets spend their steps on the network that they share.
+    first = (kernel, method, recipe.likelihood or likelihood)
+    fits = stack.fit_members(recipe, [first], targets, split, watch.part(0.55 if others else 0.9))
+    if recipe.likelihood is not None:  # A stack would replace it by a t of its own.
+        return [leader.fit for leader in fits[0]]
+    usual = [leader.errors(split.held) for leader in fits[0]]
+    if watch.left_to_train > 0 and any(map(_has_outliers, fits[0], usual)):
+        robust = stack.fit_members(
+            recipe, [(kernel, method, StudentT())], targets, split, watch.part(0.5)
+        )
+        ratios = [
+            np.abs(new.errors(split.held).residual) / np.abs(old.residual).mean()
+            for new, old in zip(robust[0], usual, strict=True)
+        ]
+        if np.mean(ratios) < 0.9:
+            fits, others = robust, []
+    watch.effort = len(targets) ** -0.7
+    fits += stack.fit_members(recipe, others, targets, split, watch.part(0.75))
+    watch.effort = 1.0
+    members = list(zip(*fits, strict=True))
+    return [_stack_or_leader(own, split, side, 0.01) for own, side in watch.shared(members)]
+
+
+def _has_outliers(leader: Finished, errors: Errors) -> bool:
+    """Whether most of the squared error is in rows that even a varying noise did not foresee."""
+    squares, far = errors.residual**2, np.abs(errors.standard(leader.fit.likelihood)) > 2.5
+    return bool(far.sum() >= 3 and squares[far].sum() > 0.7 * squares.sum())
+
+
+def _stack_or_leader(
+    members: tuple[Finished, ...], split: held_out.Split | None, watch: Watch, least: float
+) -> Fitted:
+    """The stack, if it is clearly better or the leader's intervals clearly miss their level."""
+    lead, gated = members[0], stack.combine(members, split, watch)
+    errors, noise = lead.errors(lead.gp.judges(len(lead.gp.rows))), lead.fit.likelihood
+    alone, by = errors.scores(noise), "left-out rows" if split is None else "held-out rows"
+    trials.note(watch, lead.gp, -float(alone.mean()), by)
+    trials.note(watch, lead.gp, -float(gated.scores.mean()), by, gated.model.method)
+    covered = np.mean(np.abs(errors.distribution(noise).cdf(errors.residual) - 0.5) < 0.475)
+    misses = abs(covered - 0.95) > max(0.005, 2 * (0.05 * 0.95 / len(alone)) ** 0.5)
+    return gated.model if misses or trials.clearly_better(gated.scores, alone, least) else lead.fit

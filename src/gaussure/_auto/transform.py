@@ -1,0 +1,60 @@
+"""Whether to model a target on the log scale."""
+
+import torch
+
+from gaussure._auto import kernel_search, single, trials
+from gaussure._auto.recipe import Recipe
+from gaussure._errors import GaussureError
+from gaussure._kernels.scaled import Scaled
+from gaussure._kernels.stationary import Matern
+from gaussure._methods.exact import Exact
+from gaussure._rows import Batch, Rows
+from gaussure._training.settings import Training
+from gaussure._training.watch import Watch
+from gaussure._values.hyper import at_start
+
+TRANSFORMS = ("auto", "none", "log")
+_SAMPLE = 400
+_MIN_ROWS = 20
+
+
+def logarithm(batch: Batch) -> Batch:
+    known = None if batch.known is None else (batch.known / batch.y.square()).log1p()
+    return batch._replace(y=batch.y.log(), known=known)
+
+
+def wants_log(recipe: Recipe, rows: Rows, watch: Watch) -> bool:
+    """Under "auto": if the target is positive and skewed, and a pilot GP is clearly better so."""
+    y = rows.labels().y
+    if recipe.transform == "log" and y.min() <= 0:
+        raise GaussureError(
+            f"target_transform='log' needs every target above zero, and one is {float(y.min()):g}; "
+            "use 'none'."
+        )
+    if recipe.transform != "auto":
+        return recipe.transform == "log"
+    # Numbers that the user gave are in the target's own units.
+    given = recipe.kernel or recipe.method or recipe.likelihood or rows.stored.known is not None
+    if given or not recipe.optimize or recipe.mean == "zero" or len(y) < _MIN_ROWS or y.min() <= 0:
+        return False
+    centred = (y - y.mean()) / y.max()
+    if y.max() < 3 * y.min() or centred.pow(3).mean() < 0.4 * centred.square().mean() ** 1.5:
+        return False
+
+    sample = rows.sample(_SAMPLE, recipe.seed)
+    y, scores, errors = sample.all().y, [], []
+    kernel = Matern() if rows.columns < len(sample) / 10 else Scaled(Matern(ard=False), "standard")
+    pilot = recipe._replace(kernel=kernel, method=Exact(), tolerance=None, training=Training(30))
+    for log, own in watch.shared([False, True]):
+        asked = pilot._replace(transform="log" if log else "none")
+        gp = single.train(asked, [sample.map(logarithm) if log else sample], own)[0]
+        scores.append(kernel_search.penalised_evidence(gp) - log * float(y.log().sum()))
+        trials.note(watch, gp, -scores[-1] / len(y), "evidence of the target's own units")
+        with torch.no_grad():
+            model, batch = at_start(gp.model), gp.latent.all()
+            posterior = gp.method._condition(model, gp.latent, recipe.seed)
+            mean, variance = posterior.left_out(gp.latent, gp.judges(_SAMPLE)).mT
+            mean = mean + gp.trend(sample.all().X)
+            mean = (mean + (variance + model.noise(batch)) / 2).exp() if log else mean
+        errors.append(float((y - mean).square().mean()))
+    return scores[1] > scores[0] + max(5, 0.03 * len(y)) and errors[1] < 1.05 * errors[0]

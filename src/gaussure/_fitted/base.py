@@ -1,0 +1,123 @@
+"""What a fitted model of one target answers."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gaussure._certificate import Certificate
+from gaussure._distributions.base import Array, Distribution, Normal
+from gaussure._distributions.student import Parts, Student
+from gaussure._errors import GaussureError
+from gaussure._linalg import free_memory
+from gaussure._methods.base import Draws, Method
+from gaussure._rows import as_tensor, chunk_rows
+from gaussure._values.value import Value
+
+if TYPE_CHECKING:
+    from gaussure._fitted.single import Fit
+
+
+class Observed(NamedTuple):
+    """How new rows are observed: with noise variance / weight + known, or as the function."""
+
+    weight: Array | float = 1.0
+    known: Array | float = 0.0
+    latent: bool = False
+
+
+class Fitted(Value):
+    """Methods with an underscore take a chunk of rows as a tensor; the others any array."""
+
+    transform: ClassVar[str] = "none"
+    # Whether heavy tails belong to the whole error, and not to the noise alone.
+    _heavy_throughout: ClassVar[bool] = False
+
+    @property
+    def members(self) -> tuple["Fitted", ...]:
+        return (self,)
+
+    @property
+    def lead(self) -> "Fit":
+        """The GP whose kernel, likelihood and features stand for the model."""
+        raise NotImplementedError
+
+    @property
+    def method(self) -> Method:
+        return self.lead.posterior.method
+
+    @property
+    def guarantee(self) -> Certificate:
+        return self.lead.certificate
+
+    @property
+    def _stray(self) -> tuple[float, float]:
+        """The chance of an error out of all proportion, and the variance that it adds."""
+        return 0.0, 0.0
+
+    def _mean(self, x: Tensor) -> Tensor:
+        return self._moments(x)[:, 0]
+
+    def _moments(self, x: Tensor) -> Tensor:
+        """(n, 4): the mean, the latent variance, the noise at weight 1, and df or infinity."""
+        raise NotImplementedError
+
+    def _covariance(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def draws(self, count: int, seed: int) -> Draws:
+        """Whole functions of the table's rows."""
+        raise NotImplementedError
+
+    def exact_variance_bounds(self, X: Array) -> Array:
+        """Lower and upper ends, of shape (2, n)."""
+        raise GaussureError(
+            "A Stack has no one exact GP whose std to bracket; ask each of its members_."
+        )
+
+    def mean(self, X: Array) -> Array:
+        return self.by_chunk(X, self._mean)
+
+    def distribution(self, X: Array, seen: Observed) -> Distribution:
+        mean, latent, noise, df = self.by_chunk(X, self._moments).T.copy()
+        if seen.latent:
+            return Normal(mean, np.sqrt(latent))
+        noise = noise / seen.weight
+        if np.isinf(df[0]):
+            return Normal(mean, np.sqrt(latent + (noise + seen.known)))
+        if self._heavy_throughout:
+            latent, noise = np.zeros_like(latent), noise + latent
+        return Student.of(mean, Parts(latent + seen.known, noise, df), self._stray)
+
+    @torch.no_grad()
+    def covariance(self, X: Array, seen: Observed) -> Array:
+        need = 8 * len(X) * (5 * len(X) + 3 * self.lead.posterior.width)
+        if need > free_memory(self.lead.device):
+            raise GaussureError(
+                f"The covariance of {len(X):,} rows needs {need / 1e9:,.1f} GB, more "
+                "than is free; ask for fewer rows, or use return_std=True."
+            )
+        whole = self._covariance(as_tensor(X, self.lead.device))
+        whole = (whole + whole.mT) / 2
+        whole.diagonal().clamp_min_(0)
+        covariance = whole.cpu().numpy()
+        if not seen.latent:
+            noise = self.by_chunk(X, self._moments)[:, 2]
+            covariance[np.diag_indices(len(X))] += (
+                noise / seen.weight + seen.known + math.prod(self._stray)
+            )
+        return covariance
+
+    @torch.no_grad()
+    def by_chunk(self, X: Array, answer: Callable[[Tensor], Tensor]) -> Array:
+        width = max(128, X.shape[1], *(member.lead.posterior.width for member in self.members))
+        size, result = chunk_rows(width, self.lead.device), np.empty(0)
+        for i in range(0, len(X), size):
+            part = answer(as_tensor(X[i : i + size], self.lead.device)).cpu().numpy()
+            if i == 0:
+                result = np.empty((len(X), *part.shape[1:]))
+            result[i : i + size] = part
+        return result

@@ -1,0 +1,32 @@
+"""Small networks, one for each fold of their rows, that answer together."""
+
+import torch
+from torch import Tensor
+
+from gaussure._kernels.scaled import Ranker
+from gaussure._values.value import Value
+
+_REACH = 3.0
+
+
+class Committee(Value):
+    """Its inputs are ranked and clipped, so it does not extrapolate."""
+
+    ranker: Ranker
+    weights: tuple[Tensor, ...]  # each has the folds as its first axis
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return each_fold(self.weights, prepared(self.ranker, inputs)).mean(0)
+
+
+def prepared(ranker: Ranker, inputs: Tensor) -> Tensor:
+    return ranker(inputs).clamp(-_REACH, _REACH)
+
+
+def each_fold(weights: tuple[Tensor, ...], x: Tensor) -> Tensor:
+    """(folds, rows, outputs): two hidden layers beside a linear path."""
+    gain, first, first_bias, second, second_bias, last, direct, bias = weights
+    x = x * gain
+    hidden = torch.nn.functional.silu(torch.baddbmm(first_bias, x, first))
+    hidden = torch.nn.functional.silu(torch.baddbmm(second_bias, hidden, second))
+    return torch.baddbmm(torch.baddbmm(bias, x, direct), hidden, last)

@@ -1,0 +1,84 @@
+"""A boundary around the training rows, past which a network's answers are not trusted."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from gaussure._rows import Rows, generator, spreads
+from gaussure._values.value import Value
+
+_SAMPLE = 20_000
+_BALLS = 32
+_WAVES = 16
+_PROBED = 256
+_MARGIN = 0.1
+
+
+class Fence(Value):
+    """A network can map a far row onto its training data, so distance is measured before it.
+
+    Rows are inside if they are within both a box and one of a few balls. Each column counts by
+    how much the mean depends on it.
+    """
+
+    origin: Tensor
+    rates: Tensor
+    box: Tensor  # (2, columns)
+    centres: Tensor
+    radii: Tensor
+    frequencies: Tensor
+    height: float  # the variance that is added far away
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, rows: Rows, mean: Callable[[Tensor], Tensor], seed: int) -> "Fence":
+        sample = rows.sample(min(_SAMPLE, 2**24 // rows.columns), seed)
+        X, y, *_ = sample.all()
+        origin, spread = spreads(sample)
+        rates = _relevance(sample.sample(64, seed).all().X, mean, seed) / spread
+        ends = torch.cat([torch.stack(chunk.X.aminmax(dim=0)) for chunk in rows.chunks()])
+        box, points = (torch.stack(ends.aminmax(dim=0)) - origin) * rates, (X - origin) * rates
+
+        random = generator(seed)
+        centres = points[torch.randperm(len(X), generator=random)[: min(_BALLS, len(X) // 64 + 1)]]
+        for _ in range(6):
+            home = torch.cdist(points, centres).argmin(1).unique(return_inverse=True)[1]
+            sizes = home.bincount()
+            centres = X.new_zeros(len(sizes), X.shape[1]).index_add_(0, home, points)
+            centres /= sizes[:, None]
+        apart = (points - centres[home]).norm(dim=1)
+        radii = X.new_zeros(len(sizes)).scatter_reduce_(0, home, apart, "amax")
+        waves = torch.randn(X.shape[1], _WAVES, generator=random, dtype=X.dtype).to(X.device)
+        # A mean that is unrelated to the truth errs by twice the target's variance.
+        return cls(origin, rates, box, centres, radii, waves, 2 * float(y.var()))
+
+    @property
+    def rank(self) -> int:
+        return 2 * _WAVES
+
+    def outside(self, x: Tensor) -> Tensor:
+        """0 among the training rows, rising to 1 about two standard deviations beyond them."""
+        points = (x - self.origin) * self.rates
+        past_box = (points - points.clamp(*self.box)).norm(dim=1)
+        past_balls = (torch.cdist(points, self.centres) - 1.1 * self.radii).amin(1)
+        return -torch.expm1(-(past_box.maximum(past_balls) - _MARGIN).clamp(0, 10).square())
+
+    def variance(self, x: Tensor) -> Tensor:
+        return self.height * self.outside(x)
+
+    def features(self, x: Tensor) -> Tensor:
+        """A finite basis for a smooth process of exactly that variance."""
+        phases = (x - self.origin) * self.rates @ self.frequencies
+        waves = torch.cat([phases.cos(), phases.sin()], 1)
+        return waves * (self.variance(x) / _WAVES).sqrt()[:, None]
+
+
+def _relevance(X: Tensor, mean: Callable[[Tensor], Tensor], seed: int) -> Tensor:
+    """The change in the mean when each column is shuffled, as a vector of length 1."""
+    if X.shape[1] > _PROBED:
+        return X.new_full(X.shape[1:], X.shape[1] ** -0.5)
+    shuffled = X[torch.randperm(len(X), generator=generator(seed))]
+    own, base = torch.eye(X.shape[1], dtype=torch.bool, device=X.device), mean(X)
+    changes = torch.stack([(mean(shuffled.where(column, X)) - base).norm() for column in own])
+    return changes / changes.norm().clamp_min(1e-300)

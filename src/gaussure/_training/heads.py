@@ -1,0 +1,66 @@
+"""The GPs of one or more targets, trained as one model behind a shared network."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gaussure._methods.base import Method, Step
+from gaussure._model import Model
+from gaussure._rows import Batch, Rows
+from gaussure._values.value import Value
+
+_ROBUST_DF = 4.0
+
+
+class Models(Value):
+    each: tuple[Model, ...]
+
+
+class Heads(Method):
+    """Steps `inner` once for each of `Models`, on the rows that `joined` makes."""
+
+    inner: Method
+    count: int
+    robust: bool  # whether rows that are fitted badly count for less, as under a t
+
+    @property
+    def _epochs(self) -> int | None:
+        return self.inner._epochs
+
+    def _stepping(self, rows: Rows, seed: int) -> Step:
+        steps = [self.inner._stepping(rows, seed) for _ in range(self.count)]
+
+        def step(models: Any, rows: Rows) -> Tensor:
+            values = []
+            for j, model in enumerate(models.each):
+                batch = rows.all() if self.count == 1 else _target(rows.all(), j)
+                batch = self._reweighed(model, batch, seed) if self.robust else batch
+                values.append(steps[j](model, Rows(batch)))
+            return torch.stack(values).mean()
+
+        return step
+
+    @torch.no_grad()
+    def _reweighed(self, model: Model, batch: Batch, seed: int) -> Batch:
+        """Two steps of EM for a t, from the batch's own posterior."""
+        weighted, given = batch, 1.0 if batch.weight is None else batch.weight
+        for _ in range(2):
+            mean = self.inner._condition(model, Rows(weighted), seed).mean(batch.X)
+            squares = (batch.y - mean).square() / model.noise(batch)
+            weighted = batch._replace(weight=given * (_ROBUST_DF + 1) / (_ROBUST_DF + squares))
+        return weighted
+
+
+def joined(targets: list[Rows]) -> Rows:
+    """The same rows, with a column of y and of any known noise for each of several targets."""
+    if len(targets) == 1:
+        return targets[0]
+    labels = [rows.labels() for rows in targets]
+    known = [own.known for own in labels if own.known is not None]
+    y, X = torch.stack([own.y for own in labels], 1), targets[0].all().X
+    return Rows(Batch(X, y, labels[0].weight, torch.stack(known, 1) if known else None))
+
+
+def _target(batch: Batch, j: int) -> Batch:
+    return batch._replace(y=batch.y[:, j], known=None if batch.known is None else batch.known[:, j])

@@ -1,0 +1,192 @@
+"""What the estimator finds with no settings, and the stack."""
+
+import numpy as np
+import pytest
+import torch
+
+import gaussure as gs
+from gaussure._rows import Batch, Rows
+from gaussure.metrics import coverage, rmse
+
+CHOICES = ("kernel", "method", "likelihood", "target_transform")
+QUICK = gs.Training(epochs=25, batch_size=128)
+SMALL_NET = "Deep(RBF(), dim=3, hidden=[32, 32])"
+
+
+def sample(f, rows, columns, noise=0.1, seed=0):
+    random = np.random.default_rng(seed)
+    X = random.random((rows, columns))
+    return X, f(X) + noise * random.normal(size=np.shape(f(X)))
+
+
+def wave(X):
+    return np.sin(6 * X[:, 0]) + X[:, -1]
+
+
+def test_plain_data_get_a_plain_exact_gp_that_can_be_pasted_back():
+    X, y = sample(wave, 150, 2)
+    gp = gs.GPRegressor().fit(X, y)
+    assert (gp.certificate_.kind, type(gp.likelihood_).__name__) == ("exact", "Gaussian")
+    best = min(gp.tried_, key=lambda entry: entry["score"])
+    twin = gs.GPRegressor(**{name: best[name] for name in CHOICES}).fit(X, y)
+    np.testing.assert_allclose(twin.predict(X), gp.predict(X), atol=1e-3)
+
+
+def test_outliers_and_uneven_noise_choose_their_likelihoods():
+    X, y = sample(wave, 300, 1)
+    gp = gs.GPRegressor().fit(X, y + 5 * (np.arange(300) % 25 == 0))
+    assert "StudentT" in repr(gp.likelihood_)
+    assert rmse(wave(X), gp.predict(X)) < 0.05
+    uneven = wave(X) + (y - wave(X)) * 10 ** X[:, 0]
+    assert repr(gs.GPRegressor().fit(X, uneven).likelihood_).startswith("VaryingNoise(Gaussian")
+    assert repr(gs.GPRegressor(likelihood="Gaussian").fit(X, uneven).likelihood_).startswith("Gau")
+
+
+def test_the_log_scale_is_chosen_only_where_the_noise_is_relative():
+    X, z = sample(wave, 200, 1, noise=0.3)
+    assert gs.GPRegressor().fit(X, np.exp(z)).target_transform_ == "log"
+    assert (
+        gs.GPRegressor().fit(X, np.exp(wave(X)) + 0.8 + (z - wave(X))).target_transform_ == "none"
+    )
+    assert gs.GPRegressor(likelihood="Gaussian").fit(X, np.exp(z)).target_transform_ == "none"
+
+
+@pytest.mark.parametrize("period", [12.0, 30.4])
+def test_a_trend_and_a_season_carry_on(period):
+    t = np.arange(7 * period)[:, None]
+    angle = 2 * np.pi * t[:, 0] / period
+    truth, past = (
+        3 * t[:, 0] / period + 2 * np.sin(angle) + 3 * np.cos(2 * angle),
+        t[:, 0] < 6 * period,
+    )
+    y = truth + 0.3 * np.random.default_rng(0).normal(size=len(t))
+    assert rmse(truth[~past], gs.GPRegressor().fit(t[past], y[past]).predict(t[~past])) < 0.5
+
+
+def test_few_useful_columns_and_many():
+    def dense(X):
+        return X @ np.sin(np.arange(60)) / 2
+
+    for f, columns in (wave, 15), (dense, 60):
+        T = sample(f, 200, columns, seed=1)[0]
+        assert rmse(f(T), gs.GPRegressor().fit(*sample(f, 200, columns)).predict(T)) < 0.1
+
+
+def test_a_grid_is_used():
+    X = np.stack(np.meshgrid(np.arange(60.0), np.arange(55.0)), -1).reshape(-1, 2) / 60
+    gp = gs.GPRegressor().fit(X, wave(X) + 0.1 * np.random.default_rng(0).normal(size=len(X)))
+    assert (repr(gp.method_), gp.certificate_.kind) == ("Kronecker()", "exact")
+
+
+def test_a_rough_map_gets_neighbours():
+    waves = np.random.default_rng(1).standard_cauchy((2, 500)) * 10
+
+    def rough(X):
+        return np.cos(X @ waves + np.arange(500)).sum(1) / 16
+
+    gp = gs.GPRegressor().fit(*sample(rough, 3200, 2, noise=0.02))
+    X, y = sample(rough, 1000, 2, noise=0.02, seed=2)
+    assert repr(gp.method_).startswith("Neighbors")
+    assert 0.92 < coverage(y, *gp.predict_interval(X)) < 0.98
+
+
+@pytest.mark.parametrize(
+    "method", ["Exact", "Inducing(40)", "Inducing(40, 'fitc')", "Neighbors(40)"]
+)
+def test_left_out_rows_agree_with_fitting_again(method):
+    X, y = sample(wave, 30, 2)
+    settings = {"kernel": "Matern(1.5, 0.5, 1)", "likelihood": "Gaussian(0.02)", "mean": "zero"}
+    gp = gs.GPRegressor(method=method, optimize=False, **settings).fit(X, y)
+    rows = Rows(Batch(torch.tensor(X), torch.tensor(y)))
+    clues = gp._fitted.fits[0].posterior.left_out(rows, torch.tensor([3, 17]))
+    for i, (mean, variance, *_) in zip((3, 17), clues.tolist(), strict=True):
+        other = gs.GPRegressor(method="Exact", optimize=False, **settings)
+        other.fit(np.delete(X, i, 0), np.delete(y, i))
+        expected = np.ravel(other.predict(X[[i]], return_std=True, latent=True))
+        np.testing.assert_allclose((mean, variance**0.5), expected, atol=1e-6)
+
+
+def halves(X):
+    """Straight on one side, and winding on the other."""
+    return np.where(X[:, 0] < 0.5, 3 * X[:, 1], 1.5 + np.sin(14 * X[:, 1]))
+
+
+@pytest.fixture(scope="module")
+def stack():
+    members = [
+        ["Matern(1.5)", "Exact"],
+        ["Linear", "Basis"],
+        ["Scaled(Matern(0.5))", "Neighbors(8)"],
+    ]
+    return gs.GPRegressor(method=gs.methods.Stack(members)).fit(*sample(halves, 500, 2))
+
+
+def test_a_stack_beats_its_members_with_honest_intervals(stack):
+    X, y = sample(halves, 2000, 2, seed=1)
+    scores = [gs.metrics.nlpd(y, gp.predict_distribution(X)) for gp in (stack, *stack.members_)]
+    assert scores[0] < min(scores[1:]) - 0.05
+    assert 0.92 < coverage(y, *stack.predict_interval(X)) < 0.975
+    assert stack.certificate_.kind == "none"
+    assert "This is the exact GP" in stack.certificate_.reason
+    assert repr(stack.kernel_) == repr(stack.members_[0].kernel_)
+
+
+def test_a_stacks_answers_agree(stack, tmp_path):
+    X = np.r_[sample(halves, 6, 2, seed=1)[0], [[3, 3]]]
+    mean, std = stack.predict(X, return_std=True)
+    covariance = stack.predict(X, return_cov=True)[1]
+    np.testing.assert_allclose(np.diag(covariance), std**2, rtol=1e-6)
+    assert np.linalg.eigvalsh(covariance).min() > 0
+    values, latent = stack.sample_functions(3000)(X), stack.predict(X, True, latent=True)[1]
+    assert np.all(np.abs(values.mean(0) - mean) < 0.1 * latent)
+    np.testing.assert_allclose(values.std(0), latent, rtol=0.3)
+    np.testing.assert_allclose(stack.predict(X[2:3], True), (mean[2:3], std[2:3]))
+    stack.save(tmp_path / "model")
+    np.testing.assert_allclose(gs.load(tmp_path / "model").predict(X, True), (mean, std))
+    twin = gs.GPRegressor(method=repr(stack.method_)).fit(*sample(halves, 500, 2))
+    np.testing.assert_allclose(twin.predict(X, True), (mean, std))
+
+
+@pytest.mark.parametrize("members", ["[]", "[[RBF, Matern]]", "[[Stack]]", "[[3]]", "3"])
+def test_a_bad_stack_is_refused(members):
+    with pytest.raises(gs.GaussureError, match="Stack"):
+        gs.GPRegressor(method=f"Stack({members})").fit(*sample(wave, 30, 1))
+
+
+@pytest.mark.parametrize("settings", [{"kernel": SMALL_NET, "method": "Fourier"}, {}])
+def test_the_error_bar_grows_away_from_a_networks_rows(settings):
+    gp = gs.GPRegressor(training=QUICK, **settings).fit(*sample(wave, 2100, 4))
+    X, y = sample(wave, 1000, 4, seed=1)
+    std = np.median(gp.predict(X, return_std=True)[1])
+    assert std < 0.13
+    assert 0.91 < coverage(y, *gp.predict_interval(X)) < 0.98
+    for shift in [3, 0, 0, 0], [-40, 9, 1e6, 0]:
+        assert gp.predict(X + shift, return_std=True)[1].min() > 5 * std
+
+
+def test_targets_share_a_network_and_keep_their_own_scales(tmp_path):
+    def both(X):
+        return np.c_[wave(X), X[:, 1] ** 2]
+
+    X, Y = sample(both, 2000, 3, noise=np.array([0.05, 0.2]))
+    Y, unit = Y * [1e4, 1e-3], np.array([1e4, 1e-3])
+    gp = gs.GPRegressor(SMALL_NET, "Fourier", training=QUICK).fit(X[:1500], Y[:1500])
+    X, Y = X[1500:], Y[1500:]
+    mean, std = gp.predict(X, return_std=True)
+    np.testing.assert_allclose(np.median(std, 0) / unit, [0.05, 0.2], rtol=0.3)
+    np.testing.assert_allclose((Y - mean).std(0) / unit, [0.05, 0.2], rtol=0.3)
+    first, second = (members[0].embed(X) for members in gp.members_)
+    np.testing.assert_array_equal(first, second)
+    assert gp.predict(X[:4], return_cov=True)[1].shape == (4, 4, 2)
+    assert gp.sample_functions(3)(X[:4]).shape == (3, 4, 2)
+    gp.calibrate(X, Y).save(tmp_path / "model")
+    lower, upper = gs.load(tmp_path / "model").predict_interval(X, 0.9)
+    np.testing.assert_allclose(np.mean((lower <= Y) & (upper >= Y), 0), 0.9, atol=0.005)
+
+
+def test_the_rank_scaling_is_the_same_in_any_units():
+    X = np.random.default_rng(0).lognormal(size=(200, 2)).round(1)
+    kernel = gs.kernels.Scaled(gs.kernels.RBF(1))
+    np.testing.assert_allclose(kernel(X * [1e6, 1e-3] + 5), kernel(X), atol=1e-5)
+    standard = gs.kernels.Scaled(gs.kernels.RBF(1), "standard")
+    np.testing.assert_allclose(standard(X), gs.kernels.RBF(1)((X - X.mean(0)) / X.std(0)))
