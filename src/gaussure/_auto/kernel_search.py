@@ -23,7 +23,7 @@ from gaussure._values.hyper import Bounded, Fixed, Tunable, at_start, map_hypers
 SAMPLE = 1000
 _MAX_ARD = 500
 _MIN_ROWS = 20  # Fewer cannot tell kernels apart.
-_TWO_SCALES = 200
+_TWO_SCALES = 50  # rows for each column
 _CYCLES = 3
 
 
@@ -59,10 +59,10 @@ def ranked(recipe: Recipe, rows: Rows, watch: Watch) -> list[Candidate]:
             wins(shared)
     if columns <= _MAX_ARD:
         wins(Matern())
-        two_scales = len(sample) >= _TWO_SCALES and 1 < columns <= 32
+        two_scales = columns > 1 and len(sample) >= _TWO_SCALES * max(columns, 4)
         rough = two_scales and wins(Scaled(Matern() + Matern(0.5)))
         smooth = not rough and columns <= 32 and wins(RBF(), 2)
-        if not smooth and (columns <= 3 or len(sample) < _TWO_SCALES) and wins(Matern(1.5), 1):
+        if not smooth and (columns <= 3 or not two_scales) and columns <= 32 and wins(Matern(1.5), 1):
             wins(Matern(0.5), 1)
     if columns == 1 and (kernel := seasonal(sample)):
         wins(kernel)

@@ -6,6 +6,7 @@ from scipy import stats
 
 from gaussure._auto import trials
 from gaussure._auto.finish import Finished, finish
+from gaussure._auto.noise import Errors
 from gaussure._auto.single import Trained
 from gaussure._distributions.base import Array
 from gaussure._fitted.single import noise_inputs
@@ -17,8 +18,11 @@ JUDGES = 2000
 _MIN_ROWS = 20
 
 
-def best(gp: Trained, watch: Watch) -> Finished:
-    """The GP as asked; or under "auto" with normal noise, unless another is clearly better."""
+def best(gp: Trained, watch: Watch, only_outliers: bool = False) -> Finished:
+    """The GP as asked; or under "auto" with normal noise, unless another is clearly better.
+
+    `only_outliers` leaves milder tails to a stack, which describes them and keeps the mean.
+    """
     kept = finish(gp, watch)
     if gp.recipe.likelihood is not None or gp.recipe.tolerance or len(gp.rows) < _MIN_ROWS:
         return kept
@@ -53,11 +57,18 @@ def best(gp: Trained, watch: Watch) -> Finished:
     with torch.no_grad():
         inputs = noise_inputs(gp.kernel, x, z, kept.fit.posterior.mean(z))
     varies = _varies(standard(), inputs) and attempt(VaryingNoise())
-    if tail_gain(standard()) > max(6 / len(which), 0.01):
+    gross = not only_outliers or has_outliers(errors, kept.fit.likelihood)
+    if gross and tail_gain(standard()) > max(6 / len(which), 0.01):
         heavy = attempt(VaryingNoise(StudentT()) if varies else StudentT())
         if heavy and not varies and _varies(standard(), inputs):
             attempt(VaryingNoise(StudentT()))
     return kept
+
+
+def has_outliers(errors: Errors, noise: Likelihood) -> bool:
+    """Whether most of the squared error is in rows that the noise did not foresee."""
+    squares, far = errors.residual**2, np.abs(errors.standard(noise)) > 2.5
+    return bool(squares[far].sum() > 0.7 * squares.sum())
 
 
 def tail_gain(z: Array) -> float:

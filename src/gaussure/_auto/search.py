@@ -5,7 +5,6 @@ import numpy as np
 from gaussure._auto import kernel_search, noise_search, single, spatial, stack, transform, trials
 from gaussure._auto.choices import SMALL
 from gaussure._auto.finish import Finished, finish, report
-from gaussure._auto.noise import Errors
 from gaussure._auto.recipe import Recipe
 from gaussure._errors import GaussureError
 from gaussure._fitted.base import Fitted
@@ -73,14 +72,9 @@ def _small(recipe: Recipe, rows: Rows, watch: Watch) -> Fitted:
             )[0]
         return gp._replace(recipe=recipe._replace(kernel=candidate.gp.recipe.kernel))
 
-    lead = noise_search.best(on_all_rows(found[0], True), watch.part(0.7))
-    if (
-        recipe.likelihood
-        or recipe.tolerance
-        or len(rows) < _STACKS
-        or rows.columns == 1
-        or watch.left_to_train <= 0
-    ):
+    stacks = not (recipe.likelihood or recipe.tolerance) and len(rows) >= _STACKS and rows.columns > 1
+    lead = noise_search.best(on_all_rows(found[0], True), watch.part(0.7), only_outliers=stacks)
+    if not stacks or watch.left_to_train <= 0:
         return lead.fit
     errors = lead.errors(lead.gp.judges(len(rows)))
     standard = errors.standard(lead.fit.likelihood)
@@ -100,7 +94,7 @@ def _large(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Fitted]:
     if recipe.likelihood is not None:  # A stack would replace it by a t of its own.
         return [leader.fit for leader in fits[0]]
     usual = [leader.errors(split.held) for leader in fits[0]]
-    if watch.left_to_train > 0 and any(map(_has_outliers, fits[0], usual)):
+    if watch.left_to_train > 0 and any(noise_search.has_outliers(errors, leader.fit.likelihood) for errors, leader in zip(usual, fits[0], strict=True)):
         robust = stack.fit_members(
             recipe, [(kernel, method, StudentT())], targets, split, watch.part(0.5)
         )
@@ -115,12 +109,6 @@ def _large(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Fitted]:
     watch.effort = 1.0
     members = list(zip(*fits, strict=True))
     return [_stack_or_leader(own, split, side, 0.01) for own, side in watch.shared(members)]
-
-
-def _has_outliers(leader: Finished, errors: Errors) -> bool:
-    """Whether most of the squared error is in rows that even a varying noise did not foresee."""
-    squares, far = errors.residual**2, np.abs(errors.standard(leader.fit.likelihood)) > 2.5
-    return bool(far.sum() >= 3 and squares[far].sum() > 0.7 * squares.sum())
 
 
 def _stack_or_leader(

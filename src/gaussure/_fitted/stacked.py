@@ -53,11 +53,12 @@ class Stacked(Fitted):
         return self._gated(x)[0]
 
     def _gated(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The stack's moments, and the leader's. Far from the data the gate falls silent."""
+        """The stack's moments, and the leader's. Far from the data, precisions replace the gate."""
         clues = [fit.clues(x) for fit in self.fits]
         outputs = self.gate(gate_inputs(x, clues, self.unit)) + self.offset
-        outputs = outputs * (1 - self.fence.outside(x))[:, None]
         moments = torch.stack([own[:, :3] for own in clues], 1)
+        plain = torch.nn.functional.pad(-moments[..., 1:].sum(2).clamp_min(1e-300).log(), (0, 2))
+        outputs = outputs.lerp(plain, self.fence.outside(x)[:, None])
         return torch.stack(blend(moments, outputs), 1), clues[0]
 
     def _stretch(self, x: Tensor) -> tuple[Tensor, Tensor]:
