@@ -190,3 +190,21 @@ def test_the_rank_scaling_is_the_same_in_any_units():
     np.testing.assert_allclose(kernel(X * [1e6, 1e-3] + 5), kernel(X), atol=1e-5)
     standard = gs.kernels.Scaled(gs.kernels.RBF(1), "standard")
     np.testing.assert_allclose(standard(X), gs.kernels.RBF(1)((X - X.mean(0)) / X.std(0)))
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings"),
+    [
+        (2100, {"training": gs.Training(epochs=4)}),
+        (400, {"method": "Stack([[RBF, Exact], [Matern, Exact]])"}),
+        (400, {"method": "Exact", "likelihood": "VaryingNoise"}),
+    ],
+)
+def test_repeated_rows_do_not_give_their_own_targets_away(rows, settings):
+    def corners(X):
+        return X[:, 0].round()
+
+    (X, y), (T, new) = (sample(corners, rows, 4, noise=1, seed=seed) for seed in (0, 1))
+    mask = np.array([1, 1, 0, 0])
+    gp = gs.GPRegressor(**settings).fit(X.round() * mask, y)
+    assert gs.metrics.nlpd(new, gp.predict_distribution(T.round() * mask)) < 1.52

@@ -28,9 +28,20 @@ class Finished(NamedTuple):
     shape: Tensor | None
 
     @torch.no_grad()
-    def left_out(self, which: Tensor) -> Tensor:
-        """The fit's clues."""
-        clues = self.fit.posterior.left_out(self.weighted, which)
+    def unseen(self, which: Tensor, rest: Tensor | None) -> Tensor:
+        """The fit's clues with each row left out in turn.
+
+        Clues beyond the moments could give a repeated row's own target away, so a posterior that
+        has any is conditioned on the rows `rest` instead.
+        """
+        posterior = self.fit.posterior
+        if rest is None or posterior.left_out(self.weighted, which[:1]).shape[1] == 2:
+            clues = posterior.left_out(self.weighted, which)
+        else:
+            others = self.weighted.subset(rest).kept()
+            posterior = posterior.method._condition(posterior.model, others, self.gp.recipe.seed)
+            chunks = self.weighted.subset(which).chunks(posterior.width)
+            clues = torch.cat([posterior.clues(chunk.X) for chunk in chunks])
         variance = self.fit.likelihood._typical.variance * self._shape(which)
         x = self.gp.rows.subset(which).all().X
         return self.fit.completed(x, clues, variance.expand(len(which)))

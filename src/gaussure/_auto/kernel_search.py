@@ -62,7 +62,12 @@ def ranked(recipe: Recipe, rows: Rows, watch: Watch) -> list[Candidate]:
         two_scales = columns > 1 and len(sample) >= _TWO_SCALES * max(columns, 4)
         rough = two_scales and wins(Scaled(Matern() + Matern(0.5)))
         smooth = not rough and columns <= 32 and wins(RBF(), 2)
-        if not smooth and (columns <= 3 or not two_scales) and columns <= 32 and wins(Matern(1.5), 1):
+        if (
+            not smooth
+            and (columns <= 3 or not two_scales)
+            and columns <= 32
+            and wins(Matern(1.5), 1)
+        ):
             wins(Matern(0.5), 1)
     if columns == 1 and (kernel := seasonal(sample)):
         wins(kernel)

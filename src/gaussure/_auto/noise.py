@@ -20,8 +20,9 @@ from gaussure._distributions.student import Mixture, Parts, Student
 from gaussure._fitted.committee import Committee
 from gaussure._fitted.single import noise_inputs
 from gaussure._likelihoods import Gaussian, Likelihood, StudentT, VaryingNoise
+from gaussure._methods import draws
 from gaussure._model import Model
-from gaussure._rows import Batch
+from gaussure._rows import Batch, generator
 from gaussure._training import committee, full_batch
 from gaussure._training.parameters import Parameters
 from gaussure._training.watch import Watch
@@ -70,6 +71,16 @@ class Weighed(NamedTuple):
     evidence: float = 0.0  # what the true noise adds to the stand-in's log evidence
 
 
+def blurred(mean: Tensor, latent: Tensor, noise: Tensor, seed: int) -> Tensor:
+    """Left-out means as inputs for a network, with enough noise to hide each row's own target.
+
+    Among repeated rows, the mean of the others falls as the row's own value rises.
+    """
+    leverage = latent / (latent + noise).clamp_min(1e-300)
+    size = latent.sqrt() * (3 * leverage.sqrt()).clamp_max(1) * (1 - leverage)
+    return mean + size * draws.normal(len(mean), 1, generator(seed), mean)[:, 0]
+
+
 def weigh(gp: Trained, watch: Watch) -> Weighed:
     wanted, seed = gp.recipe.likelihood, gp.recipe.seed
     if wanted is None or isinstance(wanted, Gaussian):
@@ -98,7 +109,7 @@ def weigh(gp: Trained, watch: Watch) -> Weighed:
         if isinstance(wanted, VaryingNoise) and (last or not turn):
             voters, shape = _shape(gp, labels, clues, at_start(noise), watch.part(0.4))
         errors = Errors.of(labels, clues, 1.0 if shape is None else shape)
-        if gp.recipe.optimize:
+        if gp.recipe.optimize and len(judges) > 2:
             noise = _levels(noise, errors.take(judges))
         variance = noise.variance.start
         # A network was trained on even weights, and a few very precise rows would bend its fit.
@@ -143,9 +154,11 @@ def _shape(
 ) -> tuple[Committee, Tensor]:
     """A committee for the log of the noise's factor, and the factors, whose mean is 1."""
 
+    mean = blurred(clues[:, 0], clues[:, 1], noise._typical.variance, gp.recipe.seed)
+
     def inputs(which: Tensor) -> Tensor:
         x, z = (rows.subset(which).all().X for rows in (gp.rows, gp.latent))
-        return noise_inputs(gp.kernel, x, z, clues[which, 0])
+        return noise_inputs(gp.kernel, x, z, mean[which])
 
     everyone = torch.arange(len(clues), device=clues.device)
     taught = gp.split.rest if gp.split and gp.learned else everyone

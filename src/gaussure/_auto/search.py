@@ -72,7 +72,9 @@ def _small(recipe: Recipe, rows: Rows, watch: Watch) -> Fitted:
             )[0]
         return gp._replace(recipe=recipe._replace(kernel=candidate.gp.recipe.kernel))
 
-    stacks = not (recipe.likelihood or recipe.tolerance) and len(rows) >= _STACKS and rows.columns > 1
+    stacks = (
+        not (recipe.likelihood or recipe.tolerance) and len(rows) >= _STACKS and rows.columns > 1
+    )
     lead = noise_search.best(on_all_rows(found[0], True), watch.part(0.7), only_outliers=stacks)
     if not stacks or watch.left_to_train <= 0:
         return lead.fit
@@ -94,7 +96,10 @@ def _large(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Fitted]:
     if recipe.likelihood is not None:  # A stack would replace it by a t of its own.
         return [leader.fit for leader in fits[0]]
     usual = [leader.errors(split.held) for leader in fits[0]]
-    if watch.left_to_train > 0 and any(noise_search.has_outliers(errors, leader.fit.likelihood) for errors, leader in zip(usual, fits[0], strict=True)):
+    if watch.left_to_train > 0 and any(
+        noise_search.has_outliers(errors, leader.fit.likelihood)
+        for errors, leader in zip(usual, fits[0], strict=True)
+    ):
         robust = stack.fit_members(
             recipe, [(kernel, method, StudentT())], targets, split, watch.part(0.5)
         )

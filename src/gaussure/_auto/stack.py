@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import special
 from torch import Tensor
 
 from gaussure._auto import single
 from gaussure._auto.finish import Finished, finish
 from gaussure._auto.kernel_search import SAMPLE
+from gaussure._auto.noise import blurred
 from gaussure._auto.recipe import Recipe
 from gaussure._distributions.base import Array
+from gaussure._distributions.student import Parts, Student
 from gaussure._errors import GaussureError
 from gaussure._fitted.fence import Fence
 from gaussure._fitted.stacked import Stacked, blend, gate_inputs
@@ -22,16 +23,18 @@ from gaussure._kernels.scaled import Scaled
 from gaussure._kernels.stationary import RBF, Matern
 from gaussure._likelihoods import Gaussian, Likelihood, VaryingNoise
 from gaussure._methods.base import Method
+from gaussure._methods.draws import normal
 from gaussure._methods.exact import Exact
 from gaussure._methods.families import Fourier
 from gaussure._methods.neighbors.method import Neighbors
 from gaussure._methods.stack import Stack
-from gaussure._rows import Rows
+from gaussure._rows import Rows, generator
 from gaussure._training import committee, held_out
 from gaussure._training.held_out import Split
 from gaussure._training.watch import Watch
 
 SHARE = 0.1
+_CHANCE = 0.01  # It costs at most as many nats a row, and keeps a std above RMSE / 10.
 _SPARES_ROWS = 2000
 _MAX_EXACT = 6000
 _MAX_SEARCHED = 512
@@ -88,19 +91,19 @@ def fit_members(
 
 
 def combine(members: tuple[Finished, ...], split: Split | None, watch: Watch) -> Gated:
-    """Fits the gate on the held rows, or on all. Each is predicted as if it were left out."""
+    """Fits the gate on the held rows, or on all rows, each left out in turn."""
     watch.show("Stacking", 0.0)
     lead = members[0].gp
     which = lead.judges(len(lead.rows)) if split is None else split.held.sort().values
     x, y, weight, known = lead.rows.subset(which).all()
-    y, clues = y + lead.trend(x), [member.left_out(which) for member in members]
+    y, clues = y + lead.trend(x), [m.unseen(which, split.rest if split else None) for m in members]
     moments = torch.stack([own[:, :3] for own in clues], 1)
     unit = lead.scales.variance
     squares = (y[:, None] - moments[..., 0]).square().mean(0).clamp_min(1e-20 * unit)
     offset = torch.cat([-2 * (squares / squares.min()).log(), y.new_zeros(2)])
 
-    # The gate's rows cannot rule out an ordinary error in one row of as many, however sure it is.
-    chance, added = 1 / (len(y) + 100), float(squares.min())
+    # However sure the gate is, its rows cannot rule out a rare error of ordinary size.
+    chance, added = _CHANCE, float(squares.min())
 
     def predicted(outputs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         mean, latent, noise, df = blend(moments[rows], outputs + offset)
@@ -123,10 +126,16 @@ def combine(members: tuple[Finished, ...], split: Split | None, watch: Watch) ->
         """A t alone cares little for large errors, or for what its 95% intervals cover."""
         return torch.add(*losses(outputs, rows))
 
-    seed, inputs = lead.recipe.seed, gate_inputs(x, clues, unit)
+    seed = lead.recipe.seed
+    random = generator(seed + 1)
+    for own in clues:
+        # Differences finer than this do not carry over from left-out rows to new ones.
+        own[:, 0] = blurred(own[:, 0], own[:, 1], own[:, 2], seed)
+        own[:, 1:] *= (0.1 * normal(len(own), own.shape[1] - 1, random, own)).exp()
+    inputs = gate_inputs(x, clues, unit)
     gate, unseen = committee.train(inputs, len(offset), loss, watch, seed)
     everyone = torch.arange(len(y), device=y.device)
-    offset[-2] += _calibration(*predicted(unseen, everyone))
+    offset[-2] += _calibration((chance, added), *predicted(unseen, everyone))
     asked = [
         (m.gp.recipe.kernel or m.gp.kernel, m.gp.method, m.gp.recipe.likelihood or Gaussian())
         for m in members
@@ -138,10 +147,11 @@ def combine(members: tuple[Finished, ...], split: Split | None, watch: Watch) ->
     return Gated(model, -losses(unseen, everyone)[0].cpu().numpy())
 
 
-def _calibration(*predictions: Tensor) -> float:
+def _calibration(stray: tuple[float, float], *predictions: Tensor) -> float:
     """The least change in log variance that brings 95% intervals within an error of their level."""
     residual, variance, df = (t.cpu().numpy() for t in predictions)
-    reach = np.abs(residual) / (special.stdtrit(df, 0.975) * np.sqrt(variance * (1 - 2 / df)))
+    predicted = Student.of(0 * residual, Parts(0 * variance, variance, df), stray)
+    reach = np.abs(residual) / predicted.quantile(0.975)
     error = min((0.05 * 0.95 / len(reach)) ** 0.5, 0.05)
     low, high = np.quantile(reach, [0.95 - error, 0.95 + error]).clip(1e-2, 1e2)
     return 2 * math.log(np.clip(1, low, high))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 
+from gaussure._errors import GaussureError
 from gaussure._methods.base import Method
 from gaussure._methods.exact import Exact
 from gaussure._model import Model
@@ -22,7 +23,7 @@ _WARM_ROWS = 1000
 _ROUNDS = 3
 
 
-class _OutOfTimeError(Exception):
+class _StopError(Exception):
     pass
 
 
@@ -132,10 +133,15 @@ def ascend(
     def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal scale, cost
         if seen and watch.left_to_train < cost:
-            raise _OutOfTimeError
+            raise _StopError
         began = watch.elapsed
         parameters.move(torch.from_numpy(position).to(rows.device))
-        value, slope = float(objective()), parameters.gradient().cpu().numpy()
+        try:
+            value, slope = float(objective()), parameters.gradient().cpu().numpy()
+        except GaussureError:
+            if not seen:
+                raise
+            raise _StopError from None  # A trial step left what float64 can factorise.
         cost = watch.elapsed - began
         if not seen:
             # L-BFGS-B first steps by the whole gradient; make that a factor of e at most.
@@ -159,7 +165,7 @@ def ascend(
         "ftol": 0,
         "gtol": 1e-9,
     }
-    with contextlib.suppress(_OutOfTimeError):
+    with contextlib.suppress(_StopError):
         minimize(
             loss,
             origin,
