@@ -200,11 +200,12 @@ def test_the_rank_scaling_is_the_same_in_any_units():
         (400, {"method": "Exact", "likelihood": "VaryingNoise"}),
     ],
 )
-def test_repeated_rows_do_not_give_their_own_targets_away(rows, settings):
+@pytest.mark.parametrize("columns", [0, 2])
+def test_repeated_rows_do_not_give_their_own_targets_away(rows, settings, columns):
     def corners(X):
-        return X[:, 0].round()
+        return X[:, 0].round() * bool(columns)
 
     (X, y), (T, new) = (sample(corners, rows, 4, noise=1, seed=seed) for seed in (0, 1))
-    mask = np.array([1, 1, 0, 0])
+    mask = np.arange(4) < columns
     gp = gs.GPRegressor(**settings).fit(X.round() * mask, y)
     assert gs.metrics.nlpd(new, gp.predict_distribution(T.round() * mask)) < 1.52

@@ -177,7 +177,7 @@ def _shape(
     logs[taught] = unseen
     mean = logs.exp().mean()
     weights = (*voters.weights[:-1], voters.weights[-1] - mean.log())
-    return voters._with(weights=weights), logs[:, 0].exp() / mean
+    return voters._with(weights=weights, span=voters.span - mean.log()), logs[:, 0].exp() / mean
 
 
 def _levels(noise: Likelihood, errors: Errors) -> Likelihood:

@@ -128,9 +128,9 @@ def combine(members: tuple[Finished, ...], split: Split | None, watch: Watch) ->
 
     seed = lead.recipe.seed
     random = generator(seed + 1)
-    for own in clues:
+    for i, own in enumerate(clues):
         # Differences finer than this do not carry over from left-out rows to new ones.
-        own[:, 0] = blurred(own[:, 0], own[:, 1], own[:, 2], seed)
+        own[:, 0] = blurred(own[:, 0], own[:, 1], own[:, 2], seed + 2 + i)
         own[:, 1:] *= (0.1 * normal(len(own), own.shape[1] - 1, random, own)).exp()
     inputs = gate_inputs(x, clues, unit)
     gate, unseen = committee.train(inputs, len(offset), loss, watch, seed)

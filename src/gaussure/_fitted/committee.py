@@ -10,13 +10,14 @@ _REACH = 3.0
 
 
 class Committee(Value):
-    """Its inputs are ranked and clipped, so it does not extrapolate."""
+    """Its inputs and outputs are clipped, so it does not extrapolate."""
 
     ranker: Ranker
     weights: tuple[Tensor, ...]  # each has the folds as its first axis
+    span: Tensor  # (2, outputs), their extremes on the rows that it learned from
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return each_fold(self.weights, prepared(self.ranker, inputs)).mean(0)
+        return each_fold(self.weights, prepared(self.ranker, inputs)).mean(0).clamp(*self.span)
 
 
 def prepared(ranker: Ranker, inputs: Tensor) -> Tensor:

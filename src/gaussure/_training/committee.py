@@ -55,8 +55,9 @@ def train(
                 lowest, when, best = score, step, smooth
             if step > 1.5 * when + 60 or watch.left <= 0:
                 break
-    committee = Committee(ranker, tuple(w.double() for w in best))
-    return committee, unseen(best, torch.arange(count, device=device))
+    answers = unseen(best, torch.arange(count, device=device))
+    span = torch.stack(answers.aminmax(dim=0))
+    return Committee(ranker, tuple(w.double() for w in best), span), answers
 
 
 def t_loss(residual: Tensor, variance: Tensor, df: Tensor) -> Tensor:
