@@ -7,7 +7,7 @@ demo: .venv/ready
 	$(BIN)/gaussure demo
 
 test: .venv/ready
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/ready
 	$(BIN)/ruff check .
