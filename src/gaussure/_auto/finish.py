@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gaussure._auto import noise
 from gaussure._auto import tolerance as search
+from gaussure._auto.left_out import Errors
 from gaussure._auto.single import Trained, warn
 from gaussure._certificate import Certificate
 from gaussure._fitted.fence import Fence
@@ -35,7 +36,7 @@ class Finished(NamedTuple):
         has any is conditioned on the rows `rest` instead.
         """
         posterior = self.fit.posterior
-        if rest is None or posterior.left_out(self.weighted, which[:1]).shape[1] == 2:
+        if rest is None or not posterior.more_clues:
             clues = posterior.left_out(self.weighted, which)
         else:
             others = self.weighted.subset(rest).kept()
@@ -47,9 +48,9 @@ class Finished(NamedTuple):
         return self.fit.completed(x, clues, variance.expand(len(which)))
 
     @torch.no_grad()
-    def errors(self, which: Tensor) -> noise.Errors:
+    def errors(self, which: Tensor) -> Errors:
         clues = self.fit.posterior.left_out(self.weighted, which)
-        return noise.Errors.of(self.gp.rows.subset(which).labels(), clues, self._shape(which))
+        return Errors.of(self.gp.rows.subset(which).labels(), clues, self._shape(which))
 
     def _shape(self, which: Tensor) -> Tensor | float:
         return 1.0 if self.shape is None else self.shape[which]

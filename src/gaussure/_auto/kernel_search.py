@@ -22,6 +22,7 @@ from gaussure._values.hyper import Bounded, Fixed, Tunable, at_start, map_hypers
 
 SAMPLE = 1000
 _MAX_ARD = 500
+_MAX_SMOOTHNESS = 32  # the most columns at which other smoothnesses are tried
 _MIN_ROWS = 20  # Fewer cannot tell kernels apart.
 _TWO_SCALES = 50  # rows for each column
 _CYCLES = 3
@@ -61,14 +62,10 @@ def ranked(recipe: Recipe, rows: Rows, watch: Watch) -> list[Candidate]:
         wins(Matern())
         two_scales = columns > 1 and len(sample) >= _TWO_SCALES * max(columns, 4)
         rough = two_scales and wins(Scaled(Matern() + Matern(0.5)))
-        smooth = not rough and columns <= 32 and wins(RBF(), 2)
-        if (
-            not smooth
-            and (columns <= 3 or not two_scales)
-            and columns <= 32
-            and wins(Matern(1.5), 1)
-        ):
-            wins(Matern(0.5), 1)
+        if columns <= _MAX_SMOOTHNESS:
+            smooth = not rough and wins(RBF(), 2)
+            if not smooth and (columns <= 3 or not two_scales) and wins(Matern(1.5), 1):
+                wins(Matern(0.5), 1)
     if columns == 1 and (kernel := seasonal(sample)):
         wins(kernel)
     return sorted(found, key=lambda candidate: -candidate.score)

@@ -5,7 +5,7 @@ the normal noise that has the same pull on the function. Methods only ever see t
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,15 +14,15 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from gaussure._auto import single
+from gaussure._auto.left_out import Errors, blurred
 from gaussure._auto.single import Trained
-from gaussure._distributions.base import Array, Distribution, Normal
-from gaussure._distributions.student import Mixture, Parts, Student
+from gaussure._distributions.base import Array
+from gaussure._distributions.student import Mixture
 from gaussure._fitted.committee import Committee
 from gaussure._fitted.single import noise_inputs
 from gaussure._likelihoods import Gaussian, Likelihood, StudentT, VaryingNoise
-from gaussure._methods import draws
 from gaussure._model import Model
-from gaussure._rows import Batch, generator
+from gaussure._rows import Batch
 from gaussure._training import committee, full_batch
 from gaussure._training.parameters import Parameters
 from gaussure._training.watch import Watch
@@ -33,52 +33,12 @@ _SHAPE_ROWS = 50_000
 _SHAPE_DF = 8.0  # A pattern is learned better when single large errors do not dominate it.
 
 
-class Errors(NamedTuple):
-    """Rows' errors when each is left out, and the parts of their variance."""
-
-    residual: Array
-    normal: Array  # the latent variance and any known noise
-    factor: Array  # what multiplies the likelihood's variance
-
-    @classmethod
-    def of(cls, labels: Batch, clues: Tensor, shape: Tensor | float) -> "Errors":
-        normal = clues[:, 1] + (0.0 if labels.known is None else labels.known)
-        factor = shape / (torch.ones_like(normal) if labels.weight is None else labels.weight)
-        return cls(*(t.cpu().numpy() for t in (labels.y - clues[:, 0], normal, factor)))
-
-    def take(self, which: Any) -> "Errors":
-        return Errors(*(part[which] for part in self))
-
-    def distribution(self, noise: Likelihood) -> Distribution:
-        typical = noise._typical
-        own, zero = float(typical.variance) * self.factor, np.zeros_like(self.residual)
-        if isinstance(typical, StudentT):
-            return Student.of(zero, Parts(self.normal, own, np.array(float(typical.df))))
-        return Normal(zero, np.sqrt(self.normal + own))
-
-    def standard(self, noise: Likelihood) -> Array:
-        return self.distribution(noise)._standard(self.residual)
-
-    def scores(self, noise: Likelihood) -> Array:
-        return self.distribution(noise).log_prob(self.residual)
-
-
 class Weighed(NamedTuple):
     gp: Trained  # with the stand-in noise, and its rows' weights to match
     likelihood: Likelihood
     committee: Committee | None = None
     shape: Tensor | None = None  # each training row's factor, from a network that did not see it
     evidence: float = 0.0  # what the true noise adds to the stand-in's log evidence
-
-
-def blurred(mean: Tensor, latent: Tensor, noise: Tensor, seed: int) -> Tensor:
-    """Left-out means as inputs for a network, with enough noise to hide each row's own target.
-
-    Among repeated rows, the mean of the others falls as the row's own value rises.
-    """
-    leverage = latent / (latent + noise).clamp_min(1e-300)
-    size = latent.sqrt() * (3 * leverage.sqrt()).clamp_max(1) * (1 - leverage)
-    return mean + size * draws.normal(len(mean), 1, generator(seed), mean)[:, 0]
 
 
 def weigh(gp: Trained, watch: Watch) -> Weighed:
@@ -153,12 +113,11 @@ def _shape(
     gp: Trained, labels: Batch, clues: Tensor, noise: Likelihood, watch: Watch
 ) -> tuple[Committee, Tensor]:
     """A committee for the log of the noise's factor, and the factors, whose mean is 1."""
-
-    mean = blurred(clues[:, 0], clues[:, 1], noise._typical.variance, gp.recipe.seed)
+    means = blurred(clues[:, 0], clues[:, 1], noise._typical.variance, gp.recipe.seed)
 
     def inputs(which: Tensor) -> Tensor:
         x, z = (rows.subset(which).all().X for rows in (gp.rows, gp.latent))
-        return noise_inputs(gp.kernel, x, z, mean[which])
+        return noise_inputs(gp.kernel, x, z, means[which])
 
     everyone = torch.arange(len(clues), device=clues.device)
     taught = gp.split.rest if gp.split and gp.learned else everyone
@@ -175,9 +134,9 @@ def _shape(
     voters, unseen = committee.train(inputs(taught), 1, loss, watch, gp.recipe.seed)
     logs = torch.cat([voters(inputs(part)) for part in everyone.split(4096)])
     logs[taught] = unseen
-    mean = logs.exp().mean()
-    weights = (*voters.weights[:-1], voters.weights[-1] - mean.log())
-    return voters._with(weights=weights, span=voters.span - mean.log()), logs[:, 0].exp() / mean
+    level = logs.exp().mean()
+    weights = (*voters.weights[:-1], voters.weights[-1] - level.log())
+    return voters._with(weights=weights, span=voters.span - level.log()), logs[:, 0].exp() / level
 
 
 def _levels(noise: Likelihood, errors: Errors) -> Likelihood:

@@ -6,7 +6,7 @@ from scipy import stats
 
 from gaussure._auto import trials
 from gaussure._auto.finish import Finished, finish
-from gaussure._auto.noise import Errors
+from gaussure._auto.left_out import Errors
 from gaussure._auto.single import Trained
 from gaussure._distributions.base import Array
 from gaussure._fitted.single import noise_inputs

@@ -7,7 +7,7 @@ import torch
 from scipy.spatial import KDTree
 
 from gaussure._auto import kernel_search, single, trials
-from gaussure._auto.noise import Errors
+from gaussure._auto.left_out import Errors
 from gaussure._auto.recipe import Recipe
 from gaussure._auto.single import Trained
 from gaussure._distributions.base import Array

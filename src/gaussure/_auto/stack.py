@@ -10,7 +10,7 @@ from torch import Tensor
 from gaussure._auto import single
 from gaussure._auto.finish import Finished, finish
 from gaussure._auto.kernel_search import SAMPLE
-from gaussure._auto.noise import blurred
+from gaussure._auto.left_out import blurred
 from gaussure._auto.recipe import Recipe
 from gaussure._distributions.base import Array
 from gaussure._distributions.student import Parts, Student

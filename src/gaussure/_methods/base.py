@@ -113,6 +113,7 @@ class Posterior(Value):
     method: Method
     log_evidence: float
     jitter: float  # the share of a diagonal that had to be added to factorise it
+    more_clues: ClassVar[bool] = False  # whether `clues` go beyond the two moments
 
     @property
     def width(self) -> int:

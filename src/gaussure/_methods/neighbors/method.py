@@ -162,6 +162,7 @@ class NeighborsPosterior(Posterior):
     y: Tensor
     weight: Tensor
     known: Tensor | None
+    more_clues = True
 
     @functools.cached_property
     def _levels(self) -> list[tuple[Index, int]]:
