@@ -1,98 +1,130 @@
 """Reads a text table as people save it, into columns of text."""
 
+import contextlib
 import csv
 import io
-import itertools
 import re
 from collections import Counter
 from collections.abc import Collection
-from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from gaussure._errors import GaussureError, brief
+from gaussure._tables import header, limits
+from gaussure._tables.origin import Reading
 
 _SEPARATORS = "\t;|,"  # In order of preference: a comma also appears inside numbers.
-_SAMPLE = 200
-_NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
+_DECLARED = re.compile(r'"?sep=(.)"?.*\n', re.IGNORECASE)  # Excel's way to name the separator.
+_HEAD = 2**22
 
 Record = tuple[list[str], int]  # the cells, and the offset at which they end
 
 
-def read_delimited(text: str, path: Path, known: Collection[str]) -> tuple[pa.Table, str]:
-    """The rows below the header that are not blank, and the separator.
+def read_delimited(
+    stream: BinaryIO, where: str, reading: Reading, known: Collection[str]
+) -> tuple[pa.Table, str]:
+    """The rows below the header that are not blank, and the separator."""
+    content = _as_utf8(stream, reading.encoding, where)
+    head = content[: max(_HEAD, content.find(b"\n") + 1)].decode(errors="ignore")
+    declared = _DECLARED.match(head)
+    choices = reading.separator or (declared[1] if declared else _SEPARATORS)
+    samples = {s: _sample(head, declared.end() if declared else 0, s) for s in choices}
 
-    A header is not all numbers, unless they are `known` to be names.
-    """
-
-    def may_be_header(cells: list[str]) -> bool:
-        cells = [cell.strip() for cell in re.split(f"[{_SEPARATORS}]", ",".join(cells))]
-        named = bool(known) and set(known) <= set(cells)
-        return named or not all(_NUMBER.fullmatch(cell) for cell in cells if cell)
-
-    def evenness(separator: str) -> float:
-        """The share of rows that split alike, if a header is among them."""
+    def evenness(separator: str) -> int:
+        """How many rows split alike, if a header is among them."""
         rows = [cells for cells, _ in samples[separator]]
-        for width, count in Counter(map(len, rows)).most_common(1):
-            if width > 1 and any(len(cells) == width and may_be_header(cells) for cells in rows):
-                return count / len(rows)
-        return 0.0
+        widths = Counter(map(len, rows))
+        width = max(widths, key=lambda width: (widths[width], width), default=0)
+        headed = any(len(cells) == width and header.may_be_header(cells, known) for cells in rows)
+        return widths[width] if width > 1 and headed else 0
 
-    samples = {separator: _sample(text, separator) for separator in _SEPARATORS}
-    separator = max(_SEPARATORS, key=evenness)
-    if not (records := samples[separator]):
-        raise GaussureError(f"{path} is empty, or is not a table.")
-
-    # A title stops short of the table's last column; the header is the first row to reach it.
-    width = Counter(_extent(cells) for cells, _ in records).most_common(1)[0][0]
-    header, end = next(record for record in records if _extent(record[0]) >= width)
-    if not may_be_header(header):
+    separator = max(choices, key=evenness)
+    records = samples[separator]
+    names, end = records[header.find([cells for cells, _ in records], known, where)]
+    body = pa.py_buffer(content)[len(head[:end].encode()) :]
+    if not body.size:
+        raise GaussureError(f"{where} has a header and no rows.")
+    columns = _parse(body, len(names), separator, where).columns
+    # Arrow lets a quote that never closes swallow every later row.
+    last = columns[-1][-1].as_py() if len(columns[-1]) else ""
+    if "\n" in last.rstrip() and content.endswith(last[last.index("\n") :].encode()):
         raise GaussureError(
-            f"{path} has no header that names its columns; add one as its first row."
+            f"{where} has a quote that is never closed in data row {len(columns[-1]):,}; close it."
         )
-    if not text[end:].strip():
-        raise GaussureError(f"{path} has a header and no rows.")
+    return header.named(columns, names), separator
 
-    uneven: list[str] = []
+
+def _as_utf8(stream: BinaryIO, encoding: str, where: str) -> bytearray:
+    """The text with plain line ends and no byte-order mark."""
+    content, line = bytearray(), 0
+    try:
+        text = io.TextIOWrapper(stream, encoding)
+        while block := text.read(2**20):
+            if "\0" in block:
+                raise UnicodeError
+            start = len(content)
+            content += (block if start else block.removeprefix("\ufeff")).encode()
+            line = content.rfind(b"\n", start) + 1 or line
+            if len(content) - line > limits.LINE:
+                raise GaussureError(_too_long(where))
+    except LookupError:
+        raise GaussureError(f"--encoding {brief(encoding)} is not a text encoding.") from None
+    except UnicodeError:
+        raise GaussureError(
+            f"{where} is not {encoding} text, Parquet or a workbook; save it as UTF-8 CSV, or "
+            "name its encoding, as in --encoding cp1252 or --encoding utf-16."
+        ) from None
+    return content
+
+
+def _sample(text: str, start: int, separator: str) -> list[Record]:
+    """The first rows that are not blank."""
+    stream = io.StringIO(text)
+    stream.seek(start)
+    lines = iter(stream.readline, "")
+    records: list[Record] = []
+    with contextlib.suppress(csv.Error):  # The rows above a very long cell are sample enough.
+        for cells in csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "):
+            if header.extent(cells):
+                records.append((cells, stream.tell()))
+            if len(records) == header.SAMPLE:
+                break
+    return records
+
+
+def _parse(body: pa.Buffer, width: int, separator: str, where: str) -> pa.Table:
+    uneven: list[pyarrow.csv.InvalidRow] = []
 
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
         if row.text.replace(separator, "").strip():
-            uneven.append(f"{row.actual_columns} cells in the row {brief(row.text)}")
+            uneven.append(row)
             return "error"
         return "skip"
 
-    slots = [str(i) for i in range(len(header))]
+    slots = [str(i) for i in range(width)]
     try:
-        table = pyarrow.csv.read_csv(
-            io.BytesIO(text[end:].encode()),
-            pyarrow.csv.ReadOptions(column_names=slots, block_size=2**24, use_threads=False),
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(body),
+            pyarrow.csv.ReadOptions(column_names=slots, block_size=limits.LINE, use_threads=False),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(slots, pa.string())),
         )
-    except pa.ArrowInvalid as error:
-        cause = f"{len(header)} names in its header but {uneven[0]}" if uneven else brief(error)
-        raise GaussureError(f"{path} has {cause}; fix or remove that row.") from None
-    if len(header) > 1:  # In a single column, an empty cell is a missing value.
-        joined = pc.binary_join_element_wise(*table.columns, "")
-        table = table.filter(pc.not_equal(pc.utf8_trim_whitespace(joined), ""))
-    return table.rename_columns([name.strip() for name in header]), separator
+    except pa.ArrowInvalid:
+        if not uneven:
+            raise GaussureError(_too_long(where)) from None
+        raise GaussureError(
+            f"{where} has {width:,} names in its header but {uneven[0].actual_columns:,} cells in "
+            f"the row {brief(uneven[0].text)}; fix or remove that row, or give --separator if "
+            f"{separator!r} is the wrong one."
+        ) from None
 
 
-def _sample(text: str, separator: str) -> list[Record]:
-    """The first rows that are not blank."""
-    stream = io.StringIO(text[: 2**23])
-    reader = csv.reader(iter(stream.readline, ""), delimiter=separator, skipinitialspace=True)
-    rows = ((cells, stream.tell()) for cells in reader if _extent(cells))
-    try:
-        return list(itertools.islice(rows, _SAMPLE))
-    except csv.Error:  # A cell of over 131,072 characters: this is not the separator.
-        return []
-
-
-def _extent(cells: list[str]) -> int:
-    """How many cells there are, up to the last that is not blank."""
-    return next((i + 1 for i in reversed(range(len(cells))) if cells[i].strip()), 0)
+def _too_long(where: str) -> str:
+    return (
+        f"{where} has a row of over {limits.LINE >> 20} MiB; look for a quote that is never "
+        "closed, or save the table as Parquet."
+    )

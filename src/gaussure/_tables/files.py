@@ -1,141 +1,163 @@
-"""Reads CSV and Parquet files, and writes them."""
+"""One or several files as a single table, with columns matched by name."""
 
-import csv
-import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet
+import pyarrow.compute as pc
 
-from gaussure._atomic import replacing
 from gaussure._cells import find_columns
-from gaussure._distributions.base import Array
-from gaussure._errors import GaussureError, brief
-from gaussure._tables import numbers
-from gaussure._tables.delimited import read_delimited
+from gaussure._errors import GaussureError, brief, one_of
+from gaussure._tables import dates
+from gaussure._tables.formats import read_file
+from gaussure._tables.kinds import typed
+from gaussure._tables.origin import Origin, Reading
+from gaussure._tables.text import as_text, is_text
+from gaussure._tables.writing import check_output, write, write_csv
 
-_PARQUET_SUFFIXES = (".parquet", ".pq")
+__all__ = ["Reading", "Sheet", "check_output", "load", "read", "write", "write_csv"]
+
 _INDEX = re.compile(r"|__index_level_\d+__|Unnamed: \d+")
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
-_SIGNED_NUMBER = re.compile(r"[-+][\d.,]+([eE][-+]?\d+)?")
+_SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
+_DEFAULTS = Reading()
 
 
 class Sheet(NamedTuple):
-    """A file's table, with its cells as they were saved."""
+    """The files' tables, with their cells as they were saved."""
 
-    path: Path
-    table: pa.Table
-    separator: str
-    decimal: str | None
+    tables: tuple[pa.Table, ...]
+    origin: Origin
 
     @property
     def names(self) -> list[str]:
-        """The columns, less those with no name of their own, such as a saved row index."""
-        return [name for name in self.table.column_names if not _INDEX.fullmatch(name)]
+        """The first file's columns, less those with no name, such as a saved row index."""
+        return [name for name in self.tables[0].column_names if not _INDEX.fullmatch(name)]
+
+    @property
+    def unnamed(self) -> int:
+        return self.tables[0].num_columns - len(self.names)
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.origin.parts)
+
+    @property
+    def where(self) -> str:
+        first, *others = self.origin.parts
+        return f"{first.name} (with {len(others):,} more)" if others else first.name
 
     def find(self, name: str) -> str:
-        return self._find_all([name])[0]
-
-    def _find_all(self, names: Sequence[str]) -> list[str]:
-        try:
-            return find_columns(names, self.table.column_names)
-        except GaussureError as error:
-            raise GaussureError(f"{self.path}: {error}") from None
+        """The first file's spelling of a name in any letter case."""
+        return _find([name], self.tables[0], self.origin.parts[0].name)[0]
 
     def column(self, name: str) -> pa.ChunkedArray:
-        places = self.table.schema.get_all_field_indices(name)
-        places = places or self.table.schema.get_all_field_indices(self.find(name))
-        if len(places) > 1:
-            raise GaussureError(
-                f"{self.path} has {len(places)} columns named {brief(name)}; rename them."
-            )
-        return self.table.column(places[0])
+        return self._columns([name])[0]
+
+    def typed(self, kinds: Mapping[str, str | None]) -> pa.Table:
+        """What `kinds.typed` makes of the files together. Names match in any letter case."""
+        names = [name for name, kind in kinds.items() if kind != "ignore"]
+        if not names:
+            return self.tables[0].select([])
+        saved = pa.table(self._columns(names), names)
+        result, start = typed(saved, {name: kinds[name] for name in names}, self.origin), 0
+        for table, part in zip(self.tables, self.origin.parts, strict=True):
+            if _ends_in_totals(table, result.slice(start, part.rows)):
+                raise GaussureError(f"The last row of {part.name} is a total, not data; remove it.")
+            start += part.rows
+        return result
+
+    def _columns(self, names: Sequence[str]) -> list[pa.ChunkedArray]:
+        pairs = zip(self.tables, self.origin.parts, strict=True)
+        by_file = [_select(names, table, part.name) for table, part in pairs]
+        return [
+            _joined(name, pieces, self.origin.reading.decimal or ".")
+            for name, *pieces in zip(names, *by_file, strict=True)
+        ]
+
+    @property
+    def path(self) -> str:
+        return self.where
+
+    @property
+    def table(self) -> pa.Table:
+        return self.tables[0]
 
     def numbers(self, names: Sequence[str]) -> pa.Table:
-        columns, where = list(map(self.column, self._find_all(names))), str(self.path)
-        mark = self.decimal or numbers.decimal_mark(columns, self.separator, where)
-        pairs = zip(columns, names, strict=True)
-        values = [numbers.as_numbers(column, mark, name, where) for column, name in pairs]
-        if self._ends_in_totals(values):
-            raise GaussureError(f"The last row of {where} is a total, not data; remove it.")
-        return pa.table(values, list(names))
-
-    def _ends_in_totals(self, values: list[Array]) -> bool:
-        last = self.table.slice(self.table.num_rows - 1).columns
-        labelled = any(_TOTAL.fullmatch(str(column[0].as_py()).strip()) for column in last)
-        return labelled and any(
-            len(v) > 2 and v[-1] != 0 and math.isclose(v[-1], v[:-1].sum(), rel_tol=1e-3)
-            for v in values
-        )
+        return self.typed(dict.fromkeys(names, "number"))
 
 
 def read(
     path: Path, encoding: str = "utf-8", decimal: str | None = None, known: Sequence[str] = ()
 ) -> Sheet:
-    if decimal not in (None, ".", ","):
-        raise GaussureError(f"--decimal must be . or , and not {brief(decimal)}.")
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise GaussureError(f"Cannot read {path}: {error.strerror}.") from None
-    if not content:
-        raise GaussureError(f"{path} is empty.")
-    if content.startswith(b"PAR1") or path.suffix.lower() in _PARQUET_SUFFIXES:
-        table, separator = _parquet(content, path), ""
-    else:
-        table, separator = read_delimited(_text(content, encoding, path), path, known)
-    if not table.num_rows:
-        raise GaussureError(f"{path} has a header and no rows.")
-    return Sheet(path, table, separator, decimal)
+    return load([path], Reading(encoding, decimal), known)
 
 
-def _parquet(content: bytes, path: Path) -> pa.Table:
-    try:
-        return pyarrow.parquet.ParquetFile(pa.BufferReader(content)).read()
-    except (pa.ArrowException, OSError):
-        raise GaussureError(f"{path} is cut off, or is not a Parquet file.") from None
+def load(paths: Sequence[Path], reading: Reading = _DEFAULTS, known: Sequence[str] = ()) -> Sheet:
+    """Reads the files whole; - is standard input. `known` names help to find the header."""
+    reading = _checked(reading)
+    tables, parts = zip(*(read_file(path, reading, known) for path in paths), strict=True)
+    return Sheet(tables, Origin(parts, reading))
 
 
-def _text(content: bytes, encoding: str, path: Path) -> str:
-    try:
-        return io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff")
-    except LookupError:
-        raise GaussureError(f"{brief(encoding)} is not a text encoding.") from None
-    except UnicodeError:
+def _checked(reading: Reading) -> Reading:
+    if reading.decimal not in (None, ".", ","):
+        raise GaussureError(f"--decimal must be . or , and not {brief(reading.decimal)}.")
+    separator = reading.separator and _SEPARATOR_NAMES.get(reading.separator, reading.separator)
+    if separator is not None and not re.fullmatch(r"[\x01-\t -!#-~]", separator):
         raise GaussureError(
-            f"{path} is neither Parquet nor {encoding} text; save it as UTF-8 CSV, or name "
-            "its encoding, as in --encoding cp1252 or --encoding utf-16."
-        ) from None
-
-
-def write(table: pa.Table, path: Path) -> None:
-    """Parquet or CSV, by the file's suffix."""
-    with replacing(path) as file:
-        if path.suffix.lower() in _PARQUET_SUFFIXES:
-            pyarrow.parquet.write_table(table, file)
-        else:
-            text = io.TextIOWrapper(file, "utf-8", newline="")
-            write_csv(table, text)
-            text.detach()
-
-
-def write_csv(table: pa.Table, stream: TextIO) -> None:
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(_inert, table.column_names))
-    for batch in table.to_batches(max_chunksize=10_000):
-        columns = (
-            c.to_pylist() if pa.types.is_floating(c.type) else map(_inert, c.to_pylist())
-            for c in batch.columns
+            f"--separator must be one ASCII character, tab or space, not {brief(separator)}."
         )
-        writer.writerows(zip(*columns, strict=True))
-    stream.flush()
+    order = reading.date_order and one_of("--date-order", reading.date_order, dates.ORDERS)
+    return reading._replace(separator=separator, date_order=order)
 
 
-def _inert(cell: object) -> object:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    risky = isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@")
-    return f"'{cell}" if risky and not _SIGNED_NUMBER.fullmatch(str(cell).strip()) else cell
+def _find(names: Sequence[str], table: pa.Table, where: str) -> list[str]:
+    try:
+        return find_columns(names, table.column_names)
+    except GaussureError as error:
+        raise GaussureError(f"{where}: {error}") from None
+
+
+def _select(names: Sequence[str], table: pa.Table, where: str) -> list[pa.ChunkedArray]:
+    columns, schema = [], table.schema
+    for name in _find(names, table, where):
+        place, *more = schema.get_all_field_indices(name)
+        if more:
+            raise GaussureError(
+                f"{where} has {len(more) + 1} columns named {brief(name)}; rename them."
+            )
+        columns.append(table.column(place))
+    return columns
+
+
+def _joined(name: str, pieces: Sequence[pa.ChunkedArray], mark: str) -> pa.ChunkedArray:
+    """The files' parts of one column. Types that differ meet as text."""
+    if len({piece.type for piece in pieces}) > 1:
+        try:
+            pieces = [
+                pc.replace_substring(as_text(piece), ".", mark)
+                if pa.types.is_floating(piece.type) or pa.types.is_decimal(piece.type)
+                else as_text(piece)
+                for piece in pieces
+            ]
+        except pa.ArrowException:
+            raise GaussureError(
+                f"Column {brief(name)} has another type in each file; leave it out."
+            ) from None
+    return pa.chunked_array([chunk for piece in pieces for chunk in piece.chunks], pieces[0].type)
+
+
+def _ends_in_totals(saved: pa.Table, values: pa.Table) -> bool:
+    labels = (column[-1].as_py() for column in saved.columns if is_text(column.type))
+    if values.num_rows < 3 or not any(_TOTAL.fullmatch(str(cell).strip()) for cell in labels):
+        return False
+    return any(
+        (last := column[-1].as_py())
+        and math.isclose(last, pc.sum(column[:-1], min_count=0).as_py(), rel_tol=1e-3)
+        for column in values.columns
+        if column.type == pa.float64()
+    )

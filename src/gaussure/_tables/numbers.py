@@ -1,105 +1,184 @@
-"""Turns a file's columns into numbers, or says which cell is not one."""
+"""Turns a column into numbers, or says which cell is not one."""
 
-from collections.abc import Iterable
+import contextlib
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussure._cells import LARGEST, unusable
-from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief
+from gaussure._tables.origin import Column, Origin, Part
+from gaussure._tables.text import is_text, present
 
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
 _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # A thousand and more, or a little over one?
-_SPACE = "[ \u00a0\u202f']"
+_CLOCK = r"(?i)^(?P<h>\d{1,2}):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?$"
+_SPACE = "[ \u00a0\u202f\u2009'’]"
+_UNIT = r"(?:US|R|[AC])?\p{Sc}|USD|EUR|GBP|CHF|%"
 _OTHER = {".": ",", ",": "."}
+_PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
-def is_text(column: pa.ChunkedArray) -> bool:
-    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+def _written(mark: str) -> str:
+    """The pattern of a number with this decimal mark, and perhaps thousands separators."""
+    whole = rf"\d+|[1-9]\d{{0,2}}([{_OTHER[mark]}]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}}"
+    return rf"(?i)^[-+]?((({whole})([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|inf|infinity)$"
 
 
-def decimal_mark(columns: Iterable[pa.ChunkedArray], separator: str, where: str) -> str:
-    """The mark that these columns show to be the decimal one."""
-    cells = pa.chunked_array(
-        [part for c in columns if is_text(c) for part in _trimmed(c).chunks],
-        pa.string(),
-    )
+def look_like(text: pa.ChunkedArray) -> int:
+    """How many of these cells are numbers in some notation."""
+    if _plain(text) is not None:
+        return len(text)
+    shapes = "|".join(f"(?:{shape})" for shape in (_written("."), _written(","), _CLOCK))
+    return _count(_bare(text), shapes)
+
+
+def decimal_marks(columns: Sequence[Column], origin: Origin) -> dict[str, str]:
+    """For each separator, the decimal mark that these columns show in the files that use it."""
+    cells = defaultdict(list)
+    for column in columns:
+        if is_text(column.cells.type):
+            for part, piece in _pieces(column.cells.cast(pa.string()), origin):
+                cells[part.separator] += piece.chunks
+    return {
+        separator: origin.reading.decimal
+        or _vote(pa.chunked_array(chunks, pa.string()), separator, origin)
+        for separator, chunks in cells.items()
+    }
+
+
+def _vote(cells: pa.ChunkedArray, separator: str, origin: Origin) -> str:
     # Outside a semicolon file a point is taken at its word, unless commas say otherwise.
     if separator != ";" and not pc.any(pc.match_substring(cells, ",")).as_py():
         return "."
-    either = pc.match_substring_regex(cells, _EITHER)
-    certain = cells.filter(pc.invert(either))
-    votes = {
-        # A mark is the decimal one if it ends a number once, or if the other one repeats.
-        mark: pc.sum(pc.match_substring_regex(certain, pattern)).as_py() or 0
-        for mark, other in _OTHER.items()
-        for pattern in [rf"^[^{mark}]*[{mark}]\d+([eE][-+]?\d+)?$|\d([{other}]\d{{3}}){{2}}$"]
-    }
-    if not any(votes.values()) and len(doubtful := cells.filter(either)):
-        raise GaussureError(
-            f"In {where}, {brief(doubtful[0].as_py())} may have a decimal mark or a "
-            "thousands separator; say which with --decimal . or --decimal ,"
-        )
-    return max(votes, key=votes.__getitem__)
-
-
-def as_numbers(column: pa.ChunkedArray, mark: str, name: str, where: str) -> Array:
-    def refuse(row: int, what: str) -> GaussureError:
-        return GaussureError(
-            f"Column {brief(name)} of {where} has {what} in data row {row + 1:,}; "
-            "fix that cell, or leave out its row or column."
-        )
-
-    kinds = pa.types
-    if is_text(column):
-        cells = _trimmed(column)
-        if mark == "," or pc.any(pc.match_substring(cells, ",")).as_py():
-            cells = _with_point(cells, mark)
-        row = pc.index(pc.match_substring_regex(cells, _PLAIN).fill_null(False), False).as_py()
-        if row >= 0:
-            cell = (column[row].as_py() or "").strip()
-            missing = cell.lower() in _MISSING
-            raise refuse(row, unusable(np.nan) if missing else f"{brief(cell)}, not a number,")
-        column = cells
-    elif not any(
-        test(column.type)
-        for test in (
-            kinds.is_integer,
-            kinds.is_floating,
-            kinds.is_boolean,
-            kinds.is_decimal,
-            kinds.is_null,
-        )
-    ):
-        raise GaussureError(
-            f"Column {brief(name)} of {where} holds {column.type} values, not numbers; "
-            "leave it out."
-        )
-    values: Array = column.cast(pa.float64(), safe=False).to_numpy()
-    if (bad := ~(np.abs(values) <= LARGEST)).any():
-        raise refuse(int(bad.argmax()), unusable(values[bad.argmax()]))
-    return values
-
-
-def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Cells with no spaces around them or between their thousands, and a plain minus sign."""
-    cells = pc.replace_substring(pc.utf8_trim_whitespace(column.cast(pa.string())), "−", "-")
-    spaced = pc.match_substring_regex(cells, rf"^[-+]?\d{{1,3}}({_SPACE}\d{{3}})+([.,]\d*)?$")
-    if not pc.any(spaced).as_py():
-        return cells
-    return pc.if_else(spaced, pc.replace_substring_regex(cells, _SPACE, ""), cells)
-
-
-def _with_point(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
-    """Cells in plain notation. One with a misplaced separator is spoilt, to be refused."""
-    other = _OTHER[mark]
-    grouped = rf"^[-+]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d*)?$"
-    cells = pc.if_else(
-        pc.match_substring_regex(cells, grouped),
-        pc.replace_substring(cells, other, ""),
-        pc.replace_substring(cells, other, "?"),
+    doubtful = None
+    for start in range(0, len(cells), 2**18):  # A block that shows the mark spares the rest.
+        block = _bare(present(cells.slice(start, 2**18)))
+        votes = {mark: _count(block, _written(mark)) for mark in _OTHER}
+        if votes["."] != votes[","]:
+            return max(votes, key=votes.__getitem__)
+        if doubtful is None and len(found := block.filter(_match(block, _EITHER))):
+            doubtful = found[0].as_py()
+    if doubtful is None:
+        return "."
+    files = ", ".join(part.name for part in origin.parts if part.separator == separator)
+    cure = "say which with --decimal . or --decimal ," if files else "convert it to a number."
+    raise GaussureError(
+        f"In {files or 'the table'}, {brief(doubtful)} may have a decimal mark or a thousands "
+        f"separator; {cure}"
     )
-    return pc.replace_substring(cells, mark, ".")
+
+
+def parse(column: Column, marks: Callable[[], dict[str, str]]) -> pa.ChunkedArray:
+    """Finite float64 values, with null for the missing."""
+    cells = column.cells
+    if is_text(cells.type):
+        values = _from_text(column, marks())
+    elif pa.types.is_duration(cells.type):
+        values = pc.divide(_floats(cells.cast(pa.int64())), float(_PER_DAY[cells.type.unit]))
+    elif pa.types.is_time(cells.type):
+        values = pc.divide(_floats(cells.cast(pa.time64("ns")).cast(pa.int64())), 3600e9)
+    else:
+        values = _floats(cells)
+    array = values.to_numpy()
+    if len(array) - (usable := abs(array) <= LARGEST).sum() == values.null_count:
+        return values
+    if (large := abs(array) > LARGEST).any():
+        row = int(large.argmax())
+        raise column.error(row, f"is {unusable(array[row])}", "fix or empty that cell")
+    return pa.chunked_array([pa.array(array, mask=~usable)])
+
+
+def _from_text(column: Column, marks: dict[str, str]) -> pa.ChunkedArray:
+    pointed = set(marks.values()) == {"."}
+    if pointed and (values := _plain(column.cells)) is not None:
+        return values
+    text = present(column.cells)
+    if pointed and (values := _plain(text)) is not None:
+        return values
+    if _count(text[:1000], _CLOCK) * 2 > len(text[:1000].drop_null()):
+        return _hours(column, text)
+    pieces = (
+        _with_point(piece, marks[part.separator])
+        for part, piece in _pieces(_bare(text), column.origin)
+    )
+    plain = pa.chunked_array(itertools.chain(*(piece.chunks for piece in pieces)), pa.string())
+    if (values := _plain(plain)) is None:
+        column.require(_match(plain, _PLAIN), "is not a number")
+        values = _floats(plain)
+    return _in_one_unit(column, text, values)
+
+
+def _plain(text: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """The values, if all are in the notation that Arrow reads."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        _floats(text[:100])  # A cast that fails is slow, so let it fail early.
+        return _floats(text)
+    return None
+
+
+def _bare(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Cells with no unit, no spaces between their thousands, and a plain minus sign in front."""
+    if not _count(text, r"[^-+\d.,eE]|-$"):
+        return text
+    for pattern, replacement in (
+        ("[−–]", "-"),
+        (r"^\((.*)\)$", r"-\1"),
+        (rf"^([-+]?)(?:{_UNIT}){_SPACE}*(.)|(.){_SPACE}*(?:{_UNIT})$", r"\1\2\3"),
+        (rf"(\d){_SPACE}*$", r"\1"),
+        (r"^\((.*)\)$|^([\d.,]+)-$", r"-\1\2"),
+    ):
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    spaced = _match(text, rf"^[-+]?\d{{1,3}}({_SPACE}\d{{3}})+([.,]\d*)?$")
+    return pc.if_else(spaced, pc.replace_substring_regex(text, _SPACE, ""), text)
+
+
+def _with_point(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
+    """Cells in plain notation. One with a misplaced separator is spoilt, to be refused."""
+    if pc.any(pc.match_substring(text, _OTHER[mark])).as_py():
+        ungrouped = pc.replace_substring(text, _OTHER[mark], "")
+        text = pc.if_else(_match(text, _written(mark)), ungrouped, "?")
+    return pc.replace_substring(text, mark, ".")
+
+
+def _in_one_unit(column: Column, text: pa.ChunkedArray, values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Refuses a mix of currencies. A percentage is a fraction, as it is in a spreadsheet."""
+    if not _count(text, _UNIT):
+        return values
+    units = pc.struct_field(pc.extract_regex(text, f"(?P<unit>{_UNIT})"), "unit")
+    unit = units.drop_null()[0].as_py()
+    # Beside 12%, a bare 13 could be either 13% or 1300%.
+    same = pc.equal(units.fill_null("" if unit == "%" else unit), unit)
+    column.require(pc.or_(same, pc.equal(values, 0)), f"is not in {unit} as other cells are")
+    return pc.divide(values, 100.0) if unit == "%" else values
+
+
+def _hours(column: Column, text: pa.ChunkedArray) -> pa.ChunkedArray:
+    column.require(_match(text, _CLOCK), "is not a time of day")
+    found = pc.extract_regex(text, _CLOCK)
+    h, m, s = (_floats(pc.utf8_lpad(pc.struct_field(found, f), 1, "0")).to_numpy() for f in "hms")
+    half = pc.ascii_lower(pc.struct_field(found, "half")).fill_null("").to_numpy()
+    h = h - 12 * ((half != "") & (h == 12)) + 12 * ((half == "pm") & (h <= 12))
+    return pa.chunked_array([h + m / 60 + s / 3600])
+
+
+def _pieces(cells: pa.ChunkedArray, origin: Origin) -> Iterator[tuple[Part, pa.ChunkedArray]]:
+    start = 0
+    for part in origin.parts or [Part("", len(cells))]:
+        yield part, cells.slice(start, part.rows)
+        start += part.rows
+
+
+def _floats(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return cells if cells.type == pa.float64() else cells.cast(pa.float64(), safe=False)
+
+
+def _match(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
+    return pc.match_substring_regex(text, pattern)
+
+
+def _count(text: pa.ChunkedArray, pattern: str) -> int:
+    return pc.sum(_match(text, pattern), min_count=0).as_py()

@@ -1,0 +1,116 @@
+"""Opens a file, unpacks it, and hands it to the reader that its first bytes call for."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from gaussure._errors import GaussureError, brief
+from gaussure._tables import limits
+from gaussure._tables.delimited import read_delimited
+from gaussure._tables.origin import Part, Reading
+from gaussure._tables.workbooks import read_workbook
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+
+_CODECS: dict[bytes, Callable[[BinaryIO], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY&SY": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+    rb"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
+}
+_ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+# zipfile raises RuntimeError for a password, and for a codec that it lacks.
+_DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+
+def read_file(path: Path, reading: Reading, known: Collection[str]) -> tuple[pa.Table, Part]:
+    """A file's cells as they were saved. The path - is standard input."""
+    where = "standard input" if str(path) == "-" else str(path)
+    try:
+        with _open(path) as file:
+            table, separator = _read(_unpacked(file, where), where, reading, known)
+    except OSError as error:
+        raise GaussureError(f"Cannot read {where}: {error.strerror or error}.") from None
+    if not table.num_rows:
+        raise GaussureError(f"{where} has a header and no rows.")
+    return table, Part(where, table.num_rows, separator)
+
+
+def _open(path: Path) -> BinaryIO:
+    """A stream that can seek, which a pipe cannot."""
+    if str(path) == "-":
+        return io.BytesIO(sys.stdin.buffer.read() if sys.stdin else b"")
+    return path.open("rb") if path.is_file() else io.BytesIO(path.read_bytes())
+
+
+def _start(stream: BinaryIO) -> bytes:
+    stream.seek(0)
+    start = stream.read(10)
+    stream.seek(0)
+    return start
+
+
+def _unpacked(file: BinaryIO, where: str) -> BinaryIO:
+    packed, start = file.seek(0, io.SEEK_END), _start(file)
+    try:
+        if start.startswith(_ZIP):
+            archive = zipfile.ZipFile(file)
+            limits.check_unpacked(sum(i.file_size for i in archive.infolist()), packed, where)
+            if "[Content_Types].xml" in archive.namelist():
+                return file
+            source = archive.open(_only_member(archive, where))
+        elif codec := next((c for magic, c in _CODECS.items() if re.match(magic, start)), None):
+            source = codec(file)
+        else:
+            return file
+        content = io.BytesIO()
+        while content.write(source.read(2**22)):
+            limits.check_unpacked(content.tell(), packed, where)
+    except _DAMAGE:
+        raise GaussureError(f"{where} is cut off, damaged or locked; get another copy.") from None
+    if _start(content).startswith(_ZIP):
+        raise GaussureError(f"{where} holds a workbook or another archive; unpack it first.")
+    return content
+
+
+def _only_member(archive: zipfile.ZipFile, where: str) -> str:
+    names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)\.", name)]
+    if len(names) != 1:
+        raise GaussureError(
+            f"{where} holds {brief(names)}, not one table; unpack it, or save it as CSV or .xlsx."
+        )
+    return names[0]
+
+
+def _read(
+    stream: BinaryIO, where: str, reading: Reading, known: Collection[str]
+) -> tuple[pa.Table, str]:
+    if not (start := _start(stream)):
+        raise GaussureError(f"{where} is empty.")
+    if start.startswith(_OLD_OFFICE):
+        raise GaussureError(
+            f"{where} is an old .xls workbook, or has a password; save it as .xlsx or CSV."
+        )
+    if start.startswith(_ZIP):
+        return read_workbook(stream, where, reading, known), ""
+    if start.startswith(b"PAR1") or where.lower().endswith(PARQUET_SUFFIXES):
+        return _parquet(stream, where), ""
+    return read_delimited(stream, where, reading, known)
+
+
+def _parquet(stream: BinaryIO, where: str) -> pa.Table:
+    try:
+        return pyarrow.parquet.ParquetFile(pa.BufferReader(stream.read())).read()
+    except (pa.ArrowException, OSError):
+        raise GaussureError(f"{where} is cut off, or is not a Parquet file.") from None

@@ -1,0 +1,73 @@
+"""Finds the header among the first rows of a table, and tidies the rows below it."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gaussure._cells import fold
+from gaussure._errors import GaussureError
+from gaussure._tables import limits
+from gaussure._tables.text import is_text
+
+SAMPLE = 200  # The header is among this many rows that are not blank.
+
+_NUMBERS = re.compile(r"[-+\d.,;|\s]*(?:(?<=[\d.])[eE][-+]?\d[-+\d.,;|\s]*+)*+")
+
+
+def extent(cells: Sequence[str]) -> int:
+    """How many cells there are, up to the last that is not blank."""
+    return next((i + 1 for i in reversed(range(len(cells))) if cells[i].strip()), 0)
+
+
+def may_be_header(cells: Sequence[str], known: Collection[str]) -> bool:
+    """A header is not all numbers, unless they are `known` to be names."""
+    return _has_all(cells, known) or not all(map(_NUMBERS.fullmatch, cells))
+
+
+def find(rows: Sequence[Sequence[str]], known: Collection[str], where: str) -> int:
+    """Which of these rows, none of them blank, is the header."""
+    if not rows:
+        raise GaussureError(f"{where} is empty, or is not a table.")
+    # A title stops short of the table's last column; the header is the first row to reach it.
+    extents = [*map(extent, rows)]
+    counts = Counter(extents)
+    width = max(counts, key=lambda extent: (counts[extent], extent))
+    wide = [i for i, extent in enumerate(extents) if extent >= width]
+    place = next((i for i in wide if _has_all(rows[i], known)), wide[0])
+    if len(rows[place]) > limits.COLUMNS:
+        raise GaussureError(
+            f"{where} has over {limits.COLUMNS:,} columns; save each record as a row of its own."
+        )
+    if not may_be_header(rows[place], known):
+        raise GaussureError(
+            f"{where} has no header that names its columns; add one as its first row."
+        )
+    return place
+
+
+def named(columns: Sequence[pa.ChunkedArray], header: Sequence[str]) -> pa.Table:
+    """The table without its blank rows, or the blank columns that have no name."""
+    pairs = [(name.strip(), cells) for name, cells in zip(header, columns, strict=True)]
+    pairs = [(name, cells) for name, cells in pairs if name or not pc.all(_blank(cells)).as_py()]
+    table = pa.table([cells for _, cells in pairs], [name for name, _ in pairs])
+    if len(header) == 1:  # In a single column, an empty cell is a missing value.
+        return table
+    blank = True
+    for cells in table.columns:
+        blank = pc.and_(blank, _blank(cells))
+        if not pc.any(blank).as_py():
+            return table
+    return table.filter(pc.invert(blank))
+
+
+def _blank(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not is_text(cells.type):
+        return cells.is_null()
+    return pc.equal(pc.utf8_trim_whitespace(cells), "").fill_null(True)
+
+
+def _has_all(cells: Sequence[str], known: Collection[str]) -> bool:
+    return 0 < len(known) <= len(cells) and {*map(fold, cells)}.issuperset(map(fold, known))

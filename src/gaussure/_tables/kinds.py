@@ -1,0 +1,131 @@
+"""Gives each column of a table one of four kinds, and the Arrow type that goes with it."""
+
+import functools
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gaussure._errors import GaussureError, brief, one_of
+from gaussure._tables import dates, numbers
+from gaussure._tables.origin import Column, Origin, Reading
+from gaussure._tables.text import is_text, labels, present
+
+__all__ = ["KINDS", "Reading", "typed"]
+
+KINDS = ("number", "category", "boolean", "date", "ignore")
+
+_FRAME = Origin()
+_SAMPLE = 1000
+_LABELLED = {b"kind": b"category"}  # On a field whose labels are tidy, and need no second look.
+_TRUE, _FALSE = ("true", "yes", "y", "t", "1"), ("false", "no", "n", "f", "0")
+_WORDS = (*_TRUE[:2], *_FALSE[:2])  # The rest are booleans only if the user says so.
+
+
+def typed(table: pa.Table, kinds: Mapping[str, str | None], origin: Origin = _FRAME) -> pa.Table:
+    """The columns named in `kinds`, in that order, less those to ignore. None infers a kind.
+
+    A number is float64, a category string, a boolean bool and a date timestamp[us]. Whatever is
+    missing is null.
+    """
+    columns: list[tuple[Column, str | None]] = []
+    schema = table.schema
+    for name, kind in kinds.items():
+        kind = kind and one_of(f"The kind of column {brief(name)}", kind, KINDS)
+        if kind == "ignore":
+            continue
+        column = Column(name, table.column(name), origin)
+        if kind in (None, "category") and _is_labelled(schema.field(name)):
+            columns.append((column, None))
+            continue
+        if pa.types.is_dictionary(column.cells.type):
+            kind = kind or "category"
+        column = _decoded(column)
+        columns.append((column, kind or _infer(column.cells)))
+
+    numeric = [column for column, kind in columns if kind == "number"]
+    marks = functools.cache(lambda: numbers.decimal_marks(numeric, origin))
+    arrays = [_convert(column, kind, marks) if kind else column.cells for column, kind in columns]
+    fields = [
+        pa.field(column.name, array.type, metadata=_LABELLED if is_text(array.type) else None)
+        for (column, _), array in zip(columns, arrays, strict=True)
+    ]
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields)) if arrays else table.select([])
+
+
+def _is_labelled(field: pa.Field) -> bool:
+    return field.type == pa.string() and field.metadata == _LABELLED
+
+
+def _decoded(column: Column) -> Column:
+    """The column without the storage types that few compute functions take."""
+    cells = column.cells
+    if pa.types.is_dictionary(cells.type):
+        chunks = [_storable(chunk.dictionary).take(chunk.indices) for chunk in cells.chunks]
+        cells = pa.chunked_array(chunks) if chunks else pa.chunked_array([], pa.string())
+    return column._replace(cells=_storable(cells))
+
+
+def _storable(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    if cells.type == pa.float16():
+        return cells.cast(pa.float32())
+    return cells.cast(pa.large_string()) if cells.type == pa.string_view() else cells
+
+
+def _infer(cells: pa.ChunkedArray) -> str:
+    if pa.types.is_boolean(cells.type):
+        return "boolean"
+    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        return "date"
+    if not is_text(cells.type):
+        return "number"
+    text = present(cells).drop_null()
+    if not len(text):
+        return "number"
+    sample = text
+    if len(text) > _SAMPLE:  # Random rows, since evenly spaced ones can fall in step with the data.
+        sample = text.take(np.sort(np.random.default_rng(0).integers(len(text), size=_SAMPLE)))
+    # Half is enough, so that a stray word is refused later and never makes a column categorical.
+    if 2 * numbers.look_like(sample) >= len(sample):
+        return "number"
+    if _are_words(sample) and _are_words(text):
+        return "boolean"
+    return "date" if 2 * dates.look_like(sample) >= len(sample) else "category"
+
+
+def _are_words(text: pa.ChunkedArray) -> bool:
+    return bool(pc.all(pc.is_in(pc.ascii_lower(text), pa.array(_WORDS))).as_py())
+
+
+def _convert(column: Column, kind: str, marks: Callable[[], dict[str, str]]) -> pa.ChunkedArray:
+    cells = column.cells
+    try:
+        if kind == "category":
+            return labels(cells)
+        if kind == "date":
+            return dates.parse(column)
+        # A column of yes and no may be a target, or an input that was fitted as 1 and 0.
+        if kind == "boolean" or (is_text(cells.type) and _starts_with_words(cells)):
+            return _booleans(column).cast(pa.bool_() if kind == "boolean" else pa.float64())
+        return numbers.parse(column, marks)
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid, pa.ArrowTypeError):
+        raise GaussureError(
+            f"Column {brief(column.name)} holds {brief(str(cells.type))} values, which cannot be "
+            f"read as a {kind}; convert it, or leave it out with "
+            f"{column.origin.retype(column.name, 'ignore')}."
+        ) from None
+
+
+def _starts_with_words(cells: pa.ChunkedArray) -> bool:
+    first = [cell.strip().lower() for cell in cells[:20].to_pylist() if cell]
+    return 2 * sum(cell in _WORDS for cell in first) > len(first)
+
+
+def _booleans(column: Column) -> pa.ChunkedArray:
+    if pa.types.is_boolean(column.cells.type):
+        return column.cells
+    text = pc.ascii_lower(present(labels(column.cells)))
+    place = pc.index_in(text, pa.array(_TRUE + _FALSE))
+    column.require(pc.or_(place.is_valid(), text.is_null()), "is neither true nor false")
+    return pc.less(place, len(_TRUE))

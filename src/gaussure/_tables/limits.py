@@ -1,0 +1,17 @@
+"""The sizes past which a file is refused, so that a mistake cannot fill the memory."""
+
+from gaussure._errors import GaussureError
+
+COLUMNS = 100_000
+LINE = 2**24  # Bytes, in a row of text and so in any of its cells.
+UNPACKED = 2**28  # Bytes that a compressed file or a workbook may always unpack to,
+RATIO = 200  # and the multiple of its own size that it may reach beyond that.
+SHEET_CELLS = 50_000_000
+
+
+def check_unpacked(size: int, packed: int, where: str) -> None:
+    if size > max(UNPACKED, RATIO * packed):
+        raise GaussureError(
+            f"{where} unpacks to over {UNPACKED >> 20} MiB and over {RATIO} times its size; "
+            "if that is right, save it as plain CSV."
+        )

@@ -1,0 +1,69 @@
+"""Where a table came from: how its text is to be read, and how a message points into it."""
+
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gaussure._errors import GaussureError, brief
+
+
+class Reading(NamedTuple):
+    """The flags that settle what a file leaves open."""
+
+    encoding: str = "utf-8"
+    decimal: str | None = None
+    separator: str | None = None
+    date_order: str | None = None
+    sheet: str | None = None
+
+
+class Part(NamedTuple):
+    """One file's run of rows. A file that is not delimited text has no separator."""
+
+    name: str
+    rows: int
+    separator: str = ""
+
+
+class Origin(NamedTuple):
+    """The files whose rows make up a table, in order. A data frame has none."""
+
+    parts: tuple[Part, ...] = ()
+    reading: Reading = Reading()
+
+    def place(self, row: int) -> str:
+        for part in self.parts:
+            if row < part.rows:
+                return f"data row {row + 1:,} of {part.name}"
+            row -= part.rows
+        return f"row {row} (counting from 0)"
+
+    def retype(self, name: str, kind: str) -> str:
+        """How this user asks for another kind."""
+        if self.parts:
+            return f"--type {brief(f'{name}={kind}')}"
+        return f"column_types={{{brief(name)}: {kind!r}}}"
+
+
+class Column(NamedTuple):
+    """Cells as they were saved, with what a message needs to point at one."""
+
+    name: str
+    cells: pa.ChunkedArray
+    origin: Origin
+
+    def error(self, row: int, fault: str, cure: str) -> GaussureError:
+        cell = self.cells.slice(row, 1).cast(pa.large_string())[0].as_py()
+        return GaussureError(
+            f"Column {brief(self.name)} has {brief(cell)} in {self.origin.place(row)}, "
+            f"which {fault}; {cure}."
+        )
+
+    def require(self, fine: pa.ChunkedArray, fault: str) -> None:
+        """Refuses the first cell that is not fine. A null passes."""
+        if (row := pc.index(fine, False).as_py()) >= 0:
+            labels = self.origin.retype(self.name, "category")
+            raise self.error(
+                row, fault, f"fix or empty that cell, or fit the column as labels with {labels}"
+            )

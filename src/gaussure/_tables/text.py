@@ -1,0 +1,67 @@
+"""Cells as text: the spellings of missing, and the labels of categories."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Among labels only these exact spellings are missing: "None" is a dose, and "Na" an element.
+_NO_LABEL = (
+    *("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NaT", "NULL", "null", r"\N"),
+    *("?", "-", "--", "–", "—", ".", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
+)
+_NO_VALUE = (*map(str.lower, _NO_LABEL), "none", "n.a.", "-nan", "missing", "(null)", "..", "...")
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def present(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Trimmed text, with null for each spelling of a missing number, date or truth value."""
+    cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(_NO_VALUE)), None, cells)
+
+
+def each_distinct(cells: pa.ChunkedArray, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Converts every value once, however often it occurs."""
+    distinct = pc.unique(cells).drop_null()
+    return pc.take(convert(distinct), pc.index_in(cells, distinct))
+
+
+def labels(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """One spelling for each value, whether a reader took it for text, a number or a boolean."""
+    if pa.types.is_floating(cells.type):
+        return each_distinct(cells, lambda distinct: _tidy(_positional(distinct)))
+    return each_distinct(cells, lambda distinct: _tidy(as_text(distinct)))
+
+
+def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Any cells as text. Times are ISO 8601, and plain dates if all are at midnight."""
+    if not pa.types.is_timestamp(cells.type):
+        return cells.cast(pa.string())
+    if cells.type.tz is None and _all_whole(cells, "day"):
+        return cells.cast(pa.date32()).cast(pa.string())
+    if _all_whole(cells, "second"):
+        cells = cells.cast(pa.timestamp("s", cells.type.tz))
+    text = pc.replace_substring(cells.cast(pa.string()), " ", "T")
+    return pc.replace_substring_regex(text, r"([-+]\d\d)(\d\d)$", r"\1:\2")
+
+
+def _all_whole(times: pa.ChunkedArray, unit: str) -> bool:
+    times = times.cast(pa.timestamp(times.type.unit))
+    return pc.all(pc.equal(pc.floor_temporal(times, unit=unit), times), min_count=0).as_py()
+
+
+def _positional(numbers: pa.Array) -> pa.Array:
+    values = numbers.to_numpy(zero_copy_only=False) + 0  # Adding zero turns -0.0 into 0.0.
+    return pa.array([np.format_float_positional(v, trim="-") for v in values], pa.string())
+
+
+def _tidy(text: pa.Array) -> pa.Array:
+    text = pc.utf8_trim_whitespace(text)
+    lower = pc.ascii_lower(text)
+    text = pc.if_else(pc.is_in(lower, pa.array(["true", "false"])), lower, text)
+    text = pc.replace_substring_regex(text, r"^(-?)0*(\d+)(?:\.0*|(\.\d*[1-9])0*)?$", r"\1\2\3")
+    return pc.if_else(pc.is_in(text, pa.array(_NO_LABEL)), None, text)

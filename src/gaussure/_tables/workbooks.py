@@ -1,0 +1,123 @@
+"""Reads one sheet of an Excel workbook."""
+
+import datetime as dt
+import itertools
+import re
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from gaussure._cells import fold
+from gaussure._errors import GaussureError, brief
+from gaussure._tables import header, limits
+from gaussure._tables.origin import Reading
+
+_TYPES = {
+    bool: pa.bool_(),
+    dt.datetime: pa.timestamp("us"),
+    dt.time: pa.time64("us"),
+    dt.timedelta: pa.duration("us"),
+}
+_LAST_ROW = 2**20
+
+Row = tuple[Any, ...]
+
+
+def read_workbook(
+    stream: BinaryIO, where: str, reading: Reading, known: Collection[str]
+) -> pa.Table:
+    """The rows below the header that are not blank. A formula gives its saved value."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # About styles and macros.
+            sheet = _choose(_open(stream, values=True), reading.sheet, where)
+            rows = _values(sheet, where)
+            _refuse_uncomputed(stream, sheet, where)
+    except (GaussureError, MemoryError):
+        raise
+    except Exception:  # openpyxl has no error of its own for damage, and lets any kind through.
+        raise GaussureError(f"{where} is a damaged workbook; open it and save it again.") from None
+    top = [[_text(cell, ".") for cell in row] for row in rows[: header.SAMPLE]]
+    place = header.find(top, known, where)
+    columns = list(itertools.zip_longest(*rows[place:]))
+    names = [_text(cells[0], ".") for cells in columns]
+    mark = reading.decimal or "."
+    return header.named([_column(cells[1:], mark) for cells in columns], names)
+
+
+def _open(stream: BinaryIO, values: bool) -> Any:
+    import openpyxl  # It is slow to import, and most files are not workbooks.
+
+    return openpyxl.load_workbook(stream, read_only=True, data_only=values, keep_links=False)
+
+
+def _choose(book: Any, name: str | None, where: str) -> Any:
+    titles = [sheet.title for sheet in book.worksheets]
+    if name is not None:
+        if chosen := [title for title in titles if fold(title) == fold(name)]:
+            return book[chosen[0]]
+        raise GaussureError(f"{where} has no sheet {brief(name)}; its sheets are {brief(titles)}.")
+    visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
+    filled = [sheet for sheet in visible if any(map(_is_filled, _rows(sheet)))]
+    if len(filled) > 1:
+        titles = [sheet.title for sheet in filled]
+        raise GaussureError(f"{where} has the sheets {brief(titles)}; choose one with --sheet.")
+    return (filled or book.worksheets)[0]
+
+
+def _rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # Some programs save a wrong size, which would cut the table short.
+    return itertools.islice(sheet.iter_rows(values_only=True), _LAST_ROW)
+
+
+def _is_filled(row: Row) -> bool:
+    return row.count(None) < len(row) and any(
+        cell is not None and str(cell).strip() for cell in row
+    )
+
+
+def _values(sheet: Any, where: str) -> list[Row]:
+    rows, width = [], 0
+    for row in filter(_is_filled, _rows(sheet)):
+        rows.append(row)
+        width = max(width, len(row))
+        if len(rows) * width > limits.SHEET_CELLS:
+            raise GaussureError(
+                f"{where} has over {limits.SHEET_CELLS:,} cells in a sheet; save it as CSV."
+            )
+    return rows
+
+
+def _refuse_uncomputed(stream: BinaryIO, sheet: Any, where: str) -> None:
+    """A formula that a script wrote has no value until a spreadsheet saves it."""
+    if not any(None in row for row in _rows(sheet)):
+        return
+    formulas = _open(stream, values=False)[sheet.title]
+    formulas.reset_dimensions()
+    pairs = zip(formulas.iter_rows(), sheet.iter_rows(), strict=True)
+    for written, saved in itertools.islice(pairs, _LAST_ROW):
+        for formula, cell in zip(written, saved, strict=True):
+            # A formula whose result is empty text has no value either, but has a type.
+            if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
+                raise GaussureError(
+                    f"Cell {formula.coordinate} of {where} has a formula with no saved value; "
+                    "open the workbook in a spreadsheet and save it again."
+                )
+
+
+def _column(cells: Sequence[Any], mark: str) -> pa.ChunkedArray:
+    """Cells of one type keep it. A mixture becomes text, to be read as a CSV file's would be."""
+    types = {*map(type, cells)} - {type(None)}
+    if types <= {int, float} and all(abs(cell) <= 2**53 for cell in cells if type(cell) is int):
+        return pa.chunked_array([cells], pa.int64() if types == {int} else pa.float64())
+    if len(types) == 1 and (kind := _TYPES.get(types.pop())):
+        return pa.chunked_array([cells], kind)
+    return pa.chunked_array([[_text(cell, mark) for cell in cells]], pa.string())
+
+
+def _text(cell: Any, mark: str) -> str:
+    if isinstance(cell, float):  # A fourth decimal shows that the mark is not for thousands.
+        return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(cell)).replace(".", mark)
+    return "" if cell is None else str(cell).removesuffix(" 00:00:00")

@@ -1,0 +1,110 @@
+"""Writes a table in the format that a file's suffix names."""
+
+import bz2
+import contextlib
+import csv
+import gzip
+import io
+import lzma
+import math
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, TextIO
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from gaussure._atomic import replacing
+from gaussure._errors import GaussureError
+from gaussure._tables.formats import PARQUET_SUFFIXES
+from gaussure._tables.text import as_text
+
+_CODECS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_REFUSED = (".xls", ".xlsm", ".ods", ".zip", ".zst", ".json", ".jsonl", ".feather", ".arrow")
+_SIGNED_NUMBER = re.compile(r"[-+][\d.,]*([eE][-+]?\d+)?%?")
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+def check_output(path: Path) -> None:
+    """Refuses a suffix that would mislead. Call it before long work."""
+    suffix, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
+    if suffix in _REFUSED or (suffix in _CODECS and inner in (*PARQUET_SUFFIXES, ".xlsx")):
+        raise GaussureError(
+            f"Cannot write {path}; name a .csv, .tsv, .csv.gz, .parquet or .xlsx file."
+        )
+
+
+def write(table: pa.Table, path: Path) -> None:
+    """Parquet, a workbook, TSV or else CSV, whole or not at all."""
+    check_output(path)
+    suffix = path.suffix.lower()
+    with replacing(path) as file:
+        if suffix in PARQUET_SUFFIXES:
+            pyarrow.parquet.write_table(table, file)
+        elif suffix == ".xlsx":
+            _write_workbook(table, file)
+        else:
+            tabs = re.search(r"\.(tsv|tab)(\.gz|\.bz2|\.xz)?$", path.name.lower())
+            with (
+                _CODECS[suffix](file, "wb") if suffix in _CODECS else contextlib.nullcontext(file)
+            ) as packed:
+                text = io.TextIOWrapper(packed, "utf-8", newline="")
+                write_csv(table, text, "\t" if tabs else ",")
+                text.detach()
+
+
+def write_csv(table: pa.Table, stream: TextIO, separator: str = ",") -> None:
+    # The csv module quotes a carriage return only if the line terminator holds one.
+    writer = csv.writer(_PlainLineEnds(stream), delimiter=separator, lineterminator="\r\n")
+    writer.writerow(map(_inert, table.column_names))
+    columns = [as_text(c) if pa.types.is_timestamp(c.type) else c for c in table.columns]
+    writer.writerows(_rows(columns, _inert))
+    stream.flush()
+
+
+class _PlainLineEnds:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, row: str) -> int:
+        return self._stream.write(row[:-2] + "\n")
+
+
+def _rows(columns: list[pa.ChunkedArray], safe: Callable[[Any], Any]) -> Iterator[tuple[Any, ...]]:
+    for start in range(0, len(columns[0]) if columns else 0, 10_000):
+        block = (map(safe, column.slice(start, 10_000).to_pylist()) for column in columns)
+        yield from zip(*block, strict=True)
+
+
+def _inert(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if not isinstance(cell, str):
+        return cell
+    formula = cell.lstrip().startswith(tuple("=+-@")) and not _SIGNED_NUMBER.fullmatch(cell.strip())
+    return f"'{cell}" if formula or cell.startswith(("\t", "\r")) else cell
+
+
+def _write_workbook(table: pa.Table, file: BinaryIO) -> None:
+    import openpyxl  # It is slow to import, and most files are not workbooks.
+
+    if table.num_rows >= 2**20 or table.num_columns > 2**14:
+        raise GaussureError("A workbook cannot hold this many rows or columns; write CSV instead.")
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def safe(value: object) -> object:
+        if isinstance(value, float) and not math.isfinite(value):
+            value = str(value)
+        if not isinstance(value, str | bytes | list | dict):
+            return value
+        cell = openpyxl.cell.WriteOnlyCell(sheet, _NOT_XML.sub("\ufffd", str(value)))
+        cell.data_type = "s"  # Otherwise a leading = makes a formula.
+        return cell
+
+    # A workbook has no time zones.
+    columns = [as_text(c) if getattr(c.type, "tz", None) else c for c in table.columns]
+    sheet.append([*map(safe, table.column_names)])
+    for row in _rows(columns, safe):
+        sheet.append(row)
+    book.save(file)
