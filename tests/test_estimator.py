@@ -168,9 +168,9 @@ def test_frames_are_matched_by_name(make):
     assert list(gp.feature_names_in_) == ["a", "b"]
     with pytest.raises(gs.GaussureError, match="no column 'a'"):
         gp.predict(make({"b": T[:, 1], "c": T[:, 0]}))
-    with pytest.raises(gs.GaussureError, match=r"missing value \(NaN\) at row index 1, column 'b'"):
-        gp.predict(make({"a": [1, 2], "b": [1, None]}))
-    with pytest.raises(gs.GaussureError, match=r"Column 'b' holds .* not numbers"):
+    with pytest.raises(gs.GaussureError, match="infinite value at row index 1, column 'b'"):
+        gp.predict(make({"a": [1, 2], "b": [1, np.inf]}))
+    with pytest.raises(gs.GaussureError, match=r"'b'.*'high'"):
         gp.predict(make({"a": [1], "b": ["high"]}))
 
 
@@ -203,10 +203,12 @@ def spoilt(array, value):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((spoilt(X, np.nan), y), r"X has a missing value \(NaN\) at row index 7, column 0"),
+        ((spoilt(X, np.inf), y), "X has an infinite value at row index 7, column 0"),
+        ((X * np.nan, y), "Every column is empty"),
+        ((X, y, spoilt(y**2, np.nan)), "sample_weight has a missing value"),
         ((X, spoilt(y, -np.inf)), "y has an infinite value at row index 7"),
         ((X, spoilt(y, 1e200)), "y has a value beyond"),
-        ((np.ma.masked_greater(X, 1), y), "missing value"),
+        ((X, np.ma.masked_all(y.shape)), "Every row's target is missing"),
         ((X, y[1:]), "X has 120 rows and y has 119"),
         ((X, X[..., None]), "y must be one number a row"),
         ((X[:0], y[:0]), "X is empty"),

@@ -7,7 +7,7 @@ from gaussure._errors import ApproximationWarning, GaussureError
 from gaussure._version import __version__
 
 if TYPE_CHECKING:
-    from gaussure import kernels, likelihoods, methods, metrics
+    from gaussure import kernels, likelihoods, methods, metrics, plot
     from gaussure._estimators.regressor import GPRegressor, load
     from gaussure._training.settings import Training
     from gaussure._values.hyper import Bounded, Fixed
@@ -25,6 +25,7 @@ __all__ = [
     "load",
     "methods",
     "metrics",
+    "plot",
 ]
 
 # Names load on first use, so that `import gaussure` and `--help` need no torch.

@@ -141,6 +141,11 @@ def generator(seed: int) -> torch.Generator:
     return torch.Generator().manual_seed(seed)
 
 
+def numpy_generator(seed: int) -> np.random.Generator:
+    """Not `default_rng(seed)`, from which a user may have drawn the data."""
+    return np.random.default_rng([seed, 0x6A55])
+
+
 def moments(rows: Rows) -> tuple[Tensor, Tensor]:
     """The weighted mean and variance of each column, merged over chunks (Chan, 1979)."""
     total: Tensor | float = 0.0

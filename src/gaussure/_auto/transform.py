@@ -34,7 +34,7 @@ def wants_log(recipe: Recipe, rows: Rows, watch: Watch) -> bool:
     if recipe.transform != "auto":
         return recipe.transform == "log"
     # Numbers that the user gave are in the target's own units.
-    given = recipe.kernel or recipe.method or recipe.likelihood or rows.stored.known is not None
+    given = recipe.kernel or recipe.method or recipe.likelihood
     if given or not recipe.optimize or recipe.mean == "zero" or len(y) < _MIN_ROWS or y.min() <= 0:
         return False
     centred = (y - y.mean()) / y.max()

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,15 +15,16 @@ from gaussure._auto import search
 from gaussure._distributions.base import Array, Distribution
 from gaussure._distributions.derived import Several
 from gaussure._errors import GaussureError, positive_number, whole_number
-from gaussure._estimators import settings, state
+from gaussure._estimators import intake, settings, state
+from gaussure._estimators.baseline import Baseline
 from gaussure._estimators.progress import reporter
 from gaussure._estimators.state import Path, State
 from gaussure._fitted.base import Fitted, Observed
 from gaussure._kernels.base import Kernel
 from gaussure._likelihoods import Likelihood
 from gaussure._methods.base import Draws, Method
-from gaussure._rows import Batch, Rows, as_tensor
-from gaussure._tables.arrays import Schema, read_inputs, read_row_values, read_targets
+from gaussure._tables.arrays import read_row_values
+from gaussure._tables.schema import Encoded
 from gaussure._training.settings import Training
 from gaussure._training.watch import Watch
 from gaussure._values.hyper import as_numbers
@@ -38,8 +39,9 @@ class _NotFittedError(GaussureError, NotFittedError):  # type: ignore[misc]
 class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Gaussian-process regression. Every number is in the data's own units.
 
-    X is a table of numbers, (rows, columns): an array, a tensor, or a pandas, polars or
-    Arrow table, whose columns are then matched by name. Results are NumPy arrays. If y has
+    X is a table, (rows, columns): an array, a tensor, or a pandas, polars or Arrow table,
+    whose columns are then matched by name. It may hold categories, booleans, dates and missing
+    cells, and rows with no target are skipped. Results are NumPy arrays. If y has
     several columns, results gain a last axis and fitted attributes are lists.
 
     Args:
@@ -52,6 +54,8 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         optimize: False keeps the hyperparameters and any network as given.
         target_transform: "log" models log y, "none" does not, and "auto" tries it for a skewed,
             positive target if kernel, method and likelihood are all "auto".
+        column_types: overrides what is inferred, as in `{"zip": "category"}`. The types are
+            "number", "category", "boolean", "date" and "ignore"; keys are names or positions.
         training: a `Training`, to override the optimiser's defaults.
         time_limit: seconds for the fit. Training is shortened to meet it, so the result
             then depends on the machine; the final passes over the rows always run.
@@ -75,6 +79,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         tolerance: float | None = None,
         optimize: bool = True,
         target_transform: str = "auto",
+        column_types: Mapping[str | int, str] | None = None,
         training: Training | str | None = None,
         time_limit: float | None = None,
         device: str | torch.device = "auto",
@@ -88,6 +93,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         self.tolerance = tolerance
         self.optimize = optimize
         self.target_transform = target_transform
+        self.column_types = column_types
         self.training = training
         self.time_limit = time_limit
         self.device = device
@@ -103,26 +109,28 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         plan = settings.recipe(self.get_params(deep=False))
         limit = settings.optional_number("time_limit", self.time_limit)
         device = settings.device(self.device)
-        X, heading = read_inputs(X)
-        y, names = read_targets(y, len(X))
-        parts = _weighted_rows(X, y, sample_weight, noise_variance)
+        schema, rows = intake.first(
+            X, y, sample_weight, noise_variance, self.column_types, plan.kernel, plan.seed
+        )
+        if rows.known is not None and plan.transform == "auto":
+            plan = plan._replace(transform="none")  # Known errors are in the target's own units.
         # Leaving inference mode also turns gradients on, whatever the caller has set.
         with (
             reporter(self.verbose) as report,
             torch.inference_mode(False),
             torch.enable_grad(),
         ):
-            batch = Batch(*(None if a is None else as_tensor(a, device) for a in parts))  # type: ignore[arg-type]
-            targets = [Rows(batch._replace(y=column.contiguous())) for column in batch.y.mT]
             watch = Watch(limit, report)
-            fits = search.fit(plan._replace(heading=heading), targets, watch)
+            fits = search.fit(plan._replace(heading=schema.heading), rows.targets(device), watch)
+        line = Baseline.of(rows.X, rows.y, rows.weight, plan.seed)
         if self.__sklearn_is_fitted__() and self._state.scores is not None:
             warnings.warn(
                 "Fitting again voids the calibration; calibrate on unseen rows to renew it.",
                 stacklevel=2,
             )
-        schema = Schema(X.shape[1], heading.names, names, heading.image)
-        self._state: State = State(tuple(fits), schema, tuple(watch.history), tuple(watch.tried))
+        self._state: State = State(
+            tuple(fits), schema, tuple(watch.history), tuple(watch.tried), None, rows.skipped, line
+        )
         return self
 
     def predict(
@@ -146,12 +154,12 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         if return_std:
             predicted = _distribution(now, X, latent, sample_weight, noise_variance)
             return predicted.mean, predicted.std
-        X = now.schema.inputs(X)
+        rows = now.schema.encode(X)
         if not return_cov:
-            return now.joined(lambda fit: fit.mean(X))
-        seen = _observed(len(X), latent, sample_weight, noise_variance)
-        covariance = now.joined(lambda fit: fit.covariance(X, seen))
-        return now.joined(lambda fit: fit.distribution(X, seen).mean), covariance
+            return now.joined(lambda fit: fit.mean(rows.X))
+        seen = _observed(rows, latent, sample_weight, noise_variance)
+        covariance = now.joined(lambda fit: fit.covariance(rows.X, seen(fit)))
+        return now.joined(lambda fit: fit.distribution(rows.X, seen(fit)).mean), covariance
 
     def predict_distribution(
         self,
@@ -212,15 +220,12 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         for it. Means and stds do not change.
         """
         now = self._fitted
-        X = now.schema.inputs(X)
-        y = read_targets(y, len(X))[0]
-        if y.shape[1] != len(now.fits):
-            raise GaussureError(
-                f"y has {y.shape[1]} columns, and the model {len(now.fits)} targets."
-            )
-        y = y if len(now.fits) > 1 else y[:, 0]
-        X, y, weight, known = _weighted_rows(X, y, sample_weight, noise_variance)
-        scores = conformal.scores(y, _distribution(now, X, False, weight, known))
+        rows = intake.more(now, X, y, sample_weight, noise_variance)[1]
+        seen = _observed(Encoded(rows.X), False, rows.weight, rows.known)
+        doubts = np.zeros(len(now.fits)) if rows.doubt is None else rows.doubt.T
+        pairs = zip(now.fits, doubts, strict=True)
+        each = [fit.distribution(rows.X, seen(fit)._replace(doubt=doubt)) for fit, doubt in pairs]
+        scores = conformal.scores(rows.y if len(each) > 1 else rows.y[:, 0], Several.of(each))
         if level is not None:
             conformal.multiplier(scores, positive_number("level", level, below=1))
         self._state = now._with(scores=torch.from_numpy(scores))
@@ -333,6 +338,16 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         return [dict(entry) for entry in self._fitted.tried]
 
     @property
+    def notes_(self) -> list[str]:
+        """A sentence for each column that was left out, and for rows that were skipped."""
+        return self._fitted.notes
+
+    @property
+    def column_types_(self) -> dict[str, str]:
+        """The type that each column was given, in the form that `column_types` takes."""
+        return {column.name: column.kind for column in self._fitted.schema.columns}
+
+    @property
     def n_features_in_(self) -> int:
         """The number of columns in the training table."""
         return self._fitted.schema.count
@@ -343,6 +358,11 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         if (names := self._fitted.schema.names) is None:
             raise AttributeError("The training table had no column names.")
         return np.array(names, dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in self.__dict__
@@ -388,30 +408,20 @@ def load(
     return regressor
 
 
-def _weighted_rows(
-    X: Array, y: Array, sample_weight: Any, noise_variance: Any
-) -> tuple[Array, Array, Array | None, Array | None]:
-    """The rows whose weight is above zero, with their weights and known noise."""
-    weight = read_row_values("sample_weight", sample_weight, len(X))
-    known = read_row_values("noise_variance", noise_variance, len(X))
-    if weight is None or weight.all():
-        return X, y, weight, known
-    if not (keep := weight > 0).any():
-        raise GaussureError("Every sample_weight is zero, so no rows are left.")
-    return X[keep], y[keep], weight[keep], None if known is None else known[keep]
-
-
-def _observed(rows: int, latent: bool, sample_weight: Any, noise_variance: Any) -> Observed:
-    weight = read_row_values("sample_weight", sample_weight, rows)
-    known = read_row_values("noise_variance", noise_variance, rows)
+def _observed(
+    rows: Encoded, latent: bool, sample_weight: Any, noise_variance: Any
+) -> Callable[[Fitted], Observed]:
+    weight = read_row_values("sample_weight", sample_weight, len(rows.X))
+    known = read_row_values("noise_variance", noise_variance, len(rows.X))
     if weight is not None and not weight.all():
         raise GaussureError("A sample_weight of zero means infinite noise; leave that row out.")
-    return Observed(1.0 if weight is None else weight, 0.0 if known is None else known, latent)
+    seen = Observed(1.0 if weight is None else weight, 0.0 if known is None else known, latent)
+    return lambda fit: seen._replace(doubt=rows.doubt(fit.mean))
 
 
 def _distribution(
     now: State, X: Any, latent: bool, sample_weight: Any, noise_variance: Any
 ) -> Distribution:
-    X = now.schema.inputs(X)
-    seen = _observed(len(X), latent, sample_weight, noise_variance)
-    return Several.of([fit.distribution(X, seen) for fit in now.fits])
+    rows = now.schema.encode(X)
+    seen = _observed(rows, latent, sample_weight, noise_variance)
+    return Several.of([fit.distribution(rows.X, seen(fit)) for fit in now.fits])

@@ -16,8 +16,9 @@ from gaussure._bases.interpolation import Lattice
 from gaussure._bases.layers import LayeredMap
 from gaussure._bases.mercer import MercerMap
 from gaussure._certificate import Certificate
-from gaussure._distributions.base import Array
+from gaussure._distributions.base import Array, Distribution
 from gaussure._errors import GaussureError, brief
+from gaussure._estimators.baseline import Baseline
 from gaussure._estimators.settings import BUILT_IN
 from gaussure._fitted.base import Fitted
 from gaussure._fitted.committee import Committee
@@ -39,7 +40,10 @@ from gaussure._methods.neighbors.method import NeighborsPosterior
 from gaussure._methods.neighbors.sites import Metric, Space
 from gaussure._model import Model
 from gaussure._store import container, tree
-from gaussure._tables.arrays import Schema
+from gaussure._tables.calendar import Pace
+from gaussure._tables.columns import Boolean, Category, Date, Ignored, Number
+from gaussure._tables.gaps import Gaps
+from gaussure._tables.schema import Schema
 from gaussure._trend import Trend
 from gaussure._values.hyper import as_numbers
 from gaussure._values.text import parse
@@ -56,6 +60,18 @@ class State(Value):
     history: tuple[dict[str, Any], ...] = ()
     tried: tuple[dict[str, Any], ...] = ()
     scores: Tensor | None = None  # sorted conformal scores, once calibrated
+    skipped: int = 0  # rows that had no target
+    line: Baseline | None = None
+
+    @property
+    def notes(self) -> list[str]:
+        rows = f"{self.skipped:,} row{'s' * (self.skipped > 1)}"
+        skipped = [f"Skipped {rows} with no target."] if self.skipped else []
+        return skipped + [column.note for column in self.schema.columns if column.note]
+
+    def baseline(self, X: Any) -> Distribution | None:
+        """What a linear model of the same training rows predicts."""
+        return self.line and self.line.distribution(self.schema.inputs(X))
 
     def each(self, answer: Callable[[Fitted], Any]) -> Any:
         """The answer for the one target, or a list of them for several."""
@@ -77,6 +93,8 @@ class State(Value):
             "target_transform": self.each(lambda fit: fit.transform),
             "target": names if len(names) > 1 else names[0],
             "columns": self.schema.names or self.schema.count,
+            "column_types": {c.name: c.kind for c in self.schema.encoders or ()} or None,
+            "notes": self.notes,
             "rows": self.fits[0].guarantee.rows,
             "log_evidence": self.each(lambda fit: fit.lead.posterior.log_evidence),
             "certificate": self.each(
@@ -98,7 +116,8 @@ _PARTS = (
     *(ExactPosterior, FinitePosterior, DeepGPPosterior),
     *(StructuredPosterior, FactoredKiss, IteratedKiss),
     *(NeighborsPosterior, Metric, Space),
-    *(Stacked, Logged, Committee, Fence, Ranker),
+    *(Stacked, Logged, Committee, Fence, Ranker, Baseline),
+    *(Number, Boolean, Category, Date, Ignored, Pace, Gaps),
 )
 _KINDS = {kind.__name__: kind for kind in _PARTS} | BUILT_IN
 
@@ -129,12 +148,9 @@ def load(
     custom = {name: _supplied(name, thing) for name, thing in custom.items()}
     try:
         state = tree.Decoder(tensors, _KINDS, custom, device)(header["state"])
-        settings = {
-            name: parse(value["text"], BUILT_IN | custom) if isinstance(value, dict) else value
-            for name, value in header["settings"].items()
-        }
+        settings = {name: _argument(v, custom) for name, v in header["settings"].items()}
         if not custom:  # A user's own code need not accept a row of zeros.
-            state.each(lambda fit: fit.mean(np.zeros((1, state.schema.count))))
+            state.each(lambda fit: fit.mean(np.zeros((1, state.schema.width))))
     except GaussureError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
@@ -147,12 +163,23 @@ def load(
 def _setting(value: object) -> object:
     if isinstance(value, Value):
         return {"text": repr(value)}
+    if isinstance(value, Mapping):
+        return {"pairs": [list(map(_setting, pair)) for pair in value.items()]}
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, torch.device):
         return str(value)
     # A random generator was used up by the fit, and its state is not worth keeping.
     return value if isinstance(value, int | float | str) else None
+
+
+def _argument(setting: Any, custom: Mapping[str, Any]) -> Any:
+    match setting:
+        case {"text": text}:
+            return parse(text, BUILT_IN | dict(custom))
+        case {"pairs": pairs}:
+            return dict(pairs)
+    return setting
 
 
 def _supplied(name: str, thing: Any) -> Any:

@@ -27,6 +27,7 @@ class Observed(NamedTuple):
     weight: Array | float = 1.0
     known: Array | float = 0.0
     latent: bool = False
+    doubt: Array | float = 0.0  # the variance from missing inputs, which the function shares
 
 
 class Fitted(Value):
@@ -84,13 +85,13 @@ class Fitted(Value):
     def distribution(self, X: Array, seen: Observed) -> Distribution:
         mean, latent, noise, df = self.by_chunk(X, self._moments).T.copy()
         if seen.latent:
-            return Normal(mean, np.sqrt(latent))
-        noise = noise / seen.weight
+            return Normal(mean, np.sqrt(latent + seen.doubt))
+        noise, known = noise / seen.weight, seen.known + seen.doubt
         if np.isinf(df[0]):
-            return Normal(mean, np.sqrt(latent + (noise + seen.known)))
+            return Normal(mean, np.sqrt(latent + (noise + known)))
         if self._heavy_throughout:
             latent, noise = np.zeros_like(latent), noise + latent
-        return Student.of(mean, Parts(latent + seen.known, noise, df), self._stray)
+        return Student.of(mean, Parts(latent + known, noise, df), self._stray)
 
     @torch.no_grad()
     def covariance(self, X: Array, seen: Observed) -> Array:
@@ -104,6 +105,7 @@ class Fitted(Value):
         whole = (whole + whole.mT) / 2
         whole.diagonal().clamp_min_(0)
         covariance = whole.cpu().numpy()
+        covariance[np.diag_indices(len(X))] += seen.doubt
         if not seen.latent:
             noise = self.by_chunk(X, self._moments)[:, 2]
             covariance[np.diag_indices(len(X))] += (

@@ -49,6 +49,7 @@ class Logged(Fitted):
         return Draws(lambda x: inner.at(x).exp(), inner.rank)
 
     def _on_log_scale(self, X: Array, seen: Observed) -> Observed:
-        if not np.any(seen.known):
+        if not np.any(seen.known + seen.doubt):
             return seen
-        return seen._replace(known=np.log1p(seen.known * np.exp(-2 * self.inner.mean(X))))
+        scale = np.exp(-2 * self.inner.mean(X))
+        return seen._replace(known=np.log1p(seen.known * scale), doubt=np.log1p(seen.doubt * scale))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from torch import Tensor
 from gaussure._cells import find_column
 from gaussure._errors import GaussureError, brief, whole_number
 from gaussure._rows import generator
-from gaussure._values.hyper import Parametric, Role, Scales, at_start, tunable
+from gaussure._values.hyper import Parametric, Role, Scales, at_start, duration_in, tunable
 from gaussure._values.value import fields_of
 
 
@@ -22,6 +21,8 @@ class Heading(NamedTuple):
 
     names: tuple[str, ...] | None = None
     image: tuple[int, ...] | None = None  # the shape that each row had, if it was not flat
+    spans: tuple[tuple[int, ...], ...] | None = None  # what each column became, unless itself
+    dates: tuple[int, ...] | None = None  # which of those count days; None if it is not known
 
 
 class Binding(NamedTuple):
@@ -182,26 +183,40 @@ class Kernel(Parametric):
 
     def _bound(self, binding: Binding) -> Self:
         """A copy for this table: its columns found, and networks of its own built."""
-        if self.columns is None:
-            return self
-        index = self._index
-        if binding.heading.names is not None or index is None:
-            index = tuple(_position(column, binding.heading.names) for column in self.columns)
-        width = binding.X.shape[1]
-        if not all(0 <= i < width for i in index):
+        heading, width, index = binding.heading, binding.X.shape[1], self._index
+        if self.columns is not None and (heading.names or heading.spans or index is None):
+            index = tuple(i for column in self.columns for i in _positions(column, heading, width))
+        if not all(i < width for i in index or ()):
+            raise GaussureError(f"columns={list(self.columns)} reaches past the columns of X.")
+        lengths = (getattr(self, field.name) for field in fields_of(self))
+        duration = next(filter(None, map(duration_in, lengths)), None)
+        if duration and heading.dates is not None and set(index or range(width)) - {*heading.dates}:
             raise GaussureError(
-                f"columns={list(self.columns)} reaches past the {width} columns of X, whose "
+                f"{duration!r} is a duration, so {type(self).__name__} must read only dates, "
+                "unscaled; name a date column in its columns=, or give a number."
+            )
+        return self if index is None else self._with(_index=index)
+
+
+def _positions(column: str | int, heading: Heading, width: int) -> tuple[int, ...]:
+    """Where a user's column is among the encoded ones."""
+    if isinstance(column, int):
+        place, width = column, len(heading.spans) if heading.spans else width
+        if not 0 <= place < width:
+            raise GaussureError(
+                f"columns= has {place}, which reaches past the {width} columns of X, whose "
                 "positions start at 0."
             )
-        return self._with(_index=index)
-
-
-def _position(column: str | int, names: Sequence[str] | None) -> int:
-    if isinstance(column, int):
-        return column
-    if names is None:
+    elif heading.names is None:
         raise GaussureError(
             f"columns= names {brief(column)}, but X has no column names; pass a data frame, "
             "or give positions."
         )
-    return names.index(find_column(column, names))
+    else:
+        place = heading.names.index(find_column(column, heading.names))
+    if heading.spans and not heading.spans[place]:
+        raise GaussureError(
+            f"columns= names {brief(column)}, which was left out as constant, an identifier or "
+            "ignored; give its type to keep it."
+        )
+    return heading.spans[place] if heading.spans else (place,)

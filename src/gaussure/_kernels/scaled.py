@@ -80,6 +80,6 @@ class Scaled(Wrapper):
                 f"{X.shape[1]}; start from a new one."
             )
         ranker = ranker.on(X.device)
-        heading = Heading() if self.columns else binding.heading
+        heading = (Heading() if self.columns else binding.heading)._replace(dates=())
         base = self.base._bound(binding._replace(X=ranker(X[:2]), heading=heading))
         return picking._with(base=base, _ranker=ranker)

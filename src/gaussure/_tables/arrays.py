@@ -1,57 +1,66 @@
-"""Turns what a user passes in Python into checked float64 arrays."""
+"""Turns what a user passes in Python into checked arrays and Arrow tables."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from datetime import date
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 from scipy import sparse
 
 from gaussure._cells import LARGEST, find_columns, unusable
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief
 from gaussure._kernels.base import Heading
-from gaussure._values.value import Value
 
 
 class _NotNumbersError(GaussureError, TypeError):
     """scikit-learn's rules ask for a TypeError where a cell has the wrong type."""
 
 
-class Schema(Value):
-    """The columns that a model was fitted to."""
+class Inputs(NamedTuple):
+    """X as it was passed: numbers (rows, columns), or a table that has other values too."""
 
-    count: int
-    names: tuple[str, ...] | None
-    targets: tuple[str | None, ...]
-    image: tuple[int, ...] | None = None
+    cells: Any
+    heading: Heading
 
-    def inputs(self, X: Any) -> Array:
-        """X's columns for this model: by name if both have names, else by position."""
-        array, heading = read_inputs(X, self.names)
-        if self.image and heading.image not in (None, self.image):
-            raise GaussureError(f"X holds images of shape {heading.image}, not {self.image}.")
-        if array.shape[1] != self.count:
-            raise GaussureError(
-                f"X has {array.shape[1]} features, but GPRegressor is expecting "
-                f"{self.count} features as input."
-            )
-        return array
+    def rows(self, keep: NDArray[np.bool_]) -> "Inputs":
+        plain = isinstance(self.cells, np.ndarray)
+        return self._replace(cells=self.cells[keep] if plain else self.cells.filter(keep))
+
+    @property
+    def names(self) -> list[str]:
+        """The columns' names, or else their positions as text."""
+        return list(self.heading.names or map(str, range(self.cells.shape[1])))
+
+    def table(self) -> pa.Table:
+        if isinstance(self.cells, pa.Table):
+            return self.cells
+        return pa.table([pa.array(c, from_pandas=True) for c in self.cells.T], self.names)
 
 
-def read_inputs(X: Any, wanted: Sequence[str] | None = None) -> tuple[Array, Heading]:
-    """X as (rows, columns). Images, of two or three axes each, are flattened."""
+def read_inputs(X: Any, wanted: Sequence[str] | None = None) -> Inputs:
+    """X's columns, or those `wanted` if it has names. Images, of two or three axes, are flattened.
+
+    NaN stands for a missing number.
+    """
     names = None
     if (frame := _frame(X)) is not None and frame.columns:
         columns = frame.columns
         if all(isinstance(name, str) for name in columns):
-            if wanted is not None:
-                columns = find_columns(wanted, columns)
-            names = tuple(columns)
+            columns = columns if wanted is None else find_columns(wanted, columns)
+            names = tuple(columns if wanted is None else wanted)
+        series = [frame.get_column(name) for name in columns]
+        if len(frame) and not all(own.dtype.is_numeric() for own in series):
+            return _tabled([_arrow(own) for own in series], names)
         X = np.empty((len(frame), len(columns)))
-        for j, name in enumerate(columns):
-            X[:, j] = _column(f"Column {brief(name)}", frame.get_column(name))
+        for j, own in enumerate(series if len(frame) else []):
+            X[:, j] = _column(f"Column {brief(own.name)}", own)
+    elif (mixed := _with_text(X)) is not None:
+        return _tabled([_from_objects(column) for column in mixed.T], None)
     array = _floats("X", X)
     image = array.shape[1:] if array.ndim in (3, 4) else None
     if image:
@@ -67,21 +76,23 @@ def read_inputs(X: Any, wanted: Sequence[str] | None = None) -> tuple[Array, Hea
                 f"X is empty: it has 0 {kind}(s) (shape={array.shape}) while a minimum "
                 "of 1 is required."
             )
-    _check_finite("X", array, names)
-    return array, Heading(names, image)
+    _check_size("X", array, names, missing=True)
+    return Inputs(array, Heading(names, image))
 
 
 def read_targets(y: Any, rows: int) -> tuple[Array, tuple[str | None, ...]]:
-    """y as (rows, targets), and the name of each that has one."""
+    """y as (rows, targets) with NaN where it is missing, and the name of each that has one."""
     if y is None:
         raise GaussureError("A fit requires y to be passed, but the target y is None.")
     names = [getattr(y, "name", None)]
+    if isinstance(series := nw.from_native(y, series_only=True, pass_through=True), nw.Series):
+        y = _column("y", series)
     if (frame := _frame(y)) is not None and frame.columns:
         names = frame.columns
         y = np.column_stack([_column("y", frame.get_column(name)) for name in names])
     array = _floats("y", y)
     columns = array.T if array.ndim == 2 and array.shape[1] else [array]
-    array = np.column_stack([_one_a_row("y", column, rows) for column in columns])
+    array = np.column_stack([_one_a_row("y", column, rows, True) for column in columns])
     names = names if len(names) == len(columns) else [None] * len(columns)
     return array, tuple(name if isinstance(name, str) and name else None for name in names)
 
@@ -107,14 +118,46 @@ def _frame(X: Any) -> Any:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
+def _tabled(columns: list[Any], names: tuple[str, ...] | None) -> Inputs:
+    return Inputs(pa.table(columns, list(names or map(str, range(len(columns))))), Heading(names))
+
+
+def _arrow(series: Any) -> Any:
+    if series.dtype == nw.Object:
+        return _from_objects(series.to_numpy())
+    try:
+        return series.to_arrow()
+    except pa.ArrowException:  # pandas calls a column text after a look at its first cells
+        return _from_objects(series.to_numpy())
+
+
+def _from_objects(cells: NDArray[Any]) -> pa.Array:
+    """Python objects as their own type, or as text if they are of several types."""
+    try:
+        return pa.array(cells.tolist(), from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
+
+
+def _with_text(X: Any) -> NDArray[Any] | None:
+    """An array or list of rows as objects, if it holds text or dates."""
+    if isinstance(X, np.ndarray) and X.dtype.kind == "M":
+        X = X.astype("datetime64[us]")
+    elif not isinstance(X, list) and getattr(getattr(X, "dtype", 0), "kind", "f") not in "OU":
+        return None
+    try:
+        cells = np.array(X, dtype=object)
+    except ValueError:
+        return None
+    return cells if cells.ndim == 2 and any(isinstance(c, str | date) for c in cells.flat) else None
+
+
 def _column(label: str, series: Any) -> Array:
     if series.dtype.is_numeric() or series.dtype == nw.Boolean:
         return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=float)
     if series.dtype in (nw.Object, nw.Unknown):
         return _floats(label, series.to_numpy())
-    raise _NotNumbersError(
-        f"{label} holds {series.dtype} values, not numbers; encode it or leave it out."
-    )
+    raise _NotNumbersError(f"{label} holds {series.dtype} values, and must be numbers.")
 
 
 def _floats(label: str, given: Any) -> Array:
@@ -136,21 +179,23 @@ def _floats(label: str, given: Any) -> Array:
     raise GaussureError(f"{kind} not supported in {label}; convert to real numbers.")
 
 
-def _one_a_row(label: str, array: Array, rows: int) -> Array:
+def _one_a_row(label: str, array: Array, rows: int, missing: bool = False) -> Array:
     if array.ndim != 1:
         raise GaussureError(f"{label} must be one number a row, not shape {array.shape}.")
     if len(array) != rows:
         raise GaussureError(
             f"X has {rows:,} rows and {label} has {len(array):,}; their lengths must match."
         )
-    _check_finite(label, array, None)
+    _check_size(label, array, None, missing)
     return array
 
 
-def _check_finite(label: str, array: Array, names: Sequence[str] | None) -> None:
+def _check_size(label: str, array: Array, names: Sequence[str] | None, missing: bool) -> None:
     if array.min() >= -LARGEST and array.max() <= LARGEST:
         return
-    place = tuple(np.argwhere(~(np.abs(array) <= LARGEST))[0].tolist())
+    if not (bad := np.abs(array) > LARGEST if missing else ~(np.abs(array) <= LARGEST)).any():
+        return
+    place = tuple(np.argwhere(bad)[0].tolist())
     where = f"row index {place[0]}"
     if len(place) == 2:
         where += f", column {brief(names[place[1]]) if names else place[1]}"

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from gaussure._errors import GaussureError, brief, one_of, positive_number
 from gaussure._rows import Batch
+from gaussure._values.duration import Duration
 from gaussure._values.value import Value, fields_of
 
 Hyper: TypeAlias = Any
@@ -61,8 +62,10 @@ class Bounded(Value):
     _positional = 2
 
     def __post_init__(self) -> None:
-        low = positive_number("The low end of Bounded", self.low)
-        high = positive_number("The high end of Bounded", self.high)
+        low, high = (
+            Duration.of(end) or positive_number(f"The {name} end of Bounded", end)
+            for name, end in (("low", self.low), ("high", self.high))
+        )
         start = None if self.start is None else _numbers("start", self.start)
         self._set(low=low, high=high, start=start)
         inside = np.asarray(low if start is None else start)
@@ -222,7 +225,17 @@ def signed_numbers(name: str, given: Any, dimensions: int = 1) -> Any:
     return tuple(map(tuple, listed)) if array.ndim == 2 else tuple(listed) if array.ndim else listed
 
 
+def duration_in(given: Hyper) -> Duration | None:
+    """A duration among what the user wrote for one hyperparameter."""
+    ends = [getattr(given, end, None) for end in ("value", "low", "high", "start")]
+    return next((end for end in (given, *ends) if isinstance(end, Duration)), None)
+
+
 def _numbers(name: str, given: Any) -> Any:
+    if duration := Duration.of(given):
+        return duration
+    if isinstance(given, list | tuple):
+        given = [Duration.of(part) or part for part in given]
     numbers = signed_numbers(name, given, dimensions=2)
     if np.min(numbers) < 0:
         raise GaussureError(f"{name} must be positive, not {brief(given)}.")
@@ -238,6 +251,8 @@ def _check(name: str, role: Role, dimensions: int, given: Any) -> Hyper:
         number = given.value
     else:
         number = given = _numbers(name, given)
+    if duration_in(given) and role not in ("length", "period"):
+        raise GaussureError(f"{name} must be a number, not {brief(given)}.")
     if np.ndim(number) > dimensions:
         raise GaussureError(f"{name} must be one number{' or one list' * dimensions}.")
     if role == "noise" and number == 0:

@@ -1,0 +1,46 @@
+"""The linear model that a report sets beside the GP, fitted to the same rows."""
+
+import numpy as np
+import torch
+from sklearn.linear_model import RidgeCV
+from torch import Tensor
+
+from gaussure._distributions.base import Array, Distribution, Normal
+from gaussure._distributions.derived import Several
+from gaussure._rows import numpy_generator
+from gaussure._values.value import Value
+
+_WORK = 2**30  # rows × columns², at most
+
+
+class Baseline(Value):
+    """Ridge regression, with one error bar from its leave-one-out errors."""
+
+    centre: Tensor
+    slopes: Tensor  # (columns, targets)
+    levels: Tensor
+    stds: Tensor
+
+    @classmethod
+    def of(cls, X: Array, y: Array, weight: Array | None, seed: int) -> "Baseline | None":
+        if len(X) < 3:
+            return None
+        count = min(len(X), 50_000, max(_WORK // X.shape[1] ** 2, 500))
+        rows = numpy_generator(seed).choice(len(X), count, replace=False)
+        X, y, weight = X[rows], y[rows], None if weight is None else weight[rows] / weight.mean()
+        centre, spread, unit = X.mean(0), X.std(0), y.std(0).clip(1e-150)
+        spread = np.where(spread > 1e-14 * np.abs(centre), spread, np.inf)
+        ridge = RidgeCV(np.logspace(-3, 4, 8), alpha_per_target=True)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ridge.fit((X - centre) / spread, (y - y.mean(0)) / unit, weight)
+        slopes = np.atleast_2d(ridge.coef_).T / spread[:, None] * unit
+        levels, stds = y.mean(0) + ridge.intercept_ * unit, np.sqrt(-ridge.best_score_) * unit
+        return cls(*(torch.tensor(np.array(a)) for a in (centre, slopes, levels, stds)))
+
+    def distribution(self, X: Array) -> Distribution:
+        centre, slopes, levels, stds = (
+            t.cpu().numpy() for t in (self.centre, self.slopes, self.levels, self.stds)
+        )
+        means = ((X - centre) @ slopes + levels).T
+        pairs = zip(means, stds, strict=True)
+        return Several.of([Normal(mean, np.full_like(mean, std)) for mean, std in pairs])

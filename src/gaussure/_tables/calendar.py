@@ -1,0 +1,74 @@
+"""Timestamps as days, and the calendar steps that carry a series on."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gaussure._distributions.base import Array
+from gaussure._values.value import Value
+
+DAY = 86_400_000_000  # microseconds
+_MICROSECONDS = "datetime64[us]"
+
+
+def days(times: Any) -> Array:
+    """Days since 1970 began in UTC, or on the clock of times that have no zone."""
+    return times.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy(False) / DAY
+
+
+def wall_clock(times: Any) -> Any:
+    return pc.local_timestamp(times) if times.type.tz else times
+
+
+def in_zone(times: Any, zone: str | None) -> Any:
+    """The same instants in this zone. Times with no zone are read off its clock."""
+    if zone is None or times.type.tz:
+        return times.cast(pa.timestamp("us", zone))
+    return pc.assume_timezone(times, zone, ambiguous="earliest", nonexistent="latest")
+
+
+class Pace(Value):
+    """A series' usual step: `count` of a "month", "month end", "workday", "day" or "us"."""
+
+    unit: str
+    count: int
+
+    @classmethod
+    def of(cls, times: Any) -> "Pace":
+        """From at least two distinct times."""
+        instants = np.unique(times.drop_null().cast(pa.int64()).to_numpy(False))
+        dates = np.unique(wall_clock(times.drop_null()).to_numpy(False).astype("datetime64[D]"))
+        if len(instants) < 2 or (step := _commonest(instants)) < DAY * 23 // 24 or len(dates) < 2:
+            return cls("us", step if len(instants) > 1 else DAY)
+        months = dates.astype("datetime64[M]")
+        if len(np.unique(months)) == len(dates):
+            if ((dates + 1).astype("datetime64[M]") != months).all():
+                return cls("month end", _commonest(months))
+            if np.ptp(dates - months).astype(int) <= 3:
+                return cls("month", _commonest(months))
+        works = len(dates) > 7 and _commonest(dates) == 1 and np.is_busday(dates).all()
+        return cls("workday" if works else "day", _commonest(dates))
+
+    def after(self, last: Any, count: int) -> pa.Array:
+        """The next `count` times after the one in `last`."""
+        steps = self.count * np.arange(1, count + 1)
+        if self.unit == "us":
+            return pa.array(last.cast(pa.int64())[0].as_py() + steps).cast(last.type)
+        clock = wall_clock(last).to_numpy(False)[0]
+        date, month = clock.astype("datetime64[D]"), clock.astype("datetime64[M]")
+        if self.unit == "day":
+            dates = date + steps
+        elif self.unit == "workday":
+            dates = np.busday_offset(date, steps, roll="backward")
+        else:
+            starts, ends = ((month + steps + i).astype("datetime64[D]") - i for i in (0, 1))
+            dates = ends if self.unit == "month end" else np.minimum(starts + (date - month), ends)
+        return in_zone(pa.array((dates + (clock - date)).astype(_MICROSECONDS)), last.type.tz)
+
+
+def _commonest(ordered: Any) -> int:
+    gaps, counts = np.unique(np.diff(ordered).astype(np.int64), return_counts=True)
+    # Times that follow no step have none in common, and the middle one serves best.
+    return int(gaps[counts.argmax()] if counts.max() > 1 else gaps[(len(gaps) - 1) // 2])

@@ -1,0 +1,131 @@
+"""The columns that a model was fitted to, and the way from a user's table to its numbers."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from gaussure._distributions.base import Array
+from gaussure._errors import GaussureError
+from gaussure._kernels.base import Heading
+from gaussure._tables.arrays import Inputs, read_inputs
+from gaussure._tables.columns import Column, Date, Number
+from gaussure._tables.gaps import Gaps
+from gaussure._tables.kinds import typed
+from gaussure._values.value import Value
+
+
+class Encoded(NamedTuple):
+    """Rows as a model takes them, with any gaps filled."""
+
+    X: Array
+    gappy: Array | None = None  # before they were filled, if there were any
+    gaps: Gaps | None = None
+
+    def doubt(self, mean: Callable[[Array], Array]) -> Array | float:
+        """The variance that missing cells add to each row's prediction by `mean`."""
+        if self.gappy is None or self.gaps is None:
+            return 0.0
+        flags = self.X.shape[1] - self.gappy.shape[1]
+        return self.gaps.doubt(self.gappy, lambda X: mean(np.pad(X, ((0, 0), (0, flags)))))
+
+
+class Schema(Value):
+    count: int
+    names: tuple[str, ...] | None
+    targets: tuple[str | None, ...]
+    image: tuple[int, ...] | None = None
+    encoders: tuple[Column, ...] | None = None  # None if every column is a number
+    gaps: Gaps | None = None
+    flagged: tuple[int, ...] = ()  # encoded columns whose absence is a last 0/1 column
+
+    @functools.cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.encoders or tuple(map(Number, self.names or map(str, range(self.count))))
+
+    @property
+    def used(self) -> list[Column]:
+        return [column for column in self.columns if column.width]
+
+    @property
+    def plain(self) -> bool:
+        """Whether a row of numbers with no gap is its own encoding."""
+        return self.encoders is None and not self.flagged
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns) + len(self.flagged)
+
+    @property
+    def heading(self) -> Heading:
+        if self.plain:
+            return Heading(self.names, self.image, None, ())
+        ends = [0, *itertools.accumulate(column.width for column in self.columns)]
+        flags = {first: ends[-1] + i for i, first in enumerate(self.flagged)}
+        spans = [
+            (*range(a, b), *([flags[a]] if a in flags and a < b else []))
+            for a, b in itertools.pairwise(ends)
+        ]
+        dates = [s[0] for s, c in zip(spans, self.columns, strict=True) if isinstance(c, Date)]
+        return Heading(self.names, self.image, tuple(spans), tuple(dates))
+
+    def inputs(self, X: Any) -> Array:
+        return self.encode(X).X
+
+    def encode(self, X: Any) -> Encoded:
+        given = self.matched(X)
+        if self.encoders is None and isinstance(given.cells, np.ndarray):
+            return self.completed(given.cells)
+        table = self._typed(given)
+        return self.completed(np.concatenate([c.encode(table[c.name]) for c in self.used], 1))
+
+    def completed(self, X: Array) -> Encoded:
+        """From the columns' encodings, which may hold NaN."""
+        if not np.isnan(X.min()):
+            return Encoded(np.pad(X, ((0, 0), (0, len(self.flagged)))) if self.flagged else X)
+        if self.gaps is None:
+            row = np.isnan(X).any(1).argmax()
+            raise GaussureError(
+                f"X has a missing value (NaN) or a new category at row index {row}, and this "
+                "model, fitted on many columns with none, cannot fill it; fix or drop that row."
+            )
+        flags = np.isnan(X[:, list(self.flagged)])
+        return Encoded(np.concatenate([self.gaps.filled(X), flags], 1), X, self.gaps)
+
+    def table(self, X: Any) -> pa.Table:
+        """The columns that the model uses, each as its kind. Any model call accepts the result."""
+        table = self._typed(self.matched(X))
+        for place, column in enumerate(self.columns if self.names is None else ()):
+            if not column.width:  # Without names, a column holds the others in place.
+                table = table.add_column(place, column.name, pa.nulls(len(table), pa.float64()))
+        return table
+
+    def joined_by(self, X: Any) -> Self:
+        """The schema after these rows have joined the model."""
+        if not any(isinstance(column, Date) for column in self.columns):
+            return self
+        table = self.table(X)
+        encoders = tuple(c.joined_by(table[c.name]) if c.width else c for c in self.columns)
+        return self._with(encoders=encoders, columns=encoders)
+
+    def matched(self, X: Any) -> Inputs:
+        """X's columns for this model: by name if both have names, else by position."""
+        wanted = self.names and ([c.name for c in self.used] if self.encoders else self.names)
+        given = X if isinstance(X, Inputs) else read_inputs(X, wanted)
+        if self.image and given.heading.image not in (None, self.image):
+            raise GaussureError(f"X holds images of shape {given.heading.image}, not {self.image}.")
+        if not (wanted and given.heading.names) and given.cells.shape[1] != self.count:
+            raise GaussureError(
+                f"X has {given.cells.shape[1]} features, but GPRegressor is expecting "
+                f"{self.count} features as input."
+            )
+        return given
+
+    def _typed(self, given: Inputs) -> pa.Table:
+        table = given.table()
+        if not (self.names and given.heading.names):
+            table = table.rename_columns([column.name for column in self.columns])
+        return typed(table, {column.name: column.kind for column in self.used})

@@ -1,0 +1,277 @@
+"""Raw tables: categories, dates, gaps, and columns that say nothing."""
+
+import datetime as dt
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+import gaussure as gs
+from gaussure._tables.calendar import Pace
+from gaussure._tables.gaps import Gaps
+from gaussure._tables.pilot import level_effects
+
+LIFT = {"red": 0.0, "green": 2.0, "blue": -1.0}
+
+
+def shop(rows, seed):
+    random = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "order": [f"A{seed}-{i}" for i in range(rows)],
+            "x": random.normal(size=rows),
+            "colour": random.choice(list(LIFT), rows),
+            "member": random.random(rows) < 0.4,
+            "when": pd.Timestamp("2021-01-04") + pd.to_timedelta(random.integers(0, 60, rows), "D"),
+            "country": "FR",
+        }
+    )
+    truth = np.sin(X.x) + X.colour.map(LIFT) + X.member + 1.5 * (X.when.dt.day_of_week > 4)
+    return X, (truth + 0.1 * random.normal(size=rows)).rename("spend")
+
+
+def quick(**settings):
+    settings = {"kernel": "Matern", "method": "Exact", "training": gs.Training(15)} | settings
+    return gs.GPRegressor(**settings)
+
+
+@pytest.fixture(scope="module")
+def model():
+    X, y = shop(260, 0)
+    y[:3] = np.nan
+    return quick().fit(X, y)
+
+
+def test_every_kind_of_column_is_used_and_the_rest_are_noted(model):
+    X, y = shop(200, 1)
+    assert gs.metrics.rmse(y, model.predict(X)) < 0.2
+    kinds = ["ignore", "number", "category", "boolean", "date", "ignore"]
+    assert model.column_types_ == dict(zip(X, kinds, strict=True))
+    assert model.notes_ == [
+        "Skipped 3 rows with no target.",
+        "Left out the column 'order', which is an identifier.",
+        "Left out the column 'country', which is constant.",
+    ]
+    assert model.certificate_.rows == 257
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pl.from_pandas,
+        pa.Table.from_pandas,
+        lambda X: X[X.columns[::-1]].assign(extra=object()).drop(columns=["order", "country"]),
+        lambda X: X.astype(str).rename(columns=str.upper),
+        lambda X: X.astype({"colour": "category", "member": "boolean", "x": "Float64"}),
+        lambda X: pl.from_pandas(X).cast({"colour": pl.Categorical, "when": pl.Date}),
+        lambda X: X.assign(colour=X.colour.str.upper(), when=X.when.dt.date),
+        lambda X: X.to_numpy(),
+    ],
+)
+def test_any_form_of_the_table_predicts_the_same(model, convert):
+    X = shop(30, 1)[0]
+    np.testing.assert_allclose(model.predict(convert(X)), model.predict(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, lambda X: X.astype(str)])
+def test_any_form_of_the_table_fits_the_same(convert):
+    X, y = shop(60, 0)
+    X.loc[:5, "x"] = np.nan
+    expected = quick(optimize=False).fit(X, y).predict(X, return_std=True)
+    np.testing.assert_allclose(quick(optimize=False).fit(convert(X), y).predict(X, True), expected)
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"), [("x", np.nan), ("colour", "mauve"), ("colour", None), ("when", pd.NaT)]
+)
+def test_a_gap_or_a_new_level_widens_the_bar_enough(model, column, cell):
+    X, y = shop(300, 1)
+    gappy = X.assign(**{column: cell})
+    for latent in (False, True):
+        wide, narrow = (model.predict(T, True, latent=latent)[1] for T in (gappy, X))
+        assert np.median(wide / narrow) > 2.5
+    assert gs.metrics.coverage(y, *model.predict_interval(gappy)) > 0.87
+    mean, covariance = model.predict(gappy[:5], return_cov=True)
+    np.testing.assert_allclose(
+        (mean, np.diag(covariance) ** 0.5), np.array(model.predict(gappy, True))[:, :5]
+    )
+
+
+def test_gaps_in_training_do_not_blur_complete_rows():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(900, 2))
+    y = 2 * X[:, 0] + np.sin(X[:, 1]) + 0.1 * random.normal(size=900)
+    X[random.random(900) < 0.3, 0] = np.nan
+    gp, gappy = quick().fit(X[:400], y[:400]), np.isnan(X[400:, 0])
+    mean, std = gp.predict(X[400:], return_std=True)
+    assert np.median(std[~gappy]) < 0.13
+    for rows in gappy, ~gappy:
+        assert 0.8 < np.std((y[400:] - mean)[rows] / std[rows]) < 1.2
+
+
+def test_a_gap_that_is_a_clue_is_learned():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(200, 2)), columns=["a", "b"])
+    X.loc[::4, "b"] = np.nan
+    y = X.a + 3 * X.b.isna() + 0.1 * random.normal(size=200)
+    predicted = quick().fit(X, y).predict(pd.DataFrame({"a": [0, 0], "b": [0, np.nan]}))
+    np.testing.assert_allclose(predicted, [0, 3], atol=0.2)
+
+
+def test_draws_match_the_conditional_normal():
+    covariance = np.array([[1, 0.8, 0.3], [0.8, 1, 0.5], [0.3, 0.5, 1]])
+    random = np.random.default_rng(0)
+    X = random.multivariate_normal(np.zeros(3), covariance, 4000)
+    X[random.random(X.shape) < 0.15] = np.nan
+    draws = next(Gaps.of(X, 0).draws(np.array([[np.nan, 0.7, -0.5]])))[1][0]
+    pull = np.linalg.solve(covariance[1:, 1:], covariance[1:, 0])
+    assert draws[:, 0].mean() == pytest.approx(pull @ [0.7, -0.5], abs=0.06)
+    assert draws[:, 0].var() == pytest.approx(1 - pull @ covariance[1:, 0], rel=0.15)
+    assert (draws[:, 1:] == [0.7, -0.5]).all()
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 30), st.integers(1, 6), st.integers(0, 99))
+def test_filling_keeps_cells_stays_in_range_and_ignores_other_rows(rows, columns, seed):
+    random = np.random.default_rng(seed)
+    X = (random.exponential(size=(rows, columns)) * 10.0 ** (seed % 5)).round()
+    X[1:][random.random((rows - 1, columns)) < 0.3] = np.nan
+    gaps = Gaps.of(X, seed)
+    whole = gaps.filled(X)
+    assert (whole == X)[~np.isnan(X)].all()
+    assert ((whole >= np.nanmin(X, 0) - 1e-9) & (whole <= np.nanmax(X, 0) + 1e-9)).all()
+    np.testing.assert_allclose(gaps.filled(X[-1:]), whole[-1:])
+
+
+def test_thousands_of_levels_are_learned():
+    random = np.random.default_rng(0)
+    effects, codes = random.normal(size=1500), random.integers(1500, size=10_000)
+    X = pd.DataFrame({"x": random.normal(size=10_000), "shop": [f"s{c}" for c in codes]})
+    y = 5 * X.x + effects[codes] + 0.3 * random.normal(size=10_000)
+    gp = gs.GPRegressor(method="Basis").fit(X[:9000], y[:9000])
+    assert gs.metrics.rmse(y[9000:], gp.predict(X[9000:])) < 0.42
+    assert 0.92 < gs.metrics.coverage(y[9000:], *gp.predict_interval(X[9000:])) < 0.98
+
+
+def test_a_level_effect_does_not_reveal_a_rows_own_target():
+    random = np.random.default_rng(0)
+    codes, noise = random.integers(1000, size=4000), random.normal(size=4000)
+    codes = np.unique(codes, return_inverse=True)[1]
+    effects, rows = level_effects(codes, codes.max() + 1, noise, 0)
+    assert stats.pearsonr(effects[codes], noise)[0] > 0.3
+    assert abs(stats.pearsonr(rows, noise)[0]) < 0.06
+
+
+def test_cycles_follow_the_local_clock_and_any_zone_names_the_same_instant():
+    random = np.random.default_rng(0)
+    hours = pd.to_timedelta(random.integers(0, 24 * 60, 200), "h")
+    when = (pd.Timestamp("2021-03-01", tz="UTC") + hours).tz_convert("Europe/Paris")
+    X = pd.DataFrame({"when": when, "x": random.normal(size=200)})
+    gp = quick().fit(X, np.sin(2 * np.pi * when.hour / 24))
+    later = pd.date_range("2021-11-01", periods=24, freq="h", tz="Europe/Paris")
+    T = pd.DataFrame({"when": later, "x": 0.0})
+    np.testing.assert_allclose(gp.predict(T), np.sin(2 * np.pi * np.arange(24) / 24), atol=0.05)
+    for same in later.tz_convert("Asia/Tokyo"), later.tz_localize(None):
+        np.testing.assert_allclose(gp.predict(T.assign(when=same)), gp.predict(T))
+
+
+def test_a_zone_that_training_did_not_have_is_refused(model):
+    X = shop(3, 1)[0]
+    with pytest.raises(gs.GaussureError, match="'when' has a time zone"):
+        model.predict(X.assign(when=X.when.dt.tz_localize("UTC")))
+
+
+def test_a_duration_is_a_length_on_a_date_column():
+    X, y = shop(40, 0)
+    days = (X.when - pd.Timestamp(0)).dt.days.to_numpy()[:, None]
+    text = "Periodic(period=Fixed('1w'), columns='when') * RBF(Bounded('1d', '1y'), columns='when')"
+    dated = quick(kernel=text, optimize=False).fit(X, y)
+    plain = quick(kernel="Periodic(Fixed(7)) * RBF(Bounded(1, 365.2425))", optimize=False)
+    np.testing.assert_allclose(dated.predict(X), plain.fit(days, y).predict(days))
+    kernel = gs.kernels.Periodic(period="1y")
+    assert repr(pickle.loads(pickle.dumps(kernel))) == "Periodic(period='1y')"
+    with pytest.raises(gs.GaussureError, match="'1y' is a duration, so Periodic must read only"):
+        quick(kernel=kernel).fit(X, y)
+    with pytest.raises(gs.GaussureError, match="'3m' must be a number, or a duration"):
+        gs.kernels.RBF("3m")
+
+
+def test_columns_names_the_users_own_columns():
+    X, y = shop(80, 0)
+    gp = quick(kernel="RBF(columns='colour') + RBF(columns=[1])", optimize=False).fit(X, y)
+    assert [len(part.lengthscale) for part in gp.kernel_.parts] == [3, 1]
+    np.testing.assert_allclose(gp.predict(X.assign(member=True)), gp.predict(X))
+    with pytest.raises(gs.GaussureError, match="'country', which was left out"):
+        quick(kernel="RBF(columns='country')").fit(X, y)
+
+
+def test_types_override_what_is_inferred(tmp_path):
+    X = pd.DataFrame({"zip": [1, 50, 99] * 10, "row_id": range(30), "store_id": [3, 4] * 15})
+    y = (X.zip == 50) + 0.0
+    inferred = quick(optimize=False).fit(X, y).column_types_
+    assert inferred == {"zip": "number", "row_id": "ignore", "store_id": "category"}
+    types = {"ZIP": "category", 1: "number", "store_id": "ignore"}
+    gp = quick(optimize=False, column_types=types).fit(X, y)
+    assert list(gp.column_types_.values()) == list(types.values())
+    gp.save(tmp_path / "m")
+    assert gs.load(tmp_path / "m").column_types == types
+    array = quick(optimize=False, column_types={0: "category", 1: "ignore"}).fit(X.to_numpy(), y)
+    np.testing.assert_allclose(array.predict(X), array.predict(X.to_numpy()))
+    for bad, cause in [({"zap": "date"}, "no column 'zap'"), ({"zip": "text"}, "must be one of")]:
+        with pytest.raises(gs.GaussureError, match=cause):
+            quick(column_types=bad).fit(X, y)
+
+
+def test_a_stray_word_is_an_error_and_never_a_category():
+    X = pd.DataFrame({"size": [1.5, 2, "big", 4, 5, 6]})
+    with pytest.raises(gs.GaussureError, match=r"'size'.*'big'.* 2\b|'big'.* 2\b.*'size'"):
+        quick().fit(X, np.arange(6.0))
+
+
+def test_the_encoding_is_saved_with_the_model(model, tmp_path):
+    X = shop(20, 1)[0].assign(x=[np.nan, 1] * 10, colour=["red", "teal"] * 10)
+    model.save(tmp_path / "m")
+    for twin in gs.load(tmp_path / "m"), pickle.loads(pickle.dumps(model)):
+        np.testing.assert_allclose(twin.predict(X, True), model.predict(X, True), rtol=1e-9)
+        assert twin.notes_ == model.notes_
+
+
+def test_the_baseline_is_least_squares():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(400, 3)) * [1, 1e4, 1e-3]
+    y = X @ [1, 1e-4, 0] + 7 + 0.5 * random.normal(size=400)
+    line = quick(optimize=False).fit(X, y)._fitted.baseline(X)
+    design = np.c_[X, np.ones(400)]
+    np.testing.assert_allclose(line.mean, design @ np.linalg.lstsq(design, y)[0], atol=0.03)
+    np.testing.assert_allclose(line.std, 0.5, rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "zone"),
+    [
+        ("2019-01-01", "MS", None),
+        ("2019-01-31", "ME", None),
+        ("2019-03-31", "QE", None),
+        ("2000-01-01", "YS", None),
+        ("2019-01-05", "W-SAT", None),
+        ("2019-01-01", "B", None),
+        ("2021-03-01 09:00", "D", "Europe/Paris"),
+        ("2021-03-27", "h", "Europe/Paris"),
+        ("2021-03-27", "15min", None),
+    ],
+)
+def test_a_series_carries_on_in_calendar_steps(start, step, zone):
+    times = pa.array(pd.date_range(start, periods=50, freq=step, tz=zone, unit="us"))
+    seen = times[:20].filter(np.arange(20) != 7)
+    assert Pace.of(seen).after(times[19:20], 30).equals(times[20:])
+
+
+def test_a_step_of_a_month_keeps_its_day():
+    times = pa.array([dt.datetime(2020, month, 15) for month in (10, 11, 12)])
+    assert Pace.of(times).after(times[2:], 1).to_pylist() == [dt.datetime(2021, 1, 15)]
