@@ -1,5 +1,6 @@
 """One or several files as a single table, with columns matched by name."""
 
+import contextlib
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -62,13 +63,11 @@ class Sheet(NamedTuple):
         names = [name for name, kind in kinds.items() if kind != "ignore"]
         if not names:
             return self.tables[0].select([])
-        saved = pa.table(self._columns(names), names)
-        result, start = typed(saved, {name: kinds[name] for name in names}, self.origin), 0
         for table, part in zip(self.tables, self.origin.parts, strict=True):
-            if _ends_in_totals(table, result.slice(start, part.rows)):
+            if _ends_in_totals(table, self.origin._replace(parts=(part,))):
                 raise GaussureError(f"The last row of {part.name} is a total, not data; remove it.")
-            start += part.rows
-        return result
+        saved = pa.table(self._columns(names), names)
+        return typed(saved, {name: kinds[name] for name in names}, self.origin)
 
     def _columns(self, names: Sequence[str]) -> list[pa.ChunkedArray]:
         pairs = zip(self.tables, self.origin.parts, strict=True)
@@ -151,13 +150,15 @@ def _joined(name: str, pieces: Sequence[pa.ChunkedArray], mark: str) -> pa.Chunk
     return pa.chunked_array([chunk for piece in pieces for chunk in piece.chunks], pieces[0].type)
 
 
-def _ends_in_totals(saved: pa.Table, values: pa.Table) -> bool:
-    labels = (column[-1].as_py() for column in saved.columns if is_text(column.type))
-    if values.num_rows < 3 or not any(_TOTAL.fullmatch(str(cell).strip()) for cell in labels):
+def _ends_in_totals(table: pa.Table, origin: Origin) -> bool:
+    """Whether the last row says that it is a total, and some column adds up to it."""
+    labels = (column[-1].as_py() for column in table.columns if is_text(column.type))
+    if table.num_rows < 3 or not any(_TOTAL.fullmatch(str(cell).strip()) for cell in labels):
         return False
-    return any(
-        (last := column[-1].as_py())
-        and math.isclose(last, pc.sum(column[:-1], min_count=0).as_py(), rel_tol=1e-3)
-        for column in values.columns
-        if column.type == pa.float64()
-    )
+    for cells in table.columns:
+        with contextlib.suppress(GaussureError):  # Not a column of numbers.
+            values = typed(pa.table({"": cells}), {"": "number"}, origin).column(0)
+            last, total = values[-1].as_py(), pc.sum(values[:-1], min_count=0).as_py()
+            if last and math.isclose(last, total, rel_tol=1e-3):
+                return True
+    return False

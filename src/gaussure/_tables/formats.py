@@ -63,6 +63,7 @@ def _start(stream: BinaryIO) -> bytes:
 
 def _unpacked(file: BinaryIO, where: str) -> BinaryIO:
     packed, start = file.seek(0, io.SEEK_END), _start(file)
+    limits.check_memory(packed, where)
     try:
         if start.startswith(_ZIP):
             archive = zipfile.ZipFile(file)
@@ -111,6 +112,9 @@ def _read(
 
 def _parquet(stream: BinaryIO, where: str) -> pa.Table:
     try:
-        return pyarrow.parquet.ParquetFile(pa.BufferReader(stream.read())).read()
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(stream.read()))
+        limits.check_columns(file.metadata.num_columns, where)
+        limits.check_memory(file.metadata.num_rows * file.metadata.num_columns * 8, where)
+        return file.read()
     except (pa.ArrowException, OSError):
         raise GaussureError(f"{where} is cut off, or is not a Parquet file.") from None

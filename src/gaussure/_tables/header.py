@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from gaussure._cells import fold
 from gaussure._errors import GaussureError
 from gaussure._tables import limits
-from gaussure._tables.text import is_text
+from gaussure._tables.text import is_text, tidy_words
 
 SAMPLE = 200  # The header is among this many rows that are not blank.
 
@@ -24,7 +24,7 @@ def extent(cells: Sequence[str]) -> int:
 
 def may_be_header(cells: Sequence[str], known: Collection[str]) -> bool:
     """A header is not all numbers, unless they are `known` to be names."""
-    return _has_all(cells, known) or not all(map(_NUMBERS.fullmatch, cells))
+    return has_all(cells, known) or not all(map(_NUMBERS.fullmatch, cells))
 
 
 def find(rows: Sequence[Sequence[str]], known: Collection[str], where: str) -> int:
@@ -36,11 +36,8 @@ def find(rows: Sequence[Sequence[str]], known: Collection[str], where: str) -> i
     counts = Counter(extents)
     width = max(counts, key=lambda extent: (counts[extent], extent))
     wide = [i for i, extent in enumerate(extents) if extent >= width]
-    place = next((i for i in wide if _has_all(rows[i], known)), wide[0])
-    if len(rows[place]) > limits.COLUMNS:
-        raise GaussureError(
-            f"{where} has over {limits.COLUMNS:,} columns; save each record as a row of its own."
-        )
+    place = next((i for i in wide if has_all(rows[i], known)), wide[0])
+    limits.check_columns(len(rows[place]), where)
     if not may_be_header(rows[place], known):
         raise GaussureError(
             f"{where} has no header that names its columns; add one as its first row."
@@ -50,7 +47,7 @@ def find(rows: Sequence[Sequence[str]], known: Collection[str], where: str) -> i
 
 def named(columns: Sequence[pa.ChunkedArray], header: Sequence[str]) -> pa.Table:
     """The table without its blank rows, or the blank columns that have no name."""
-    pairs = [(name.strip(), cells) for name, cells in zip(header, columns, strict=True)]
+    pairs = [(tidy_words(name), cells) for name, cells in zip(header, columns, strict=True)]
     pairs = [(name, cells) for name, cells in pairs if name or not pc.all(_blank(cells)).as_py()]
     table = pa.table([cells for _, cells in pairs], [name for name, _ in pairs])
     if len(header) == 1:  # In a single column, an empty cell is a missing value.
@@ -69,5 +66,6 @@ def _blank(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.equal(pc.utf8_trim_whitespace(cells), "").fill_null(True)
 
 
-def _has_all(cells: Sequence[str], known: Collection[str]) -> bool:
+def has_all(cells: Sequence[str], known: Collection[str]) -> bool:
+    """Whether some names are known, and this row holds them all."""
     return 0 < len(known) <= len(cells) and {*map(fold, cells)}.issuperset(map(fold, known))

@@ -64,6 +64,8 @@ def _decoded(column: Column) -> Column:
     if pa.types.is_dictionary(cells.type):
         chunks = [_storable(chunk.dictionary).take(chunk.indices) for chunk in cells.chunks]
         cells = pa.chunked_array(chunks) if chunks else pa.chunked_array([], pa.string())
+    if getattr(cells.type, "extension_name", None) == "pandas.period":
+        cells = pa.chunked_array([pa.array(cells.to_pandas().dt.to_timestamp())])
     return column._replace(cells=_storable(cells))
 
 

@@ -1,5 +1,7 @@
 """The sizes past which a file is refused, so that a mistake cannot fill the memory."""
 
+import psutil
+
 from gaussure._errors import GaussureError
 
 COLUMNS = 100_000
@@ -9,7 +11,20 @@ RATIO = 200  # and the multiple of its own size that it may reach beyond that.
 SHEET_CELLS = 50_000_000
 
 
+def check_columns(count: int, where: str) -> None:
+    if count > COLUMNS:
+        raise GaussureError(
+            f"{where} has over {COLUMNS:,} columns; save each record as a row of its own."
+        )
+
+
+def check_memory(size: int, where: str) -> None:
+    if size > psutil.virtual_memory().total:
+        raise GaussureError(f"{where} is larger than the memory; give a sample of its rows.")
+
+
 def check_unpacked(size: int, packed: int, where: str) -> None:
+    check_memory(size, where)
     if size > max(UNPACKED, RATIO * packed):
         raise GaussureError(
             f"{where} unpacks to over {UNPACKED >> 20} MiB and over {RATIO} times its size; "

@@ -38,7 +38,7 @@ def look_like(text: pa.ChunkedArray) -> int:
 
 def decimal_marks(columns: Sequence[Column], origin: Origin) -> dict[str, str]:
     """For each separator, the decimal mark that these columns show in the files that use it."""
-    cells = defaultdict(list)
+    cells: dict[str, list[pa.Array]] = defaultdict(list)
     for column in columns:
         if is_text(column.cells.type):
             for part, piece in _pieces(column.cells.cast(pa.string()), origin):

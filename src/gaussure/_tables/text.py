@@ -1,5 +1,6 @@
 """Cells as text: the spellings of missing, and the labels of categories."""
 
+import unicodedata
 from collections.abc import Callable
 
 import numpy as np
@@ -37,6 +38,11 @@ def labels(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return each_distinct(cells, lambda distinct: _tidy(as_text(distinct)))
 
 
+def tidy_words(words: str) -> str:
+    """Text that looks the same is the same, whichever way its spaces and accents were typed."""
+    return unicodedata.normalize("NFC", words).replace("\u00a0", " ").strip()
+
+
 def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Any cells as text. Times are ISO 8601, and plain dates if all are at midnight."""
     if not pa.types.is_timestamp(cells.type):
@@ -60,6 +66,8 @@ def _positional(numbers: pa.Array) -> pa.Array:
 
 
 def _tidy(text: pa.Array) -> pa.Array:
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        text = pa.array(map(tidy_words, text.to_pylist()), pa.string())
     text = pc.utf8_trim_whitespace(text)
     lower = pc.ascii_lower(text)
     text = pc.if_else(pc.is_in(lower, pa.array(["true", "false"])), lower, text)

@@ -4,7 +4,8 @@ import datetime as dt
 import itertools
 import re
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ _TYPES = {
     dt.timedelta: pa.duration("us"),
 }
 _LAST_ROW = 2**20
+_FORMULA = re.compile(rb"<(\w+:)?f[\s/>]")
 
 Row = tuple[Any, ...]
 
@@ -32,15 +34,14 @@ def read_workbook(
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # About styles and macros.
-            sheet = _choose(_open(stream, values=True), reading.sheet, where)
+            sheet = _choose(_open(stream, values=True), reading.sheet, known, where)
             rows = _values(sheet, where)
             _refuse_uncomputed(stream, sheet, where)
     except (GaussureError, MemoryError):
         raise
     except Exception:  # openpyxl has no error of its own for damage, and lets any kind through.
         raise GaussureError(f"{where} is a damaged workbook; open it and save it again.") from None
-    top = [[_text(cell, ".") for cell in row] for row in rows[: header.SAMPLE]]
-    place = header.find(top, known, where)
+    place = header.find(_top(rows), known, where)
     columns = list(itertools.zip_longest(*rows[place:]))
     names = [_text(cells[0], ".") for cells in columns]
     mark = reading.decimal or "."
@@ -53,18 +54,33 @@ def _open(stream: BinaryIO, values: bool) -> Any:
     return openpyxl.load_workbook(stream, read_only=True, data_only=values, keep_links=False)
 
 
-def _choose(book: Any, name: str | None, where: str) -> Any:
+def _choose(book: Any, name: str | None, known: Collection[str], where: str) -> Any:
     titles = [sheet.title for sheet in book.worksheets]
     if name is not None:
         if chosen := [title for title in titles if fold(title) == fold(name)]:
             return book[chosen[0]]
         raise GaussureError(f"{where} has no sheet {brief(name)}; its sheets are {brief(titles)}.")
-    visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
-    filled = [sheet for sheet in visible if any(map(_is_filled, _rows(sheet)))]
-    if len(filled) > 1:
-        titles = [sheet.title for sheet in filled]
+    claims = {sheet.title: _claim(sheet, known) for sheet in book.worksheets}
+    best = max(claims.values())
+    titles = [title for title in titles if claims[title] == best]
+    if len(titles) > 1 and best[0]:
         raise GaussureError(f"{where} has the sheets {brief(titles)}; choose one with --sheet.")
-    return (filled or book.worksheets)[0]
+    return book[titles[0]]
+
+
+def _claim(sheet: Any, known: Collection[str]) -> tuple[bool, ...]:
+    """Ranks a sheet as the one that is meant, above an empty one or a column of notes."""
+    rows = _top(filter(_is_filled, _rows(sheet)))
+    return (
+        bool(rows),
+        sheet.sheet_state == "visible",
+        any(header.has_all(row, known) for row in rows),
+        any(header.extent(row) > 1 for row in rows),
+    )
+
+
+def _top(rows: Iterable[Row]) -> list[list[str]]:
+    return [[_text(cell, ".") for cell in row] for row in itertools.islice(rows, header.SAMPLE)]
 
 
 def _rows(sheet: Any) -> Iterator[Row]:
@@ -92,7 +108,9 @@ def _values(sheet: Any, where: str) -> list[Row]:
 
 def _refuse_uncomputed(stream: BinaryIO, sheet: Any, where: str) -> None:
     """A formula that a script wrote has no value until a spreadsheet saves it."""
-    if not any(None in row for row in _rows(sheet)):
+    archive = zipfile.ZipFile(stream)
+    parts = (archive.read(name) for name in archive.namelist() if "worksheets/" in name)
+    if not any(map(_FORMULA.search, parts)):  # Spares two slow passes over most workbooks.
         return
     formulas = _open(stream, values=False)[sheet.title]
     formulas.reset_dimensions()
