@@ -66,6 +66,9 @@ PACKERS = [gzip.compress, bz2.compress, lzma.compress, zstd, zipped]
         CLEAN.replace("1250", "1\u00a0250"),
         "a,tags,b,y\n1.5,p|q;r,-2,1250.25\n3,s|t;u,0.125,4e-3\n",
         "Results\n\n" + CLEAN,
+        "# Made by us, you, them, all\n" + CLEAN,
+        "a,b,y\n1.5,-2,1250.25,\n3,0.125,4e-3,\n",
+        "a,b,y,\n1.5,-2,1250.25,p\n3,0.125,4e-3,q\n",
         "Results; final,,\nYear,2024,\n,,\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         'a;b;y\n1,5;-2;1.250,25\n3;0,125;"0,004"\n',
@@ -83,7 +86,7 @@ def test_one_column(tmp_path):
 
 
 def test_an_empty_cell_in_a_single_column_is_missing(tmp_path):
-    assert read(tmp_path, 'a\n1\n""\n\n2\n', ["a"]) == [[1, None, 2]]
+    assert read(tmp_path, 'a\n1\n""\n\n \n2\n', ["a"]) == [[1, None, 2]]
 
 
 def test_a_row_is_kept_unless_every_cell_is_empty(tmp_path):
@@ -123,6 +126,7 @@ def test_another_encoding_is_settled_by_the_flag(tmp_path):
         ("a,b,y\n,,\n", "no rows"),
         ("1,2,3\n4,5,6\n", "no header"),
         (CLEAN + "1,2\n", "3 names in its header but 2 cells in the row '1,2'"),
+        ("a,b,y\nr,1,2,3\ns,4,5,6\n", "3 names in its header but 4 cells"),
         (CLEAN + "1,2,3,4\n", "but 4 cells"),
         (CLEAN + "1,high,3\n", "'b' has 'high' in data row 3 of .* --type 'b=category'"),
         ('a,b,y\n1,2,"3\n4,5,6\n7,8,9\n', "never closed in data row 1"),

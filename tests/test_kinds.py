@@ -48,6 +48,7 @@ def test_numbers(cells, values):
         (["Y", "0.0"], "boolean", [True, False]),
         (["yes", "no"], "number", [1.0, 0.0]),
         (["yes", "no", "maybe"], None, ["yes", "no", "maybe"]),
+        (["1.2.10", "1-2"], None, ["1.2.10", "1-2"]),
         (["F", "F"], None, ["F", "F"]),
         ([" Mild", "None", "Na", "NA", ""], None, ["Mild", "None", "Na", None, None]),
         (["a\u00a0b", "e\u0301"], None, ["a b", "é"]),

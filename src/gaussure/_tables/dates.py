@@ -25,7 +25,8 @@ _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _NTH, _YEAR, _GAP = r"\d\d?(?:st|nd|rd|th)?", r"(?:\d{4}|'?\d\d)", r"[-/., ]+"
 _SHAPES = "|".join(
     [
-        *(rf"\d{{4}}{s}\d\d?{s}\d\d?|\d\d?{s}\d\d?{s}{_YEAR}" for s in ("-", "/", r"\. ?")),
+        *(rf"\d{{4}}{s}\d\d?{s}\d\d?|\d\d?{s}\d\d?{s}{_YEAR}" for s in "-/"),
+        r"\d{4}\. ?\d\d?\. ?\d\d?|\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d",  # Not 1.2.10.
         r"\d{4}[-/m]\d\d?|\d\d?[-/]\d{4}|\d{4}年\d\d?月(?:\d\d?日)?",
         rf"{_NTH}(?: of)?[-/. ]*{_MONTH}[-/., ]*{_YEAR}|{_MONTH}{_GAP}{_NTH}{_GAP}{_YEAR}",
         rf"{_MONTH}(?:[-/, ]*\d{{4}}|(?:-| ?')\d\d)",

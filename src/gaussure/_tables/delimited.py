@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import itertools
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -37,12 +38,14 @@ def read_delimited(
         rows = [cells for cells, _ in samples[separator]]
         widths = Counter(map(len, rows))
         width = max(widths, key=lambda width: (widths[width], width), default=0)
-        headed = any(len(cells) == width and header.may_be_header(cells, known) for cells in rows)
-        return widths[width] if width > 1 and headed else 0
+        fitting = (cells for cells in rows if max(2, width - 1) <= len(cells) <= width)
+        return widths[width] if any(header.may_be_header(cells, known) for cells in fitting) else 0
 
     separator = max(choices, key=evenness)
     records = samples[separator]
     names, end = records[header.find([cells for cells, _ in records], known, where)]
+    if header.extent(last_sampled := records[-1][0]) <= len(names) == len(last_sampled) - 1:
+        names.append("")  # Some programs end every row but the header with a separator.
     body = pa.py_buffer(content)[len(head[:end].encode()) :]
     if not body.size:
         raise GaussureError(f"{where} has a header and no rows.")
@@ -83,7 +86,7 @@ def _sample(text: str, start: int, separator: str) -> list[Record]:
     """The first rows that are not blank."""
     stream = io.StringIO(text)
     stream.seek(start)
-    lines = iter(stream.readline, "")
+    lines = itertools.islice(iter(stream.readline, ""), 100 * header.SAMPLE)
     records: list[Record] = []
     with contextlib.suppress(csv.Error):  # The rows above a very long cell are sample enough.
         for cells in csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "):

@@ -19,7 +19,7 @@ from gaussure._tables.origin import Origin, Reading
 from gaussure._tables.text import as_text, is_text
 from gaussure._tables.writing import check_output, write, write_csv
 
-__all__ = ["Reading", "Sheet", "check_output", "load", "read", "write", "write_csv"]
+__all__ = ["Reading", "Sheet", "check_output", "load", "write", "write_csv"]
 
 _INDEX = re.compile(r"|__index_level_\d+__|Unnamed: \d+")
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
@@ -76,23 +76,6 @@ class Sheet(NamedTuple):
             _joined(name, pieces, self.origin.reading.decimal or ".")
             for name, *pieces in zip(names, *by_file, strict=True)
         ]
-
-    @property
-    def path(self) -> str:
-        return self.where
-
-    @property
-    def table(self) -> pa.Table:
-        return self.tables[0]
-
-    def numbers(self, names: Sequence[str]) -> pa.Table:
-        return self.typed(dict.fromkeys(names, "number"))
-
-
-def read(
-    path: Path, encoding: str = "utf-8", decimal: str | None = None, known: Sequence[str] = ()
-) -> Sheet:
-    return load([path], Reading(encoding, decimal), known)
 
 
 def load(paths: Sequence[Path], reading: Reading = _DEFAULTS, known: Sequence[str] = ()) -> Sheet:

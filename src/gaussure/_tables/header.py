@@ -36,7 +36,13 @@ def find(rows: Sequence[Sequence[str]], known: Collection[str], where: str) -> i
     counts = Counter(extents)
     width = max(counts, key=lambda extent: (counts[extent], extent))
     wide = [i for i, extent in enumerate(extents) if extent >= width]
+    while wide[1:] and rows[wide[0]][0].startswith("# ") and not _numbers_in(rows[wide[1]]):
+        del wide[0]  # A comment, since names follow it. Above numbers it is NumPy's header.
     place = next((i for i in wide if has_all(rows[i], known)), wide[0])
+    # Where the last column has no name, the first row to reach it is already data.
+    short = place and extents[place - 1] == width - 1 > 1 and not _numbers_in(rows[place - 1])
+    if short and 2 * _numbers_in(rows[place]) >= width and not has_all(rows[place], known):
+        place -= 1
     limits.check_columns(len(rows[place]), where)
     if not may_be_header(rows[place], known):
         raise GaussureError(
@@ -50,14 +56,19 @@ def named(columns: Sequence[pa.ChunkedArray], header: Sequence[str]) -> pa.Table
     pairs = [(tidy_words(name), cells) for name, cells in zip(header, columns, strict=True)]
     pairs = [(name, cells) for name, cells in pairs if name or not pc.all(_blank(cells)).as_py()]
     table = pa.table([cells for _, cells in pairs], [name for name, _ in pairs])
-    if len(header) == 1:  # In a single column, an empty cell is a missing value.
-        return table
+    if len(header) == 1 and pairs and is_text(pairs[0][1].type):
+        # In a single column, "" is how programs write a missing value.
+        return table.filter(pc.invert(pc.utf8_is_space(table.column(0))))
     blank = True
     for cells in table.columns:
         blank = pc.and_(blank, _blank(cells))
         if not pc.any(blank).as_py():
             return table
     return table.filter(pc.invert(blank))
+
+
+def _numbers_in(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip() and _NUMBERS.fullmatch(cell)) for cell in cells)
 
 
 def _blank(cells: pa.ChunkedArray) -> pa.ChunkedArray:
