@@ -1,0 +1,1 @@
+"""What `gaussure.plot` draws, and the numbers behind it."""

@@ -1,0 +1,108 @@
+"""The model and its guarantees, for a reader who knows no Gaussian process."""
+
+from gaussure._certificate import Certificate
+from gaussure._estimators.regressor import GPRegressor
+from gaussure._fitted.base import Fitted
+from gaussure._likelihoods import StudentT
+from gaussure._plot.subject import target_names
+from gaussure._report import words
+from gaussure._report.document import Block, Facts, Section, Text
+from gaussure._values.hyper import as_numbers
+
+_KINDS = {"number": "Numbers", "category": "Categories", "boolean": "Yes or no", "date": "Dates"}
+_LONGEST = 1500
+
+
+def section(gp: GPRegressor) -> Section:
+    now = gp._fitted
+    blocks: list[Block] = [
+        Text(
+            "The model is a Gaussian process. It predicts a row from the rows that it was fitted "
+            "to, and has learned from them which rows count as alike. Each prediction comes with "
+            "an interval, which is wider where it has seen few such rows or they disagree."
+        )
+    ]
+    facts = [("Fitted to", words.counted(now.fits[0].guarantee.rows, "row") + ".")]
+    for kind, term in _KINDS.items():
+        if names := [column.name for column in now.schema.columns if column.kind == kind]:
+            facts.append((term, words.listed(names)))
+    if gp.notes_:
+        facts.append(("Notes", words.short(" ".join(gp.notes_), _LONGEST)))
+    facts.append(("Intervals", _promise(0 if now.scores is None else len(now.scores))))
+    blocks.append(Facts(facts))
+    for name, fit in zip(target_names(gp), now.fits, strict=True):
+        blocks += [Text(f"How {words.short(name)} is predicted", "heading"), _of_target(fit)]
+        blocks += [Text("For a specialist:"), _for_specialists(fit)]
+    blocks.append(
+        Text(
+            "Nothing here holds for rows of another kind than those that the model was fitted "
+            "to, or after the world that made them has changed.",
+            "aside",
+        )
+    )
+    return Section("The model and its guarantees", blocks)
+
+
+def _of_target(fit: Fitted) -> Facts:
+    lead, traits = fit.lead, []
+    if len(fit.members) > 1:
+        traits.append(
+            f"It blends {len(fit.members)} Gaussian processes, and trusts each where it has done "
+            "best. The kernel and the likelihood below are those of the leading one."
+        )
+    if any(member.lead.kernel._networks() for member in fit.members):
+        traits.append("A neural network helps to judge which rows are alike.")
+    if fit.transform == "log":
+        traits.append("It works in ratios, so larger predictions have wider intervals.")
+    traits.append(
+        "It takes the scatter that no column explains to be the same everywhere"
+        + (", as a share of the value." if fit.transform == "log" else ".")
+        if lead.shape is None and len(fit.members) == 1
+        else "It has learned that some kinds of row scatter more than others."
+    )
+    if isinstance(lead.likelihood._typical, StudentT):
+        traits.append("It expects a few wild values, and is not pulled far by them.")
+    return Facts([("In words", " ".join(traits)), ("Exactness", _exactness(fit.guarantee))])
+
+
+def _for_specialists(fit: Fitted) -> Facts:
+    recipe = {
+        "Kernel": as_numbers(fit.lead.kernel),
+        "Likelihood": as_numbers(fit.lead.likelihood),
+        "Method": fit.method,
+    }
+    pairs = [(term, words.short(words.rounded(repr(v)), _LONGEST)) for term, v in recipe.items()]
+    return Facts([*pairs, ("Certificate", str(fit.guarantee))], small=True)
+
+
+def _promise(rows: int) -> str:
+    if not rows:
+        return (
+            "They are as right as the model's assumptions, and carry no guarantee beyond the "
+            "check on this page. Calibrating the model on unseen rows would add one."
+        )
+    return (
+        f"They were calibrated on {words.counted(rows, 'row')}. If the fit never saw those, and "
+        "new rows are drawn as they were, intervals hold at least their stated share of new "
+        "values. That is an average over all rows, and not a promise for each kind of row."
+    )
+
+
+def _exactness(certificate: Certificate) -> str:
+    if certificate.kind == "exact":
+        return "The model is computed in full, with no shortcut."
+    if certificate.kl is None:
+        return (
+            "There is no proof of how close this model is to a Gaussian process computed in "
+            "full, so judge it by its scores."
+        )
+    if certificate.kl < 0.1:
+        verdict = "is so small that the data could hardly tell the two apart"
+    elif certificate.kl / certificate.rows < 0.01:
+        verdict = "is small for an average row, though a few unusual rows may be served less well"
+    else:
+        verdict = "is too large to call the two alike, so judge the model by its scores"
+    return (
+        "The model takes a shortcut for speed. Its distance from the full computation has a "
+        f"proven limit, which {verdict}. This says nothing of whether the model suits the data."
+    )

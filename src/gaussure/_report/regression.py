@@ -1,0 +1,231 @@
+"""What the report says of a regression."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from gaussure import metrics
+from gaussure._distributions.base import Array, Distribution
+from gaussure._distributions.derived import Several
+from gaussure._errors import positive_number
+from gaussure._estimators.regressor import GPRegressor
+from gaussure._plot import checks, curves, effects
+from gaussure._plot.canvas import percent
+from gaussure._plot.subject import Subject, target_names
+from gaussure._report import model, words
+from gaussure._report.document import (
+    Block,
+    Cell,
+    Picture,
+    Pictures,
+    Row,
+    Section,
+    Table,
+    Text,
+    render,
+)
+
+_SCORED, _BARS, _EFFECTS, _WORST, _CELLS = 100_000, 12, 7, 10, 20
+_SCORES = {
+    "Typical error (RMSE)": "Large misses count most.",
+    "Average miss (MAE)": "All misses count by their size.",
+    "Error with its doubt (CRPS)": "Like the average miss, but it also rewards honest intervals.",
+    "Surprise (NLPD)": "How unlikely the actual values were thought. Only differences matter.",
+}
+
+
+class _Judged(NamedTuple):
+    """Predictions beside what happened."""
+
+    y: Array
+    predicted: Distribution
+    lower: Array
+    upper: Array
+
+    @property
+    def scores(self) -> list[float]:
+        each = metrics.rmse, metrics.mae, metrics.crps, metrics.nlpd
+        return [score(self.y, self.predicted) for score in each]
+
+    @property
+    def coverage(self) -> float:
+        return metrics.coverage(self.y, self.lower, self.upper)
+
+
+def page(
+    gp: GPRegressor,
+    X: Any,
+    y: Any,
+    *,
+    title: str,
+    level: float = 0.95,
+    sample_weight: Any = None,
+    noise_variance: Any = None,
+) -> str:
+    """The report on a fitted model, judged on these rows, as HTML that needs no other file."""
+    level = positive_number("level", level, below=1)
+    sections = [
+        _of_target(gp, Subject.of(gp, X, y, place, sample_weight, noise_variance), level)
+        for place in range(len(target_names(gp)))
+    ]
+    return render(words.short(title, 200), [*sections, model.section(gp)])
+
+
+def _of_target(gp: GPRegressor, given: Subject, level: float) -> Section:
+    usable = given.scored()
+    subject = usable.sample(_SCORED)
+    own, linear = _Judged(subject.y, *subject.predictions(level)), None
+    if (baseline := gp._fitted.baseline(subject.table)) is not None:
+        baseline = baseline.parts[subject.place] if isinstance(baseline, Several) else baseline
+        ends = baseline.quantile((1 - level) / 2), baseline.quantile((1 + level) / 2)
+        linear = _Judged(subject.y, baseline, *ends)
+    blocks = [
+        Text(_verdict(own, linear, level), "lead"),
+        Text(_rows_used(given, len(usable), len(subject)), "aside"),
+        *_scores(own, linear, level),
+        *_checks(subject, own, level),
+        *_columns(subject, level),
+        *_worst(subject, own, level),
+    ]
+    return Section(f"Predicting {words.short(subject.name)}", blocks)
+
+
+def _verdict(own: _Judged, linear: _Judged | None, level: float) -> str:
+    error, beside = metrics.rmse(own.y, own.predicted), ""
+    if linear and (theirs := metrics.rmse(own.y, linear.predicted)):
+        ratio = error / theirs
+        change = f"{abs(1 - ratio):.0%} {'less' if ratio < 1 else 'more'} than"
+        change = "over 99% less than" if ratio < 0.01 else change
+        beside = f", {'about the same as' if abs(1 - ratio) < 0.01 else change} a linear model's"
+    rows = len(own.y)
+    low, high = np.array(stats.binom.interval(0.95, rows, level)) / rows
+    # On very many rows, a gap can be beyond chance and still too small to matter.
+    slack = min(level, 1 - level) / 5
+    if own.coverage < min(low, level - slack):
+        judgement = "so they are too narrow: the model is surer than it should be"
+    elif own.coverage > max(high, level + slack):
+        judgement = "so they are wider than these rows need"
+    else:
+        judgement = "which is about right" if rows >= 30 else "on too few rows to judge them"
+    return (
+        f"The typical error is {words.number(error)}{beside}. The {percent(level)} intervals "
+        f"hold {own.coverage:.1%} of the actual values, {judgement}."
+    )
+
+
+def _rows_used(given: Subject, usable: int, scored: int) -> str:
+    sample = f"a random {scored:,} of " if scored < usable else ""
+    text = f"The model is judged on {sample}{words.counted(usable, 'row')}"
+    blank = int(np.isnan(given.y).sum())
+    reasons = (blank, "no target"), (len(given) - usable - blank, "a weight of zero")
+    if skipped := [f"{words.counted(count, 'row')} with {why}" for count, why in reasons if count]:
+        text += f", after skipping {' and '.join(skipped)}"
+    if usable == given.gp._fitted.fits[0].guarantee.rows:
+        return (
+            f"{text}. That is just as many as it was fitted to. If they are the same rows, this "
+            "page flatters it: expect larger errors on new ones."
+        )
+    return f"{text}. That is a fair test only if it was not fitted to them."
+
+
+def _scores(own: _Judged, linear: _Judged | None, level: float) -> list[Block]:
+    models = [own, linear] if linear else [own]
+    rows = []
+    for (name, meaning), *values in zip(_SCORES.items(), *(m.scores for m in models), strict=True):
+        best = min(values) if len(set(values)) > 1 else None
+        rows.append(
+            Row([Cell(name, meaning), *(Cell(words.number(v), "", v == best) for v in values)])
+        )
+    inside = Cell(f"Inside the {percent(level)} interval", f"It should be near {percent(level)}.")
+    rows.append(Row([inside, *(Cell(f"{m.coverage:.1%}") for m in models)]))
+    widths = (Cell(words.number(float(np.median(m.upper - m.lower)))) for m in models)
+    rows.append(Row([Cell("Width of that interval", "For the median row."), *widths]))
+    text = "Lower is better for the first four."
+    if linear:
+        text += (
+            " The linear model, a weighted sum of the columns fitted to the same rows, shows "
+            "what a simple method achieves. The better of the two is in bold."
+        )
+    head = ["Score", "This model", "Linear model"][: 1 + len(models)]
+    return [Text("Scores", "heading"), Text(text), Table(head, rows)]
+
+
+def _checks(subject: Subject, own: _Judged, level: float) -> list[Block]:
+    calibration = Picture.of(
+        functools.partial(checks.draw_calibration, subject),
+        f"The share of rows inside their interval against its level; {own.coverage:.1%} at "
+        f"{percent(level)}.",
+        "Honest intervals follow the dashed line, give or take the grey band. Below it they "
+        "are too narrow, and above it too wide.",
+    )
+    residuals = Picture.of(
+        functools.partial(checks.draw_residuals, subject, None, level),
+        "A scatter of each row's error against its prediction.",
+        "Each mark is a row. They should lie evenly about zero; a slope or a curve is a "
+        "pattern that the model has missed.",
+    )
+    return [Text("Can the intervals be trusted?", "heading"), Pictures([calibration, residuals])]
+
+
+def _columns(subject: Subject, level: float) -> list[Block]:
+    heading, names = Text("What drives the predictions", "heading"), subject.names
+    if len(names) > effects.MAX_COLUMNS:
+        return [heading, Text(f"With {len(names):,} columns, there are too many to try in turn.")]
+    target = words.short(subject.name)
+    if len(names) == 1 and (only := subject.column(names[0])).is_ordered and only.has_values:
+        picture = Picture.of(
+            functools.partial(curves.draw_fit, subject, only, 0, level, False),
+            f"The predictions and the actual values of {target} along {words.short(only.title)}.",
+            f"The prediction along {words.short(only.title)}, its interval, and the actual values.",
+        )
+        return [heading, Pictures([picture])]
+
+    found = effects.importances(subject)
+    pictures = [
+        Picture.of(
+            functools.partial(effects.draw_importance, found[:_BARS]),
+            f"Bars of importance, longest first: {words.listed([f.title for f in found[:_BARS]])}.",
+            "How much the average miss grows when a column is shuffled among the rows. Columns "
+            "that move together can each look more important than they are.",
+        )
+    ]
+    for each in found[:_EFFECTS]:
+        if (column := subject.column(each.name)).has_values:
+            name, rise = words.short(each.title), words.number(float(each.rises.mean()))
+            draw = functools.partial(effects.draw_effect, subject, column, level)
+            alt = f"The average prediction of {target} at each value of {name}."
+            pictures.append(
+                Picture.of(draw, alt, f"{name}: shuffling it adds {rise} to the average miss.")
+            )
+    text = (
+        "The first picture ranks the columns. Each of the others shows the average prediction "
+        "when one column is set to a value and the rest stay as they are. The shading is the "
+        "model's doubt, and ticks at the foot split the rows into tenths. These are patterns in "
+        "the data, and need not be causes."
+    )
+    return [heading, Text(text), Pictures(pictures)]
+
+
+def _worst(subject: Subject, own: _Judged, level: float) -> list[Block]:
+    mean, rows = own.predicted.mean, []
+    worst = np.argsort(-np.abs(own.y - mean), kind="stable")[:_WORST]
+    scale = float(np.maximum(own.upper - own.lower, np.abs(own.y - mean))[worst].min())
+    for i in worst:
+        actual, guess, low, high = (
+            words.number(a[i], scale) for a in (own.y, mean, own.lower, own.upper)
+        )
+        cells = subject.table.slice(i, 1).select(subject.names[:_CELLS])
+        note = [(words.short(k), words.cell(v)) for k, v in cells.to_pylist()[0].items()]
+        outside = not own.lower[i] <= own.y[i] <= own.upper[i]
+        shown = Cell(actual, strong=outside), Cell(guess), Cell(f"{low} to {high}")
+        rows.append(Row([Cell(str(subject.index[i] + 1)), *shown], note))
+    text = (
+        "The largest misses, which are worth checking for mistakes in the data. Rows count from "
+        "1, not counting a header. A value in bold lies outside its interval."
+    )
+    if len(subject.names) > _CELLS:
+        text += f" The first {_CELLS} columns are shown."
+    head = ["Row", "Actual", "Predicted", f"{percent(level)} interval"]
+    return [Text("The worst rows", "heading"), Text(text), Table(head, rows)]

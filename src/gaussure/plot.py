@@ -1,0 +1,23 @@
+"""Pictures of a fitted model. Each function draws on `ax`, or on a new figure, and returns it.
+
+X is any table that the model can predict. A column is given by its name or its place, and so
+is `target`, which a model of several targets needs. Rows whose y is missing are skipped, and a
+large table is sampled, the same way each time.
+"""
+
+from gaussure._plot.checks import calibration, residuals
+from gaussure._plot.curves import draws, fit, surface
+from gaussure._plot.effects import effect, importance
+from gaussure._plot.inside import certificate, latent
+
+__all__ = [
+    "calibration",
+    "certificate",
+    "draws",
+    "effect",
+    "fit",
+    "importance",
+    "latent",
+    "residuals",
+    "surface",
+]
