@@ -1,5 +1,6 @@
 """What every kernel and method must do, with or without a network."""
 
+import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -138,6 +139,23 @@ def test_survives_saving_and_pickling(gp, tmp_path):
         assert twin.history_ == gp.history_
         assert repr(twin.kernel_) == repr(gp.kernel_)
         assert twin.get_params() == gp.get_params()
+
+
+def test_more_rows_join_it_before_and_after_saving(gp, tmp_path):
+    gp.save(tmp_path / "model")
+    new, kept = X[:30], gp.predict(T)
+    twins = copy.deepcopy(gp), gs.load(tmp_path / "model")
+    for twin in twins:
+        twin.partial_fit(new, gp.predict(new) + 1)
+        assert twin.certificate_.rows == 330
+        assert 0 < np.mean(twin.predict(new) - gp.predict(new)) < 1
+    np.testing.assert_allclose(*(twin.predict(T) for twin in twins), rtol=1e-9)
+    np.testing.assert_array_equal(gp.predict(T), kept)
+
+
+def test_left_out_rows_are_harder_than_fitted_ones(gp):
+    y = observed(X, gp.method)
+    assert gs.metrics.rmse(y, gp.predict(X)) < gs.metrics.rmse(y, gp.loo().mean) < 2
 
 
 def test_many_threads_predict_at_once(gp, tmp_path):

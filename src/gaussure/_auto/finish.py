@@ -12,7 +12,9 @@ from gaussure._auto.single import Trained, warn
 from gaussure._certificate import Certificate
 from gaussure._fitted.fence import Fence
 from gaussure._fitted.single import Fit
-from gaussure._likelihoods import StudentT
+from gaussure._fitted.stand_in import StandIn
+from gaussure._fitted.transient import Transient
+from gaussure._likelihoods import Gaussian, StudentT
 from gaussure._linalg import JITTERED
 from gaussure._methods.finite import FiniteMethod
 from gaussure._rows import Rows
@@ -81,6 +83,11 @@ def finish(trained: Trained, watch: Watch) -> Finished:
         fit = Fit(
             gp.kernel._with_head(model.kernel), likelihood, gp.trend, posterior, certificate, voters
         )
+        if not isinstance(likelihood, Gaussian):
+            weight = rows.stored.weight
+            assert weight is not None
+            used = StandIn(weight, torch.ones_like(weight) if shape is None else shape)
+            fit = fit._with(used=Transient(used))
         if gp.learned:
             fit = fit._with(fence=Fence.of(gp.rows, fit._mean, seed))
     return Finished(fit, trained, rows, shape)

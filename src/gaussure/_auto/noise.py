@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import special
 from scipy.optimize import minimize
 from torch import Tensor
 
@@ -17,7 +16,7 @@ from gaussure._auto import single
 from gaussure._auto.left_out import Errors, blurred
 from gaussure._auto.single import Trained
 from gaussure._distributions.base import Array
-from gaussure._distributions.student import Mixture
+from gaussure._fitted import stand_in
 from gaussure._fitted.committee import Committee
 from gaussure._fitted.single import noise_inputs
 from gaussure._likelihoods import Gaussian, Likelihood, StudentT, VaryingNoise
@@ -72,13 +71,10 @@ def weigh(gp: Trained, watch: Watch) -> Weighed:
         if gp.recipe.optimize and len(judges) > 2:
             noise = _levels(noise, errors.take(judges))
         variance = noise.variance.start
-        # A network was trained on even weights, and a few very precise rows would bend its fit.
-        floored = (
-            errors
-            if shape is None
-            else Errors.of(labels, clues, shape.clamp_min(0.3 if gp.learned else 1e-3))
-        )
-        factor = _equivalent(floored, at_start(noise)) if heavy else floored.factor
+        floored = errors
+        if shape is not None:
+            floored = Errors.of(labels, clues, stand_in.floored(shape, gp.learned))
+        factor = stand_in.equivalent(*floored, at_start(noise)) if heavy else floored.factor
         held = Tunable(variance, variance, variance, "noise", False, torch.ones_like(variance))
         gp = gp._replace(
             model=gp.model._with(likelihood=Gaussian()._with(variance=held)),
@@ -91,8 +87,7 @@ def weigh(gp: Trained, watch: Watch) -> Weighed:
         if retrains and (turn in (0, 2) if astray else not turn):
             gp = gp._replace(model=_retrained(gp, astray and not turn, watch.part(0.5)))
     fitted = at_start(noise)
-    stand_in = errors._replace(factor=factor).scores(Gaussian()._with(variance=variance))
-    evidence = float((errors.scores(fitted) - stand_in).sum())
+    evidence = stand_in.evidence(*errors, factor, fitted) if heavy else 0.0
     return Weighed(gp, wanted._with_typical(fitted), voters, shape, evidence)
 
 
@@ -153,15 +148,3 @@ def _levels(noise: Likelihood, errors: Errors) -> Likelihood:
     options = {"ftol": 1e-6, "eps": 1e-6, "maxiter": 30}
     loss(minimize(loss, np.zeros(len(ends)), method="L-BFGS-B", bounds=ends, options=options).x)
     return parameters.reached()
-
-
-def _equivalent(errors: Errors, noise: StudentT) -> Array:
-    """For each row, the factor of a normal noise that moves the mean there as the t does."""
-    variance, df, parts = float(noise.variance), np.array(float(noise.df)), []
-    for i in range(0, len(errors.residual), 4096):
-        residual, normal, factor = errors.take(slice(i, i + 4096))
-        mixture = Mixture.of(normal, variance * factor, df)
-        pull = special.softmax(mixture.densities(residual), axis=1) / mixture.variance
-        own = mixture.variance - normal[:, None]
-        parts.append(((pull * own).sum(1) / pull.sum(1) / variance).clip(1e-3 * factor))
-    return np.concatenate(parts)

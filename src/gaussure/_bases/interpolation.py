@@ -42,6 +42,11 @@ class Lattice(Value):
             nodes[:, None] // self.strides % nodes.new_tensor(self.shape)
         )
 
+    def covers(self, X: Tensor) -> Tensor:
+        """Whether each row has two nodes on either side, as the rows that it was laid around do."""
+        place = (X - self.low) / self.step
+        return ((place > 0.999) & (place < X.new_tensor(self.shape) - 1.999)).all(1)
+
     def stencils(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's 4ᵈ nodes and their weights, both of shape (n, 4ᵈ)."""
         place = (X - self.low) / self.step
@@ -72,9 +77,12 @@ class InterpolatedMap(FeatureMap):
         nodes, weights = self.lattice.stencils(X)
         used, place = nodes.unique(return_inverse=True)
         table = self.inner.raw(kernel, self.lattice.positions(used))
-        return torch.nn.functional.embedding_bag(
+        raw = torch.nn.functional.embedding_bag(
             place, table, mode="sum", per_sample_weights=weights
         )
+        # A cubic runs away beyond the grid, where the rows of an update may lie.
+        inside = self.lattice.covers(X)
+        return raw if inside.all() else raw.where(inside[:, None], self.inner.raw(kernel, X))
 
     def metric(self, kernel: Kernel) -> Tensor:
         return self.inner.metric(kernel)

@@ -7,18 +7,21 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from sklearn import get_config
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import estimator_html_repr
 
 from gaussure import _conformal as conformal
 from gaussure._auto import search
 from gaussure._distributions.base import Array, Distribution
 from gaussure._distributions.derived import Several
 from gaussure._errors import GaussureError, positive_number, whole_number
-from gaussure._estimators import intake, settings, state
+from gaussure._estimators import display, intake, memory, settings, state, tensors, update
 from gaussure._estimators.baseline import Baseline
 from gaussure._estimators.progress import reporter
 from gaussure._estimators.state import Path, State
+from gaussure._estimators.tensors import Query
 from gaussure._fitted.base import Fitted, Observed
 from gaussure._kernels.base import Kernel
 from gaussure._likelihoods import Likelihood
@@ -41,8 +44,9 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     X is a table, (rows, columns): an array, a tensor, or a pandas, polars or Arrow table,
     whose columns are then matched by name. It may hold categories, booleans, dates and missing
-    cells, and rows with no target are skipped. Results are NumPy arrays. If y has
-    several columns, results gain a last axis and fitted attributes are lists.
+    cells, and rows with no target are skipped. Results are NumPy arrays; if X is a tensor they
+    are tensors like it, and differentiable in it. If y has several columns, results gain a last
+    axis and fitted attributes are lists.
 
     Args:
         kernel: a value from `gaussure.kernels`, its text, or "auto".
@@ -123,15 +127,55 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             watch = Watch(limit, report)
             fits = search.fit(plan._replace(heading=schema.heading), rows.targets(device), watch)
         line = Baseline.of(rows.X, rows.y, rows.weight, plan.seed)
-        if self.__sklearn_is_fitted__() and self._state.scores is not None:
-            warnings.warn(
-                "Fitting again voids the calibration; calibrate on unseen rows to renew it.",
-                stacklevel=2,
-            )
-        self._state: State = State(
-            tuple(fits), schema, tuple(watch.history), tuple(watch.tried), None, rows.skipped, line
-        )
+        logs = tuple(watch.history), tuple(watch.tried)
+        fitted = State(tuple(fits), schema, *logs, None, rows.skipped, line)
+        self._replace(memory.fitted_to(fitted, rows), "Fitting again")
         return self
+
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, noise_variance: Any = None
+    ) -> Self:
+        """Conditions on more rows. On a model that is not fitted yet, this is `fit`.
+
+        The encoding, the mean, the basis and the hyperparameters stay as they are, and the
+        certificate follows. For a finite basis the cost does not depend on the old rows. Any
+        calibration is voided, with a warning. Other threads see the old model or the new one,
+        and an error leaves the old.
+        """
+        with update.lock(self):
+            if not self.__sklearn_is_fitted__():
+                return self.fit(X, y, sample_weight, noise_variance)
+            now, seed = self._state, settings.seed(self.random_state)
+            schema, rows = intake.more(now, X, y, sample_weight, noise_variance)
+            self._replace(update.updated(now, schema, rows, seed), "Adding rows")
+        return self
+
+    def _replace(self, new: State, cause: str) -> None:
+        with update.lock(self):
+            if self.__sklearn_is_fitted__() and self._state.scores is not None:
+                warnings.warn(
+                    f"{cause} voids the calibration; calibrate on unseen rows to renew it.",
+                    stacklevel=3,
+                )
+            self._state: State = new
+
+    def loo(
+        self, X: Any = None, y: Any = None, sample_weight: Any = None, noise_variance: Any = None
+    ) -> Distribution:
+        """Each training row's distribution as an observation, predicted from all the others.
+
+        They are in the order of the rows that were used, which leaves out those with no target
+        or a weight of zero. Nothing is fitted again: the mean, the basis and the hyperparameters
+        have seen every row. So has a trained network or a `Stack`'s gate, whose errors here are
+        therefore smaller than on new rows.
+
+        After `fit` it takes no arguments. A model that was loaded, or updated with a finite
+        basis, needs all of its rows again, as they were given.
+        """
+        now = self._fitted
+        if X is None and y is None:
+            return memory.left_out(now, None)
+        return memory.left_out(now, intake.more(now, X, y, sample_weight, noise_variance)[1])
 
     def predict(
         self,
@@ -151,15 +195,20 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         if return_std and return_cov:
             raise GaussureError("Ask for return_std or return_cov, not both.")
         now = self._fitted
-        if return_std:
-            predicted = _distribution(now, X, latent, sample_weight, noise_variance)
-            return predicted.mean, predicted.std
-        rows = now.schema.encode(X)
-        if not return_cov:
-            return now.joined(lambda fit: fit.mean(rows.X))
+        query = Query.of(now, X)
+        rows, fits = query.rows, now.fits
+        if not (return_std or return_cov):
+            means = now.joined(lambda fit: fit.mean(rows.X))
+            return query.answer(means, lambda j, x, _: fits[j]._mean(x))
         seen = _observed(rows, latent, sample_weight, noise_variance)
+        predicted = Several.of([fit.distribution(rows.X, seen(fit)) for fit in fits])
+        mean, std = query.pair(predicted.mean, predicted.std, tensors.spread(fits, seen))
+        if return_std:
+            return mean, std
         covariance = now.joined(lambda fit: fit.covariance(rows.X, seen(fit)))
-        return now.joined(lambda fit: fit.distribution(rows.X, seen(fit)).mean), covariance
+        return mean, query.answer(
+            covariance, lambda j, x, _: fits[j]._joint(x, seen(fits[j])), True
+        )
 
     def predict_distribution(
         self,
@@ -180,7 +229,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         latent: bool = False,
         sample_weight: Any = None,
         noise_variance: Any = None,
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Any, Any]:
         """The lower and upper ends (n,) of central intervals with probability `level`.
 
         After `calibrate`, intervals for observations carry the conformal promise. Those
@@ -195,14 +244,17 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         latent: bool = False,
         sample_weight: Any = None,
         noise_variance: Any = None,
-    ) -> tuple[Distribution, Array, Array]:
+    ) -> tuple[Distribution, Any, Any]:
         level, now = positive_number("level", level, below=1), self._fitted
-        predicted = _distribution(now, X, latent, sample_weight, noise_variance)
+        query = Query.of(now, X)
+        seen = _observed(query.rows, latent, sample_weight, noise_variance)
+        predicted = Several.of([fit.distribution(query.rows.X, seen(fit)) for fit in now.fits])
         if now.scores is None or latent:
             half = -predicted._standard_quantile(np.array((1 - level) / 2))
         else:
             half = conformal.multiplier(now.scores.cpu().numpy(), level)
-        return predicted, predicted._at(-half), predicted._at(half)
+        twin = tensors.ends(now, seen, np.broadcast_to(half, predicted.mean.shape))
+        return predicted, *query.pair(predicted._at(-half), predicted._at(half), twin)
 
     def calibrate(
         self,
@@ -228,7 +280,11 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         scores = conformal.scores(rows.y if len(each) > 1 else rows.y[:, 0], Several.of(each))
         if level is not None:
             conformal.multiplier(scores, positive_number("level", level, below=1))
-        self._state = now._with(scores=torch.from_numpy(scores))
+        with update.lock(self):
+            if self._state.fits is not now.fits:  # Another thread has changed the model.
+                known = {"sample_weight": sample_weight, "noise_variance": noise_variance}
+                return self.calibrate(X, y, level, **known)
+            self._state = now._with(scores=torch.from_numpy(scores))
         return self
 
     def sample_functions(self, count: int = 1, *, random_state: int | None = None) -> "Functions":
@@ -242,17 +298,16 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         seed = settings.seed(self.random_state if random_state is None else random_state)
         return Functions(now, [fit.draws(count, seed + 2 * j) for j, fit in enumerate(now.fits)])
 
-    def features(self, X: Any) -> Array:
+    def features(self, X: Any) -> Any:
         """Φ, of shape (n, rank) and in y's units, such that ΦΦᵀ approximates k(X, X)."""
-        now = self._fitted
-        X = now.schema.inputs(X)
-        return now.joined(lambda fit: fit.lead.on_latent(X, fit.lead.posterior.features))
+        return Query.of(self._fitted, X).each(
+            lambda _, fit, x: fit.lead.posterior.features(fit.lead.embed(x))
+        )
 
-    def embed(self, X: Any) -> Array:
+    def embed(self, X: Any) -> Any:
         """A deep kernel's latent z, of shape (n, dim). For other kernels this is X."""
         now = self._fitted
-        lead = now.fits[0].lead
-        return lead.by_chunk(now.schema.inputs(X), lead.embed)
+        return Query.of(now._with(fits=now.fits[:1]), X).each(lambda _, fit, x: fit.lead.embed(x))
 
     def exact_std_bounds(self, X: Any) -> tuple[Array, Array]:
         """Lower and upper bounds (n,) on the latent std that the exact GP would give."""
@@ -359,6 +414,15 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             raise AttributeError("The training table had no column names.")
         return np.array(names, dtype=object)
 
+    def _repr_html_(self) -> str:
+        if not self.__sklearn_is_fitted__():
+            return str(estimator_html_repr(self))
+        return display.as_html(type(self).__name__, self._state)
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+        shown = get_config()["display"] == "diagram"
+        return {"text/plain": repr(self)} | ({"text/html": self._repr_html_()} if shown else {})
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
@@ -385,10 +449,9 @@ class Functions:
     def __init__(self, state: State, draws: list[Draws]) -> None:
         self._state, self._draws, self.rank = state, draws, draws[0].rank
 
-    def __call__(self, X: Any) -> Array:
+    def __call__(self, X: Any) -> Any:
         """Their values, of shape (count, n)."""
-        X, draws = self._state.schema.inputs(X), iter(self._draws)
-        return self._state.joined(lambda fit: fit.by_chunk(X, next(draws).at).T)
+        return Query.of(self._state, X).each(lambda j, _, x: self._draws[j].at(x)).swapaxes(0, 1)
 
 
 def load(

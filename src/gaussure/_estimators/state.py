@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ from gaussure._fitted.fence import Fence
 from gaussure._fitted.logged import Logged
 from gaussure._fitted.single import Fit
 from gaussure._fitted.stacked import Stacked
+from gaussure._fitted.transient import Transient
 from gaussure._kernels.combination import Product, Sum
 from gaussure._kernels.network import Scaler
 from gaussure._kernels.scaled import Ranker
@@ -62,6 +63,8 @@ class State(Value):
     scores: Tensor | None = None  # sorted conformal scores, once calibrated
     skipped: int = 0  # rows that had no target
     line: Baseline | None = None
+    digest: tuple[int, ...] | None = None  # checksums of the training rows
+    pieces: ClassVar[Transient] = Transient()  # those rows, as each call brought them
 
     @property
     def notes(self) -> list[str]:
@@ -71,7 +74,7 @@ class State(Value):
 
     def baseline(self, X: Any) -> Distribution | None:
         """What a linear model of the same training rows predicts."""
-        return self.line and self.line.distribution(self.schema.inputs(X))
+        return None if self.line is None else self.line.distribution(self.schema.inputs(X))
 
     def each(self, answer: Callable[[Fitted], Any]) -> Any:
         """The answer for the one target, or a list of them for several."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,7 +14,8 @@ from gaussure._distributions.student import Parts, Student
 from gaussure._errors import GaussureError
 from gaussure._linalg import free_memory
 from gaussure._methods.base import Draws, Method
-from gaussure._rows import as_tensor, chunk_rows
+from gaussure._methods.slopes import root
+from gaussure._rows import Rows, as_tensor, chunk_rows
 from gaussure._values.value import Value
 
 if TYPE_CHECKING:
@@ -28,6 +29,9 @@ class Observed(NamedTuple):
     known: Array | float = 0.0
     latent: bool = False
     doubt: Array | float = 0.0  # the variance from missing inputs, which the function shares
+
+    def take(self, rows: slice) -> "Observed":
+        return Observed(*(a[rows] if isinstance(a, np.ndarray) else a for a in self))  # type: ignore[arg-type]
 
 
 class Fitted(Value):
@@ -73,6 +77,17 @@ class Fitted(Value):
         """Whole functions of the table's rows."""
         raise NotImplementedError
 
+    def updated(self, rows: Rows, seed: int) -> Self:
+        """The same model, conditioned on these rows of the table as well."""
+        raise NotImplementedError
+
+    def _left_out(self, rows: Rows) -> Tensor:
+        """The `_moments` of all its training rows, each left out in turn."""
+        raise NotImplementedError
+
+    def left_out(self, rows: Rows, seen: Observed) -> Distribution:
+        return self._distribution(self._left_out(rows).cpu().numpy(), seen)
+
     def exact_variance_bounds(self, X: Array) -> Array:
         """Lower and upper ends, of shape (2, n)."""
         raise GaussureError(
@@ -83,7 +98,10 @@ class Fitted(Value):
         return self.by_chunk(X, self._mean)
 
     def distribution(self, X: Array, seen: Observed) -> Distribution:
-        mean, latent, noise, df = self.by_chunk(X, self._moments).T.copy()
+        return self._distribution(self.by_chunk(X, self._moments), seen)
+
+    def _distribution(self, moments: Array, seen: Observed) -> Distribution:
+        mean, latent, noise, df = moments.T.copy()
         if seen.latent:
             return Normal(mean, np.sqrt(latent + seen.doubt))
         noise, known = noise / seen.weight, seen.known + seen.doubt
@@ -93,6 +111,31 @@ class Fitted(Value):
             latent, noise = np.zeros_like(latent), noise + latent
         return Student.of(mean, Parts(latent + known, noise, df), self._stray)
 
+    # What autograd can follow of that distribution.
+
+    def _noise(self, moments: Tensor, seen: Observed) -> Tensor:
+        """What each row adds to the function's variance."""
+        weight, known, doubt = map(moments.new_tensor, (seen.weight, seen.known, seen.doubt))
+        if seen.latent:
+            return doubt.expand(len(moments))
+        return moments[:, 2] / weight + known + doubt + math.prod(self._stray)
+
+    def _spread(self, moments: Tensor, seen: Observed) -> Tensor:
+        """(n, 2): the mean and the std."""
+        return torch.stack([moments[:, 0], root(moments[:, 1] + self._noise(moments, seen))], 1)
+
+    def _ends(self, moments: Tensor, seen: Observed, half: Tensor) -> Tensor:
+        """(n, 2): the interval that reaches `half` stds to either side."""
+        mean, std = self._spread(moments, seen).unbind(1)
+        return torch.stack([mean - half * std, mean + half * std], 1)
+
+    def _joint(self, x: Tensor, seen: Observed) -> Tensor:
+        whole = self._covariance(x)
+        whole = (whole + whole.mT) / 2
+        noise = self._noise(self._moments(x), seen)
+        return whole.diagonal_scatter(whole.diagonal().clamp_min(0) + noise)
+
+    @torch.inference_mode(False)
     @torch.no_grad()
     def covariance(self, X: Array, seen: Observed) -> Array:
         need = 8 * len(X) * (5 * len(X) + 3 * self.lead.posterior.width)
@@ -101,18 +144,10 @@ class Fitted(Value):
                 f"The covariance of {len(X):,} rows needs {need / 1e9:,.1f} GB, more "
                 "than is free; ask for fewer rows, or use return_std=True."
             )
-        whole = self._covariance(as_tensor(X, self.lead.device))
-        whole = (whole + whole.mT) / 2
-        whole.diagonal().clamp_min_(0)
-        covariance = whole.cpu().numpy()
-        covariance[np.diag_indices(len(X))] += seen.doubt
-        if not seen.latent:
-            noise = self.by_chunk(X, self._moments)[:, 2]
-            covariance[np.diag_indices(len(X))] += (
-                noise / seen.weight + seen.known + math.prod(self._stray)
-            )
-        return covariance
+        return self._joint(as_tensor(X, self.lead.device), seen).cpu().numpy()
 
+    # Posteriors cache factors, which autograd could not use later if inference mode made them.
+    @torch.inference_mode(False)
     @torch.no_grad()
     def by_chunk(self, X: Array, answer: Callable[[Tensor], Tensor]) -> Array:
         width = max(128, X.shape[1], *(member.lead.posterior.width for member in self.members))

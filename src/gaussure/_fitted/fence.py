@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from gaussure._methods.slopes import root
 from gaussure._rows import Rows, generator, spreads
 from gaussure._values.value import Value
 
@@ -71,7 +72,7 @@ class Fence(Value):
         """A finite basis for a smooth process of exactly that variance."""
         phases = (x - self.origin) * self.rates @ self.frequencies
         waves = torch.cat([phases.cos(), phases.sin()], 1)
-        return waves * (self.variance(x) / _WAVES).sqrt()[:, None]
+        return waves * root(self.variance(x) / _WAVES)[:, None]
 
 
 def _relevance(X: Tensor, mean: Callable[[Tensor], Tensor], seed: int) -> Tensor:

@@ -1,16 +1,30 @@
 """A model of the target's logarithm, answering in the target's own units."""
 
+from typing import Self
+
 import numpy as np
+import torch
+from torch import Tensor
 
 from gaussure._certificate import Certificate
 from gaussure._distributions.base import Array, Distribution
 from gaussure._distributions.derived import Exponentiated
+from gaussure._errors import GaussureError
 from gaussure._fitted.base import Fitted, Observed
 from gaussure._fitted.single import Fit
 from gaussure._methods.base import Draws, Method
+from gaussure._methods.slopes import root
+from gaussure._rows import Batch, Rows
+
+
+def logarithm(batch: Batch) -> Batch:
+    known = None if batch.known is None else (batch.known / batch.y.square()).log1p()
+    return batch._replace(y=batch.y.log(), known=known)
 
 
 class Logged(Fitted):
+    """Its `_moments` are on the log scale, and all that is made of them is not."""
+
     inner: Fitted
     transform = "log"
 
@@ -33,23 +47,53 @@ class Logged(Fitted):
     def exact_variance_bounds(self, X: Array) -> Array:
         return self.inner.exact_variance_bounds(X)
 
-    def mean(self, X: Array) -> Array:
-        return self.distribution(X, Observed()).mean
+    def updated(self, rows: Rows, seed: int) -> Self:
+        if (least := float(rows.labels().y.min())) <= 0:
+            raise GaussureError(
+                f"This model is on a log scale, so every target must be above zero, and one is "
+                f"{least:g}; leave that row out, or fit again with target_transform='none'."
+            )
+        return self._with(inner=self.inner.updated(rows.map(logarithm), seed))
 
-    def distribution(self, X: Array, seen: Observed) -> Distribution:
-        return Exponentiated.of(self.inner.distribution(X, self._on_log_scale(X, seen)))
+    def _left_out(self, rows: Rows) -> Tensor:
+        return self.inner._left_out(rows.map(logarithm))
 
-    def covariance(self, X: Array, seen: Observed) -> Array:
-        inner = self.inner.covariance(X, self._on_log_scale(X, seen))
-        mean = self.distribution(X, seen).mean
-        return np.expm1(inner.clip(max=100)) * mean * mean[:, None]
+    def _moments(self, x: Tensor) -> Tensor:
+        return self.inner._moments(x)
+
+    def _mean(self, x: Tensor) -> Tensor:
+        return self._spread(self._moments(x), Observed())[:, 0]
+
+    def _distribution(self, moments: Array, seen: Observed) -> Distribution:
+        if np.any(seen.known + seen.doubt):
+            scale = np.exp(-2 * moments[:, 0])
+            known, doubt = np.log1p(seen.known * scale), np.log1p(seen.doubt * scale)
+            seen = seen._replace(known=known, doubt=doubt)
+        return Exponentiated.of(self.inner._distribution(moments, seen))
+
+    def _noise(self, moments: Tensor, seen: Observed) -> Tensor:
+        noise = self.inner._noise(moments, seen._replace(known=0.0, doubt=0.0))
+        for own in (seen.doubt, 0.0 if seen.latent else seen.known):
+            if np.any(own):
+                noise = noise + (moments.new_tensor(own) * (-2 * moments[:, 0]).exp()).log1p()
+        return noise
+
+    def _spread(self, moments: Tensor, seen: Observed) -> Tensor:
+        variance = (moments[:, 1] + self._noise(moments, seen)).clamp_max(100)
+        mean = (moments[:, 0] + variance / 2).clamp_max(600).exp()
+        return torch.stack([mean, mean * root(variance.expm1())], 1)
+
+    def _ends(self, moments: Tensor, seen: Observed, half: Tensor) -> Tensor:
+        mean, std = super()._spread(moments, seen).unbind(1)
+        return torch.stack([mean - half * std, mean + half * std], 1).exp()
+
+    def _covariance(self, x: Tensor) -> Tensor:
+        return self.inner._covariance(x)
+
+    def _joint(self, x: Tensor, seen: Observed) -> Tensor:
+        mean = self._spread(self._moments(x), seen)[:, 0]
+        return super()._joint(x, seen).clamp_max(100).expm1() * mean * mean[:, None]
 
     def draws(self, count: int, seed: int) -> Draws:
         inner = self.inner.draws(count, seed)
         return Draws(lambda x: inner.at(x).exp(), inner.rank)
-
-    def _on_log_scale(self, X: Array, seen: Observed) -> Observed:
-        if not np.any(seen.known + seen.doubt):
-            return seen
-        scale = np.exp(-2 * self.inner.mean(X))
-        return seen._replace(known=np.log1p(seen.known * scale), doubt=np.log1p(seen.doubt * scale))

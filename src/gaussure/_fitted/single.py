@@ -1,23 +1,30 @@
 """One fitted GP: the embedding before its posterior, and the trend and the noise after it."""
 
 from collections.abc import Callable
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
 from gaussure._certificate import Certificate
 from gaussure._distributions.base import Array
+from gaussure._errors import GaussureError
+from gaussure._fitted import stand_in
 from gaussure._fitted.base import Fitted
 from gaussure._fitted.committee import Committee
 from gaussure._fitted.fence import Fence
+from gaussure._fitted.stand_in import StandIn
+from gaussure._fitted.transient import Transient
 from gaussure._kernels.base import Kernel
-from gaussure._likelihoods import Likelihood
+from gaussure._likelihoods import Gaussian, Likelihood, StudentT
+from gaussure._linalg import JITTERED
 from gaussure._methods.base import Draws, Posterior
 from gaussure._methods.draws import normal
-from gaussure._rows import generator
+from gaussure._rows import Batch, Rows, generator
 from gaussure._trend import Trend
 
 _MAX_NOISE_COLUMNS = 256
+_ROUNDS = 4
 
 
 class Fit(Fitted):
@@ -28,6 +35,7 @@ class Fit(Fitted):
     certificate: Certificate
     shape: Committee | None = None  # gives the log of a varying noise's factor
     fence: Fence | None = None
+    used: ClassVar[Transient] = Transient()  # the rows' `StandIn`, unless the noise is Gaussian
 
     @property
     def lead(self) -> "Fit":
@@ -52,10 +60,13 @@ class Fit(Fitted):
         """The mean, the latent variance and the noise, then the posterior's other clues."""
         z = self.embed(x)
         clues = self.posterior.clues(z)
-        noise = self.likelihood._typical.variance.expand(len(x))
-        if self.shape is not None:
-            noise = noise * self.shape(noise_inputs(self.kernel, x, z, clues[:, 0]))[:, 0].exp()
+        noise = self.likelihood._typical.variance * self._shape(x, z, clues[:, 0])
         return self.completed(x, clues, noise)
+
+    def _shape(self, x: Tensor, z: Tensor, mean: Tensor) -> Tensor:
+        if self.shape is None:
+            return torch.ones_like(mean)
+        return self.shape(noise_inputs(self.kernel, x, z, mean))[:, 0].exp()
 
     def completed(self, x: Tensor, clues: Tensor, noise: Tensor) -> Tensor:
         variance = clues[:, 1] + (0 if self.fence is None else self.fence.variance(x))
@@ -65,8 +76,11 @@ class Fit(Fitted):
         return self.posterior.mean(self.embed(x)) + self.trend(x)
 
     def _moments(self, x: Tensor) -> Tensor:
+        return self._with_df(self.clues(x))
+
+    def _with_df(self, clues: Tensor) -> Tensor:
         df = float(getattr(self.likelihood._typical, "df", torch.inf))
-        return torch.nn.functional.pad(self.clues(x)[:, :3], (0, 1), value=df)
+        return torch.nn.functional.pad(clues[:, :3], (0, 1), value=df)
 
     def _covariance(self, x: Tensor) -> Tensor:
         covariance = self.posterior.covariance(self.embed(x))
@@ -89,6 +103,70 @@ class Fit(Fitted):
             return values if fence is None else values + fence.features(x) @ white.mT
 
         return Draws(at, inner.rank)
+
+    def _as_seen(self, batch: Batch) -> Batch:
+        """Rows as the posterior takes them."""
+        return self.trend.remove(batch)._replace(X=self.embed(batch.X))
+
+    def _left_out(self, rows: Rows) -> Tensor:
+        return self._with_df(self.left_out_clues(rows))
+
+    def left_out_clues(self, rows: Rows) -> Tensor:
+        """The `clues` of all its training rows, each left out in turn."""
+        seen, noise = rows.map(self._as_seen), self.likelihood._typical.variance.expand(len(rows))
+        if not isinstance(self.likelihood, Gaussian):
+            if (used := self.used.content) is None:
+                raise GaussureError(
+                    f"Under {type(self.likelihood).__name__}, leaving a row out needs the weight "
+                    "that the fit gave it, which this model no longer holds; call loo() after fit."
+                )
+            seen, noise = seen.reweighed(used.weight), noise * used.shape
+        return self.completed(rows.all().X, self.posterior.each_left_out(seen), noise)
+
+    def updated(self, rows: Rows, seed: int) -> Self:
+        seen, used = rows.map(self._as_seen), None
+        if isinstance(self.likelihood, Gaussian):
+            posterior = self.posterior.updated(seen, seed)
+        else:
+            posterior, new = self._reweighed(rows, Rows(seen.all()), seed)
+            if posterior.grows and (old := self.used.content):
+                used = StandIn(*map(torch.cat, zip(old, new, strict=True)))
+        certificate = self._recertified(posterior, self.certificate.rows + len(rows))
+        return self._with(posterior=posterior, certificate=certificate, used=Transient(used))
+
+    def _reweighed(self, rows: Rows, seen: Rows, seed: int) -> tuple[Posterior, StandIn]:
+        """New rows get their stand-in noise as in a fit. The old ones keep theirs."""
+        z, y, weight, known = seen.all()
+        parts = z.split(1024)
+        clues = torch.cat([self.posterior.clues(part) for part in parts])
+        each = zip(rows.all().X.split(1024), parts, clues[:, 0].split(1024), strict=True)
+        shape = torch.cat([self._shape(*own) for own in each])
+        factor = stand_in.floored(shape, self.fence is not None) / (1 if weight is None else weight)
+        if not isinstance(noise := self.likelihood._typical, StudentT):
+            posterior = self.posterior.updated(seen.reweighed(1 / factor), seed)
+            return posterior, StandIn(1 / factor, shape)
+
+        # Where the old rows say little, only the other new rows can show that one is an outlier.
+        for turn in reversed(range(min(_ROUNDS, len(y)))):
+            parts = y - clues[:, 0], clues[:, 1] + (0 if known is None else known), factor
+            residual, normal, own = (part.cpu().numpy() for part in parts)
+            used = stand_in.equivalent(residual, normal, own, noise)
+            weighted = seen.reweighed(weight := 1 / y.new_tensor(used))
+            posterior = self.posterior.updated(weighted, seed)
+            if turn:
+                clues = posterior.left_out(weighted, torch.arange(len(y), device=y.device))
+        evidence = posterior.log_evidence + stand_in.evidence(residual, normal, own, used, noise)
+        assert weight is not None
+        return posterior._with(log_evidence=evidence), StandIn(weight, shape)
+
+    def _recertified(self, posterior: Posterior, count: int) -> Certificate:
+        old = self.certificate
+        if old.kind == "none":
+            return old._with(rows=count, rank=posterior.width)
+        if posterior.jitter:
+            reason = JITTERED.format(posterior.jitter).replace("The", "the", 1)
+            return Certificate("none", reason, count, posterior.width, tolerance=old.tolerance)
+        return posterior.certificate(count)._with(tolerance=old.tolerance)
 
 
 def noise_inputs(kernel: Kernel, x: Tensor, z: Tensor, mean: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Several fitted GPs, and the gate that combines them."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -11,6 +11,8 @@ from gaussure._fitted.committee import Committee
 from gaussure._fitted.fence import Fence
 from gaussure._fitted.single import Fit
 from gaussure._methods.base import Draws, Method
+from gaussure._methods.slopes import root
+from gaussure._rows import Rows
 
 _MAX_COLUMNS = 32
 # From 3 up, the mean ± 1.96 std of a t covers between 94.6% and 95.8%, as users expect.
@@ -53,18 +55,31 @@ class Stacked(Fitted):
         return self._gated(x)[0]
 
     def _gated(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The stack's moments, and the leader's. Far from the data, precisions replace the gate."""
+        """The stack's moments, and the leader's."""
         clues = [fit.clues(x) for fit in self.fits]
+        return self._combined(x, clues), clues[0]
+
+    def _combined(self, x: Tensor, clues: list[Tensor]) -> Tensor:
+        """Far from the data, precisions replace the gate."""
         outputs = self.gate(gate_inputs(x, clues, self.unit)) + self.offset
         moments = torch.stack([own[:, :3] for own in clues], 1)
         plain = torch.nn.functional.pad(-moments[..., 1:].sum(2).clamp_min(1e-300).log(), (0, 2))
         outputs = outputs.lerp(plain, self.fence.outside(x)[:, None])
-        return torch.stack(blend(moments, outputs), 1), clues[0]
+        return torch.stack(blend(moments, outputs), 1)
+
+    def _left_out(self, rows: Rows) -> Tensor:
+        whole = [rows.all().X, *(fit.left_out_clues(rows) for fit in self.fits)]
+        parts = zip(*(own.split(4096) for own in whole), strict=True)
+        return torch.cat([self._combined(x, clues) for x, *clues in parts])
+
+    def updated(self, rows: Rows, seed: int) -> Self:
+        return self._with(fits=tuple(fit.updated(rows, seed) for fit in self.fits))
 
     def _stretch(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The shift and factor that give the leader's function the stack's mean and variance."""
         own, lead = self._gated(x)
-        factor = (own[:, 1] / lead[:, 1]).sqrt().where(lead[:, 1] > 1e-14 * self.unit, 0)
+        live = lead[:, 1] > 1e-14 * self.unit
+        factor = root(own[:, 1] / lead[:, 1].where(live, torch.inf))
         return own[:, 0] - factor * lead[:, 0], factor
 
     def _covariance(self, x: Tensor) -> Tensor:

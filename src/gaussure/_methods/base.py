@@ -10,7 +10,7 @@ from gaussure._certificate import Certificate
 from gaussure._errors import GaussureError
 from gaussure._linalg import free_memory
 from gaussure._model import Model
-from gaussure._rows import Batch, Rows
+from gaussure._rows import Batch, Rows, join
 from gaussure._values.value import Value
 
 # Returns what training maximises, for the model's current hyperparameters, and adds its
@@ -114,6 +114,7 @@ class Posterior(Value):
     log_evidence: float
     jitter: float  # the share of a diagonal that had to be added to factorise it
     more_clues: ClassVar[bool] = False  # whether `clues` go beyond the two moments
+    grows: ClassVar[bool] = False  # whether its size follows the number of rows
 
     @property
     def width(self) -> int:
@@ -138,14 +139,18 @@ class Posterior(Value):
     def left_out(self, rows: Rows, which: Tensor) -> Tensor:
         """The `clues` that each of the rows `which` would get if it alone were left out.
 
-        `rows` are those that it was conditioned on.
+        `rows` are those that it was conditioned on, or the last of them. Where that would cost a
+        solve for each row, this may be an estimate that is good enough to fit the noise by.
         """
         parts = []
         for batch in rows.subset(which).chunks(self.width):
             mean, own, rest = self._shares(batch.X)
-            kept = (1 - own / self._treated(batch, rest)).clamp_min(1e-12)
-            parts.append(torch.stack([batch.y - (batch.y - mean) / kept, own / kept + rest], 1))
+            parts.append(withdrawn(batch.y, self._treated(batch, rest), mean, own, rest))
         return torch.cat(parts)
+
+    def each_left_out(self, rows: Rows) -> Tensor:
+        """`left_out` for all the rows that it was conditioned on, with no such saving."""
+        return self.left_out(rows, torch.arange(len(rows), device=rows.device))
 
     def _shares(self, X: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
         """The mean, the variance that rows can reduce, and the variance that they cannot."""
@@ -171,9 +176,43 @@ class Posterior(Value):
         """The mean and covariance of the weights of a finite basis."""
         raise GaussureError(f"{self.method!r} has no weights; Basis and the other finite bases do.")
 
+    def updated(self, rows: Rows, seed: int) -> "Posterior":
+        """The same model and basis, conditioned on these rows as well."""
+        raise NotImplementedError
+
     def certify(self, rows: Rows, seed: int) -> Certificate:
         """`rows` are those that it was conditioned on."""
+        return self.certificate(len(rows))
+
+    def certificate(self, count: int) -> Certificate:
+        """What it can certify without its `count` rows, as after an update."""
         raise NotImplementedError
+
+
+def withdrawn(
+    y: Tensor, noise: Tensor, mean: Tensor, own: Tensor, rest: Tensor | float = 0.0
+) -> Tensor:
+    """The two moments at rows, (n, 2), when each row's own observation is taken back."""
+    kept = (1 - own / noise).clamp_min(1e-12)
+    return torch.stack([y - (y - mean) / kept, own / kept + rest], 1)
+
+
+def appended(old: Batch, new: Batch) -> Batch:
+    """One batch after the other, though only one may have weights or known noise."""
+
+    def filled(batch: Batch, other: Batch) -> Batch:
+        if batch.weight is None and other.weight is not None:
+            batch = batch._replace(weight=batch.y.new_ones(len(batch.y)))
+        if batch.known is None and other.known is not None:
+            batch = batch._replace(known=batch.y.new_zeros(len(batch.y)))
+        return batch
+
+    return join([filled(old, new), filled(new, old)])
+
+
+def noisy(X: Tensor, y: Tensor, noise: Tensor) -> Batch:
+    """Rows whose whole noise is `noise`, under any likelihood."""
+    return Batch(X, y, torch.full_like(y, torch.inf), noise)
 
 
 def push(*pairs: tuple[Tensor, Tensor]) -> None:

@@ -4,6 +4,7 @@ docs/guarantees.md derives them. Rows are divided by their noise standard deviat
 throughout, so the noise is 1.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -11,16 +12,20 @@ import torch
 from torch import Tensor
 
 from gaussure import _linalg as linalg
-from gaussure._bases.base import Features
+from gaussure._bases.base import FeatureMap, Features
 from gaussure._bases.pivots import choose_points
 from gaussure._certificate import Certificate
 from gaussure._methods import engine
 from gaussure._methods.engine import Solution, Sums
 from gaussure._model import Model
-from gaussure._rows import Rows
+from gaussure._rows import Batch, Rows
 
 _NEGLIGIBLE = 1e-4  # nats
 _MAX_WITNESS = 2048
+_NO_WITNESS = (
+    "the bound for this basis needs a witness among the training rows, which a model file does "
+    "not hold, so it could not follow the update; fit again to renew it"
+)
 
 
 def rounding(sums: Sums) -> float:
@@ -33,37 +38,92 @@ def safe_tau(sums: Sums) -> float:
     return max(float(sums.tau), 0.0) + rounding(sums)
 
 
-@torch.no_grad()
-def certify(model: Model, features: Features, sums: Sums, rows: Rows, seed: int) -> Certificate:
-    """The best of the trace bound, where it applies, and the bound by a witness."""
-    solution, rank = engine.solve(sums), features.basis.rank
-    if features.basis.complete:
-        ends = (float(solution.log_evidence),) * 2
-        return Certificate("exact", "since the basis is complete", len(rows), rank, 0.0, ends)
-    # Absorbed variance makes the difference from the exact covariance indefinite.
-    traced = features.basis.dominated and not features.basis.absorbed
-    kl, lower, upper = math.inf, -math.inf, math.inf
-    reason = "from the trace of what the basis leaves out"
-    if traced:
-        tau = safe_tau(sums)
-        kl = min((tau - math.log1p(tau)) / 2 if tau > 1e-3 else math.inf, tau**2 / 4)
-        lower, upper = _evidence_bracket(sums, len(rows))
+class Witness(NamedTuple):
+    """Inducing features R and their sums with the basis Φ, which add across rows.
 
-    if kl > _NEGLIGIBLE and not (traced and rank >= _MAX_WITNESS):
-        # Work of N size² stays near that of a few training steps.
-        affordable = min(max(math.isqrt(10**10 // len(rows)), 256), 1024)
-        size = min(max(affordable, 2 * rank), _MAX_WITNESS)
-        points = choose_points(model, rows, size, seed, target=_NEGLIGIBLE)
-        joint = _joint_sums(model, features, sums, Features.of(model.kernel, points), rows)
-        witnessed = _kl_by_witness(sums, solution, joint)
-        if witnessed < kl:
-            kl, reason = witnessed, f"from a witness of {points.rank:,} inducing points"
-        ends = _evidence_bracket(joint.witness, len(rows))
+    S is each row's noise over the model's. Any points give a true bound, so those that were
+    chosen for the first rows serve later ones too, if less tightly.
+    """
+
+    features: Features
+    sums: Sums  # R alone, at the exact GP's noise
+    cross: Tensor  # ΦᵀR
+    excess: Tensor  # Φᵀ(S − I)Φ
+    trace: Tensor  # tr RᵀR + Σ (Sᵢ − 1 − log Sᵢ)
+
+    @classmethod
+    def of(cls, model: Model, basis: Features, own: Features, rows: Rows) -> "Witness":
+        parts = (
+            cls._of_chunk(model, basis, own, chunk)
+            for chunk in rows.chunks(basis.basis.rank + own.basis.rank)
+        )
+        return functools.reduce(Witness.plus, parts)
+
+    @classmethod
+    def _of_chunk(cls, model: Model, basis: Features, own: Features, chunk: Batch) -> "Witness":
+        R, phi, noise = own(chunk.X), basis(chunk.X), model.noise(chunk)
+        sums = Sums.of(R, chunk.y, noise, model.kernel.diagonal(chunk.X))
+        treated = basis.noise(noise, chunk.X, phi)
+        weighted = (phi / treated[..., None]).mT
+        if not basis.basis.absorbed:
+            return cls(own, sums, weighted @ R, R.new_zeros(()), sums.gram.trace())
+        share = noise / treated
+        trace = (R.square().sum(1) / treated + share - 1 - share.log()).sum()
+        return cls(own, sums, weighted @ R, weighted * (share - 1) @ phi, trace)
+
+    def plus(self, other: "Witness") -> "Witness":
+        totals = self.cross + other.cross, self.excess + other.excess, self.trace + other.trace
+        return Witness(self.features, self.sums.plus(other.sums), *totals)
+
+
+def _trace_bound(basis: FeatureMap, sums: Sums) -> float:
+    # Absorbed variance makes the difference from the exact covariance indefinite.
+    if not basis.dominated or basis.absorbed:
+        return math.inf
+    tau = safe_tau(sums)
+    return min((tau - math.log1p(tau)) / 2 if tau > 1e-3 else math.inf, tau**2 / 4)
+
+
+@torch.no_grad()
+def witness_for(
+    model: Model, features: Features, sums: Sums, rows: Rows, seed: int
+) -> Witness | None:
+    """A witness among the rows, unless it could add little to the trace bound."""
+    basis = features.basis
+    kl = _trace_bound(basis, sums)
+    if basis.complete or kl <= _NEGLIGIBLE or (kl < math.inf and basis.rank >= _MAX_WITNESS):
+        return None
+    # Work of N size² stays near that of a few training steps.
+    affordable = min(max(math.isqrt(10**10 // len(rows)), 256), 1024)
+    size = min(max(affordable, 2 * basis.rank), _MAX_WITNESS)
+    points = choose_points(model, rows, size, seed, target=_NEGLIGIBLE)
+    return Witness.of(model, features, Features.of(model.kernel, points), rows)
+
+
+@torch.no_grad()
+def certify(basis: FeatureMap, sums: Sums, witness: Witness | None, count: int) -> Certificate:
+    """The best of the trace bound, where it applies, and the bound by a witness."""
+    solution, rank = engine.solve(sums), basis.rank
+    if basis.complete:
+        ends = (float(solution.log_evidence),) * 2
+        return Certificate("exact", "since the basis is complete", count, rank, 0.0, ends)
+    kl, lower, upper = _trace_bound(basis, sums), -math.inf, math.inf
+    reason = "from the trace of what the basis leaves out"
+    if kl < math.inf:
+        lower, upper = _evidence_bracket(sums, count)
+    elif witness is None:
+        return Certificate("none", _NO_WITNESS, count, rank)
+
+    if witness is not None:
+        if (witnessed := _kl_by_witness(sums, solution, witness)) < kl:
+            points = witness.features.basis.rank
+            kl, reason = witnessed, f"from a witness of {points:,} inducing points"
+        ends = _evidence_bracket(witness.sums, count)
         lower, upper = max(lower, ends[0]), min(upper, ends[1])
 
     if not math.isfinite(kl + lower + upper):
-        return Certificate("none", "the bound overflows float64", len(rows), rank)
-    return Certificate("bound", reason, len(rows), rank, kl, (lower, upper))
+        return Certificate("none", "the bound overflows float64", count, rank)
+    return Certificate("bound", reason, count, rank, kl, (lower, upper))
 
 
 def variance_bounds(
@@ -83,48 +143,16 @@ def variance_bounds(
     return (variance - slip).clamp_min(0), upper
 
 
-class _Joint(NamedTuple):
-    """Sums over the basis Φ and the witness R. S is each row's noise over the model's."""
-
-    witness: Sums  # R alone, at the exact GP's noise
-    cross: Tensor  # ΦᵀR
-    own: Tensor  # ΦᵀSΦ
-    trace: Tensor  # tr RᵀR + Σ (Sᵢ − 1 − log Sᵢ)
-
-
-def _joint_sums(
-    model: Model, features: Features, sums: Sums, witness: Features, rows: Rows
-) -> _Joint:
-    total: Sums | None = None
-    cross = sums.gram.new_zeros(features.basis.rank, witness.basis.rank)
-    own, trace = sums.gram.clone(), sums.gram.new_zeros(())
-    for chunk in rows.chunks(features.basis.rank + witness.basis.rank):
-        R, phi, noise = witness(chunk.X), features(chunk.X), model.noise(chunk)
-        part = Sums.of(R, chunk.y, noise, model.kernel.diagonal(chunk.X))
-        total = part if total is None else total.plus(part)
-        treated = features.noise(noise, chunk.X, phi)
-        weighted = phi / treated[..., None]
-        cross.addmm_(weighted.mT, R)
-        if features.basis.absorbed:
-            share = noise / treated
-            own.addmm_(weighted.mT * (share - 1), phi)
-            trace += (R.square().sum(1) / treated + share - 1 - share.log()).sum()
-        else:
-            trace += part.gram.trace()
-    assert total is not None
-    return _Joint(total, cross, own, trace)
-
-
-def _kl_by_witness(sums: Sums, solution: Solution, joint: _Joint) -> float:
+def _kl_by_witness(sums: Sums, solution: Solution, joint: Witness) -> float:
     """KL(RRᵀ + I ‖ the model), which is within τ_R/2 of the KL from the exact GP."""
-    witness, log_determinant = joint.witness, float(linalg.log_determinant(solution.factor))
+    witness, log_determinant = joint.sums, float(linalg.log_determinant(solution.factor))
     slip = rounding(sums) + rounding(witness)
     if slip > 100:
         # Rounding swamps the noise. This crude bound subtracts nothing, so it holds.
         absorbed = float(sums.log_noise - witness.log_noise)
         return (float(witness.prior) + log_determinant + absorbed + slip) / 2
     fitted = torch.cholesky_solve(joint.cross, solution.factor)  # M⁻¹ΦᵀR
-    freedom = torch.cholesky_solve(joint.own, solution.factor).trace()
+    freedom = torch.cholesky_solve(sums.gram + joint.excess, solution.factor).trace()
     unexplained = joint.trace - (joint.cross * fitted).sum()
     other = linalg.log_determinant(engine.solve(witness).factor)
     kl = float(unexplained - freedom - other) + log_determinant

@@ -78,12 +78,15 @@ class DeepGP(FiniteMethod):
             generator(seed),
         )
         draws = [basis.redrawn(random) for _ in range(_DRAWS)]
-        each = (engine.accumulate(model, Features(model.kernel, d, None), rows) for d in draws)
-        total = functools.reduce(engine.Sums.plus, each)
-        sums = engine.Sums(*(part / _DRAWS for _, part in items_of(total)))
-        factor, weights, value, jitter = engine.solve(sums)
+        factor, weights, value, jitter = engine.solve(_mean_sums(model, draws, rows))
         bound, whites = float(value - basis.divergence()), torch.stack([d.white for d in draws])
         return DeepGPPosterior(model, self, bound, jitter, basis, whites, factor, weights)
+
+
+def _mean_sums(model: Model, draws: list[LayeredMap], rows: Rows) -> engine.Sums:
+    each = (engine.accumulate(model, Features(model.kernel, d, None), rows) for d in draws)
+    total = functools.reduce(engine.Sums.plus, each)
+    return engine.Sums(*(part / len(draws) for _, part in items_of(total)))
 
 
 class DeepGPPosterior(Posterior):
@@ -146,6 +149,16 @@ class DeepGPPosterior(Posterior):
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
         raise GaussureError(f"DeepGP gives no bracket: {_NO_EXACT}. Mercer and Inducing do.")
 
-    def certify(self, rows: Rows, seed: int) -> Certificate:
+    def updated(self, rows: Rows, seed: int) -> Self:
+        """The hidden layers keep their posterior, and the last one's precision gains the sums."""
+        self.method._need_noise(self.model, rows)
+        precision, zero = self.factor @ self.factor.mT, self.weights.new_zeros(())
+        old = engine.Sums(engine.shifted(precision, -1.0), precision @ self.weights, *[zero] * 3)
+        more = _mean_sums(self.model, [self.basis._with(white=w) for w in self.whites], rows)
+        factor, weights, value, jitter = engine.solve(old.plus(more))
+        bound = self.log_evidence + float(value - engine.solve(old).log_evidence)
+        return self._with(log_evidence=bound, jitter=jitter, factor=factor, weights=weights)
+
+    def certificate(self, count: int) -> Certificate:
         reason = f"{_NO_EXACT}, and its log evidence is a stochastic estimate of a lower bound"
-        return Certificate("none", reason, len(rows), self.width)
+        return Certificate("none", reason, count, self.width)

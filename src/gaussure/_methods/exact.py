@@ -59,6 +59,7 @@ class ExactPosterior(Posterior):
     X: Tensor  # (N, d)
     noise: Tensor  # (N,), with any jitter
     alpha: Tensor  # (N,), A⁻¹y
+    grows = True
 
     @functools.cached_property
     def factor(self) -> Tensor:
@@ -97,9 +98,10 @@ class ExactPosterior(Posterior):
             units = torch.nn.functional.one_hot(part - first, len(self.X) - first).double()
             return linalg.solve_lower(self.factor[first:, first:], units).square().sum(1)
 
-        total = 1 / torch.cat([diagonal(part) for part in which.split(512)])
-        mean = rows.subset(which).all().y - self.alpha[which] * total
-        return torch.stack([mean, (total - self.noise[which]).clamp_min(0)], 1)
+        places = which + (len(self.X) - len(rows))
+        total = 1 / torch.cat([diagonal(part) for part in places.split(512)])
+        mean = rows.subset(which).all().y - self.alpha[places] * total
+        return torch.stack([mean, (total - self.noise[places]).clamp_min(0)], 1)
 
     def covariance(self, X: Tensor) -> Tensor:
         half = linalg.solve_lower(self.factor, self.model.kernel.gram(X, self.X))
@@ -121,10 +123,42 @@ class ExactPosterior(Posterior):
         variance = self.moments(X)[1]
         return variance, variance
 
-    def certify(self, rows: Rows, seed: int) -> Certificate:
+    def updated(self, rows: Rows, seed: int) -> "ExactPosterior":
+        """Borders the factor, in time N² for each new row."""
+        batch, kernel, old = rows.all(), self.model.kernel, len(self.X)
+        size = old + len(rows)
+        cure = f"for {size:,} rows fit again with method='Inducing(rank=500)'"
+        self.method._need_memory(size * (size + 4 * len(rows)), rows.device, cure)
+        factor = self.X.new_zeros(size, size)
+        factor[:old, :old] = self.factor
+        factor[old:, :old] = border = linalg.solve_lower(self.factor, kernel.gram(batch.X, self.X))
+        rest = kernel.gram(batch.X, batch.X).addmm_(border, border.mT, alpha=-1)
+
+        def noise(jitter: float) -> Tensor:
+            return self.model.noise(batch) + max(jitter, self.jitter) * kernel.diagonal(batch.X)
+
+        def attempt(jitter: float) -> Tensor | None:
+            corner, failed = torch.linalg.cholesky_ex(rest + noise(jitter).diag())
+            # A pivot this small is only the rounding of a row that repeats without noise.
+            lost = corner.diagonal().square() < 64 * linalg.EPS * kernel.diagonal(batch.X)
+            return None if failed or lost.any() else corner
+
+        factor[old:, old:], jitter = linalg.with_jitter(attempt)
+        before = self.alpha @ self.factor  # L⁻¹y
+        white = linalg.solve_lower(factor[old:, old:], (batch.y - border @ before)[None])[0]
+        alpha = linalg.solve_upper(factor, torch.cat([before, white])[None])[0]
+        cost = float(white @ white + linalg.log_determinant(factor[old:, old:]))
+        evidence = self.log_evidence - (cost + len(rows) * math.log(2 * math.pi)) / 2
+        held = torch.cat([self.X, batch.X]), torch.cat([self.noise, noise(jitter)]), alpha
+        jitter = max(jitter, self.jitter)
+        posterior = ExactPosterior(self.model, self.method, evidence, jitter, *held)
+        posterior._set(factor=factor)
+        return posterior
+
+    def certificate(self, count: int) -> Certificate:
         reason = "computed with no approximation"
         ends = (self.log_evidence, self.log_evidence)
-        return Certificate("exact", reason, len(self.X), len(self.X), 0.0, ends)
+        return Certificate("exact", reason, count, len(self.X), 0.0, ends)
 
 
 def _factorise(

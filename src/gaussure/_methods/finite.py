@@ -1,6 +1,7 @@
 """The method and the posterior that every finite basis shares."""
 
 import functools
+import warnings
 from typing import ClassVar, Self
 
 import torch
@@ -9,10 +10,11 @@ from torch import Tensor
 from gaussure import _linalg as linalg
 from gaussure._bases.base import FeatureMap, Features
 from gaussure._certificate import Certificate
-from gaussure._errors import GaussureError, brief, whole_number
+from gaussure._errors import ApproximationWarning, GaussureError, brief, whole_number
 from gaussure._methods import bounds, engine
 from gaussure._methods.base import Draws, Method, Objective, Posterior
 from gaussure._methods.draws import normal, prior_draws
+from gaussure._methods.slopes import root
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows, generator, spreads
 from gaussure._values.hyper import at_start
@@ -99,6 +101,13 @@ class FinitePosterior(Posterior):
     sums: engine.Sums
     factor: Tensor  # of M = I + G, the precision of the weights
     weights: Tensor  # their mean
+    # Not a field: its points are training rows, and its sums would dwarf the model file.
+    witness: ClassVar[bounds.Witness | None] = None
+
+    @property
+    def _seen(self) -> Features:
+        """The features of the rows that it is conditioned on."""
+        return self.phi
 
     @property
     def width(self) -> int:
@@ -149,7 +158,7 @@ class FinitePosterior(Posterior):
             share = self.phi.residual(X, phi) / kernel.diagonal(X).clamp_min(1e-300)
             # The root would turn rounding in a tiny share into visible noise.
             share = (share - 1e-10).clamp_min(0)
-            return phi @ weights + share.sqrt()[:, None] * prior.at(X)
+            return phi @ weights + root(share)[:, None] * prior.at(X)
 
         return Draws(at, self.width + prior.rank)
 
@@ -167,5 +176,32 @@ class FinitePosterior(Posterior):
         units = self.phi.basis.units(self.model.kernel) * torch.ones_like(self.weights)
         return units * self.weights, units[:, None] * torch.cholesky_inverse(self.factor) * units
 
+    def updated(self, rows: Rows, seed: int) -> Self:
+        model, seen, witness = self.model, self._seen, self.witness
+        self.method._need_noise(model, rows)
+        more = engine.accumulate(model, seen, rows)
+        self._check_reach(more, len(rows))
+        sums = self.sums.plus(more)
+        if witness is not None:
+            witness = witness.plus(bounds.Witness.of(model, seen, witness.features, rows))
+        factor, weights, evidence, jitter = engine.solve(sums)
+        solved = self._with(sums=sums, factor=factor, weights=weights, witness=witness)
+        return solved._with(log_evidence=float(evidence), jitter=jitter)
+
+    def _check_reach(self, more: engine.Sums, count: int) -> None:
+        """A basis that was placed among the old rows may be blind to the new ones."""
+        missed, before = (float(sums.tau / sums.prior) for sums in (more, self.sums))
+        if missed > max(0.1, 3 * before) and more.tau > count:
+            warnings.warn(
+                f"The basis of {self.method!r} misses {missed:.0%} of the prior variance at the "
+                "new rows, so it learns little from them; fit again to place it anew.",
+                ApproximationWarning,
+                stacklevel=2,
+            )
+
     def certify(self, rows: Rows, seed: int) -> Certificate:
-        return bounds.certify(self.model, self.phi, self.sums, rows, seed)
+        self._set(witness=bounds.witness_for(self.model, self._seen, self.sums, rows, seed))
+        return self.certificate(len(rows))
+
+    def certificate(self, count: int) -> Certificate:
+        return bounds.certify(self._seen.basis, self.sums, self.witness, count)

@@ -86,6 +86,11 @@ class Basis(FiniteMethod):
 
     @staticmethod
     def _of_user(features: Callable[[np.ndarray], Any], X: Tensor) -> Tensor:
+        if X.requires_grad:
+            raise GaussureError(
+                "Basis's features are a NumPy function, so there is no gradient in X; detach X, "
+                "or give the features as the network of a Deep kernel."
+            )
         values = np.asarray(features(X.cpu().numpy().copy()), dtype=float)
         if values.ndim != 2 or len(values) != len(X) or not values.size:
             raise GaussureError(

@@ -82,6 +82,17 @@ class Cells:
         blocks = sides.split(len(X) if len(self.odd) <= _MAX_FACTORED else self.at_once)
         return explained - torch.cat([(self._inner(block) * block).sum(1) for block in blocks])
 
+    def inverse_diagonal(self) -> Tensor | None:
+        """The diagonal of A⁻¹, if the odd cells are few enough to factor."""
+        if len(self.odd) > _MAX_FACTORED:
+            return None
+        diagonal = self.complete.inverse_diagonal
+        if len(self.odd):
+            half = linalg.solve_upper(self.factor, torch.diag(torch.ones_like(self.scale)))
+            for part in half.split(self.at_once):
+                diagonal = diagonal - self.spread(part).square().sum(0)
+        return diagonal
+
     def evidence(self, y: Tensor, final: bool, seed: int) -> Evidence:
         """Exact while the odd cells are few, and else by iterations and probes."""
         known = self.complete.log_determinant.detach() - 2 * self.scale.log().sum()

@@ -15,8 +15,8 @@ from gaussure._bases.pivots import choose_points
 from gaussure._certificate import Certificate
 from gaussure._errors import ApproximationWarning, GaussureError, whole_number
 from gaussure._likelihoods import Gaussian
-from gaussure._methods import bounds, engine
-from gaussure._methods.base import Method, Objective, Posterior
+from gaussure._methods import engine
+from gaussure._methods.base import Method, Objective, Posterior, appended, noisy
 from gaussure._methods.draws import normal
 from gaussure._methods.finite import FinitePosterior
 from gaussure._methods.grids import circulant
@@ -105,7 +105,8 @@ class Kiss(Method):
             value, error = system.evidence(batch.y, seed)
             alpha = system.pulled(system.from_rows(batch.y[None]))[0]
             grid = lattice.axes, alpha, error, lattice, shape
-            return IteratedKiss(model, self, float(value), 0.0, *grid, batch.X.clone(), noise)
+            held = batch.X.clone(), noise, batch.y.clone()
+            return IteratedKiss(model, self, float(value), 0.0, *grid, *held)
         basis = _spanning(model, lattice, _nodes(lattice, batch.X), 2 * LOW_RANK, seed)
         if basis.rank == 2 * LOW_RANK:
             warnings.warn(
@@ -157,10 +158,10 @@ class FactoredKiss(FinitePosterior):
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
         raise GaussureError(_NO_BRACKET)
 
-    def certify(self, rows: Rows, seed: int) -> Certificate:
+    @property
+    def _seen(self) -> Features:
         inner: Any = self.phi.basis
-        seen = self.phi._with(basis=InterpolatedMap(self.lattice, inner))
-        return bounds.certify(self.model, seen, self.sums, rows, seed)
+        return self.phi._with(basis=InterpolatedMap(self.lattice, inner))
 
 
 class IteratedKiss(GridPosterior):
@@ -168,6 +169,7 @@ class IteratedKiss(GridPosterior):
     padded: tuple[int, ...]
     X: Tensor
     noise: Tensor
+    y: Tensor | None = None
 
     @functools.cached_property
     def _system(self) -> Circulant:
@@ -185,6 +187,16 @@ class IteratedKiss(GridPosterior):
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
         raise GaussureError(_NO_BRACKET)
 
-    def certify(self, rows: Rows, seed: int) -> Certificate:
+    def updated(self, rows: Rows, seed: int) -> Posterior:
+        """Conditions on all the rows, with the grid stretched over any that lie beyond it."""
+        if self.y is None:
+            raise GaussureError(
+                "This Kiss model was saved without the targets that an update needs; fit it again."
+            )
+        both = Rows(appended(noisy(self.X, self.y, self.noise), rows.all()))
+        self.method._check(self.model, both)
+        return self.method._condition(self.model, both, seed)
+
+    def certificate(self, count: int) -> Certificate:
         reason = f"the grid's rank is too high for a witness, and {ESTIMATED.format(self.error)}"
-        return Certificate("none", reason, len(rows), self.width)
+        return Certificate("none", reason, count, self.width)

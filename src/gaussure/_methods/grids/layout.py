@@ -56,14 +56,26 @@ def find_series(X: Tensor) -> Layout:
     unit = gaps[gaps < 1.5 * gaps.min()].mean()
     counts = torch.cat([gaps.new_zeros(1), (gaps / unit).round().cumsum(0)])
     step = (values[-1] - values[0]) / counts[-1]
-    allowed = (1e-6 * step + 2e-7 * values.abs().max()).minimum(1e-3 * step)
-    if not (values[0] + counts * step - values).abs().max() <= allowed:
+    if not (values[0] + counts * step - values).abs().max() <= _allowed(values, step):
         raise GaussureError(
             f"Toeplitz needs evenly spaced values, and these are not; {_OTHERWISE}."
         )
     _check_filled("Toeplitz", float(counts[-1]) + 1, len(X))
     axis = values[0] + step * torch.arange(int(counts[-1]) + 1, device=X.device)
     return Layout((axis,), counts.long()[place])
+
+
+def snapped(X: Tensor, axis: Tensor) -> Tensor:
+    """One column, with values that miss a step of this even axis by rounding moved onto it."""
+    if len(axis) == 1:
+        return X
+    step = (axis[-1] - axis[0]) / (len(axis) - 1)
+    nearest = axis[((X - axis[0]) / step).round().clamp(0, len(axis) - 1).long()]
+    return nearest.where((nearest - X).abs() <= _allowed(axis, step), X)
+
+
+def _allowed(values: Tensor, step: Tensor) -> Tensor:
+    return (1e-6 * step + 2e-7 * values.abs().max()).minimum(1e-3 * step)
 
 
 def _check_filled(method: str, cells: float, rows: int) -> None:

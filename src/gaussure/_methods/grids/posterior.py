@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from gaussure._bases.base import Features
-from gaussure._methods.base import Draws, Posterior
+from gaussure._methods.base import Draws, Posterior, withdrawn
 from gaussure._methods.draws import pivoted_features, prior_draws
 from gaussure._methods.grids.layout import points_of
-from gaussure._rows import Batch, generator
+from gaussure._methods.slopes import symmetric
+from gaussure._rows import Batch, Rows, generator
 
 ESTIMATED = "its log evidence is a stochastic estimate, with a standard error of {:.2g} nats"
 _FEATURES = 1024
@@ -21,6 +22,7 @@ class GridPosterior(Posterior):
     axes: tuple[Tensor, ...]
     alpha: Tensor  # (cells,)
     error: float  # the standard error of `log_evidence`
+    grows = True
 
     def _pulled(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
         """Q times each row of `values`; with `random`, as if they were observed with noise."""
@@ -30,7 +32,8 @@ class GridPosterior(Posterior):
         return self.model.kernel.gram(X, self._points)
 
     def _explained(self, X: Tensor) -> Tensor:
-        return torch.cat([(self._pulled(c) * c).sum(1) for c in map(self._cross, self._parts(X))])
+        crosses = map(self._cross, self._parts(X))
+        return torch.cat([(symmetric(self._pulled, c) * c).sum(1) for c in crosses])
 
     def _parts(self, rows: Tensor) -> tuple[Tensor, ...]:
         return rows.split(max(1, 2**19 // len(self.alpha)))
@@ -66,9 +69,13 @@ class GridPosterior(Posterior):
         noise = self.model.noise(batch)
         return noise.maximum(noise.median())
 
+    def each_left_out(self, rows: Rows) -> Tensor:
+        chunks = rows.chunks(self.width)
+        return torch.cat([withdrawn(b.y, self.model.noise(b), *self.moments(b.X)) for b in chunks])
+
     def covariance(self, X: Tensor) -> Tensor:
         cross = self._cross(X)
-        explained = torch.cat([self._pulled(part) @ cross.mT for part in self._parts(cross)])
+        explained = torch.cat([symmetric(self._pulled, c) @ cross.mT for c in self._parts(cross)])
         return self.model.kernel.gram(X, X) - explained
 
     def features(self, X: Tensor) -> Tensor:

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from gaussure._certificate import Certificate
 from gaussure._errors import GaussureError
-from gaussure._methods.base import Method, Objective, push
+from gaussure._methods.base import Method, Objective, Posterior, appended, noisy, push, withdrawn
 from gaussure._methods.draws import normal
+from gaussure._methods.exact import Exact
 from gaussure._methods.grids import layout
 from gaussure._methods.grids.cells import Cells, Evidence
 from gaussure._methods.grids.complete import Complete, KroneckerMatrix, ToeplitzMatrix
@@ -18,6 +19,8 @@ from gaussure._methods.grids.layout import Layout
 from gaussure._methods.grids.posterior import ESTIMATED, GridPosterior
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows
+
+_MAX_OFF_GRID = 20_000  # Up to here the dense exact GP can take over from a grid.
 
 
 class _Pooled(NamedTuple):
@@ -46,6 +49,10 @@ class Structured(Method):
 
     def _layout(self, X: Tensor) -> Layout:
         raise NotImplementedError
+
+    def _snapped(self, X: Tensor, axes: tuple[Tensor, ...]) -> Tensor:
+        """New rows, with those that count as lying on the grid put exactly there."""
+        return X
 
     def _settled(self, columns: int, learned: bool) -> Self:
         if learned:
@@ -102,9 +109,9 @@ class Structured(Method):
         grid = self._layout(batch.X)
         value, pooled, cells, found = self._solve(model, batch, grid, True, seed)
         jitter, error = cells.complete.jitter, found.error / 2
-        posterior = StructuredPosterior(
-            model, self, float(value), jitter, grid.axes, found.alpha, error, pooled.precision
-        )
+        within = float(pooled.rest) + int(cells.seen.sum()) * math.log(2 * math.pi) / 2
+        held = grid.axes, found.alpha, error, pooled.precision, within
+        posterior = StructuredPosterior(model, self, float(value), jitter, *held)
         posterior._set(_cells=cells)
         return posterior
 
@@ -149,6 +156,9 @@ class Toeplitz(Structured):
     def _layout(self, X: Tensor) -> Layout:
         return layout.find_series(X)
 
+    def _snapped(self, X: Tensor, axes: tuple[Tensor, ...]) -> Tensor:
+        return layout.snapped(X, axes[0])
+
     def _check(self, model: Model, rows: Rows) -> None:
         super()._check(model, rows)
         if not layout.is_stationary(model.kernel, self._layout(rows.all().X).axes):
@@ -161,6 +171,7 @@ class Toeplitz(Structured):
 class StructuredPosterior(GridPosterior):
     method: Structured
     precision: Tensor  # (cells,)
+    within: float = 0.0  # the part of the log evidence that pooling took out
 
     @functools.cached_property
     def _cells(self) -> Cells:
@@ -170,7 +181,7 @@ class StructuredPosterior(GridPosterior):
         return self._cells.complete.cross(X)
 
     def _explained(self, X: Tensor) -> Tensor:
-        return self._cells.explained(X)
+        return super()._explained(X) if X.requires_grad else self._cells.explained(X)
 
     def _pulled(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
         if random is not None:
@@ -181,8 +192,47 @@ class StructuredPosterior(GridPosterior):
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
         return (self.moments(X)[1],) * 2
 
-    def certify(self, rows: Rows, seed: int) -> Certificate:
+    def _means(self) -> Tensor:
+        """The posterior mean in each cell."""
+        return self._cells.complete.times(self.alpha[None])[0]
+
+    def each_left_out(self, rows: Rows) -> Tensor:
+        if (diagonal := self._cells.inverse_diagonal()) is None:
+            return super().each_left_out(rows)
+        batch = rows.all()
+        cell = self.method._layout(batch.X).cell
+        pooled = 1 / self.precision[cell]
+        variance = (pooled - pooled.square() * diagonal[cell]).clamp_min(0)
+        return withdrawn(batch.y, self.model.noise(batch), self._means()[cell], variance)
+
+    def updated(self, rows: Rows, seed: int) -> Posterior:
+        """Each cell becomes one row again, since y = Aα, and the grid is found anew."""
+        self.method._need_noise(self.model, rows)
+        batch, seen = rows.all(), self._cells.seen
+        noise = 1 / self.precision[seen]
+        lifted = noise + (self._cells.complete.shift - noise.min())  # by any jitter
+        old = noisy(self._points[seen], self._means()[seen] + lifted * self.alpha[seen], noise)
+        both = Rows(appended(old, batch._replace(X=self.method._snapped(batch.X, self.axes))))
+        new = self._successor(both)._condition(self.model, both, seed)
+        if isinstance(new, StructuredPosterior):
+            new = new._with(within=new.within + self.within)
+        return new._with(log_evidence=new.log_evidence + self.within)
+
+    def _successor(self, rows: Rows) -> Method:
+        """The same GP by dense algebra, if these rows have left the grid or made it sparse."""
+        try:
+            cells = math.prod(map(len, self.method._layout(rows.all().X).axes))
+        except GaussureError as error:
+            if len(rows) > _MAX_OFF_GRID:
+                raise GaussureError(f"The new rows leave the fitted grid: {error}") from None
+            cells = 2**62
+        if len(rows) > _MAX_OFF_GRID or cells <= 2 * max(len(rows), self.width):
+            return self.method
+        Exact()._check(self.model, rows)
+        return Exact()
+
+    def certificate(self, count: int) -> Certificate:
         reason, ends = f"by {type(self.method).__name__} algebra", (self.log_evidence,) * 2
         if self.error:
             reason = f"{reason} and iterative solves; {ESTIMATED.format(self.error)}"
-        return Certificate("exact", reason, len(rows), len(rows), 0.0, None if self.error else ends)
+        return Certificate("exact", reason, count, count, 0.0, None if self.error else ends)

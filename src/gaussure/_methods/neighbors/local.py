@@ -59,8 +59,10 @@ def solve(model: Model, X: Tensor, near: Batch) -> Local:
         diagonal = matrix.diagonal(dim1=1, dim2=2)
         total = noise.maximum(_FLOOR * diagonal)
         diagonal.add_(total).mul_(torch.where(present, 1.0, 1e30))
-        cross, y = gram[:, :-1, -1], near.y * present
         factor = _cholesky(matrix)
+    # Training has its gradient by formula. In X it passes through the last column alone.
+    with torch.set_grad_enabled(X.requires_grad and torch.is_grad_enabled()):
+        cross, y = gram[:, :-1, -1], near.y * present
         pulls, alpha = torch.cholesky_solve(torch.stack([cross, y], 2), factor).unbind(2)
         variance = (gram[:, -1, -1] - (pulls * cross).sum(1)).clamp_min(0)
     return Local(gram, noise, pulls, alpha, (pulls * y).sum(1), variance, present / total)

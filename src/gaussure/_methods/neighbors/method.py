@@ -9,9 +9,9 @@ from torch import Tensor
 
 from gaussure._certificate import Certificate
 from gaussure._errors import GaussureError, brief, one_of, whole_number
-from gaussure._methods.base import Draws, Method, Objective, Posterior, Step
+from gaussure._methods.base import Draws, Method, Objective, Posterior, Step, appended
 from gaussure._methods.neighbors import local
-from gaussure._methods.neighbors.sites import Index, Metric, Sites, Space, earlier
+from gaussure._methods.neighbors.sites import Index, Metric, Sites, Space, earlier, shuffle
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows
 from gaussure._values.hyper import at_start
@@ -107,8 +107,7 @@ class Neighbors(Method):
         blocks = list(
             zip(*(t.split(size) for t in (chosen, places, torch.cat(counts))), strict=True)
         )
-        copies = rows.take(pooled.within.bincount()[pooled.within] > 1)
-        homes = pooled.within[pooled.within.bincount()[pooled.within] > 1]
+        copies, homes = _repeated(rows, pooled)
 
         def evidence() -> Tensor:
             terms = [
@@ -140,7 +139,15 @@ class Neighbors(Method):
         space = Space.of(model.kernel, model.basis, pooled.batch.X)
         X, y, weight, known = pooled.batch
         assert weight is not None
-        return NeighborsPosterior(model, self, evidence, 0.0, space, X, y, weight, known)
+        copies, homes = _repeated(rows.all(), pooled)
+        within = float(_within(model, copies, pooled.batch, homes))
+        return NeighborsPosterior(model, self, evidence, 0.0, space, X, y, weight, known, within)
+
+
+def _repeated(rows: Batch, pooled: Sites) -> tuple[Batch, Tensor]:
+    """The rows that share a site, and those sites' places."""
+    shared = pooled.within.bincount()[pooled.within] > 1
+    return rows.take(shared), pooled.within[shared]
 
 
 def _within(model: Model, copies: Batch, sites: Batch, homes: Tensor) -> Tensor:
@@ -162,7 +169,9 @@ class NeighborsPosterior(Posterior):
     y: Tensor
     weight: Tensor
     known: Tensor | None
+    within: float = 0.0  # the part of the log evidence that pooling took out
     more_clues = True
+    grows = True
 
     @functools.cached_property
     def _levels(self) -> list[tuple[Index, int]]:
@@ -225,9 +234,18 @@ class NeighborsPosterior(Posterior):
             "Exact do."
         )
 
-    def certify(self, rows: Rows, seed: int) -> Certificate:
+    def updated(self, rows: Rows, seed: int) -> "NeighborsPosterior":
+        """Sites pool as rows do. Unshuffled, they get the order that one fit would give them."""
+        sites = Batch(self.X, self.y, self.weight, self.known)
+        sites = sites.take(shuffle(len(self.X), seed).argsort().to(rows.device))
+        new = self.method._condition(self.model, Rows(appended(sites, rows.all())), seed)
+        return new._with(
+            log_evidence=new.log_evidence + self.within, within=new.within + self.within
+        )
+
+    def certificate(self, count: int) -> Certificate:
         reason = (
             "no bound is known for predictions from neighbours, and the log evidence is a "
             "stochastic estimate of Vecchia's"
         )
-        return Certificate("none", reason, len(rows), self.width)
+        return Certificate("none", reason, count, self.width)

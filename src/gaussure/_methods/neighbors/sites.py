@@ -47,9 +47,7 @@ class Sites(NamedTuple):
         whole = X.view(f"V{8 * X.shape[1]}")[:, 0]
         _, first, inverse = np.unique(whole, return_index=True, return_inverse=True)
         # The order follows the rows and not their bytes, so it is the same in any units.
-        order = torch.from_numpy(first).argsort()[
-            torch.randperm(len(first), generator=generator(seed))
-        ]
+        order = torch.from_numpy(first).argsort()[shuffle(len(first), seed)]
         within = order.argsort()[inverse].to(rows.y.device)
         weight = torch.ones_like(rows.y) if rows.weight is None else rows.weight
 
@@ -60,6 +58,11 @@ class Sites(NamedTuple):
         known = None if rows.known is None else total(weight.square() * rows.known) / pooled**2
         inputs = rows.X[torch.from_numpy(first)[order]]
         return cls(Batch(inputs, total(weight * rows.y) / pooled, pooled, known), within)
+
+
+def shuffle(count: int, seed: int) -> Tensor:
+    """The order that `Sites` gives to this many, counted as they first appear in the rows."""
+    return torch.randperm(count, generator=generator(seed))
 
 
 class Space(Value):
@@ -81,7 +84,7 @@ class Space(Value):
         return cls(centre, axes @ vectors[:, -_SEARCHED:] / (float(values[-1]) ** 0.5 or 1.0))
 
     def __call__(self, X: Tensor) -> np.ndarray:
-        return ((X - self.centre) @ self.axes).clamp(-1e100, 1e100).cpu().numpy()
+        return ((X.detach() - self.centre) @ self.axes).clamp(-1e100, 1e100).cpu().numpy()
 
 
 class Index:

@@ -1,0 +1,101 @@
+"""A model's memory of its training rows, and the left-out predictions that need it."""
+
+import copy
+import zlib
+
+import numpy as np
+import torch
+
+from gaussure._distributions.base import Array, Distribution
+from gaussure._distributions.derived import Several
+from gaussure._errors import GaussureError
+from gaussure._estimators.intake import Labelled
+from gaussure._estimators.state import State
+from gaussure._fitted.base import Observed
+from gaussure._fitted.transient import Transient
+from gaussure._tables.columns import Category, Column
+
+_BLOCK = 2**16
+
+
+def fitted_to(state: State, rows: Labelled) -> State:
+    """Many rows are shared with the caller and not copied. The digest shows if they change."""
+    kept = copy.deepcopy(rows) if _grows(state) else rows
+    return state._with(digest=_digest(rows), pieces=Transient((kept,)))
+
+
+def joined_by(state: State, rows: Labelled) -> State:
+    """Only a model that grows with its rows in any case goes on remembering them."""
+    old = state.pieces.content
+    pieces = (*old, copy.deepcopy(rows)) if old and _grows(state) else None
+    digest = state.digest and _digest(rows, state.digest)
+    return state._with(digest=digest, pieces=Transient(pieces))
+
+
+def _grows(state: State) -> bool:
+    return all(member.lead.posterior.grows for fit in state.fits for member in fit.members)
+
+
+def left_out(state: State, rows: Labelled | None) -> Distribution:
+    """For the given training rows, or else the remembered ones."""
+    if state.digest is None:
+        raise GaussureError(
+            "This model has no record of which rows it was fitted to; fit it again to use loo."
+        )
+    if rows is None:
+        if state.pieces.content is None:
+            raise GaussureError(
+                "This model was loaded or updated, and does not hold its training rows; pass them "
+                "all, in order, as loo(X, y)."
+            )
+        rows = _joined(state.pieces.content)
+        cause = "The training arrays have been changed since the fit"
+    elif rows.doubt is None and not any(map(_has_effects, state.schema.columns)):
+        cause = "These are not the rows that the model was fitted to"
+    else:
+        raise GaussureError(
+            "A fit encodes missing inputs and categories of many levels in a way that cannot be "
+            "found again from X; call loo() with no arguments after fit."
+        )
+    if _digest(rows) != state.digest:
+        raise GaussureError(
+            f"{cause}; pass loo(X, y) all {state.fits[0].guarantee.rows:,} as they were, in order, "
+            "with any weights and known noise."
+        )
+    weight, each = 1.0 if rows.weight is None else rows.weight, []
+    with torch.inference_mode(False), torch.no_grad():
+        for j, own in enumerate(rows.targets(state.fits[0].lead.device)):
+            known = rows.noise(j)
+            seen = Observed(weight, 0.0 if known is None else known)
+            each.append(state.fits[j].left_out(own, seen))
+    return Several.of(each)
+
+
+def _has_effects(column: Column) -> bool:
+    """Training rows got their level's effect from the other rows alone."""
+    return isinstance(column, Category) and column.effects is not None
+
+
+def _filled(rows: Labelled) -> tuple[Array, Array, Array, Array]:
+    count = len(rows.X)
+    weight = np.ones(count) if rows.weight is None else rows.weight
+    return rows.X, rows.y, weight, np.zeros(count) if rows.known is None else rows.known
+
+
+def _joined(pieces: tuple[Labelled, ...]) -> Labelled:
+    if len(pieces) == 1:
+        return pieces[0]
+    X, y, weight, known = map(np.concatenate, zip(*map(_filled, pieces), strict=True))
+    doubts = [np.zeros_like(own.y) if own.doubt is None else own.doubt for own in pieces]
+    return Labelled(X, y, weight, known, np.concatenate(doubts), 0)
+
+
+def _digest(rows: Labelled, before: tuple[int, ...] = (0, 0, 0, 0)) -> tuple[int, ...]:
+    """Checksums that are the same however the rows were divided among updates."""
+    sums = []
+    for array, total in zip(_filled(rows), before, strict=True):
+        size = max(_BLOCK // array[0].size, 1)
+        for i in range(0, len(array), size):
+            total = zlib.crc32(array[i : i + size].tobytes(), total)
+        sums.append(total)
+    return tuple(sums)

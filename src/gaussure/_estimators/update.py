@@ -1,0 +1,49 @@
+"""The state after more rows have joined a fitted model."""
+
+import threading
+import warnings
+import weakref
+
+import torch
+
+from gaussure._errors import ApproximationWarning
+from gaussure._estimators import memory
+from gaussure._estimators.intake import Labelled
+from gaussure._estimators.state import State
+from gaussure._fitted.single import Fit
+from gaussure._linalg import JITTERED
+from gaussure._tables.schema import Schema
+
+# Kept outside the estimators, which could not be pickled or copied with a lock inside.
+_LOCKS: "weakref.WeakKeyDictionary[object, threading.RLock]" = weakref.WeakKeyDictionary()
+_LOOKING = threading.Lock()
+
+
+def lock(estimator: object) -> "threading.RLock":
+    """Held by whoever replaces the estimator's state. Readers need none."""
+    with _LOOKING:
+        return _LOCKS.setdefault(estimator, threading.RLock())
+
+
+def updated(state: State, schema: Schema, rows: Labelled, seed: int) -> State:
+    with torch.inference_mode(False), torch.no_grad():
+        pairs = zip(state.fits, rows.targets(state.fits[0].lead.device), strict=True)
+        fits = tuple(fit.updated(own, seed) for fit, own in pairs)
+    for old, new in zip(state.fits, fits, strict=True):
+        for before, after in zip(old.members, new.members, strict=True):
+            _report(before.lead, after.lead)
+    new_state = state._with(
+        fits=fits, schema=schema, scores=None, skipped=state.skipped + rows.skipped
+    )
+    return memory.joined_by(new_state, rows)
+
+
+def _report(before: Fit, after: Fit) -> None:
+    if after.posterior.jitter > before.posterior.jitter:
+        message = f"{JITTERED.format(after.posterior.jitter)}; more noise would avoid it."
+    elif after.certificate.met is False:
+        cure = "" if after.certificate.kl is None else "; fit again on all rows for a new basis"
+        message = f"{str(after.certificate).removesuffix('.')}{cure}."
+    else:
+        return
+    warnings.warn(message, ApproximationWarning, stacklevel=4)
