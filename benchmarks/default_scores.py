@@ -6,12 +6,11 @@ ARD Matérn 5/2 kernel on standardised columns. Cells are RMSE / NLPD (seconds),
 
 import warnings
 
-import lightgbm
 import numpy as np
-import torch
 from common import header, parser, row, timed, uci
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from trees import regressor
 
 from gaussure import GPRegressor, metrics
 
@@ -27,13 +26,9 @@ def ours(data):
 
 
 def boosted(data):
-    held = np.random.default_rng(0).random(len(data.y)) < 0.1
-    train, check = (lightgbm.Dataset(data.X[own], data.y[own]) for own in (~held, held))
-    settings = {"learning_rate": 0.05, "num_leaves": 63, "verbose": -1, "early_stopping_round": 50}
-    settings["num_threads"] = torch.get_num_threads()
-    seconds, model = timed(lambda: lightgbm.train(settings, train, 3000, [check]))
-    mean, std = model.predict(data.X_test), metrics.rmse(data.y[held], model.predict(data.X[held]))
-    return metrics.rmse(data.y_test, mean), metrics.nlpd(data.y_test, mean, 0 * mean + std), seconds
+    seconds, predict = timed(lambda: regressor(data.X, data.y))
+    mean, std = predict(data.X_test)
+    return metrics.rmse(data.y_test, mean), metrics.nlpd(data.y_test, mean, std), seconds
 
 
 def exact(data):

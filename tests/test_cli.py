@@ -11,6 +11,7 @@ import matplotlib.image
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.model_selection import KFold, LeaveOneGroupOut, TimeSeriesSplit
 from support import Net, held, table
 
 import gaussure as gs
@@ -85,6 +86,98 @@ def test_calibrate(run):
     np.testing.assert_allclose(pd.read_parquet("out.parquet")[["lower", "upper"]].T, expected)
 
 
+def read(printed):
+    return pd.read_csv(io.StringIO(printed.out))
+
+
+def test_a_file_as_people_save_it_gives_the_same_model(run, monkeypatch):
+    frame = FRAME[:60].assign(
+        kind=["p", "q", "é"] * 20, day=pd.date_range("2020-01-01", periods=60)
+    )
+    frame.loc[3, "a"] = frame.loc[5, "y"] = np.nan
+    frame.to_csv("clean.csv", index=False)
+    saved = frame.to_csv(
+        index=False,
+        sep=";",
+        decimal=",",
+        na_rep="N/A",
+        date_format="%d/%m/%Y",
+        lineterminator="\r\n",
+    )
+    Path("saved.csv").write_bytes(f"\ufeffSales 2020\r\n\r\n{saved};;;;;\r\n".encode())
+    expected = gs.GPRegressor("RBF", optimize=False).fit(frame.drop(columns="y"), frame["y"])
+    for name in "clean.csv", "saved.csv":
+        err = run(f"fit {name} --target Y --kernel RBF --no-optimize -o m").err
+        assert "Skipped 1 row with no target." in err
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path(name).read_bytes())))
+        result = read(run("predict m -"))
+        np.testing.assert_allclose(result[["mean", "std"]].T, expected.predict(frame, True))
+    assert "kind (category), day (date)" in run("inspect m").out
+
+
+def test_types_weights_known_errors_and_several_targets_agree_with_python(run):
+    frame = FRAME[:40].assign(id=[1, 2] * 20, w=[1, 3] * 20, e=0.2, z=-FRAME["y"])
+    frame.to_csv("t.csv", index=False)
+    flags = "--weight W --noise-std e"
+    run(f"fit t.csv --target y --target z --type ID=category {flags} --no-optimize -o m")
+    noise = {"sample_weight": frame["w"], "noise_variance": 0.04}
+    gp = gs.GPRegressor(optimize=False, column_types={"id": "category"})
+    gp.fit(frame[["id", "a", "b"]], frame[["y", "z"]], **noise)
+    for extra, arguments in (flags, noise), ("--latent", {"latent": True}):
+        result = read(run(f"predict m t.csv {extra}"))
+        mean, std = gp.predict(frame, True, **arguments)
+        np.testing.assert_allclose(result[["y_mean", "z_mean", "y_std", "z_std"]], np.c_[mean, std])
+    scores = json.loads(run("evaluate m t.csv --json").out)
+    assert scores["z"]["rmse"] == pytest.approx(gs.metrics.rmse(frame["z"], mean[:, 1]))
+
+
+def test_a_forecast_has_future_dates_and_seasons_and_follows_an_update(run):
+    months = pd.date_range("2010-01-01", periods=72, freq="MS")
+    truth = 50 + np.arange(72) / 4 + 8.0 * (months.month == 12) + 3 * np.sin(months.month / 2)
+    frame = pd.DataFrame({"month": months.strftime("%Y-%m"), "sales": truth + 0.1 * X[:72, 0]})
+    frame[:48].to_csv("past.csv", index=False)
+    frame[48:60].to_csv("more.csv", index=False)
+    run("fit past.csv --target sales -o m")
+    result = read(run("predict m --horizon 24"))
+    assert list(result["month"]) == list(months[48:].strftime("%Y-%m-%d"))
+    np.testing.assert_allclose(result["mean"], truth[48:], atol=1.5)
+    run("update m more.csv")
+    later = read(run("predict m --horizon 12"))
+    assert list(later["month"]) == list(result["month"][12:])
+    assert (later["std"] < result["std"][12:].to_numpy()).all()
+    assert "thousands of years" in run("predict m --horizon 999999", status=2).err
+
+
+def test_update_equals_partial_fit(run):
+    expected = gs.load("model").partial_fit(X[120:], y[120:])
+    assert run("update model test.parquet -o new").out == f"{expected.certificate_}\n"
+    np.testing.assert_allclose(gs.load("new").predict(X), expected.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("flags", "splitter"),
+    [
+        ("--folds 3", KFold(3, shuffle=True, random_state=0)),
+        ("--group g --folds 4", LeaveOneGroupOut()),
+        ("--forward t --folds 3", TimeSeriesSplit(3)),
+    ],
+)
+def test_cross_validation_agrees_with_scikit_learns_splits(run, flags, splitter):
+    frame = FRAME.assign(g=list("pqrs") * 40, t=pd.date_range("2020-01-01", periods=160))
+    frame[:: -1 if "forward" in flags else 1].to_csv("all.csv", index=False)
+    errors = [
+        held("RBF", "Mercer(30)").fit(X[train], y[train]).predict(X[test]) - y[test]
+        for train, test in splitter.split(X, groups=frame["g"] if "group" in flags else None)
+    ]
+    scores = json.loads(run(f"evaluate model all.csv --json {flags}").out)
+    assert scores["mae"] == pytest.approx(np.abs(np.concatenate(errors)).mean(), rel=1e-3)
+
+
+def test_report(run):
+    run("report model test.parquet -o page.html")
+    assert "model on test.parquet" in Path("page.html").read_text("utf-8")
+
+
 def test_kept_text_cannot_become_a_formula(run):
     Path("new.csv").write_text("a,b,=note\n0,0,=1+1\n0,0,-2.5\n0,0,@x\n")
     run("predict model new.csv --keep =note -o out.csv")
@@ -99,7 +192,20 @@ def test_kept_text_cannot_become_a_formula(run):
         ("fit train.csv --target y --drop idd -o model", "no column 'idd'"),
         ("fit absent.csv --target y -o model", "No such file"),
         ("fit empty.csv --target y -o model", "is empty"),
-        ("fit gaps.csv --target y -o model", "missing value"),
+        ("fit stray.csv --target y -o model", "Column 'a' has 'big' in data row 2"),
+        (f"{FIT} --type a", "COL=KIND"),
+        (f"{FIT} --type a=text", "must be one of"),
+        (f"{FIT} --weight a", "Column 'a' is empty or negative in data row"),
+        (f"{FIT} --target y", "named twice"),
+        (f"{FIT} --noise-std a --noise-variance a", "not both"),
+        ("predict model", "either DATA"),
+        ("predict model train.csv --horizon 3", "either DATA"),
+        ("predict model --horizon 3", "only input is a date"),
+        ("evaluate model train.csv --folds 1", "--folds must be"),
+        ("evaluate model test.parquet --folds 50", "at least 50 rows"),
+        ("report model train.csv -o train.csv", "also an input"),
+        ("update model train.csv -o train.csv", "also an input"),
+        ("update model gaps.csv", "no column 'b'"),
         (f"{FIT} --kernel RFB", "Unknown name 'RFB'"),
         (f"{FIT} --kernel Matern --method Mercer", "RBF kernel only"),
         (f"{FIT} --drop a --drop b", "no column left"),
@@ -116,6 +222,7 @@ def test_kept_text_cannot_become_a_formula(run):
 def test_a_mistake_gets_one_line_and_loses_nothing(run, line, cause):
     Path("empty.csv").touch()
     Path("gaps.csv").write_text("a,y\n1,2\n,3\n")
+    Path("stray.csv").write_text("a,y\n1,2\nbig,3\n4,5\n")
     Path("cut").write_bytes(Path("model").read_bytes()[:-9])
     before = {path: path.read_bytes() for path in Path().iterdir()}
     out, err = run(line, status=2)

@@ -169,7 +169,7 @@ def test_frames_are_matched_by_name(make):
     with pytest.raises(gs.GaussureError, match="no column 'a'"):
         gp.predict(make({"b": T[:, 1], "c": T[:, 0]}))
     with pytest.raises(gs.GaussureError, match="infinite value at row index 1, column 'b'"):
-        gp.predict(make({"a": [1, 2], "b": [1, np.inf]}))
+        gp.predict(make({"a": [1, 2], "b": [1.0, np.inf]}))
     with pytest.raises(gs.GaussureError, match=r"'b'.*'high'"):
         gp.predict(make({"a": [1], "b": ["high"]}))
 

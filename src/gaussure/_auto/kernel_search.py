@@ -4,13 +4,11 @@ from typing import NamedTuple
 
 import torch
 
-from gaussure._auto import single, trials
+from gaussure._auto import seasons, single, trials
 from gaussure._auto.recipe import Recipe
 from gaussure._auto.single import Trained
-from gaussure._kernels import peaks
 from gaussure._kernels.base import Kernel
 from gaussure._kernels.dot import Linear
-from gaussure._kernels.periodic import Periodic
 from gaussure._kernels.scaled import Scaled
 from gaussure._kernels.stationary import RBF, Matern
 from gaussure._likelihoods import Gaussian
@@ -18,14 +16,13 @@ from gaussure._methods.exact import Exact
 from gaussure._rows import Rows
 from gaussure._training.settings import Training
 from gaussure._training.watch import Watch
-from gaussure._values.hyper import Bounded, Fixed, Tunable, at_start, map_hypers
+from gaussure._values.hyper import Tunable, at_start, map_hypers
 
 SAMPLE = 1000
 _MAX_ARD = 500
 _MAX_SMOOTHNESS = 32  # the most columns at which other smoothnesses are tried
 _MIN_ROWS = 20  # Fewer cannot tell kernels apart.
 _TWO_SCALES = 50  # rows for each column
-_CYCLES = 3
 
 
 class Candidate(NamedTuple):
@@ -66,8 +63,8 @@ def ranked(recipe: Recipe, rows: Rows, watch: Watch) -> list[Candidate]:
             smooth = not rough and wins(RBF(), 2)
             if not smooth and (columns <= 3 or not two_scales) and wins(Matern(1.5), 1):
                 wins(Matern(0.5), 1)
-    if columns == 1 and (kernel := seasonal(sample)):
-        wins(kernel)
+    for i, kernel in enumerate(seasons.candidates(recipe, rows) if columns == 1 else ()):
+        wins(kernel, 5 * i)  # Periods that were searched for must clearly beat the calendar's.
     return sorted(found, key=lambda candidate: -candidate.score)
 
 
@@ -83,31 +80,3 @@ def penalised_evidence(gp: Trained) -> float:
         unused = (growth > 15 * growth.min().clamp_min(0.7)) & (last.role == "length")
         cost += float(torch.where(unused, 0.25, 2.0).sum())
     return float(gp.method._objective(at_start(gp.model), gp.latent, gp.recipe.seed)()) - cost
-
-
-def seasonal(sample: Rows) -> Kernel | None:
-    """A trend, a slowly changing season for each clear cycle in one column, and what is left."""
-    batch = sample.all()
-    span = float(batch.X.max() - batch.X.min())
-    cycles = peaks.strongest(batch, 8)
-    rest = peaks.unexplained_variance(batch, cycles)
-    # Noise alone gives a peak about 2 log(frequencies) / rows of its variance.
-    clear = [p.frequency for p in cycles if p.power * len(sample) > 30 * rest]
-    bases: list[float] = []
-    for frequency in (f for f in clear if f * span >= _CYCLES):
-        for i, base in enumerate(bases):
-            low, high = sorted((base, frequency))
-            if round(high / low) <= 4 and abs(high - round(high / low) * low) * span < 1:
-                bases[i] = low if high > 1.5 * low else base
-                break
-        else:
-            bases.append(frequency)
-    if not bases:
-        return None
-    power = sum(p.power for p in cycles if p.frequency * span >= _CYCLES)
-    # A trend that is less smooth than RBF's admits more doubt about the far future.
-    kernel: Kernel = Matern(2.5, Bounded(span / 2, 100 * span, 2 * span), float(batch.y.var()) * 4)
-    for base in bases[:2]:
-        drift = RBF(Bounded(2 / base, 1000 * span, 2 * span), power)
-        kernel += drift * Periodic(1 / base, variance=Fixed(1))
-    return kernel + Matern(0.5, 1 / bases[0], rest / 2 + 1e-6 * power)

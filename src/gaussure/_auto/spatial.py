@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from gaussure._auto import kernel_search, single, trials
+from gaussure._auto import kernel_search, seasons, single, trials
 from gaussure._auto.left_out import Errors
 from gaussure._auto.recipe import Recipe
 from gaussure._auto.single import Trained
@@ -56,8 +56,7 @@ def _on_grid(recipe: Recipe, rows: Rows, watch: Watch) -> Trained | None:
         for nu in (2.5, 1.5, 0.5)
     ]
     if rows.columns == 1:
-        samples = rows.sample(kernel_search.SAMPLE, recipe.seed), rows.patch(kernel_search.SAMPLE)
-        kernels[:0] = [k for k in map(kernel_search.seasonal, samples) if k][:1]
+        kernels[:0] = seasons.candidates(recipe, rows)[:1]
     best, top = None, -math.inf
     for kernel, own in watch.shared([recipe.kernel] if recipe.kernel else kernels):
         try:

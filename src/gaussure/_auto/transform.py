@@ -2,7 +2,7 @@
 
 import torch
 
-from gaussure._auto import kernel_search, single, trials
+from gaussure._auto import kernel_search, seasons, single, trials
 from gaussure._auto.recipe import Recipe
 from gaussure._errors import GaussureError
 from gaussure._kernels.scaled import Scaled
@@ -38,16 +38,21 @@ def wants_log(recipe: Recipe, rows: Rows, watch: Watch) -> bool:
     if given or not recipe.optimize or recipe.mean == "zero" or len(y) < _MIN_ROWS or y.min() <= 0:
         return False
     centred = (y - y.mean()) / y.max()
-    if y.max() < 3 * y.min() or centred.pow(3).mean() < 0.4 * centred.square().mean() ** 1.5:
+    dated = rows.columns == 1 and bool(recipe.heading.dates)
+    skewed = centred.pow(3).mean() >= 0.4 * centred.square().mean() ** 1.5
+    if y.max() < 3 * y.min() or not (skewed or dated):
         return False
 
     sample = rows.sample(_SAMPLE, recipe.seed)
     y, scores, errors = sample.all().y, [], []
     kernel = Matern() if rows.columns < len(sample) / 10 else Scaled(Matern(ard=False), "standard")
-    pilot = recipe._replace(kernel=kernel, method=Exact(), tolerance=None, training=Training(30))
+    pilot = recipe._replace(method=Exact(), tolerance=None, training=Training(30))
     for log, own in watch.shared([False, True]):
-        asked = pilot._replace(transform="log" if log else "none")
-        gp = single.train(asked, [sample.map(logarithm) if log else sample], own)[0]
+        scaled = sample.map(logarithm) if log else sample
+        # A season that grows with the level shows only to a kernel that has the season.
+        seasonal = seasons.calendar(scaled) if dated else None
+        asked = pilot._replace(kernel=seasonal or kernel, transform="log" if log else "none")
+        gp = single.train(asked, [scaled], own)[0]
         scores.append(kernel_search.penalised_evidence(gp) - log * float(y.log().sum()))
         trials.note(watch, gp, -scores[-1] / len(y), "evidence of the target's own units")
         with torch.no_grad():

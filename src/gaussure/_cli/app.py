@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports its work when it runs, so --help is quick."""
 
+import io
 import sys
 import warnings
 from pathlib import Path
@@ -7,7 +8,23 @@ from typing import Annotated
 
 import typer
 
+from gaussure._cli import flags
 from gaussure._cli.console import say
+from gaussure._cli.flags import (
+    Data,
+    Device,
+    Folds,
+    Format,
+    InPlace,
+    Json,
+    Level,
+    Model,
+    Noise,
+    Settings,
+    Targets,
+    column,
+    grouped,
+)
 from gaussure._errors import GaussureError
 from gaussure._version import __version__
 
@@ -17,21 +34,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `fit` wrote.")]
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV or Parquet file.")]
-Level = Annotated[float, typer.Option(help="The probability that an interval should cover.")]
-Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Encoding = Annotated[str, typer.Option(help="The text encoding of a CSV file.")]
-Decimal = Annotated[
-    str | None,
-    typer.Option(help="The decimal mark, . or , where a file leaves it in doubt."),
-]
-Target = Annotated[
-    str | None,
-    typer.Option(metavar="COL", help="The target, if not the model's own name for it."),
-]
 
 
 def _version(asked: bool) -> None:
@@ -51,9 +53,7 @@ def _root(
 
 @app.command()
 def demo(
-    output: Annotated[Path, typer.Option("--output", "-o", help="The picture to write.")] = Path(
-        "gaussure-demo.png"
-    ),
+    output: Annotated[Path, flags.output("The picture to write.")] = Path("gaussure-demo.png"),
 ) -> None:
     """Fit a toy function and a real table, print scores and write a picture."""
     from gaussure._cli.demo import run
@@ -62,122 +62,150 @@ def demo(
 
 
 @app.command()
+@grouped
 def fit(
-    train: Annotated[list[Path], typer.Argument(metavar="TRAIN...", help="CSV or Parquet files.")],
-    target: Annotated[str, typer.Option(metavar="COL", help="The column to predict.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
-    drop: Annotated[
+    *,
+    train: Annotated[list[Path], typer.Argument(metavar="TRAIN...", help=flags.FILES)],
+    target: Annotated[list[str], column("The column to predict; repeatable.")],
+    output: Annotated[Path, flags.output("The model file to write.")],
+    drop: Annotated[list[str] | None, column("A column to leave out; repeatable.")] = None,
+    types: Annotated[
         list[str] | None,
-        typer.Option(metavar="COL", help="A column to leave out; repeatable."),
+        typer.Option(
+            "--type",
+            metavar="COL=KIND",
+            help="Read a column as number, category, boolean or date, or ignore it; repeatable.",
+        ),
     ] = None,
-    kernel: Annotated[str, typer.Option(help="For example 'Deep(RBF(), dim=4)'.")] = "auto",
-    method: Annotated[str, typer.Option(help="For example 'Fourier(rank=40)'.")] = "auto",
-    likelihood: Annotated[str, typer.Option(help="For example 'Gaussian(0.01)'.")] = "auto",
-    target_transform: Annotated[str, typer.Option(help="auto, none or log.")] = "auto",
-    tolerance: Annotated[
-        float | None,
-        typer.Option(help="The KL from the exact GP to accept, in nats a row."),
-    ] = None,
-    time_limit: Annotated[float | None, typer.Option(help="Seconds for the fit.")] = None,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same model.")] = 0,
-    device: Device = "auto",
-    encoding: Encoding = "utf-8",
-    decimal: Decimal = None,
+    noise: Noise,
+    settings: Settings,
+    form: Format,
 ) -> None:
-    """Fit a model to numeric columns, and save it."""
-    from gaussure._cli import commands
+    """Fit a model to a table, and save it."""
+    from gaussure._cli import fitting
 
-    regressor = commands.GPRegressor(
-        *(kernel, method, likelihood),
-        target_transform=target_transform,
-        tolerance=tolerance,
-        time_limit=time_limit,
-        random_state=seed,
-        device=device,
-    )
-    commands.fit(
-        regressor,
-        train,
-        commands.Reading(encoding, decimal),
-        target,
-        drop or [],
-        output,
-    )
+    fitting.fit(settings, train, form, target, drop or [], types or [], noise, output)
 
 
 @app.command()
-def predict(
+@grouped
+def update(
+    *,
     model: Model,
     data: Data,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="A CSV or Parquet file; else stdout."),
-    ] = None,
-    keep: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COL", help="A column to copy; repeatable."),
-    ] = None,
-    level: Level = 0.95,
+    output: InPlace = None,
+    target: Targets = None,
+    noise: Noise,
     device: Device = "auto",
-    encoding: Encoding = "utf-8",
-    decimal: Decimal = None,
+    form: Format,
 ) -> None:
-    """Write mean, std, lower and upper for each row."""
-    from gaussure._cli import commands
+    """Add new rows to a model, keeping its encoding and hyperparameters."""
+    from gaussure._cli import fitting
 
-    reading = commands.Reading(encoding, decimal)
-    commands.predict(model, data, reading, output, keep or [], level, device)
+    fitting.update(model, data, form, target, noise, output or model, device)
 
 
 @app.command()
+@grouped
+def predict(
+    *,
+    model: Model,
+    data: Annotated[list[Path] | None, typer.Argument(metavar="DATA...", help=flags.FILES)] = None,
+    output: Annotated[Path | None, flags.output("A file for the table; else stdout.")] = None,
+    keep: Annotated[list[str] | None, column("A column to copy; repeatable.")] = None,
+    horizon: Annotated[
+        int | None, typer.Option(help="Forecast this many calendar steps, in place of DATA.")
+    ] = None,
+    level: Level = 0.95,
+    latent: Annotated[
+        bool, typer.Option("--latent", help="The spread of the function, without the noise.")
+    ] = False,
+    noise: Noise,
+    device: Device = "auto",
+    form: Format,
+) -> None:
+    """Write mean, std, lower and upper for each row."""
+    from gaussure._cli import predicting
+
+    if (horizon is None) == (not data) or (horizon is not None and (keep or any(noise))):
+        raise GaussureError("Give either DATA, with any of its columns, or --horizon.")
+    asked = predicting.Asked(model, output, level, latent, device)
+    if horizon is None:
+        predicting.predict(asked, data or [], form, keep or [], noise)
+    else:
+        predicting.forecast(asked, horizon)
+
+
+@app.command()
+@grouped
 def evaluate(
+    *,
     model: Model,
     data: Data,
     as_json: Json = False,
-    target: Target = None,
+    target: Targets = None,
     level: Level = 0.95,
+    folds: Folds,
+    noise: Noise,
     device: Device = "auto",
-    encoding: Encoding = "utf-8",
-    decimal: Decimal = None,
+    form: Format,
 ) -> None:
     """Score a model on rows with known targets: rmse, mae, nlpd, crps and coverage."""
-    from gaussure._cli import commands
+    from gaussure._cli import judging
 
-    reading = commands.Reading(encoding, decimal)
-    commands.evaluate(model, data, reading, target, level, as_json, device)
+    judging.evaluate(model, data, form, target, noise, folds, level, as_json, device)
 
 
 @app.command()
-def calibrate(
+@grouped
+def report(
+    *,
     model: Model,
     data: Data,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="Where to save; else MODEL itself."),
-    ] = None,
-    target: Target = None,
+    output: Annotated[Path, flags.output("The page to write.")] = Path("report.html"),
+    target: Targets = None,
     level: Level = 0.95,
+    noise: Noise,
     device: Device = "auto",
-    encoding: Encoding = "utf-8",
-    decimal: Decimal = None,
+    form: Format,
+) -> None:
+    """Write one HTML page on how a model does on rows that it did not see."""
+    from gaussure._cli import judging
+
+    judging.report(model, data, form, target, noise, level, output, device)
+
+
+@app.command()
+@grouped
+def calibrate(
+    *,
+    model: Model,
+    data: Data,
+    output: InPlace = None,
+    target: Targets = None,
+    level: Level = 0.95,
+    noise: Noise,
+    device: Device = "auto",
+    form: Format,
 ) -> None:
     """Give intervals the conformal promise, from rows that the fit did not see."""
-    from gaussure._cli import commands
+    from gaussure._cli import fitting
 
-    reading = commands.Reading(encoding, decimal)
-    commands.calibrate(model, data, reading, target, level, output or model, device)
+    fitting.calibrate(model, data, form, target, noise, level, output or model, device)
 
 
 @app.command()
 def inspect(model: Model, as_json: Json = False) -> None:
     """Describe a model and state its certificate."""
-    from gaussure._cli import commands
+    from gaussure._cli import judging
 
-    commands.inspect(model, as_json)
+    judging.inspect(model, as_json)
 
 
 def main() -> None:
     """Runs a command. A user's mistake is one line on stderr, and exit status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as files are read, whatever the locale
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
         try:

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_diabetes
 
 from gaussure._atomic import replacing
-from gaussure._cli.commands import check_output, scores
+from gaussure._cli.judging import scores
+from gaussure._cli.sources import check_output
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError
 from gaussure._estimators.regressor import GPRegressor
@@ -36,7 +37,9 @@ def run(output: Path) -> None:
 
 
 def _report(title: str, gp: GPRegressor, X: Array, y: Array) -> None:
-    figures = "  ".join(f"{name} {value:.3f}" for name, value in scores(gp, X, y).items())
+    figures = "  ".join(
+        f"{name} {value:.3f}" for name, value in scores(y, *gp._predictions(X, 0.95))[0].items()
+    )
     print(f"{title}\n  {figures}\n  {gp.certificate_}\n", flush=True)
 
 

@@ -117,7 +117,11 @@ class Date(Column):
         return self._with(last=max(self.last, _latest(self._local(cells))))
 
     def future(self, count: int) -> pa.Array:
-        return self.pace.after(pa.array([self.last], pa.timestamp("us", self.zone)), count)
+        last = pa.array([self.last], pa.timestamp("us", self.zone))
+        step = calendar.days(self.pace.after(last, 1))[0] - self.last / calendar.DAY
+        if self.last / calendar.DAY + count * step > 7000 * YEAR:
+            raise GaussureError(f"{count:,} steps reach thousands of years ahead; ask for fewer.")
+        return self.pace.after(last, count)
 
     def _local(self, cells: Any) -> Any:
         if cells.type.tz and not self.zone:

@@ -87,7 +87,7 @@ class Gaps(Value):
         return doubt
 
     def _batches(self, X: Array) -> Iterator[Any]:
-        rows, size = np.isnan(X).any(1).nonzero()[0], _CELLS // (X.shape[1] * _FACTORS) + 1
+        rows, size = np.flatnonzero(np.isnan(X).any(1)), _CELLS // (X.shape[1] * _FACTORS) + 1
         return (rows[i : i + size] for i in range(0, len(rows), size))
 
     def _scores(self, z: Array) -> Array:

@@ -1,0 +1,44 @@
+"""The splits of a cross-validation: at random, by group, or forward in time."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
+
+from gaussure._cli.flags import Folds
+from gaussure._errors import GaussureError, brief, whole_number
+from gaussure._tables.files import Sheet
+
+
+def splits(asked: Folds, sheet: Sheet, rows: Any) -> list[tuple[Any, Any]]:
+    """Pairs of training and test places, among the places `rows` of the sheet."""
+    if asked.group and asked.forward:
+        raise GaussureError("Give --group or --forward, not both.")
+    count = whole_number("--folds", 5 if asked.folds is None else asked.folds, low=2)
+    name = asked.group or asked.forward
+    keys = np.arange(len(rows)) if name is None else _ranks(sheet, name, rows, bool(asked.forward))
+    if (distinct := keys.max() + 1) < (least := count + bool(asked.forward)):
+        what = "rows" if name is None else f"different values of {brief(name)}"
+        raise GaussureError(
+            f"{count} folds need at least {least} {what}, and there are {distinct}; lower --folds."
+        )
+    if asked.forward:  # Whole times are split, so rows of one moment never fall on both sides.
+        times = TimeSeriesSplit(count).split(np.arange(distinct))
+        return [(rows[keys <= past[-1]], rows[np.isin(keys, ahead)]) for past, ahead in times]
+    if asked.group:
+        pairs = GroupKFold(count).split(keys, groups=keys)
+    else:
+        pairs = KFold(count, shuffle=True, random_state=0).split(keys)
+    return [(rows[train], rows[test]) for train, test in pairs]
+
+
+def _ranks(sheet: Sheet, name: str, rows: Any, ordered: bool) -> Any:
+    cells = sheet.typed({name: None if ordered else "category"})[name].take(rows)
+    if cells.null_count:
+        place = sheet.origin.place(int(rows[pc.index(cells.is_null(), True).as_py()]))
+        raise GaussureError(f"Column {brief(name)} is empty in {place}; each row needs its fold.")
+    if ordered and pa.types.is_string(cells.type):
+        raise GaussureError(f"--forward needs dates or numbers, and {brief(name)} holds labels.")
+    return pc.rank(cells, tiebreaker="dense").to_numpy().astype(int) - 1
