@@ -1,19 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint peers clean
+.PHONY: demo test lint site peers clean
 
 demo: .venv/ready
 	$(BIN)/gaussure demo
 
 test: .venv/ready
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -rs -n 2 --dist worksteal
 
 lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+site: .venv/ready
+	$(BIN)/mkdocs build --strict
 
 # The libraries that the benchmarks compare with.
 peers: .venv/ready
@@ -25,4 +28,4 @@ peers: .venv/ready
 	touch $@
 
 clean:
-	rm -rf .venv dist gaussure-demo.png
+	rm -rf .venv dist site gaussure-demo.png

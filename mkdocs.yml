@@ -1,0 +1,43 @@
+site_name: gaussure
+use_directory_urls: false
+theme:
+  name: mkdocs
+  highlightjs: false
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - Quick start: index.md
+  - How to:
+      - Fit and predict: models.md
+      - Use raw tables: tables.md
+      - Read files: files.md
+      - Use the command line: command-line.md
+      - Plot and report: plots.md
+      - Update, leave out and differentiate: updating.md
+      - Use pipelines and plan experiments: ecosystem.md
+      - Come from scikit-learn or GPyTorch: switching.md
+  - Background:
+      - What auto chooses: auto.md
+      - Kernels: kernels.md
+      - Methods: methods.md
+      - Guarantees: guarantees.md
+      - Benchmarks: benchmarks.md
+      - The model file: model-file.md
+      - Architecture: architecture.md
+  - API reference: api.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            filters: ["!^_"]
+            heading_level: 2
+            members_order: source
+            merge_init_into_class: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
