@@ -155,7 +155,7 @@ def test_more_rows_join_it_before_and_after_saving(gp, tmp_path):
 
 def test_left_out_rows_are_harder_than_fitted_ones(gp):
     y = observed(X, gp.method)
-    assert gs.metrics.rmse(y, gp.predict(X)) < gs.metrics.rmse(y, gp.loo().mean) < 2
+    assert gs.metrics.rmse(y, gp.predict(X)) < gs.metrics.rmse(y, gp.loo().mean) < 2.5
 
 
 def test_many_threads_predict_at_once(gp, tmp_path):

@@ -161,7 +161,7 @@ class Fit(Fitted):
 
     def _recertified(self, posterior: Posterior, count: int) -> Certificate:
         old = self.certificate
-        if old.kind == "none":
+        if isinstance(self.likelihood._typical, StudentT):  # No bound is derived for it.
             return old._with(rows=count, rank=posterior.width)
         if posterior.jitter:
             reason = JITTERED.format(posterior.jitter).replace("The", "the", 1)
