@@ -1,19 +1,24 @@
 """The model file."""
 
+import importlib
 import json
 import os
+import pkgutil
 import runpy
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import safetensors.torch
 import torch
 from support import QUICK, Net, held, table
 
 import gaussure as gs
+from gaussure._estimators.saving import own_values
 from gaussure._store import container
 from gaussure.kernels import Deep
 
@@ -32,9 +37,18 @@ def path(tmp_path):
 def test_saved_models_predict_as_they_did(kind, version):
     path = HERE / "models" / f"{kind}-{version}.gaussure"
     gp, expected = gs.load(path), json.loads(path.with_suffix(".json").read_text())
-    answers = [*gp.predict(expected["X"], True), *gp.predict_interval(expected["X"], 0.9)]
+    rows = pa.table(expected["X"]) if isinstance(expected["X"], dict) else expected["X"]
+    answers = [*gp.predict(rows, True), *gp.predict_interval(rows, 0.9)]
     np.testing.assert_allclose(answers, expected["answers"], rtol=1e-8)
     assert np.ravel(gp.certificate_)[0].kl == expected["kl"]
+
+
+def test_no_two_parts_of_a_model_share_a_name():
+    for module in pkgutil.walk_packages(gs.__path__, "gaussure."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
+    names = Counter(kind.__name__ for kind in set(own_values()))
+    assert names.most_common(1)[0][1] == 1, names.most_common(1)
 
 
 def test_a_new_process_predicts_the_same(tmp_path):

@@ -275,3 +275,13 @@ def test_a_series_carries_on_in_calendar_steps(start, step, zone):
 def test_a_step_of_a_month_keeps_its_day():
     times = pa.array([dt.datetime(2020, month, 15) for month in (10, 11, 12)])
     assert Pace.of(times).after(times[2:], 1).to_pylist() == [dt.datetime(2021, 1, 15)]
+
+
+def test_later_targets_are_matched_by_name():
+    X, y = shop(40, 0)
+    Y = pd.DataFrame({"up": y, "down": -y})
+    first, second = (
+        quick(optimize=False).fit(X[:20], Y[:20]).partial_fit(X[20:], Y[names][20:]).predict(X)
+        for names in (["up", "down"], ["down", "up"])
+    )
+    np.testing.assert_array_equal(first, second)

@@ -7,8 +7,9 @@ from gaussure._errors import ApproximationWarning, GaussureError
 from gaussure._version import __version__
 
 if TYPE_CHECKING:
-    from gaussure import kernels, likelihoods, methods, metrics, plot
-    from gaussure._estimators.regressor import GPRegressor, load
+    from gaussure import kernels, likelihoods, methods, metrics, plot, rl
+    from gaussure._estimators.regressor import GPRegressor
+    from gaussure._loading import load
     from gaussure._training.settings import Training
     from gaussure._values.hyper import Bounded, Fixed
 
@@ -26,12 +27,13 @@ __all__ = [
     "methods",
     "metrics",
     "plot",
+    "rl",
 ]
 
 # Names load on first use, so that `import gaussure` and `--help` need no torch.
 _HOMES = {
     "GPRegressor": "_estimators.regressor",
-    "load": "_estimators.regressor",
+    "load": "_loading",
     "Training": "_training.settings",
     "Bounded": "_values.hyper",
     "Fixed": "_values.hyper",

@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 import gaussure as gs
 from gaussure._store.container import FORMAT
@@ -36,8 +37,19 @@ KINDS = {
     "toeplitz": {"kernel": "Matern(columns=0)", "method": "Toeplitz"},
     "neighbors": {"method": "Neighbors(4)"},
     "image": {"kernel": "Deep(RBF(), dim=1, hidden=[2], image=[1, 2], joint=False)"},
+    "table": {"kernel": "RBF(ard=False)", "method": "Fourier(10)"},
     "deep": {"kernel": "Deep(RBF(), dim=2, hidden=[6])", "method": "Fourier(10)"},
 }
+
+RAW = {"c": list("abcdefghijklmnopqrstuvwxyz"), "b": [True, False, None]}
+
+
+def raw(X):
+    """A table with every kind of column, from two columns of numbers."""
+    cycled = {name: [cells[i % len(cells)] for i in range(len(X))] for name, cells in RAW.items()}
+    days = [f"2020-{1 + i % 12:02}-{1 + i % 28:02}T{i % 24:02}:00Z" for i in range(len(X))]
+    return pa.table(cycled | {"d": days, "k": [1] * len(X), "x": [None, *np.array(X)[1:, 0]]})
+
 
 if __name__ == "__main__":
     random = np.random.default_rng(0)
@@ -47,9 +59,14 @@ if __name__ == "__main__":
         path = Path(__file__).with_name(f"{name}-{FORMAT}.gaussure")
         if not path.exists():
             Y = np.exp(np.c_[y, -y]) if name == "targets" else y
-            gp = gs.GPRegressor(**settings).fit(X[:40], Y[:40]).calibrate(X[40:], Y[40:])
+            A, B = (raw(X), raw(T)) if name == "table" else (X, T)
+            gp = gs.GPRegressor(**settings).fit(A[:40], Y[:40]).calibrate(A[40:], Y[40:])
             gp.save(path)
-            answers = np.array([*gp.predict(T, return_std=True), *gp.predict_interval(T, 0.9)])
+            answers = np.array([*gp.predict(B, return_std=True), *gp.predict_interval(B, 0.9)])
             kl = np.ravel(gp.certificate_)[0].kl
-            expected = {"X": T.tolist(), "answers": answers.tolist(), "kl": kl}
+            expected = {
+                "X": T.tolist() if B is T else B.to_pydict(),
+                "answers": answers.tolist(),
+                "kl": kl,
+            }
             path.with_suffix(".json").write_text(json.dumps(expected) + "\n")

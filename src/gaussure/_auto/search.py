@@ -8,7 +8,7 @@ from gaussure._auto.finish import Finished, finish, report
 from gaussure._auto.recipe import Recipe
 from gaussure._errors import GaussureError
 from gaussure._fitted.base import Fitted
-from gaussure._fitted.logged import Logged
+from gaussure._fitted.logged import Logged, logarithm
 from gaussure._likelihoods import StudentT
 from gaussure._methods.neighbors.method import SPATIAL
 from gaussure._methods.stack import Stack
@@ -29,9 +29,7 @@ def fit(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Fitted]:
             "leave one of them out."
         )
     logs = [transform.wants_log(recipe, *pair) for pair in watch.part(0.1).shared(targets)]
-    targets = [
-        r.map(transform.logarithm) if log else r for r, log in zip(targets, logs, strict=True)
-    ]
+    targets = [r.map(logarithm) if log else r for r, log in zip(targets, logs, strict=True)]
     fits = _fit(recipe._replace(transform="log" if all(logs) else "none"), targets, watch)
     open_rank = recipe.method is None or recipe.method._rank_is_open
     for member in (member for fit in fits for member in fit.members):

@@ -5,10 +5,11 @@ import torch
 from gaussure._auto import kernel_search, seasons, single, trials
 from gaussure._auto.recipe import Recipe
 from gaussure._errors import GaussureError
+from gaussure._fitted.logged import logarithm
 from gaussure._kernels.scaled import Scaled
 from gaussure._kernels.stationary import Matern
 from gaussure._methods.exact import Exact
-from gaussure._rows import Batch, Rows
+from gaussure._rows import Rows
 from gaussure._training.settings import Training
 from gaussure._training.watch import Watch
 from gaussure._values.hyper import at_start
@@ -16,11 +17,6 @@ from gaussure._values.hyper import at_start
 TRANSFORMS = ("auto", "none", "log")
 _SAMPLE = 400
 _MIN_ROWS = 20
-
-
-def logarithm(batch: Batch) -> Batch:
-    known = None if batch.known is None else (batch.known / batch.y.square()).log1p()
-    return batch._replace(y=batch.y.log(), known=known)
 
 
 def wants_log(recipe: Recipe, rows: Rows, watch: Watch) -> bool:

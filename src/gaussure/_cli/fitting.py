@@ -7,8 +7,9 @@ from gaussure._cli import sources
 from gaussure._cli.console import printable, say
 from gaussure._cli.flags import Format, Noise, Settings
 from gaussure._errors import GaussureError, brief, one_of
-from gaussure._estimators.regressor import GPRegressor, load
+from gaussure._estimators.regressor import GPRegressor
 from gaussure._estimators.settings import recipe
+from gaussure._loading import load
 from gaussure._tables.kinds import KINDS
 
 

@@ -16,8 +16,9 @@ from gaussure._cli.folds import splits
 from gaussure._cli.sources import Sample
 from gaussure._distributions.base import Array, Distribution
 from gaussure._errors import positive_number
-from gaussure._estimators import state
-from gaussure._estimators.regressor import GPRegressor, load
+from gaussure._estimators.regressor import GPRegressor
+from gaussure._estimators.saving import Saved
+from gaussure._loading import load
 
 
 def evaluate(
@@ -43,8 +44,8 @@ def evaluate(
         named = dict(zip(rows.y.column_names, plain, strict=True))
         print(json.dumps(named if len(each) > 1 else plain[0]))
         return
-    for name, own in zip(rows.y.column_names, each, strict=True):
-        show(({"target": name} if len(each) > 1 else {}) | own)
+    for name, figures in zip(rows.y.column_names, each, strict=True):
+        show(({"target": name} if len(each) > 1 else {}) | figures)
 
 
 def scores(y: Array, predicted: Distribution, lower: Array, upper: Array) -> list[dict[str, Any]]:
@@ -97,7 +98,7 @@ def report(
 
 
 def inspect(model: Path, as_json: bool) -> None:
-    summary = state.summary(model)
+    summary = Saved(model).summary()
     if as_json:
         print(json.dumps(summary, indent=2))
         return

@@ -9,7 +9,8 @@ import pyarrow as pa
 from gaussure._cli import sources
 from gaussure._cli.flags import Format, Noise
 from gaussure._errors import GaussureError, brief, whole_number
-from gaussure._estimators.regressor import GPRegressor, load
+from gaussure._estimators.regressor import GPRegressor
+from gaussure._loading import load
 from gaussure._tables import files
 from gaussure._tables.columns import Date
 

@@ -22,7 +22,7 @@ class Sample(NamedTuple):
 
     X: pa.Table
     y: pa.Table
-    noise: dict[str, Array]  # as the estimator's keyword arguments
+    noise: dict[str, Any]  # as the estimator's keyword arguments
 
     @property
     def truth(self) -> Array:

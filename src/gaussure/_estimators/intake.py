@@ -54,11 +54,13 @@ def first(
 
 def more(state: State, X: Any, y: Any, weight: Any, known: Any) -> tuple[Schema, Labelled]:
     """Rows for a fitted model, and its schema if they were to join it."""
-    given, _, rows = _kept(state.schema.matched(X), y, weight, known)
+    given, names, rows = _kept(state.schema.matched(X), y, weight, known)
     if rows.y.shape[1] != len(state.fits):
         raise GaussureError(
             f"y has {rows.y.shape[1]} columns, and the model {len(state.fits)} targets."
         )
+    if set(names) == set(state.schema.targets) and None not in names:
+        rows = rows._replace(y=rows.y[:, list(map(names.index, state.schema.targets))])
     encoded = state.schema.encode(given)
     if encoded.gappy is not None:
         rows = rows._replace(doubt=np.stack([encoded.doubt(fit.mean) for fit in state.fits], 1))

@@ -1,4 +1,4 @@
-"""`GPRegressor`, and `load`."""
+"""`GPRegressor`."""
 
 import copy
 import warnings
@@ -17,10 +17,11 @@ from gaussure._auto import search
 from gaussure._distributions.base import Array, Distribution
 from gaussure._distributions.derived import Several
 from gaussure._errors import GaussureError, positive_number, whole_number
-from gaussure._estimators import display, intake, memory, settings, state, tensors, update
+from gaussure._estimators import display, intake, memory, saving, settings, tensors, update
 from gaussure._estimators.baseline import Baseline
 from gaussure._estimators.progress import reporter
-from gaussure._estimators.state import Path, State
+from gaussure._estimators.saving import Path
+from gaussure._estimators.state import State
 from gaussure._estimators.tensors import Query
 from gaussure._fitted.base import Fitted, Observed
 from gaussure._kernels.base import Kernel
@@ -318,7 +319,16 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def save(self, path: Path) -> None:
         """Writes the model file, whole or not at all. `gaussure.load` reads it."""
-        state.save(path, self._fitted, self.get_params(deep=False))
+        now = self._fitted
+        saving.save(path, "GPRegressor", now, now.summary(), self.get_params(deep=False))
+
+    @classmethod
+    def _restored(cls, state: State, arguments: dict[str, Any], try_out: bool) -> Self:
+        if try_out:
+            state.each(lambda fit: fit.mean(np.zeros((1, state.schema.width))))
+        model = cls(**arguments)
+        model._state = state
+        return model
 
     @property
     def kernel_(self) -> Any:
@@ -452,23 +462,6 @@ class Functions:
     def __call__(self, X: Any) -> Any:
         """Their values, of shape (count, n)."""
         return Query.of(self._state, X).each(lambda j, _, x: self._draws[j].at(x)).swapaxes(0, 1)
-
-
-def load(
-    path: Path,
-    custom: Mapping[str, Any] | None = None,
-    *,
-    device: str | torch.device = "auto",
-) -> GPRegressor:
-    """Reads a model that `save` wrote. No code in the file is run.
-
-    `custom` supplies, by class name, what the file can only name: an instance of your
-    network, such as `{"MyNet": MyNet()}`, the class of your kernel, or your `Basis` function.
-    """
-    fitted, arguments = state.load(path, custom or {}, settings.device(device))
-    regressor = GPRegressor(**arguments).set_params(device=device)
-    regressor._state = fitted
-    return regressor
 
 
 def _observed(

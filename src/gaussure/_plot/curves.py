@@ -133,8 +133,8 @@ def surface(
     colours = "viridis" if show == "mean" else "magma_r"
     mesh = ax.pcolormesh(xs, ys, values.reshape(len(ys), -1), cmap=colours, rasterized=True)
     some = subject.sample(_DOTS)
-    places = (some.column(column.name).values for column in chosen)
-    ax.scatter(*places, s=3 if len(some) > 400 else 10, c="white", edgecolors="black", lw=0.3)
+    east, north = (some.column(column.name).values for column in chosen)
+    ax.scatter(east, north, s=3 if len(some) > 400 else 10, c="white", edgecolors="black", lw=0.3)
     canvas.label(ax.xaxis, across.title, xs)
     canvas.label(ax.yaxis, up.title, ys)
     canvas.label(ax.figure.colorbar(mesh, ax=ax).ax.yaxis, f"{show} of {subject.name}", values)

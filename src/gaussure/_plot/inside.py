@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from gaussure._auto.tolerance import certified
-from gaussure._auto.transform import logarithm
 from gaussure._certificate import Certificate
 from gaussure._errors import GaussureError, brief, whole_number
 from gaussure._estimators import intake, settings
 from gaussure._estimators.regressor import GPRegressor
+from gaussure._fitted.logged import logarithm
 from gaussure._methods.base import Method
 from gaussure._methods.families import Fourier, Inducing, Mercer
 from gaussure._methods.finite import FiniteMethod
@@ -56,7 +56,8 @@ def latent(
         z, names = z - z.mean(0), "principal component"
         z = z @ np.linalg.eigh(z.T @ z)[1][:, :-3:-1]
 
-    ax, style = canvas.axes(ax), canvas.dots(len(some)) | {"alpha": 0.9}
+    ax = canvas.axes(ax)
+    style: dict[str, Any] = canvas.dots(len(some)) | {"alpha": 0.9}
     ax.set_xlabel(f"{names} 1")
     if z.shape[1] == 1:
         ax.scatter(z[:, 0], values, color=canvas.MODEL, **style)

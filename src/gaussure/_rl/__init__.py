@@ -1,0 +1,1 @@
+"""Learning by acting: a bandit, and an agent that plans."""

@@ -1,0 +1,3 @@
+"""Learning by acting."""
+
+__all__: list[str] = []
