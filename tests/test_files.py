@@ -60,7 +60,7 @@ PACKERS = [gzip.compress, bz2.compress, lzma.compress, zstd, zipped]
         *(CLEAN.replace(",", separator) for separator in (";", "\t", "|", ", ")),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t").replace(".", ","),
-        CLEAN.replace("\n", "\n\n,,\n  \n"),
+        CLEAN.replace("\n", "\n\n  \n") + ",,\n , ,\n",
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("-2", "−2").replace("1250.25", '"1,250.25"'),
         CLEAN.replace("1250", "1\u00a0250"),
@@ -89,8 +89,11 @@ def test_an_empty_cell_in_a_single_column_is_missing(tmp_path):
     assert read(tmp_path, 'a\n1\n""\n\n \n2\n', ["a"]) == [[1, None, 2]]
 
 
-def test_a_row_is_kept_unless_every_cell_is_empty(tmp_path):
-    assert read(tmp_path, "a,b\n1,2\n,\nNA,\n,3\n", "ab") == [[1, None, None], [2, None, 3]]
+@pytest.mark.parametrize("save", ["to_csv", "to_excel"])
+def test_a_row_of_missing_values_keeps_its_place_unless_it_trails(tmp_path, save):
+    columns = {"a": [None, 1, None, None, None], "b": [None, "p", None, "q", None]}
+    getattr(pd.DataFrame(columns), save)(saved := io.BytesIO(), index=False)
+    assert read(tmp_path, saved.getvalue(), "ab") == [cells[:-1] for cells in columns.values()]
 
 
 @pytest.mark.parametrize("text", ['a,y\n"1,250,000",1\n"2,500",2\n', "a;y\n1.250.000;1\n2.500;2\n"])

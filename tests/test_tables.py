@@ -2,6 +2,7 @@
 
 import datetime as dt
 import pickle
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -285,3 +286,56 @@ def test_later_targets_are_matched_by_name():
         for names in (["up", "down"], ["down", "up"])
     )
     np.testing.assert_array_equal(first, second)
+
+
+TURNS = np.arange(30) % 3
+
+
+def untrained(**settings):
+    return gs.GPRegressor("RBF", "Exact", optimize=False, **settings)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        pd.cut([1, 5, 9], 3),
+        pd.arrays.IntervalArray.from_breaks([0, 1, 2, 3]),
+        pd.Categorical(pd.date_range("2020-03-01", periods=3, freq="46800500ms")),
+        np.array([uuid.UUID(int=i << 127 >> 1 | 0xABC) for i in range(3)]),
+        np.arange(3) + 1234567890123456789,
+    ],
+    ids=["bins", "intervals", "times", "uuids", "long"],
+)
+def test_each_level_is_known_again_in_a_row_of_its_own(levels):
+    X = pd.DataFrame({"site_id": levels[TURNS], "note": "same"})
+    gp = untrained().fit(X, 10.0 * TURNS)
+    assert gp.column_types_["site_id"] == "category"
+    alone = [gp.predict(X[i : i + 1])[0] for i in range(3)]
+    assert alone == pytest.approx([0, 10, 20], abs=1)
+
+
+def test_a_column_with_no_value_is_missing_whatever_its_type():
+    X, y = shop(40, 0)
+    gp, used = untrained().fit(X, y), ["x", "colour", "member", "when"]
+    blanks = [pd.DataFrame(dict.fromkeys(used, (gap,))) for gap in (None, np.nan, pd.NaT, pd.NA)]
+    assert len({gp.predict(blank)[0] for blank in blanks}) == 1
+
+
+def test_a_name_that_is_a_number_does_not_stop_matching_by_name():
+    X = pd.DataFrame({"a": TURNS, 2020: np.arange(30)})
+    gp = untrained().fit(X, TURNS)
+    assert gp.predict(X[[2020, "a"]]) == pytest.approx(gp.predict(X))
+
+
+def test_other_frames_and_targets():
+    X = pl.DataFrame({"a": pl.Series(TURNS, dtype=pl.Int128), "b": np.array(["p", "q"] * 15)})
+    gp = untrained().fit(X, pd.Series([pd.NA, *TURNS[1:]], dtype=object))
+    batch = pa.record_batch({"b": X["b"].to_list(), "a": TURNS})
+    assert gp.predict(batch) == pytest.approx(gp.predict(X))
+    with pytest.raises(gs.GaussureError, match="collect"):
+        gp.predict(X.lazy())
+
+
+def test_the_last_working_days_of_months_carry_on():
+    times = pa.array(pd.date_range("2020-01-01", periods=24, freq="BME").as_unit("us"))
+    assert Pace.of(times[:12]).after(times[11:12], 12) == times[12:]

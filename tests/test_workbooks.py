@@ -4,6 +4,7 @@ import datetime as dt
 import zipfile
 
 import openpyxl
+import pyarrow as pa
 import pytest
 
 from gaussure import GaussureError
@@ -53,12 +54,12 @@ def test_a_sheet_as_people_lay_it_out(path):
     ]
     save(path, notes=[["Read me"], ["Thanks"]], data=rows)
     assert read(path) == {
-        "day": [DAY, dt.datetime(2020, 3, 5), None],
-        "x": [1.255, None, 1250],
-        "open": [True, False, None],
-        "2020": [7, None, 8],
+        "day": [DAY, None, dt.datetime(2020, 3, 5), None],
+        "x": [1.255, None, None, 1250],
+        "open": [True, None, False, None],
+        "2020": [7, None, None, 8],
     }
-    assert read(path, decimal=",")["x"] == [1.255, None, 1.25]
+    assert read(path, decimal=",")["x"] == [1.255, None, None, 1.25]
 
 
 def test_several_tables_need_the_flag_or_known_names(path):
@@ -97,3 +98,9 @@ def test_bad_workbooks(path, monkeypatch):
     edit(path, b"</sheetData>", b"<")
     with pytest.raises(GaussureError, match="damaged workbook"):
         read(path)
+
+
+def test_numbers_copied_from_text_are_written_as_numbers(path):
+    files.write(pa.table({"x": ["-1.5", ""], "zip": ["007", "12"]}), path)
+    rows = [*openpyxl.load_workbook(path).active.values]
+    assert rows[1:] == [(-1.5, "007"), (None, "12")]

@@ -16,6 +16,8 @@ from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief
 from gaussure._kernels.base import Heading
 
+_TWINS = "X has two columns of the same name; rename one."
+
 
 class _NotNumbersError(GaussureError, TypeError):
     """scikit-learn's rules ask for a TypeError where a cell has the wrong type."""
@@ -50,11 +52,16 @@ def read_inputs(X: Any, wanted: Sequence[str] | None = None) -> Inputs:
     names = None
     if (frame := _frame(X)) is not None and frame.columns:
         columns = frame.columns
-        if all(isinstance(name, str) for name in columns):
-            columns = columns if wanted is None else find_columns(wanted, columns)
-            names = tuple(columns if wanted is None else wanted)
+        if any(isinstance(name, str) for name in columns):  # The rest, such as 2020, are names too.
+            spelt = {str(name): name for name in columns}
+            if len(spelt) < len(columns):
+                raise GaussureError(_TWINS)
+            names = tuple(spelt if wanted is None else wanted)
+            columns = (
+                columns if wanted is None else [spelt[n] for n in find_columns(wanted, [*spelt])]
+            )
         series = [frame.get_column(name) for name in columns]
-        if len(frame) and not all(own.dtype.is_numeric() for own in series):
+        if len(frame) and not all(map(_fits_floats, series)):
             return _tabled([_arrow(own) for own in series], names)
         X = np.empty((len(frame), len(columns)))
         for j, own in enumerate(series if len(frame) else []):
@@ -111,11 +118,21 @@ def read_row_values(name: str, given: Any, rows: int) -> Array | None:
 
 
 def _frame(X: Any) -> Any:
+    X = pa.table(X) if isinstance(X, pa.RecordBatch) else X
     try:
-        frame = nw.from_native(X, eager_only=True, pass_through=True)
+        frame = nw.from_native(X, pass_through=True)
     except nw.exceptions.DuplicateError:
-        raise GaussureError("X has two columns of the same name; rename one.") from None
+        raise GaussureError(_TWINS) from None
+    if isinstance(frame, nw.LazyFrame):
+        raise GaussureError("A lazy frame holds no rows yet; collect it first.")
     return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def _fits_floats(series: Any) -> bool:
+    """Whether floats keep every value. They would merge long identifiers."""
+    if series.dtype in (nw.Int64, nw.UInt64):
+        return not (series.cast(nw.Float64).abs() >= 2.0**53).any()
+    return series.dtype.is_numeric()
 
 
 def _tabled(columns: list[Any], names: tuple[str, ...] | None) -> Inputs:
@@ -125,6 +142,8 @@ def _tabled(columns: list[Any], names: tuple[str, ...] | None) -> Inputs:
 def _arrow(series: Any) -> Any:
     if series.dtype == nw.Object:
         return _from_objects(series.to_numpy())
+    if series.dtype in (nw.Int128, nw.UInt128):  # Arrow has no such type.
+        return series.cast(nw.String).to_arrow()
     try:
         return series.to_arrow()
     except pa.ArrowException:  # pandas calls a column text after a look at its first cells
@@ -156,7 +175,7 @@ def _column(label: str, series: Any) -> Array:
     if series.dtype.is_numeric() or series.dtype == nw.Boolean:
         return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=float)
     if series.dtype in (nw.Object, nw.Unknown):
-        return _floats(label, series.to_numpy())
+        return _floats(label, np.where(series.is_null().to_numpy(), np.nan, series.to_numpy()))
     raise _NotNumbersError(f"{label} holds {series.dtype} values, and must be numbers.")
 
 

@@ -30,7 +30,10 @@ def in_zone(times: Any, zone: str | None) -> Any:
 
 
 class Pace(Value):
-    """A series' usual step: `count` of a "month", "month end", "workday", "day" or "us"."""
+    """A series' usual step: `count` of a unit.
+
+    That is "month", "month end", "last workday" (of a month), "workday", "day" or "us".
+    """
 
     unit: str
     count: int
@@ -46,6 +49,8 @@ class Pace(Value):
         if len(np.unique(months)) == len(dates):
             if ((dates + 1).astype("datetime64[M]") != months).all():
                 return cls("month end", _commonest(months))
+            if np.is_busday(dates).all() and ((dates + 4).astype("datetime64[M]") != months).all():
+                return cls("last workday", _commonest(months))
             if np.ptp(dates - months).astype(int) <= 3:
                 return cls("month", _commonest(months))
         works = len(dates) > 7 and _commonest(dates) == 1 and np.is_busday(dates).all()
@@ -64,7 +69,9 @@ class Pace(Value):
             dates = np.busday_offset(date, steps, roll="backward")
         else:
             starts, ends = ((month + steps + i).astype("datetime64[D]") - i for i in (0, 1))
-            dates = ends if self.unit == "month end" else np.minimum(starts + (date - month), ends)
+            dates = np.minimum(starts + (date - month), ends) if self.unit == "month" else ends
+            if self.unit == "last workday":
+                dates = np.busday_offset(dates, 0, roll="backward")
         return in_zone(pa.array((dates + (clock - date)).astype(_MICROSECONDS)), last.type.tz)
 
 

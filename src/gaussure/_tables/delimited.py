@@ -26,7 +26,7 @@ Record = tuple[list[str], int]  # the cells, and the offset at which they end
 def read_delimited(
     stream: BinaryIO, where: str, reading: Reading, known: Collection[str]
 ) -> tuple[pa.Table, str]:
-    """The rows below the header that are not blank, and the separator."""
+    """The rows below the header, and the separator."""
     content = _as_utf8(stream, reading.encoding, where)
     head = content[: max(_HEAD, content.find(b"\n") + 1)].decode(errors="ignore")
     declared = _DECLARED.match(head)

@@ -1,6 +1,5 @@
 """Chooses how to encode a table, from its training rows alone."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from gaussure._rows import numpy_generator
 from gaussure._tables.arrays import Inputs
 from gaussure._tables.columns import Boolean, Category, Column, Date, Ignored, Number
 from gaussure._tables.gaps import Gaps
-from gaussure._tables.kinds import KINDS, typed
+from gaussure._tables.kinds import KINDS, names_a_key, typed
 from gaussure._tables.pilot import Pilot, level_effects
 from gaussure._tables.schema import Schema
 
@@ -27,7 +26,6 @@ _FLAG_ROWS = 20
 _EFFECTS = 3
 _GAP_ROWS = 4000
 _GAP_COLUMNS = 512
-_KEY = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|row|key)|.*[a-z]I[dD]")
 
 
 class Learned(NamedTuple):
@@ -108,7 +106,7 @@ def _useless(name: str, cells: Any, free: bool) -> str:
 
 
 def _is_key(name: str, cells: Any) -> bool:
-    named = pa.types.is_floating(cells.type) and _KEY.fullmatch(name.strip()[-100:])
+    named = pa.types.is_floating(cells.type) and names_a_key(name)
     return bool(named and pc.all(pc.equal(pc.floor(cells), cells)).as_py())
 
 

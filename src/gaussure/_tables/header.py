@@ -52,7 +52,10 @@ def find(rows: Sequence[Sequence[str]], known: Collection[str], where: str) -> i
 
 
 def named(columns: Sequence[pa.ChunkedArray], header: Sequence[str]) -> pa.Table:
-    """The table without its blank rows, or the blank columns that have no name."""
+    """The table without the blank rows at its end, or the blank columns that have no name.
+
+    A blank row above the last is how programs write one whose values are all missing.
+    """
     pairs = [(tidy_words(name), cells) for name, cells in zip(header, columns, strict=True)]
     pairs = [(name, cells) for name, cells in pairs if name or not pc.all(_blank(cells)).as_py()]
     table = pa.table([cells for _, cells in pairs], [name for name, _ in pairs])
@@ -62,9 +65,10 @@ def named(columns: Sequence[pa.ChunkedArray], header: Sequence[str]) -> pa.Table
     blank = True
     for cells in table.columns:
         blank = pc.and_(blank, _blank(cells))
-        if not pc.any(blank).as_py():
+        if not len(cells) or not blank[-1].as_py():
             return table
-    return table.filter(pc.invert(blank))
+    filled = pc.indices_nonzero(pc.invert(blank)) if pairs else []
+    return table[: filled[-1].as_py() + 1 if len(filled) else 0]
 
 
 def _numbers_in(cells: Sequence[str]) -> int:

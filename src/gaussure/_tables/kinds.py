@@ -1,6 +1,7 @@
 """Gives each column of a table one of four kinds, and the Arrow type that goes with it."""
 
 import functools
+import re
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -18,6 +19,7 @@ KINDS = ("number", "category", "boolean", "date", "ignore")
 
 _FRAME = Origin()
 _SAMPLE = 1000
+_KEY = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|row|key)|.*[a-z]I[dD]")
 _LABELLED = {b"kind": b"category"}  # On a field whose labels are tidy, and need no second look.
 _TRUE, _FALSE = ("true", "yes", "y", "t", "1"), ("false", "no", "n", "f", "0")
 _WORDS = (*_TRUE[:2], *_FALSE[:2])  # The rest are booleans only if the user says so.
@@ -42,7 +44,9 @@ def typed(table: pa.Table, kinds: Mapping[str, str | None], origin: Origin = _FR
         if pa.types.is_dictionary(column.cells.type):
             kind = kind or "category"
         column = _decoded(column)
-        columns.append((column, kind or _infer(column.cells)))
+        columns.append(
+            (column, kind or ("category" if _is_long_key(column) else _infer(column.cells)))
+        )
 
     numeric = [column for column, kind in columns if kind == "number"]
     marks = functools.cache(lambda: numbers.decimal_marks(numeric, origin))
@@ -52,6 +56,19 @@ def typed(table: pa.Table, kinds: Mapping[str, str | None], origin: Origin = _FR
         for (column, _), array in zip(columns, arrays, strict=True)
     ]
     return pa.Table.from_arrays(arrays, schema=pa.schema(fields)) if arrays else table.select([])
+
+
+def names_a_key(name: str) -> bool:
+    return bool(_KEY.fullmatch(name.strip()[-100:]))
+
+
+def _is_long_key(column: Column) -> bool:
+    """Whether it holds identifiers with more digits than a float keeps."""
+    kind = column.cells.type
+    if not names_a_key(column.name) or not (is_text(kind) or pa.types.is_integer(kind)):
+        return False
+    long = pc.match_substring_regex(present(column.cells), r"^-?\d{16,}$")
+    return bool(pc.any(long).as_py())
 
 
 def _is_labelled(field: pa.Field) -> bool:
@@ -64,8 +81,15 @@ def _decoded(column: Column) -> Column:
     if pa.types.is_dictionary(cells.type):
         chunks = [_storable(chunk.dictionary).take(chunk.indices) for chunk in cells.chunks]
         cells = pa.chunked_array(chunks) if chunks else pa.chunked_array([], pa.string())
-    if getattr(cells.type, "extension_name", None) == "pandas.period":
+    if cells.null_count == len(cells):  # A column with no value has any type by chance.
+        return column._replace(cells=pa.chunked_array([pa.nulls(len(cells), pa.string())]))
+    extension = getattr(cells.type, "extension_name", None)
+    if extension == "pandas.period":
         cells = pa.chunked_array([pa.array(cells.to_pandas().dt.to_timestamp())])
+    elif extension in ("pandas.interval", "arrow.uuid"):
+        values = cells.to_pandas().array if extension == "pandas.interval" else cells.to_pylist()
+        text = pa.array(map(str, values), pa.string())
+        cells = pc.if_else(cells.is_valid(), text, None)
     return column._replace(cells=_storable(cells))
 
 

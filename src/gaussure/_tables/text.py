@@ -35,7 +35,10 @@ def labels(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """One spelling for each value, whether a reader took it for text, a number or a boolean."""
     if pa.types.is_floating(cells.type):
         return each_distinct(cells, lambda distinct: _tidy(_positional(distinct)))
-    return each_distinct(cells, lambda distinct: _tidy(as_text(distinct)))
+    if pa.types.is_timestamp(cells.type):  # Each is spelt alone, whatever the others' precision.
+        zeros = r" 00:00:00(?:\.0+)?$|\.0+($|Z|[-+])|(\.\d*[1-9])0+($|Z|[-+])"
+        return pc.replace_substring_regex(cells.cast(pa.string()), zeros, r"\1\2\3")
+    return each_distinct(cells, lambda distinct: _tidy(distinct.cast(pa.string())))
 
 
 def tidy_words(words: str) -> str:

@@ -30,7 +30,7 @@ Row = tuple[Any, ...]
 def read_workbook(
     stream: BinaryIO, where: str, reading: Reading, known: Collection[str]
 ) -> pa.Table:
-    """The rows below the header that are not blank. A formula gives its saved value."""
+    """The rows below the header. A formula gives its saved value."""
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # About styles and macros.
@@ -41,8 +41,9 @@ def read_workbook(
         raise
     except Exception:  # openpyxl has no error of its own for damage, and lets any kind through.
         raise GaussureError(f"{where} is a damaged workbook; open it and save it again.") from None
-    place = header.find(_top(rows), known, where)
-    columns = list(itertools.zip_longest(*rows[place:]))
+    filled = [i for i, row in enumerate(rows) if row]
+    place = header.find(_top(rows[i] for i in filled), known, where)
+    columns = list(itertools.zip_longest(*rows[filled[place] :]))
     names = [_text(cells[0], ".") for cells in columns]
     mark = reading.decimal or "."
     return header.named([_column(cells[1:], mark) for cells in columns], names)
@@ -95,9 +96,13 @@ def _is_filled(row: Row) -> bool:
 
 
 def _values(sheet: Any, where: str) -> list[Row]:
-    rows, width = [], 0
-    for row in filter(_is_filled, _rows(sheet)):
-        rows.append(row)
+    """The rows down to the last that is filled. A blank one has no cells."""
+    rows: list[Row] = []
+    width = 0
+    for place, row in enumerate(_rows(sheet)):
+        if not _is_filled(row):
+            continue
+        rows += [*[()] * (place - len(rows)), row]
         width = max(width, len(row))
         if len(rows) * width > limits.SHEET_CELLS:
             raise GaussureError(

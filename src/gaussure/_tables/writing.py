@@ -13,16 +13,18 @@ from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
 from gaussure._atomic import replacing
 from gaussure._errors import GaussureError
 from gaussure._tables.formats import PARQUET_SUFFIXES
-from gaussure._tables.text import as_text
+from gaussure._tables.text import as_text, is_text
 
 _CODECS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _REFUSED = (".xls", ".xlsm", ".ods", ".zip", ".zst", ".json", ".jsonl", ".feather", ".arrow")
 _SIGNED_NUMBER = re.compile(r"[-+][\d.,]*([eE][-+]?\d+)?%?")
+_PLAIN_NUMBER = r"^(-?(0|[1-9]\d{0,14})(\.\d+)?)?$"  # Not 007, nor more digits than a sheet keeps.
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
@@ -85,6 +87,17 @@ def _inert(cell: object) -> object:
     return f"'{cell}" if formula or cell.startswith(("\t", "\r")) else cell
 
 
+def _for_sheet(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A workbook has no time zones, and a column of numbers from a text file is still numbers."""
+    if getattr(cells.type, "tz", None):
+        return as_text(cells)
+    if is_text(cells.type):
+        text = cells.cast(pa.string())
+        if pc.all(pc.match_substring_regex(text, _PLAIN_NUMBER)).as_py():
+            return pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())
+    return cells
+
+
 def _write_workbook(table: pa.Table, file: BinaryIO) -> None:
     import openpyxl  # It is slow to import, and most files are not workbooks.
 
@@ -102,9 +115,7 @@ def _write_workbook(table: pa.Table, file: BinaryIO) -> None:
         cell.data_type = "s"  # Otherwise a leading = makes a formula.
         return cell
 
-    # A workbook has no time zones.
-    columns = [as_text(c) if getattr(c.type, "tz", None) else c for c in table.columns]
     sheet.append([*map(safe, table.column_names)])
-    for row in _rows(columns, safe):
+    for row in _rows([*map(_for_sheet, table.columns)], safe):
         sheet.append(row)
     book.save(file)
