@@ -1,3 +1,5 @@
-"""Learning by acting."""
+"""Learning by acting: a contextual bandit, and an agent for Gymnasium that plans."""
 
-__all__: list[str] = []
+from gaussure._rl.agent import Agent
+
+__all__ = ["Agent"]

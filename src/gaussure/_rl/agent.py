@@ -1,0 +1,152 @@
+"""`Agent`."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from gaussure._distributions.base import Array
+from gaussure._errors import GaussureError, whole_number
+from gaussure._estimators import saving, settings
+from gaussure._estimators.saving import Path
+from gaussure._rl.checks import finite
+from gaussure._rl.planner import Plans
+from gaussure._rl.spaces import Spaces
+from gaussure._rl.storing import on_cpu
+from gaussure._rl.world import Beliefs, Experience, World
+from gaussure._values.value import Value
+
+
+class AgentState(Value):
+    """Random numbers come from the seed and a count, so these are the whole random state."""
+
+    spaces: Spaces
+    horizon: int
+    seed: int
+    returns: tuple[float, ...] = ()
+    seen: Experience | None = None
+    beliefs: Beliefs | None = None
+    plans: Plans | None = None  # those of `act`
+
+
+class Agent:
+    """Learns to control a Gymnasium environment by posterior sampling.
+
+    GPs learn the change of state, the reward and the chance of termination, from the steps
+    taken. Each training episode draws one world from their posterior and plans in it.
+
+    Args:
+        env: an environment whose observations are a `Box` that holds the whole state, and whose
+            actions are `Discrete` or a bounded `Box`.
+        horizon: the steps that a plan looks ahead. The time for a step is in proportion.
+        random_state: the seed of the agent, and of each `env.reset` that it calls.
+
+    >>> import gymnasium
+    >>> env = gymnasium.make("Pendulum-v1", max_episode_steps=20)
+    >>> agent = Agent(env, horizon=10).learn(episodes=1)
+    >>> agent.act(env.reset(seed=1)[0]).shape
+    (1,)
+    """
+
+    def __init__(self, env: Any, *, horizon: int = 80, random_state: int | None = 0) -> None:
+        horizon = whole_number("horizon", horizon, high=10_000)
+        self._env = env
+        self._state = AgentState(Spaces.of(env), horizon, settings.seed(random_state))
+        self._mean: tuple[Beliefs, World] | None = None
+
+    def learn(self, episodes: int = 10, *, env: Any = None, max_steps: int = 1000) -> Self:
+        """Plays that many more episodes, and fits the GPs after each. The very first is random.
+
+        `env` takes the place of the agent's environment; a loaded agent has none. An episode
+        is truncated after `max_steps`. An error or an interrupt loses only the current episode.
+        """
+        episodes = whole_number("episodes", episodes, low=0)
+        max_steps = whole_number("max_steps", max_steps)
+        if env is not None:
+            if not Spaces.of(env).matches(self._state.spaces):
+                raise GaussureError(
+                    "env has other observations or actions than this agent has learned with; "
+                    "make a new Agent for it."
+                )
+            self._env = env
+        if self._env is None:
+            raise GaussureError("A loaded agent has no environment; call learn(episodes, env=env).")
+        for _ in range(episodes):
+            now = self._state
+            with torch.inference_mode(False):
+                new = _episode(now, self._env, max_steps)
+                seen = new if now.seen is None else now.seen.plus(new)
+                beliefs = Beliefs.of(seen, now.seed)
+            returns = (*now.returns, float(new.rewards.sum()))
+            self._state = now._with(returns=returns, seen=seen, beliefs=beliefs, plans=None)
+        return self
+
+    def act(self, observation: Any) -> Any:
+        """The best action found for one observation: an int, or an array in the action space.
+
+        It plans in the posterior mean, and learns nothing. Each call builds on the plans of the
+        last, so use one agent for one episode at a time. A new episode needs no notice.
+        """
+        now = self._state
+        seen = now.spaces.observation(observation)
+        if now.beliefs is None:
+            raise GaussureError("This Agent has not learned yet; call learn first.")
+        if self._mean is None or self._mean[0] is not now.beliefs:
+            self._mean = now.beliefs, now.beliefs.world(now.spaces, None)
+        random = np.random.default_rng([now.seed, 1, now.plans.age if now.plans else 0])
+        plans = now.plans or Plans.fresh(now.spaces, now.horizon, random)
+        code, plans = plans.step(self._mean[1], now.spaces, now.beliefs.scaled(seen), random)
+        self._state = now._with(plans=plans)
+        return now.spaces.action(code)
+
+    @property
+    def returns_(self) -> Array:
+        """The sum of the rewards in each training episode: shape (episodes,)."""
+        return np.array(self._state.returns)
+
+    def save(self, path: Path) -> None:
+        """Writes the agent, with all its steps but not its environment, for `gaussure.load`."""
+        now = self._state
+        summary = {
+            "observation_size": len(now.spaces.low),
+            "actions": f"{now.spaces.codes} {'discrete' if now.spaces.discrete else 'continuous'}",
+            "horizon": now.horizon,
+            "episodes": len(now.returns),
+            "steps": 0 if now.seen is None else len(now.seen.rewards),
+            "last_return": now.returns[-1] if now.returns else None,
+            "holds_training_rows": now.seen is not None,
+        }
+        saving.save(path, "rl.Agent", now, summary, {})
+
+    @classmethod
+    def _restored(cls, state: AgentState, arguments: dict[str, Any], try_out: bool) -> Self:
+        agent, state = object.__new__(cls), on_cpu(state)
+        agent._env, agent._state, agent._mean = None, state, None
+        if try_out and state.beliefs is not None:
+            agent.act(state.beliefs.centre)
+            agent._state = state
+        return agent
+
+
+def _episode(now: AgentState, env: Any, max_steps: int) -> Experience:
+    spaces, beliefs, number = now.spaces, now.beliefs, len(now.returns) + 1
+    random = np.random.default_rng([now.seed, 2, number])
+    start = env.reset(seed=int(random.integers(2**31)))[0]
+    before = spaces.observation(start, f"The first observation of episode {number}")
+    world = beliefs and beliefs.world(spaces, random)
+    plans = Plans.fresh(spaces, now.horizon, random)
+    steps = []
+    for step in range(1, max_steps + 1):
+        if beliefs is None or world is None:
+            code = spaces.code(random.uniform(-1, 1, (spaces.codes, 1)))[:, 0]
+        else:
+            code, plans = plans.step(world, spaces, beliefs.scaled(before), random)
+        after, reward, terminated, truncated, _ = env.step(spaces.action(code))
+        when = f"at step {step} of episode {number}"
+        after = spaces.observation(after, f"The observation {when}")
+        reward = finite(f"The reward {when}", reward, 1)[0]
+        steps.append((before, code.astype(float), after, reward, bool(terminated)))
+        if terminated or truncated:
+            break
+        before = after
+    return Experience(*(torch.from_numpy(np.array(part)) for part in zip(*steps, strict=True)))

@@ -1,0 +1,81 @@
+"""The GPs of a world model. Their inputs run from −1 to 1 over what has been seen."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from gaussure._bases.base import Features
+from gaussure._bases.fourier import FourierMap
+from gaussure._kernels.base import Kernel
+from gaussure._kernels.stationary import RBF
+from gaussure._likelihoods import Gaussian
+from gaussure._methods import engine
+from gaussure._methods.families import Fourier
+from gaussure._model import Model
+from gaussure._rl.waves import Waves
+from gaussure._rows import Batch, Rows
+from gaussure._training.full_batch import ascend
+from gaussure._training.watch import Watch
+from gaussure._values.hyper import Bounded, Scales, at_start
+
+_TRAINING_ROWS = 400
+_ITERATIONS = 30
+_NEWTON_STEPS = 40
+_LOGIT_VARIANCE = 100.0
+
+
+def regression(X: Tensor, y: Tensor, rank: int, seed: int) -> Waves:
+    """Hyperparameters from a sample of the rows, and the posterior from all of them."""
+    level, spread = float(y.mean()), float(y.std(correction=0))
+    rows = Rows(Batch(X, (y - level) / (spread or 1.0)))
+    # The bounds keep a function's waves from cancelling beyond the digits of float32.
+    kernel = RBF(Bounded(0.05, 1e3, 2.0), Bounded(1e-2, 1e3, 2.0), ard=True)
+    scales = Scales(X.new_ones(X.shape[1]), 1.0, 1.0)
+    model = Model(kernel._started(scales), Gaussian(Bounded(1e-5, 2.0, 0.02))._started(scales))
+    if spread:
+        sample = rows.sample(max(_TRAINING_ROWS, 2 * rank), seed)
+        model = ascend(model, Fourier(rank), sample, _ITERATIONS, Watch(), seed, "Training")[0]
+    model = at_start(model)
+    basis = _basis(model.kernel, X, rank, seed)
+    found = engine.solve(engine.accumulate(model, Features.of(model.kernel, basis), rows))
+    waves = Waves.of(model.kernel, basis, found.weights, found.factor)
+    return waves._with(amplitude=waves.amplitude * spread, level=level)
+
+
+def log_odds(X: Tensor, happened: Tensor, weight: Tensor, rank: int, seed: int) -> Waves:
+    """Laplace's approximation under a logistic likelihood; each Newton step is a regression.
+
+    The events are too few to train a kernel on. Most are a limit on one column, so half of the
+    prior is a sum over single columns. Its mean of zero leaves unvisited states in doubt.
+    """
+    width = X.shape[1]
+    kernel: Kernel = RBF(math.sqrt(width) / 2, _LOGIT_VARIANCE)
+    for column in range(width):
+        kernel += RBF(1.0, _LOGIT_VARIANCE / width)._with(_index=(column,))
+    kernel = at_start(kernel._started(Scales(X.new_ones(width), 1.0, 1.0)))
+    basis = _basis(kernel, X, max(rank, 32 * (width + 1)), seed)
+    phi = basis.raw(kernel, X)
+
+    def loss(weights: Tensor) -> Tensor:
+        logit = phi @ weights
+        return weight @ (torch.nn.functional.softplus(logit) - happened * logit) + (
+            weights @ weights / 2
+        )
+
+    weights = X.new_zeros(basis.rank)
+    for _ in range(_NEWTON_STEPS):
+        logit = phi @ weights
+        chance = logit.sigmoid()
+        slope = (chance * (1 - chance)).clamp_min(1e-12)
+        target = logit + (happened - chance) / slope
+        found = engine.solve(engine.Sums.of(phi, target, 1 / (weight * slope), slope))
+        tries = [weights.lerp(found.weights, 0.5**k) for k in range(8)]
+        before, weights = loss(weights), min(tries, key=lambda w: float(loss(w)))
+        if before - loss(weights) < 1e-4:
+            break
+    return Waves.of(kernel, basis, weights, found.factor)
+
+
+def _basis(kernel: Kernel, X: Tensor, rank: int, seed: int) -> FourierMap:
+    return FourierMap.draw(kernel, X, rank, seed)._with(centre=X.new_zeros(X.shape[1]))
