@@ -8,6 +8,7 @@ from gaussure._version import __version__
 
 if TYPE_CHECKING:
     from gaussure import kernels, likelihoods, methods, metrics, plot, rl
+    from gaussure._estimators.classifier import GPClassifier
     from gaussure._estimators.regressor import GPRegressor
     from gaussure._loading import load
     from gaussure._training.settings import Training
@@ -17,6 +18,7 @@ __all__ = [
     "ApproximationWarning",
     "Bounded",
     "Fixed",
+    "GPClassifier",
     "GPRegressor",
     "GaussureError",
     "Training",
@@ -32,6 +34,7 @@ __all__ = [
 
 # Names load on first use, so that `import gaussure` and `--help` need no torch.
 _HOMES = {
+    "GPClassifier": "_estimators.classifier",
     "GPRegressor": "_estimators.regressor",
     "load": "_loading",
     "Training": "_training.settings",

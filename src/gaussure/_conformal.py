@@ -1,9 +1,11 @@
-"""Split conformal intervals: a multiplier for the std, from rows the fit never saw."""
+"""Split conformal intervals and sets, from rows the fit never saw."""
 
 import math
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gaussure._distributions.base import Array, Distribution
 from gaussure._errors import GaussureError
@@ -21,8 +23,22 @@ def multiplier(sorted_scores: Array, level: float) -> Array:
     place = math.ceil((len(sorted_scores) + 1) * exact)
     if place > len(sorted_scores):
         raise GaussureError(
-            f"A calibrated interval at level {level:g} needs at least "
+            f"A calibrated answer at level {level:g} needs at least "
             f"{math.ceil(exact / (1 - exact))} calibration rows and there are "
             f"{len(sorted_scores)}; calibrate on more rows, or lower the level."
         )
     return np.asarray(sorted_scores[max(place, 1) - 1])
+
+
+def class_scores(chances: Array, codes: Any) -> Array:
+    """Minus the probability of each row's class, sorted. A class that the fit never saw has 0."""
+    return np.sort(-chances[np.arange(len(codes)), codes] * (codes >= 0))
+
+
+def class_sets(chances: Array, sorted_scores: Array | None, level: float) -> NDArray[np.bool_]:
+    """The classes that are likely enough, which gives the smallest sets (Sadinle et al., 2019)."""
+    ordered = -np.sort(-chances, axis=1)
+    if sorted_scores is None:
+        last = (ordered.cumsum(1)[:, :-1] < level).sum(1, keepdims=True)
+        return chances >= np.take_along_axis(ordered, last, 1)
+    return chances >= np.minimum(-multiplier(sorted_scores, level), ordered[:, :1])

@@ -26,6 +26,10 @@ def brief(thing: object) -> str:
     return " ".join(short.repr(thing).splitlines())
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def whole_number(name: str, value: Any, low: int = 1, high: int = 2**31) -> int:
     whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not whole or not low <= int(value) <= high:

@@ -2,14 +2,25 @@
 
 import numpy as np
 
-from gaussure._auto import kernel_search, noise_search, single, spatial, stack, transform, trials
+from gaussure._auto import (
+    kernel_search,
+    linked,
+    noise_search,
+    single,
+    spatial,
+    stack,
+    transform,
+    trials,
+)
 from gaussure._auto.choices import SMALL
 from gaussure._auto.finish import Finished, finish, report
 from gaussure._auto.recipe import Recipe
 from gaussure._errors import GaussureError
 from gaussure._fitted.base import Fitted
+from gaussure._fitted.counted import Counted, as_counts
 from gaussure._fitted.logged import Logged, logarithm
 from gaussure._likelihoods import StudentT
+from gaussure._links import Classes, Linked
 from gaussure._methods.neighbors.method import SPATIAL
 from gaussure._methods.stack import Stack
 from gaussure._rows import Rows
@@ -23,6 +34,11 @@ _STACKS = 200
 
 @quiet_blas()
 def fit(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Fitted]:
+    if isinstance(recipe.likelihood, Classes):
+        raise GaussureError(f"{recipe.likelihood!r} is for classes; use GPClassifier.")
+    if isinstance(recipe.likelihood, Linked):
+        batches = list(map(as_counts, targets))
+        return [Counted.of(linked.fit(recipe, *pair)) for pair in watch.shared(batches)]
     if recipe.tolerance and recipe.likelihood and isinstance(recipe.likelihood._typical, StudentT):
         raise GaussureError(
             "The certificate is derived for normal noise, so StudentT cannot meet a tolerance; "

@@ -95,11 +95,11 @@ def train(
     stand_in = Gaussian(None if robust and recipe.optimize else noise.variance)
 
     def started(kernel: Kernel, head: Kernel, trend: Trend, rows: Rows, moving: bool) -> Trained:
-        sample = _seen(kernel, method, rows.sample(_SAMPLE, seed))
+        sample = seen(kernel, method, rows.sample(_SAMPLE, seed))
         learned = kernel._learned(sample.columns) if moving else None
         scales = scales_of(sample, trend.level, recipe.mean != "zero", learned)
         model = Model(head._started(scales), stand_in._started(scales))
-        latent = _seen(kernel, method, rows)
+        latent = seen(kernel, method, rows)
         return Trained(
             recipe, kernel, model, model, method, scales, trend, rows, latent, split, learns
         )
@@ -146,7 +146,7 @@ def train(
     done = []
     for (gp, own), model in zip(watch.shared(gps), models, strict=True):
         if joint:
-            gp = gp._replace(kernel=kernel, model=model, latent=_seen(kernel, method, gp.rows))
+            gp = gp._replace(kernel=kernel, model=model, latent=seen(kernel, method, gp.rows))
         else:
             gp = started(kernel, kernel._head, gp.trend, gp.rows, False)
             gp = _shallow(gp._replace(recipe=recipe._replace(training=Training())), own)
@@ -160,7 +160,8 @@ def warn(message: str) -> None:
     warnings.warn(message, ApproximationWarning, stacklevel=2)
 
 
-def _seen(kernel: Kernel, method: Method, rows: Rows) -> Rows:
+def seen(kernel: Kernel, method: Method, rows: Rows) -> Rows:
+    """The rows as the method gets them."""
     latent = held_out.embedded(kernel, rows)
     return latent.map(lambda b: b._replace(X=method._expand(b.X))) if method._expands else latent
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import LogisticRegression, RidgeCV
 from torch import Tensor
 
 from gaussure._distributions.base import Array, Distribution, Normal
@@ -28,8 +28,7 @@ class Baseline(Value):
         count = min(len(X), 50_000, max(_WORK // X.shape[1] ** 2, 500))
         rows = numpy_generator(seed).choice(len(X), count, replace=False)
         X, y, weight = X[rows], y[rows], None if weight is None else weight[rows] / weight.mean()
-        centre, spread, unit = X.mean(0), X.std(0), y.std(0).clip(1e-150)
-        spread = np.where(spread > 1e-14 * np.abs(centre), spread, np.inf)
+        (centre, spread), unit = _scales(X), y.std(0).clip(1e-150)
         ridge = RidgeCV(np.logspace(-3, 4, 8), alpha_per_target=True)
         with np.errstate(divide="ignore", invalid="ignore"):
             ridge.fit((X - centre) / spread, (y - y.mean(0)) / unit, weight)
@@ -44,3 +43,41 @@ class Baseline(Value):
         means = ((X - centre) @ slopes + levels).T
         pairs = zip(means, stds, strict=True)
         return Several.of([Normal(mean, np.full_like(mean, std)) for mean, std in pairs])
+
+
+class Logistic(Value):
+    """Logistic regression on standardised columns, as logits for a likelihood's link."""
+
+    centre: Tensor
+    slopes: Tensor  # (columns, outputs)
+    levels: Tensor
+
+    @classmethod
+    def of(cls, X: Array, y: Array, weight: Array | None, several: bool, seed: int) -> "Logistic":
+        """`y` is 0/1, with a column for each output."""
+        count = min(len(X), 20_000, max(_WORK // 256 // (X.shape[1] * y.shape[1]), 1000))
+        rows = numpy_generator(seed).choice(len(X), count, replace=False)
+        X, y, weight = X[rows], y[rows], np.ones(count) if weight is None else weight[rows]
+        centre, spread = _scales(X)
+        # One row of each class at the centre keeps a class that the sample lacks in the fit.
+        apart = several or y.shape[1] == 1
+        added = np.arange(2 if apart else y.shape[1])
+        X = np.r_[(X - centre) / spread, np.zeros((len(added), X.shape[1]))]
+        weight = np.r_[weight / weight.mean(), 0.5 + 0 * added]
+        fits = [
+            LogisticRegression(solver="newton-cg", tol=1e-3).fit(X, np.r_[own, added], weight)
+            for own in (y.T if apart else [y.argmax(1)])
+        ]
+        slopes = np.concatenate([fit.coef_ for fit in fits]).T / spread[:, None]
+        return cls(
+            *map(torch.tensor, (centre, slopes, np.concatenate([f.intercept_ for f in fits])))
+        )
+
+    def logits(self, X: Array) -> Array:
+        centre, slopes, levels = (t.cpu().numpy() for t in (self.centre, self.slopes, self.levels))
+        return (X - centre) @ slopes + levels
+
+
+def _scales(X: Array) -> tuple[Array, Array]:
+    centre, spread = X.mean(0), X.std(0)
+    return centre, np.where(spread > 1e-14 * np.abs(centre), spread, np.inf)

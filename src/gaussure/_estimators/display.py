@@ -3,18 +3,17 @@
 import html
 from typing import Any
 
-from gaussure._estimators.state import State
-
 _LONGEST = 400
 _CELL = 'style="text-align:left;vertical-align:top;overflow-wrap:anywhere"'
 
 
-def as_html(name: str, state: State) -> str:
-    summary, several = state.summary(), len(state.fits) > 1
+def as_html(name: str, state: Any) -> str:
+    summary = state.summary()
+    several = isinstance(summary["kernel"], list)
     lines = [("rows", f"{summary['rows']:,}"), ("columns", _columns(state))]
-    for j, target in enumerate(state.schema.targets):
+    for j, target in enumerate(state.schema.targets if several else [_joined(state)]):
         own: dict[str, Any] = {
-            key: summary[key][j] if several else summary[key]
+            key: summary[key][j] if several else summary.get(key)
             for key in ("kernel", "method", "likelihood", "target_transform", "certificate")
         }
         scale = " (on a log scale)" if own["target_transform"] == "log" else ""
@@ -33,7 +32,11 @@ def as_html(name: str, state: State) -> str:
     )
 
 
-def _columns(state: State) -> str:
+def _joined(state: Any) -> str:
+    return ", ".join(filter(None, state.schema.targets))
+
+
+def _columns(state: Any) -> str:
     names = [column.name for column in state.schema.used]
     return f"{len(names):,}" + (f": {', '.join(names)}" if state.schema.names else "")
 

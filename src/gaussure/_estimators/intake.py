@@ -5,17 +5,39 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from gaussure._auto.recipe import Recipe
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError
 from gaussure._estimators.state import State
 from gaussure._kernels.base import Kernel
+from gaussure._links import Linked
 from gaussure._rows import Batch, Rows, as_tensor
 from gaussure._tables import encoding
 from gaussure._tables.arrays import Inputs, read_inputs, read_row_values, read_targets
+from gaussure._tables.labels import LabelSet, read_labels
 from gaussure._tables.schema import Schema
 from gaussure._values.hyper import duration_in, map_hypers
 
 _CYCLIC = ("period", "frequency")
+
+
+class NoTargetsError(GaussureError):
+    pass
+
+
+class Measured(NamedTuple):
+    """How rows were measured, as the user gave it."""
+
+    sample_weight: Any = None
+    noise_variance: Any = None
+    exposure: Any = None
+
+    def read(self, rows: int, counts: bool) -> list[Array | None]:
+        if self.noise_variance is not None and counts:
+            raise GaussureError("Counts have their own noise, so Poisson takes no noise_variance.")
+        if self.exposure is not None and not counts:
+            raise GaussureError("An exposure is for counts; fit with likelihood='Poisson'.")
+        return [read_row_values(name, given, rows) for name, given in self._asdict().items()]
 
 
 class Labelled(NamedTuple):
@@ -27,6 +49,7 @@ class Labelled(NamedTuple):
     known: Array | None  # the user's known noise, (rows,)
     doubt: Array | None  # (rows, targets), what missing inputs add to it
     skipped: int  # rows with no target
+    exposure: Array | None = None
 
     def noise(self, target: int) -> Array | None:
         """All of a target's known noise."""
@@ -34,27 +57,60 @@ class Labelled(NamedTuple):
             return self.known
         return self.doubt[:, target] + (0.0 if self.known is None else self.known)
 
-    def targets(self, device: torch.device) -> list[Rows]:
-        def tensor(array: Array | None) -> Any:
-            return None if array is None else as_tensor(array, device)
+    def batch(self, device: torch.device) -> Batch:
+        """With every target."""
+        weight = None if self.weight is None else as_tensor(self.weight, device)
+        return Batch(as_tensor(self.X, device), as_tensor(self.y, device), weight)
 
-        X, weight = tensor(self.X), tensor(self.weight)
-        columns = enumerate(self.y.T)
-        return [Rows(Batch(X, tensor(y), weight, tensor(self.noise(j)))) for j, y in columns]
+    def targets(self, device: torch.device, counts: bool = False) -> list[Rows]:
+        """What is known of a row is its noise, or for counts its exposure."""
+        X, y, weight, _ = self.batch(device)
+        known = (self.exposure if counts else self.noise(j) for j in range(y.shape[1]))
+        return [
+            Rows(
+                Batch(
+                    X, column.contiguous(), weight, None if own is None else as_tensor(own, device)
+                )
+            )
+            for column, own in zip(y.mT, known, strict=True)
+        ]
 
 
-def first(
-    X: Any, y: Any, weight: Any, known: Any, types: Any, kernel: Kernel | None, seed: int
-) -> tuple[Schema, Labelled]:
+def first(X: Any, y: Any, measured: Measured, types: Any, plan: Recipe) -> tuple[Schema, Labelled]:
     """A fit's rows, and the encoding that is learned from them."""
-    given, names, rows = _kept(read_inputs(X), y, weight, known)
-    schema, X, doubt = encoding.learn(given, rows.y, names, types, not _keeps_time(kernel), seed)
-    return schema, rows._replace(X=X, doubt=doubt)
+    counts = isinstance(plan.likelihood, Linked)
+    given, names, rows = _kept(read_inputs(X), y, measured, counts)
+    guide = rows.y
+    if counts:
+        rate = rows.y.clip(0) / (1.0 if rows.exposure is None else rows.exposure[:, None])
+        guide = np.sqrt(rate)  # whose noise is about the same at every rate
+    learned = encoding.learn(given, guide, names, types, not _keeps_time(plan.kernel), plan.seed)
+    doubt = None if counts else learned.doubt(rows.y, plan.seed)
+    return learned.schema, rows._replace(X=learned.X, doubt=doubt)
 
 
-def more(state: State, X: Any, y: Any, weight: Any, known: Any) -> tuple[Schema, Labelled]:
+def classed(
+    X: Any, y: Any, weight: Any, class_weight: Any, types: Any, plan: Recipe
+) -> tuple[Schema, LabelSet, Labelled]:
+    """The same for classes, which become 0/1 columns."""
+    given = read_inputs(X)
+    cells, present, names = read_labels(y, len(given.cells))
+    weight = read_row_values("sample_weight", weight, len(cells))
+    keep = _counted(present, weight)
+    labels = LabelSet.of(cells[keep])
+    if class_weight is not None:
+        weight = np.ones(len(cells)) if weight is None else weight.copy()
+        weight[keep] *= labels.weights(cells[keep], class_weight, weight[keep])
+        keep = _counted(present, weight)
+    given, outputs = given if keep.all() else given.rows(keep), labels.outputs(cells[keep])
+    learned = encoding.learn(given, outputs, names, types, not _keeps_time(plan.kernel), plan.seed)
+    weight, skipped = None if weight is None else weight[keep], int((~present).sum())
+    return learned.schema, labels, Labelled(learned.X, outputs, weight, None, None, skipped)
+
+
+def more(state: State, X: Any, y: Any, measured: Measured) -> tuple[Schema, Labelled]:
     """Rows for a fitted model, and its schema if they were to join it."""
-    given, names, rows = _kept(state.schema.matched(X), y, weight, known)
+    given, names, rows = _kept(state.schema.matched(X), y, measured, state.counts)
     if rows.y.shape[1] != len(state.fits):
         raise GaussureError(
             f"y has {rows.y.shape[1]} columns, and the model {len(state.fits)} targets."
@@ -68,20 +124,32 @@ def more(state: State, X: Any, y: Any, weight: Any, known: Any) -> tuple[Schema,
 
 
 def _kept(
-    given: Inputs, y: Any, weight: Any, known: Any
+    given: Inputs, y: Any, measured: Measured, counts: bool
 ) -> tuple[Inputs, tuple[str | None, ...], Labelled]:
     y, names = read_targets(y, len(given.cells))
-    weight = read_row_values("sample_weight", weight, len(given.cells))
-    known = read_row_values("noise_variance", known, len(given.cells))
-    labelled = ~np.isnan(y).any(1)
-    if not labelled.any():
-        raise GaussureError("Every row's target is missing (NaN), so no rows are left.")
-    if not (keep := labelled if weight is None else labelled & (weight > 0)).any():
-        raise GaussureError("Every sample_weight is zero, so no rows are left.")
+    weight, known, exposure = measured.read(len(y), counts)
+    present = ~np.isnan(y).any(1)
+    keep = _counted(present, weight)
+    if exposure is not None:
+        if (impossible := keep & (exposure == 0) & y.any(1)).any():
+            raise GaussureError(
+                f"Row index {impossible.argmax()} has a count and an exposure of zero; fix or "
+                "drop it."
+            )
+        if not (keep := keep & (exposure > 0)).any():
+            raise GaussureError("Every exposure is zero, so no rows are left.")
     if not keep.all():
         given, y = given.rows(keep), y[keep]
-        weight, known = (None if a is None else a[keep] for a in (weight, known))
-    return given, names, Labelled(y[:, :0], y, weight, known, None, int((~labelled).sum()))
+        weight, known, exposure = (a if a is None else a[keep] for a in (weight, known, exposure))
+    return given, names, Labelled(y[:, :0], y, weight, known, None, int((~present).sum()), exposure)
+
+
+def _counted(present: Any, weight: Array | None) -> Any:
+    if not present.any():
+        raise NoTargetsError("Every row's target is missing (NaN), so no rows are left.")
+    if not (keep := present if weight is None else present & (weight > 0)).any():
+        raise GaussureError("Every sample_weight is zero, so no rows are left.")
+    return keep
 
 
 def _keeps_time(kernel: Kernel | None) -> bool:

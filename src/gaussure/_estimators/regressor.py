@@ -1,46 +1,39 @@
 """`GPRegressor`."""
 
 import copy
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from sklearn import get_config
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.exceptions import NotFittedError
-from sklearn.utils import estimator_html_repr
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
 
 from gaussure import _conformal as conformal
 from gaussure._auto import search
 from gaussure._distributions.base import Array, Distribution
 from gaussure._distributions.derived import Several
 from gaussure._errors import GaussureError, positive_number, whole_number
-from gaussure._estimators import display, intake, memory, saving, settings, tensors, update
+from gaussure._estimators import intake, memory, settings, tensors, update
+from gaussure._estimators.base import TableEstimator
 from gaussure._estimators.baseline import Baseline
-from gaussure._estimators.progress import reporter
-from gaussure._estimators.saving import Path
+from gaussure._estimators.intake import Measured
 from gaussure._estimators.state import State
 from gaussure._estimators.tensors import Query
 from gaussure._fitted.base import Fitted, Observed
 from gaussure._kernels.base import Kernel
 from gaussure._likelihoods import Likelihood
+from gaussure._links import Linked, Poisson
 from gaussure._methods.base import Draws, Method
-from gaussure._tables.arrays import read_row_values
+from gaussure._tables.arrays import read_row_values, read_targets
 from gaussure._tables.schema import Encoded
 from gaussure._training.settings import Training
-from gaussure._training.watch import Watch
 from gaussure._values.hyper import as_numbers
 
 _MAX_DRAWS = 100_000
 
 
-class _NotFittedError(GaussureError, NotFittedError):  # type: ignore[misc]
-    pass
-
-
-class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class GPRegressor(MultiOutputMixin, RegressorMixin, TableEstimator[State]):  # type: ignore[misc]
     """Gaussian-process regression. Every number is in the data's own units.
 
     X is a table, (rows, columns): an array, a tensor, or a pandas, polars or Arrow table,
@@ -74,6 +67,8 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
     array([0.84])
     """
 
+    _kind = "GPRegressor"
+
     def __init__(
         self,
         kernel: Kernel | str = "auto",
@@ -105,36 +100,51 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, noise_variance: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        noise_variance: Any = None,
+        *,
+        exposure: Any = None,
+    ) -> Self:
         """Fits the model. An error or an interrupt leaves the previous fit in place.
 
         Row i has noise of variance `variance / sample_weight[i] + noise_variance[i]`.
         Weights are not normalised, and a weight of zero drops the row.
+
+        `exposure` is the time, area or number at risk behind each count, and makes "auto" mean
+        the `Poisson` likelihood. Under that, a row of weight 2 counts as two rows.
         """
-        plan = settings.recipe(self.get_params(deep=False))
-        limit = settings.optional_number("time_limit", self.time_limit)
-        device = settings.device(self.device)
-        schema, rows = intake.first(
-            X, y, sample_weight, noise_variance, self.column_types, plan.kernel, plan.seed
+        plan, device = settings.recipe(self.get_params(deep=False)), settings.device(self.device)
+        if exposure is not None and plan.likelihood is None:
+            plan = plan._replace(likelihood=Poisson())
+        with self._training() as watch:
+            measured = Measured(sample_weight, noise_variance, exposure)
+            schema, rows = intake.first(X, y, measured, self.column_types, plan)
+            if rows.known is not None and plan.transform == "auto":
+                plan = plan._replace(transform="none")  # Known errors are in the target's units.
+            targets = rows.targets(device, isinstance(plan.likelihood, Linked))
+            fits = search.fit(plan._replace(heading=schema.heading), targets, watch)
+        rates = rows.y if rows.exposure is None else rows.y / rows.exposure[:, None]
+        weight = rows.exposure if rows.weight is None else rows.weight
+        logs, line = (
+            (tuple(watch.history), tuple(watch.tried)),
+            Baseline.of(rows.X, rates, weight, plan.seed),
         )
-        if rows.known is not None and plan.transform == "auto":
-            plan = plan._replace(transform="none")  # Known errors are in the target's own units.
-        # Leaving inference mode also turns gradients on, whatever the caller has set.
-        with (
-            reporter(self.verbose) as report,
-            torch.inference_mode(False),
-            torch.enable_grad(),
-        ):
-            watch = Watch(limit, report)
-            fits = search.fit(plan._replace(heading=schema.heading), rows.targets(device), watch)
-        line = Baseline.of(rows.X, rows.y, rows.weight, plan.seed)
-        logs = tuple(watch.history), tuple(watch.tried)
         fitted = State(tuple(fits), schema, *logs, None, rows.skipped, line)
         self._replace(memory.fitted_to(fitted, rows), "Fitting again")
         return self
 
     def partial_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, noise_variance: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        noise_variance: Any = None,
+        *,
+        exposure: Any = None,
     ) -> Self:
         """Conditions on more rows. On a model that is not fitted yet, this is `fit`.
 
@@ -145,20 +155,17 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         """
         with update.lock(self):
             if not self.__sklearn_is_fitted__():
-                return self.fit(X, y, sample_weight, noise_variance)
+                return self.fit(X, y, sample_weight, noise_variance, exposure=exposure)
             now, seed = self._state, settings.seed(self.random_state)
-            schema, rows = intake.more(now, X, y, sample_weight, noise_variance)
+            try:
+                schema, rows = intake.more(
+                    now, X, y, Measured(sample_weight, noise_variance, exposure)
+                )
+            except intake.NoTargetsError:
+                self._state = now._with(skipped=now.skipped + len(y))
+                return self
             self._replace(update.updated(now, schema, rows, seed), "Adding rows")
         return self
-
-    def _replace(self, new: State, cause: str) -> None:
-        with update.lock(self):
-            if self.__sklearn_is_fitted__() and self._state.scores is not None:
-                warnings.warn(
-                    f"{cause} voids the calibration; calibrate on unseen rows to renew it.",
-                    stacklevel=3,
-                )
-            self._state: State = new
 
     def loo(
         self, X: Any = None, y: Any = None, sample_weight: Any = None, noise_variance: Any = None
@@ -176,7 +183,9 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         now = self._fitted
         if X is None and y is None:
             return memory.left_out(now, None)
-        return memory.left_out(now, intake.more(now, X, y, sample_weight, noise_variance)[1])
+        return memory.left_out(
+            now, intake.more(now, X, y, Measured(sample_weight, noise_variance))[1]
+        )
 
     def predict(
         self,
@@ -187,25 +196,27 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         latent: bool = False,
         sample_weight: Any = None,
         noise_variance: Any = None,
+        exposure: Any = None,
     ) -> Any:
         """The mean (n,); also the std (n,) or the covariance (n, n) if asked for.
 
         The spread is that of a new observation with the given weight and known noise,
-        by default 1 and 0. With `latent=True` it is that of the function alone.
+        by default 1 and 0. With `latent=True` it is that of the function alone. Counts are for
+        the given `exposure`, by default 1, and their function is the expected count.
         """
         if return_std and return_cov:
             raise GaussureError("Ask for return_std or return_cov, not both.")
         now = self._fitted
         query = Query.of(now, X)
         rows, fits = query.rows, now.fits
-        if not (return_std or return_cov):
+        if not (return_std or return_cov or exposure is not None):
             means = now.joined(lambda fit: fit.mean(rows.X))
             return query.answer(means, lambda j, x, _: fits[j]._mean(x))
-        seen = _observed(rows, latent, sample_weight, noise_variance)
+        seen = _observed(now, rows, latent, Measured(sample_weight, noise_variance, exposure))
         predicted = Several.of([fit.distribution(rows.X, seen(fit)) for fit in fits])
         mean, std = query.pair(predicted.mean, predicted.std, tensors.spread(fits, seen))
-        if return_std:
-            return mean, std
+        if not return_cov:
+            return (mean, std) if return_std else mean
         covariance = now.joined(lambda fit: fit.covariance(rows.X, seen(fit)))
         return mean, query.answer(
             covariance, lambda j, x, _: fits[j]._joint(x, seen(fits[j])), True
@@ -218,9 +229,13 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         latent: bool = False,
         sample_weight: Any = None,
         noise_variance: Any = None,
+        exposure: Any = None,
     ) -> Distribution:
         """Each row's distribution: `mean`, `std`, `log_prob`, `cdf`, `quantile`, `crps`."""
-        return _distribution(self._fitted, X, latent, sample_weight, noise_variance)
+        now = self._fitted
+        rows = now.schema.encode(X)
+        seen = _observed(now, rows, latent, Measured(sample_weight, noise_variance, exposure))
+        return Several.of([fit.distribution(rows.X, seen(fit)) for fit in now.fits])
 
     def predict_interval(
         self,
@@ -230,13 +245,14 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         latent: bool = False,
         sample_weight: Any = None,
         noise_variance: Any = None,
+        exposure: Any = None,
     ) -> tuple[Any, Any]:
         """The lower and upper ends (n,) of central intervals with probability `level`.
 
         After `calibrate`, intervals for observations carry the conformal promise. Those
         for the latent function cannot, since it is never observed.
         """
-        return self._predictions(X, level, latent, sample_weight, noise_variance)[1:]
+        return self._predictions(X, level, latent, sample_weight, noise_variance, exposure)[1:]
 
     def _predictions(
         self,
@@ -245,10 +261,11 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         latent: bool = False,
         sample_weight: Any = None,
         noise_variance: Any = None,
+        exposure: Any = None,
     ) -> tuple[Distribution, Any, Any]:
         level, now = positive_number("level", level, below=1), self._fitted
         query = Query.of(now, X)
-        seen = _observed(query.rows, latent, sample_weight, noise_variance)
+        seen = _observed(now, query.rows, latent, Measured(sample_weight, noise_variance, exposure))
         predicted = Several.of([fit.distribution(query.rows.X, seen(fit)) for fit in now.fits])
         if now.scores is None or latent:
             half = -predicted._standard_quantile(np.array((1 - level) / 2))
@@ -265,6 +282,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         *,
         sample_weight: Any = None,
         noise_variance: Any = None,
+        exposure: Any = None,
     ) -> Self:
         """Makes `predict_interval` cover at least its level, by split conformal prediction.
 
@@ -273,8 +291,10 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         for it. Means and stds do not change.
         """
         now = self._fitted
-        rows = intake.more(now, X, y, sample_weight, noise_variance)[1]
-        seen = _observed(Encoded(rows.X), False, rows.weight, rows.known)
+        rows = intake.more(now, X, y, Measured(sample_weight, noise_variance, exposure))[1]
+        seen = _observed(
+            now, Encoded(rows.X), False, Measured(rows.weight, rows.known, rows.exposure)
+        )
         doubts = np.zeros(len(now.fits)) if rows.doubt is None else rows.doubt.T
         pairs = zip(now.fits, doubts, strict=True)
         each = [fit.distribution(rows.X, seen(fit)._replace(doubt=doubt)) for fit, doubt in pairs]
@@ -283,10 +303,24 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             conformal.multiplier(scores, positive_number("level", level, below=1))
         with update.lock(self):
             if self._state.fits is not now.fits:  # Another thread has changed the model.
-                known = {"sample_weight": sample_weight, "noise_variance": noise_variance}
+                known = Measured(sample_weight, noise_variance, exposure)._asdict()
                 return self.calibrate(X, y, level, **known)
             self._state = now._with(scores=torch.from_numpy(scores))
         return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of the mean, on the rows that have a target."""
+        predicted = np.asarray(self.predict(X.detach().cpu() if hasattr(X, "detach") else X))
+        truth = read_targets(y, len(predicted))[0]
+        weight, keep = (
+            read_row_values("sample_weight", sample_weight, len(truth)),
+            ~np.isnan(truth).any(1),
+        )
+        return float(
+            r2_score(
+                truth[keep], predicted[keep], sample_weight=None if weight is None else weight[keep]
+            )
+        )
 
     def sample_functions(self, count: int = 1, *, random_state: int | None = None) -> "Functions":
         """`count` whole functions from the posterior, as a callable X → (count, n).
@@ -316,19 +350,6 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         X = now.schema.inputs(X)
         lower, upper = np.sqrt(now.joined(lambda fit: fit.exact_variance_bounds(X)))
         return lower, upper
-
-    def save(self, path: Path) -> None:
-        """Writes the model file, whole or not at all. `gaussure.load` reads it."""
-        now = self._fitted
-        saving.save(path, "GPRegressor", now, now.summary(), self.get_params(deep=False))
-
-    @classmethod
-    def _restored(cls, state: State, arguments: dict[str, Any], try_out: bool) -> Self:
-        if try_out:
-            state.each(lambda fit: fit.mean(np.zeros((1, state.schema.width))))
-        model = cls(**arguments)
-        model._state = state
-        return model
 
     @property
     def kernel_(self) -> Any:
@@ -390,63 +411,6 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         except GaussureError as error:
             raise AttributeError(error) from None
 
-    @property
-    def history_(self) -> list[dict[str, Any]]:
-        """Training's log: `stage`, `step`, `seconds`, and `loss` in nats a row."""
-        return [dict(entry) for entry in self._fitted.history]
-
-    @property
-    def tried_(self) -> list[dict[str, Any]]:
-        """What "auto" compared: `kernel`, `method`, `likelihood` and `target_transform` as text,
-        and a `score` in nats a row. Lower is better among neighbouring entries with the same `by`.
-        """
-        return [dict(entry) for entry in self._fitted.tried]
-
-    @property
-    def notes_(self) -> list[str]:
-        """A sentence for each column that was left out, and for rows that were skipped."""
-        return self._fitted.notes
-
-    @property
-    def column_types_(self) -> dict[str, str]:
-        """The type that each column was given, in the form that `column_types` takes."""
-        return {column.name: column.kind for column in self._fitted.schema.columns}
-
-    @property
-    def n_features_in_(self) -> int:
-        """The number of columns in the training table."""
-        return self._fitted.schema.count
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        """Their names, if the table had any."""
-        if (names := self._fitted.schema.names) is None:
-            raise AttributeError("The training table had no column names.")
-        return np.array(names, dtype=object)
-
-    def _repr_html_(self) -> str:
-        if not self.__sklearn_is_fitted__():
-            return str(estimator_html_repr(self))
-        return display.as_html(type(self).__name__, self._state)
-
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
-        shown = get_config()["display"] == "diagram"
-        return {"text/plain": repr(self)} | ({"text/html": self._repr_html_()} if shown else {})
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_state" in self.__dict__
-
-    @property
-    def _fitted(self) -> State:
-        if not self.__sklearn_is_fitted__():
-            raise _NotFittedError("This GPRegressor is not fitted yet; call fit first.")
-        return self._state
-
 
 class Weights(NamedTuple):
     mean: Array
@@ -465,19 +429,11 @@ class Functions:
 
 
 def _observed(
-    rows: Encoded, latent: bool, sample_weight: Any, noise_variance: Any
+    now: State, rows: Encoded, latent: bool, measured: Measured
 ) -> Callable[[Fitted], Observed]:
-    weight = read_row_values("sample_weight", sample_weight, len(rows.X))
-    known = read_row_values("noise_variance", noise_variance, len(rows.X))
+    weight, known, exposure = measured.read(len(rows.X), now.counts)
     if weight is not None and not weight.all():
         raise GaussureError("A sample_weight of zero means infinite noise; leave that row out.")
-    seen = Observed(1.0 if weight is None else weight, 0.0 if known is None else known, latent)
+    given = {"weight": weight, "known": known, "exposure": exposure}
+    seen = Observed(latent=latent)._replace(**{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
     return lambda fit: seen._replace(doubt=rows.doubt(fit.mean))
-
-
-def _distribution(
-    now: State, X: Any, latent: bool, sample_weight: Any, noise_variance: Any
-) -> Distribution:
-    rows = now.schema.encode(X)
-    seen = _observed(rows, latent, sample_weight, noise_variance)
-    return Several.of([fit.distribution(rows.X, seen(fit)) for fit in now.fits])

@@ -11,6 +11,7 @@ from gaussure._auto.recipe import Recipe
 from gaussure._auto.transform import TRANSFORMS
 from gaussure._errors import GaussureError, brief, one_of, positive_number, whole_number
 from gaussure._likelihoods import Likelihood
+from gaussure._links import Linked
 from gaussure._methods.base import Method
 from gaussure._methods.stack import Stack
 from gaussure._training.settings import Training
@@ -32,6 +33,7 @@ _CHOICES: dict[str, tuple[type, dict[str, type[Value]]]] = {
     "method": (Method, _offered(methods) | _offered(kernels) | _offered(likelihoods) | _HOLDERS),
     "training": (Training, {"Training": Training}),
 }
+_EXAMPLES = {"kernel": "RBF", "likelihood": "Gaussian", "method": "Exact", "training": "Training"}
 BUILT_IN = {name: kind for _, names in _CHOICES.values() for name, kind in names.items()}
 
 
@@ -43,11 +45,11 @@ def recipe(settings: dict[str, Any]) -> Recipe:
         method=choice("method", settings["method"]),
         likelihood=choice("likelihood", settings["likelihood"]),
         mean=one_of("mean", settings["mean"], MEANS),
-        tolerance=optional_number("tolerance", settings["tolerance"]),
+        tolerance=optional_number("tolerance", settings.get("tolerance")),
         optimize=bool(settings["optimize"]),
         training=choice("training", settings["training"]) or Training(),
         seed=seed(settings["random_state"]),
-        transform=one_of("target_transform", settings["target_transform"], TRANSFORMS),
+        transform=one_of("target_transform", settings.get("target_transform", "none"), TRANSFORMS),
     )
 
 
@@ -64,7 +66,7 @@ def choice(what: str, given: object) -> Any:
             raise GaussureError(f"Bad {what}: {error}") from None
     if not isinstance(value, kind):
         raise GaussureError(
-            f"{what} must be 'auto' or a value such as {next(iter(names))}(), not {brief(given)}."
+            f"{what} must be 'auto' or a value such as {_EXAMPLES[what]}(), not {brief(given)}."
         )
     if isinstance(value, Stack) and value.members:
         return Stack([_member(parts) for parts in value.members])
@@ -81,6 +83,10 @@ def _member(parts: tuple[object, ...]) -> tuple[Any, ...]:
             raise GaussureError(
                 "Each member of a Stack is a list of at most one kernel, one method and one "
                 f"likelihood, with no Stack inside; {brief(given)} does not fit."
+            )
+        if isinstance(value, Linked):
+            raise GaussureError(
+                f"A Stack blends regressions with noise, and cannot take {value!r}."
             )
         found[what] = value
     return tuple(found.values())

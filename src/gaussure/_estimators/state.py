@@ -6,10 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from gaussure._certificate import Certificate
 from gaussure._distributions.base import Array, Distribution
+from gaussure._errors import counted
 from gaussure._estimators.baseline import Baseline
 from gaussure._fitted.base import Fitted
 from gaussure._fitted.transient import Transient
+from gaussure._links import Linked
 from gaussure._tables.schema import Schema
 from gaussure._values.hyper import as_numbers
 from gaussure._values.value import Value
@@ -30,9 +33,14 @@ class State(Value):
 
     @property
     def notes(self) -> list[str]:
-        rows = f"{self.skipped:,} row{'s' * (self.skipped > 1)}"
-        skipped = [f"Skipped {rows} with no target."] if self.skipped else []
-        return skipped + [column.note for column in self.schema.columns if column.note]
+        return notes_of(self)
+
+    @property
+    def counts(self) -> bool:
+        return isinstance(self.fits[0].lead.likelihood, Linked)
+
+    def try_out(self) -> None:
+        self.each(lambda fit: fit.mean(np.zeros((1, self.schema.width))))
 
     def baseline(self, X: Any) -> Distribution | None:
         """What a linear model of the same training rows predicts."""
@@ -49,26 +57,38 @@ class State(Value):
 
     def summary(self) -> dict[str, Any]:
         """The model in words and plain numbers, readable without a user's own code."""
-        figures = ("kind", "reason", "rank", "kl", "kl_per_row", "log_evidence", "tolerance", "met")
-        names, members = self.schema.targets, [m for fit in self.fits for m in fit.members]
+        members = [m for fit in self.fits for m in fit.members]
         return {
             "kernel": self.each(lambda fit: repr(as_numbers(fit.lead.kernel))),
             "method": self.each(lambda fit: repr(fit.method)),
             "likelihood": self.each(lambda fit: repr(as_numbers(fit.lead.likelihood))),
             "target_transform": self.each(lambda fit: fit.transform),
-            "target": names if len(names) > 1 else names[0],
-            "columns": self.schema.names or self.schema.count,
-            "column_types": {c.name: c.kind for c in self.schema.encoders or ()} or None,
-            "notes": self.notes,
+            **table_summary(self),
             "rows": self.fits[0].guarantee.rows,
             "log_evidence": self.each(lambda fit: fit.lead.posterior.log_evidence),
-            "certificate": self.each(
-                lambda fit: (
-                    {name: getattr(fit.guarantee, name) for name in figures}
-                    | {"sentence": str(fit.guarantee)}
-                )
-            ),
-            "calibration_rows": 0 if self.scores is None else len(self.scores),
+            "certificate": self.each(lambda fit: certificate_summary(fit.guarantee)),
             "holds_training_rows": any(member.lead.posterior.holds_rows for member in members),
             "tried": self.tried,
         }
+
+
+def notes_of(state: Any) -> list[str]:
+    skipped = [f"Skipped {counted(state.skipped, 'row')} with no target."] if state.skipped else []
+    return skipped + [column.note for column in state.schema.columns if column.note]
+
+
+def table_summary(state: Any) -> dict[str, Any]:
+    """What any model of a table says of its columns."""
+    schema = state.schema
+    return {
+        "target": schema.targets if len(schema.targets) > 1 else schema.targets[0],
+        "columns": schema.names or schema.count,
+        "column_types": {c.name: c.kind for c in schema.encoders or ()} or None,
+        "notes": state.notes,
+        "calibration_rows": 0 if state.scores is None else len(state.scores),
+    }
+
+
+def certificate_summary(certificate: Certificate) -> dict[str, Any]:
+    figures = ("kind", "reason", "rank", "kl", "kl_per_row", "log_evidence", "tolerance", "met")
+    return {name: getattr(certificate, name) for name in figures} | {"sentence": str(certificate)}

@@ -27,7 +27,7 @@ def lock(estimator: object) -> "threading.RLock":
 
 def updated(state: State, schema: Schema, rows: Labelled, seed: int) -> State:
     with torch.inference_mode(False), torch.no_grad():
-        pairs = zip(state.fits, rows.targets(state.fits[0].lead.device), strict=True)
+        pairs = zip(state.fits, rows.targets(state.fits[0].lead.device, state.counts), strict=True)
         fits = tuple(fit.updated(own, seed) for fit, own in pairs)
     for old, new in zip(state.fits, fits, strict=True):
         for before, after in zip(old.members, new.members, strict=True):

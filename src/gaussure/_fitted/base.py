@@ -29,6 +29,7 @@ class Observed(NamedTuple):
     known: Array | float = 0.0
     latent: bool = False
     doubt: Array | float = 0.0  # the variance from missing inputs, which the function shares
+    exposure: Array | float = 1.0  # of counts
 
     def take(self, rows: slice) -> "Observed":
         return Observed(*(a[rows] if isinstance(a, np.ndarray) else a for a in self))  # type: ignore[arg-type]

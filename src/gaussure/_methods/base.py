@@ -33,6 +33,7 @@ class Method(Value):
     # Whether an objective freezes a choice that depends on the hyperparameters.
     _adapts: ClassVar[bool] = False
     _batch_size: ClassVar[int | None] = None  # set if its rows are costly
+    _takes_stand_ins: ClassVar[bool] = False  # whether it serves classes and counts
     _latent_columns: ClassVar[int] = 4  # what a network gives it, unless the user says
 
     @property
@@ -151,6 +152,11 @@ class Posterior(Value):
     def each_left_out(self, rows: Rows) -> Tensor:
         """`left_out` for all the rows that it was conditioned on, with no such saving."""
         return self.left_out(rows, torch.arange(len(rows), device=rows.device))
+
+    def at_own_rows(self, rows: Rows) -> Tensor:
+        """(n, 3): the `_shares` at the last rows that it was conditioned on."""
+        shares = (self._shares(chunk.X) for chunk in rows.chunks(self.width))
+        return torch.cat([torch.stack([m, own, rest + 0 * own], 1) for m, own, rest in shares])
 
     def _shares(self, X: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
         """The mean, the variance that rows can reduce, and the variance that they cannot."""

@@ -40,6 +40,7 @@ class DeepGP(FiniteMethod):
     layers: int = 2
     width: int = 4
     _rank_step = 2
+    _takes_stand_ins = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

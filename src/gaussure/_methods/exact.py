@@ -28,6 +28,8 @@ class Exact(Method):
     Exact()
     """
 
+    _takes_stand_ins = True
+
     def _check(self, model: Model, rows: Rows) -> None:
         self._need_memory(
             len(rows) * (len(rows) + 8 * linalg.block_size(rows.device)),
@@ -91,6 +93,12 @@ class ExactPosterior(Posterior):
         return cross @ self.alpha, variance.clamp_min(0)
 
     def left_out(self, rows: Rows, which: Tensor) -> Tensor:
+        places = which + (len(self.X) - len(rows))
+        total = self._left_out_variance(places)
+        mean = rows.subset(which).all().y - self.alpha[places] * total
+        return torch.stack([mean, (total - self.noise[places]).clamp_min(0)], 1)
+
+    def _left_out_variance(self, places: Tensor) -> Tensor:
         """From the diagonal of A⁻¹, which keeps its digits when the noise is tiny."""
 
         def diagonal(part: Tensor) -> Tensor:
@@ -98,10 +106,15 @@ class ExactPosterior(Posterior):
             units = torch.nn.functional.one_hot(part - first, len(self.X) - first).double()
             return linalg.solve_lower(self.factor[first:, first:], units).square().sum(1)
 
-        places = which + (len(self.X) - len(rows))
-        total = 1 / torch.cat([diagonal(part) for part in places.split(512)])
-        mean = rows.subset(which).all().y - self.alpha[places] * total
-        return torch.stack([mean, (total - self.noise[places]).clamp_min(0)], 1)
+        return 1 / torch.cat([diagonal(part) for part in places.split(512)])
+
+    def at_own_rows(self, rows: Rows) -> Tensor:
+        """From the left-out predictions, which take a third of the work."""
+        y, noise = rows.all().y, self.noise[-len(rows) :]
+        which = torch.arange(len(self.X) - len(rows), len(self.X), device=y.device)
+        total = self._left_out_variance(which)
+        variance = (noise * (1 - noise / total)).clamp_min(0)
+        return torch.stack([y - self.alpha[which] * noise, variance, 0 * y], 1)
 
     def covariance(self, X: Tensor) -> Tensor:
         half = linalg.solve_lower(self.factor, self.model.kernel.gram(X, self.X))

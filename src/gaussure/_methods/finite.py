@@ -26,6 +26,7 @@ class FiniteMethod(Method):
     rank: int | None = None
     _rank_step: ClassVar[int] = 1
     _holds_rows: ClassVar[bool] = False
+    _takes_stand_ins = True
 
     def __post_init__(self) -> None:
         if not isinstance(self._learns, bool):

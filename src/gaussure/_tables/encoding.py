@@ -31,7 +31,14 @@ _GAP_COLUMNS = 512
 class Learned(NamedTuple):
     schema: Schema
     X: Array
-    doubt: Array | None  # (rows, targets), the variance that gaps add to each row's target
+    gappy: Array | None  # before its gaps were filled, if there were any
+
+    def doubt(self, y: Array, seed: int) -> Array | None:
+        """(rows, targets): the variance that gaps add to each row's target."""
+        if (X := self.gappy) is None or (gaps := self.schema.gaps) is None:
+            return None
+        # Drawn cells would flatten the pilot, and so understate what a column is worth.
+        return np.stack([gaps.doubt(X, Pilot(X, own, seed)) for own in y.T], 1)
 
 
 def learn(
@@ -187,9 +194,7 @@ def _with_gaps(schema: Schema, X: Array, y: Array, seed: int) -> Learned:
         clues[firsts] |= [_differ(errors, missing[:, j]) for j in firsts]
     flagged = () if schema.image else tuple(clues.nonzero()[0].tolist())
     schema = schema._with(gaps=gaps, flagged=flagged)
-    # Drawn cells would flatten the pilot, and so understate what a column is worth.
-    doubt = np.stack([gaps.doubt(X, Pilot(X, own, seed)) for own in y.T], 1)
-    return Learned(schema, schema.completed(X).X, doubt)
+    return Learned(schema, schema.completed(X).X, X)
 
 
 def _differ(errors: Array, missing: Any) -> bool:

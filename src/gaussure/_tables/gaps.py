@@ -82,7 +82,10 @@ class Gaps(Value):
         doubt = np.zeros(len(X))
         for rows, draws in self.draws(X):
             every = np.concatenate([draws.mean(1, keepdims=True), draws], 1)
-            values = mean(every.reshape(-1, X.shape[1])).reshape(len(rows), -1)
+            values = mean(every.reshape(-1, X.shape[1]))
+            values = values.reshape(len(rows), -1, *values.shape[1:])
+            if doubt.ndim < values.ndim - 1:  # a column for each of several outputs
+                doubt = np.zeros((len(X), values.shape[2]))
             doubt[rows] = np.square(values[:, 1:] - values[:, :1]).mean(1)
         return doubt
 

@@ -75,8 +75,8 @@ class Schema(Value):
     def inputs(self, X: Any) -> Array:
         return self.encode(X).X
 
-    def encode(self, X: Any) -> Encoded:
-        given = self.matched(X)
+    def encode(self, X: Any, owner: str = "GPRegressor") -> Encoded:
+        given = self.matched(X, owner)
         if self.encoders is None and isinstance(given.cells, np.ndarray):
             return self.completed(given.cells)
         table = self._typed(given)
@@ -111,7 +111,7 @@ class Schema(Value):
         encoders = tuple(c.joined_by(table[c.name]) if c.width else c for c in self.columns)
         return self._with(encoders=encoders, columns=encoders)
 
-    def matched(self, X: Any) -> Inputs:
+    def matched(self, X: Any, owner: str = "GPRegressor") -> Inputs:
         """X's columns for this model: by name if both have names, else by position."""
         wanted = self.names and ([c.name for c in self.used] if self.encoders else self.names)
         given = X if isinstance(X, Inputs) else read_inputs(X, wanted)
@@ -119,7 +119,7 @@ class Schema(Value):
             raise GaussureError(f"X holds images of shape {given.heading.image}, not {self.image}.")
         if not (wanted and given.heading.names) and given.cells.shape[1] != self.count:
             raise GaussureError(
-                f"X has {given.cells.shape[1]} features, but GPRegressor is expecting "
+                f"X has {given.cells.shape[1]} features, but {owner} is expecting "
                 f"{self.count} features as input."
             )
         return given

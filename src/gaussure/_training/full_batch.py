@@ -46,10 +46,7 @@ def _from_sample(model: Model, sample: Rows, total: int, watch: Watch, seed: int
 
     So unset length scales are first tried at several sizes.
     """
-    # Short scales can show only where the sample has several rows for each of them.
-    finest = min(len(sample) ** (1 / sample.columns), 256)
-    lengths = [3.0**-k for k in range(int(math.log(finest, 3)) + 1)]
-    best = _best_of(model, Exact(), sample, lengths, watch, seed)
+    best = best_of(model, Exact(), sample, lengths_to_try(sample), watch, seed)
     if len(sample) == total:
         return best
     fitted = ascend(best, Exact(), sample, _TYPICAL_ITERATIONS, watch, seed, "Warm start")[0]
@@ -73,7 +70,7 @@ def train(
     if not isinstance(method, Exact) and not method._local and model.basis is None:
         # Where a basis is too small for the exact GP's scales, other ones suit it better.
         sample = rows.sample(4 * _WARM_ROWS, seed)
-        model = _best_of(model, method, sample, [1, 0.7, 0.5, 2], watch, seed)
+        model = best_of(model, method, sample, [1, 0.7, 0.5, 2], watch, seed)
     left = epochs or _ITERATIONS
     for _ in range(_ROUNDS if method._adapts and model.basis is None else 1):
         model, gain, used = ascend(model, method, rows, left, watch, seed, "Training")
@@ -83,7 +80,13 @@ def train(
     return model
 
 
-def _best_of(
+def lengths_to_try(sample: Rows) -> list[float]:
+    """Short scales can show only where the sample has several rows for each of them."""
+    finest = min(len(sample) ** (1 / sample.columns), 256)
+    return [3.0**-k for k in range(int(math.log(finest, 3)) + 1)]
+
+
+def best_of(
     model: Model,
     method: Method,
     rows: Rows,

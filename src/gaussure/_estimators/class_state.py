@@ -1,0 +1,74 @@
+"""Everything that a fitted classifier knows."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gaussure._distributions.base import Array
+from gaussure._estimators.baseline import Logistic
+from gaussure._estimators.state import certificate_summary, notes_of, table_summary
+from gaussure._fitted.latents import Latents
+from gaussure._links import Classes
+from gaussure._tables.labels import LabelSet
+from gaussure._tables.schema import Schema
+from gaussure._values.hyper import as_numbers
+from gaussure._values.value import Value
+
+_SURE = 1e-12  # No quadrature resolves a smaller chance.
+
+
+class ClassState(Value):
+    latents: Latents
+    labels: LabelSet
+    schema: Schema
+    history: tuple[dict[str, Any], ...]
+    tried: tuple[dict[str, Any], ...]
+    skipped: int
+    line: Logistic
+    scores: Tensor | None = None  # sorted conformal scores, once calibrated
+
+    @property
+    def notes(self) -> list[str]:
+        return notes_of(self)
+
+    def try_out(self) -> None:
+        self.latents.by_chunk(np.zeros((1, self.schema.width)))
+
+    def probabilities(self, X: Any) -> Array:
+        """(n, classes or labels). A missing input adds its doubt to the latent functions'."""
+        rows, latents = self.schema.encode(X, "GPClassifier"), self.latents
+        assert isinstance(latents.likelihood, Classes)
+        mean, variance = latents.by_chunk(rows.X).unbind(2)
+        doubt = rows.doubt(lambda X: latents.by_chunk(X)[..., 0].cpu().numpy())
+        chances = latents.likelihood._probabilities(mean, variance + mean.new_tensor(doubt))
+        return self._completed(chances.cpu())
+
+    def baseline(self, X: Any) -> Array:
+        """The same from a logistic regression on the same training rows."""
+        assert isinstance(self.latents.likelihood, Classes)
+        logits = torch.from_numpy(self.line.logits(self.schema.inputs(X)))
+        return self._completed(self.latents.likelihood._link(logits))
+
+    def _completed(self, outputs: Tensor) -> Array:
+        chances = outputs.numpy().clip(_SURE, 1 - _SURE)
+        if self.labels.several:
+            return chances
+        chances = np.c_[1 - chances, chances] if len(self.labels.values) == 2 else chances
+        return chances / chances.sum(1, keepdims=True)
+
+    def summary(self) -> dict[str, Any]:
+        latents = self.latents
+        return {
+            "kernel": repr(as_numbers(latents.kernel)),
+            "method": repr(latents.method),
+            "likelihood": repr(latents.likelihood),
+            "classes": None if self.labels.several else self.labels.values,
+            **table_summary(self),
+            "rows": latents.rows,
+            "log_evidence": latents.evidence,
+            "certificate": certificate_summary(latents.certificate),
+            "holds_training_rows": latents.posteriors[0].holds_rows,
+            "tried": self.tried,
+        }

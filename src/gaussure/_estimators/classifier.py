@@ -1,0 +1,223 @@
+"""`GPClassifier`."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+
+from gaussure import _conformal as conformal
+from gaussure._auto import linked
+from gaussure._auto.recipe import Recipe
+from gaussure._certificate import Certificate
+from gaussure._distributions.base import Array
+from gaussure._errors import GaussureError, brief, positive_number
+from gaussure._estimators import intake, settings
+from gaussure._estimators.base import TableEstimator
+from gaussure._estimators.baseline import Logistic
+from gaussure._estimators.class_state import ClassState
+from gaussure._kernels.base import Kernel
+from gaussure._likelihoods import Likelihood
+from gaussure._links import Bernoulli, Categorical
+from gaussure._methods.base import Method
+from gaussure._tables.arrays import read_row_values
+from gaussure._tables.labels import LabelSet, read_labels
+from gaussure._training.settings import Training
+from gaussure._values.hyper import as_numbers
+
+
+class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore[misc]
+    """Gaussian-process classification, with probabilities that allow for what is not known.
+
+    X is any table that `GPRegressor` takes. y is one label a row, as text, whole numbers or
+    booleans; or several columns of 0 and 1, for labels that are each on or off. Rows with no
+    label are skipped. The kernel is that of the latent logits, one for each class or label.
+
+    Args:
+        kernel: a value from `gaussure.kernels`, its text, or "auto", which is a full GP on small
+            data and a deep one on large.
+        method: `Exact` or a finite basis from `gaussure.methods`, its text, or "auto".
+        likelihood: `Bernoulli` for two classes or several labels, `Categorical` for more
+            classes, or "auto". With `optimize=False`, "auto" takes Laplace's approximation.
+        mean: the prior mean of the logits: "constant", from how common each class is, or "zero".
+        class_weight: a weight for each class, or "balanced" to give all the same total. Weights
+            change the probabilities, to those of a world with that mix of classes.
+        optimize: False keeps the hyperparameters and any network as given.
+        column_types: overrides what is inferred, as in `{"zip": "category"}`.
+        training: a `Training`, to override the optimiser's defaults.
+        time_limit: seconds for the fit. The final passes over the rows always run.
+        device: a torch device that has float64, or "auto" for CUDA where there is one.
+        random_state: the seed. The same seed and data give the same model.
+        verbose: "auto" shows a progress bar on a terminal or in a notebook.
+
+    >>> X = np.linspace(0, 1, 40)[:, None]
+    >>> gp = GPClassifier().fit(X, np.where(X[:, 0] > 0.5, "high", "low"))
+    >>> gp.predict([[0.1], [0.9]]).tolist()
+    ['low', 'high']
+    """
+
+    _kind = "GPClassifier"
+
+    def __init__(
+        self,
+        kernel: Kernel | str = "auto",
+        method: Method | str = "auto",
+        likelihood: Likelihood | str = "auto",
+        *,
+        mean: str = "constant",
+        class_weight: Mapping[Any, float] | str | None = None,
+        optimize: bool = True,
+        column_types: Mapping[str | int, str] | None = None,
+        training: Training | str | None = None,
+        time_limit: float | None = None,
+        device: str | torch.device = "auto",
+        random_state: int | None = 0,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self.kernel = kernel
+        self.method = method
+        self.likelihood = likelihood
+        self.mean = mean
+        self.class_weight = class_weight
+        self.optimize = optimize
+        self.column_types = column_types
+        self.training = training
+        self.time_limit = time_limit
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fits the model. An error or an interrupt leaves the previous fit in place.
+
+        A row of weight 2 counts as two rows, and a weight of zero drops it.
+        """
+        plan, device = settings.recipe(self.get_params(deep=False)), settings.device(self.device)
+        schema, labels, rows = intake.classed(
+            X, y, sample_weight, self.class_weight, self.column_types, plan
+        )
+        plan = plan._replace(likelihood=_likelihood(plan, labels), heading=schema.heading)
+        with self._training() as watch:
+            latents = linked.fit(plan, rows.batch(device), watch)
+        line = Logistic.of(rows.X, rows.y, rows.weight, labels.several, plan.seed)
+        logs = tuple(watch.history), tuple(watch.tried)
+        self._replace(
+            ClassState(latents, labels, schema, *logs, rows.skipped, line), "Fitting again"
+        )
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        """(n, classes), in the order of `classes_`; or (n, labels), each label's chance."""
+        return self._fitted.probabilities(X)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest class of each row (n,); or (n, labels), on where its chance is over ½."""
+        now = self._fitted
+        chances = now.probabilities(X)
+        if now.labels.several:
+            return (chances > 0.5).astype(now.labels.dtype)
+        return now.labels.array[chances.argmax(1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows with a label whose class, or every label, is predicted right."""
+        predicted = self.predict(X)
+        cells, present, _ = read_labels(y, len(predicted))
+        weight = read_row_values("sample_weight", sample_weight, len(cells))
+        right = (predicted.reshape(len(cells), -1) == cells).all(1)
+        return float(np.average(right, weights=present * (1.0 if weight is None else weight)))
+
+    def calibrate(self, X: Any, y: Any, level: float | None = None) -> Self:
+        """Makes `predict_set` cover at least its level, by split conformal prediction.
+
+        The rows must be unseen by the fit, and exchangeable with those to be predicted. One call
+        serves every level; give `level` to be told now if the rows are too few for it.
+        Probabilities do not change.
+        """
+        now = _of_one_label(self._fitted)
+        chances = now.probabilities(X)
+        given = read_labels(y, len(chances))
+        codes = now.labels.codes(given.cells[given.present])
+        if given.cells.shape[1] > 1 or not (codes >= 0).any():
+            raise GaussureError(
+                f"No row of y has one of the classes {brief(list(now.labels.values))}."
+            )
+        scores = conformal.class_scores(chances[given.present], codes)
+        if level is not None:
+            conformal.multiplier(scores, positive_number("level", level, below=1))
+        self._state = now._with(scores=torch.from_numpy(scores))
+        return self
+
+    def predict_set(self, X: Any, level: float = 0.95) -> NDArray[np.bool_]:
+        """(n, classes): which classes are in each row's set. The likeliest always is.
+
+        After `calibrate`, the sets hold the true class of at least `level` of new rows. Before,
+        each is the fewest classes whose probabilities add up to `level`, with no such promise.
+        """
+        now, level = _of_one_label(self._fitted), positive_number("level", level, below=1)
+        scores = None if now.scores is None else now.scores.cpu().numpy()
+        return conformal.class_sets(now.probabilities(X), scores, level)
+
+    def embed(self, X: Any) -> Array:
+        """A deep kernel's latent z, of shape (n, dim). For other kernels this is X."""
+        now = self._fitted
+        return now.latents.by_chunk(now.schema.inputs(X), embedded=True).cpu().numpy()
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The classes in order; for several labels, their positions."""
+        return self._fitted.labels.array
+
+    @property
+    def kernel_(self) -> Kernel:
+        """The fitted kernel, with plain numbers as hyperparameters."""
+        return as_numbers(copy.deepcopy(self._fitted.latents.kernel))
+
+    @property
+    def likelihood_(self) -> Likelihood:
+        """The likelihood used."""
+        return self._fitted.latents.likelihood
+
+    @property
+    def method_(self) -> Method:
+        """The method used, with its rank."""
+        return self._fitted.latents.method
+
+    @property
+    def log_evidence_(self) -> float:
+        """The variational bound on the log probability of the labels, or Laplace's estimate."""
+        return self._fitted.latents.evidence
+
+    @property
+    def certificate_(self) -> Certificate:
+        """Of the kind "none", since the bound is derived for normal noise."""
+        return self._fitted.latents.certificate
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = tags.target_tags.multi_output = True
+        return tags
+
+
+def _likelihood(plan: Recipe, labels: LabelSet) -> Likelihood:
+    count = len(labels.values)
+    kind = Categorical if count > 2 and not labels.several else Bernoulli
+    if plan.likelihood is None:
+        return kind(laplace=not plan.optimize)
+    if not isinstance(plan.likelihood, kind):
+        raise GaussureError(
+            f"{count} {'labels' if labels.several else 'classes'} need the likelihood "
+            f"{kind.__name__}, not {brief(plan.likelihood)}; leave it as 'auto'."
+        )
+    return plan.likelihood
+
+
+def _of_one_label(state: ClassState) -> ClassState:
+    if state.labels.several:
+        raise GaussureError(
+            "A prediction set is for one class a row, and this model has several labels; use "
+            "predict_proba."
+        )
+    return state

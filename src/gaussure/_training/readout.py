@@ -1,0 +1,100 @@
+"""Training of a network for classes or counts, through one set of weights on a small basis."""
+
+import copy
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gaussure._bases.fourier import FourierMap
+from gaussure._kernels.base import Binding, Heading, Kernel
+from gaussure._methods.base import Method, Step, push
+from gaussure._methods.stand_ins import Problem
+from gaussure._rows import Batch, Rows
+from gaussure._training import minibatch
+from gaussure._training.held_out import Split
+from gaussure._training.settings import Training
+from gaussure._training.watch import Watch
+from gaussure._values.hyper import Hyper, at_start, hyper_array, unbounded
+from gaussure._values.value import Value
+
+_SHORT, _LONG = 8, 60  # epochs
+
+
+class Readout(Value):
+    """Latent functions as weights on Fourier features, or on z if the head has no spectrum."""
+
+    head: Kernel
+    basis: Any  # a tuple, which keeps its numbers from an optimiser
+    weights: Hyper = hyper_array("unbounded", 2)
+
+    def __call__(self, z: Tensor) -> Tensor:
+        basis = self.basis[1]
+        return (z if basis is None else basis.raw(self.head, z)) @ self.weights
+
+
+class _Likeliest(Method):
+    """Moves the weights to their mode. A posterior in each step would cost several times more."""
+
+    problem: Problem
+    epochs: int
+
+    @property
+    def _epochs(self) -> int:
+        return self.epochs
+
+    def _stepping(self, rows: Rows, seed: int) -> Step:
+        def step(model: Any, batch: Rows) -> Tensor:
+            prior = model.weights.square().sum() / 2 * len(batch) / len(rows)
+            value = _fit(self.problem, model, batch.all()).sum() - prior
+            push((value, torch.ones_like(value)))
+            return value.detach()
+
+        return step
+
+
+class Trained(NamedTuple):
+    kernel: Kernel
+    readout: Readout  # of `Tunable`s
+    loss: float
+
+
+def train(
+    kernel: Kernel,
+    head: Kernel,
+    rank: int,
+    problem: Problem,
+    split: Split,
+    training: Training,
+    watch: Watch,
+    seed: int,
+) -> Trained:
+    """The better on held-out rows of a short run, which suits noisy labels, and a long one."""
+    rest, held = Rows(problem.batch).subset(split.rest), problem.batch.take(split.held)
+    with torch.no_grad():
+        z = kernel._embed(held.X[:64])
+    basis = FourierMap.draw(at_start(head), z, rank, seed) if head._has_spectrum else None
+    zero = z.new_zeros(rank if basis else z.shape[1], len(problem.level))
+    start, runs = Readout(head, (None, basis), unbounded(zero, z.new_ones(()))), []
+    for epochs in (_LONG,) if training.epochs else (_SHORT, _LONG):
+        moving, method = copy.deepcopy(kernel), _Likeliest(problem, epochs)
+        own = watch.part(0.25 if epochs == _SHORT else 0.8)
+        readout = minibatch.train(moving, start, method, rest, training, own, seed)
+        moving = moving._bound(Binding(held.X[:2], Heading(), seed, False))
+        with torch.no_grad():
+            embedded, model = held._replace(X=moving._embed(held.X)), at_start(readout)
+            # Overconfidence is mended afterwards, so it should not count against a run.
+            fits = (
+                _fit(problem, model._with(weights=model.weights * s), embedded) for s in _SCALES
+            )
+            runs.append(Trained(moving, readout, -max(float(fit.mean()) for fit in fits)))
+    return min(runs, key=lambda run: run.loss)
+
+
+_SCALES = (1.0, 0.8, 0.6, 0.4)
+
+
+def _fit(problem: Problem, readout: Readout, batch: Batch) -> Tensor:
+    f = readout(batch.X) + problem._replace(batch=batch).prior
+    terms = problem.likelihood._log_density(batch.y, f).sum(1)
+    return terms if batch.weight is None else terms * batch.weight
