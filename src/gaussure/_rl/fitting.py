@@ -36,11 +36,17 @@ def regression(X: Tensor, y: Tensor, rank: int, seed: int) -> Waves:
     if spread:
         sample = rows.sample(max(_TRAINING_ROWS, 2 * rank), seed)
         model = ascend(model, Fourier(rank), sample, _ITERATIONS, Watch(), seed, "Training")[0]
-    model = at_start(model)
-    basis = _basis(model.kernel, X, rank, seed)
-    found = engine.solve(engine.accumulate(model, Features.of(model.kernel, basis), rows))
-    waves = Waves.of(model.kernel, basis, found.weights, found.factor)
+    waves = _conditioned(at_start(model), rows, rank, seed)
     return waves._with(amplitude=waves.amplitude * spread, level=level)
+
+
+def novelty(X: Tensor, rank: int, seed: int) -> Waves:
+    """A GP that has seen zero at each row, so that its draws are large only far from them all."""
+    width = X.shape[1]
+    scales = Scales(X.new_ones(width), 1.0, 1.0)
+    kernel = RBF(math.sqrt(width) / 2, 1.0)._started(scales)
+    model = at_start(Model(kernel, Gaussian(0.01)._started(scales)))
+    return _conditioned(model, Rows(Batch(X, X.new_zeros(len(X)))), rank, seed)
 
 
 def log_odds(X: Tensor, happened: Tensor, weight: Tensor, rank: int, seed: int) -> Waves:
@@ -75,6 +81,12 @@ def log_odds(X: Tensor, happened: Tensor, weight: Tensor, rank: int, seed: int) 
         if before - loss(weights) < 1e-4:
             break
     return Waves.of(kernel, basis, weights, found.factor)
+
+
+def _conditioned(model: Model, rows: Rows, rank: int, seed: int) -> Waves:
+    basis = _basis(model.kernel, rows.all().X, rank, seed)
+    found = engine.solve(engine.accumulate(model, Features.of(model.kernel, basis), rows))
+    return Waves.of(model.kernel, basis, found.weights, found.factor)
 
 
 def _basis(kernel: Kernel, X: Tensor, rank: int, seed: int) -> FourierMap:

@@ -20,6 +20,7 @@ _TRIED, _KEPT, _FRESH = 64, 6, 10
 _GAIN = 3.0  # of a fresh plan
 _SURPRISE = 0.15  # a miss in the scaled state that makes the old plans suspect
 _ROUNDS_AFTER_SURPRISE = 5
+_LURE = 100.0  # in largest rewards, so that no cost of effort outweighs it
 _EVERY = 2  # steps between rounds otherwise
 
 
@@ -68,8 +69,10 @@ def returns(world: World, spaces: Spaces, state: Array, offsets: Array, gains: A
 
     flat = path.transpose(1, 0, 2).reshape(path.shape[1], -1)
     paid = world.reward(flat[:, :-count]).reshape(horizon, count).astype(float)
+    reached = flat[[*range(d), -1], count:]
+    if world.lure is not None:
+        paid += _LURE * abs(world.lure(reached).reshape(horizon, count))
     if world.ending is not None:
-        reached = flat[[*range(d), -1], count:]
         ends = expit(world.ending(reached).reshape(horizon, count).astype(float))
         if world.last_reward is not None:
             paid += ends * (world.last_reward(reached).reshape(horizon, count) - paid)

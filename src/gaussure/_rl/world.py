@@ -38,6 +38,7 @@ class World(NamedTuple):
     last_reward: Functions | None  # of the terminal state
     low: Array  # (d, 1)
     high: Array
+    lure: Functions | None  # of the state; its size is paid on top of the reward
 
 
 class Beliefs(Value):
@@ -47,8 +48,9 @@ class Beliefs(Value):
     spread: Tensor
     change: tuple[Waves, ...]
     reward: Waves
-    ending: Waves | None
-    last_reward: Waves | None
+    ending: Waves | None = None
+    last_reward: Waves | None = None
+    lure: Waves | None = None
 
     @classmethod
     def of(cls, seen: Experience, seed: int) -> Self:
@@ -64,12 +66,13 @@ class Beliefs(Value):
             change = tuple(fitting.regression(X, y, rank, seed) for y in (after - before).mT)
             reward = fitting.regression(X[usual], rewards[usual], rank, seed)
             if not ended.any():
-                return cls(centre, spread, change, reward, None, None)
+                lure = fitting.novelty(after, rank, seed) if _aimless(seen) else None
+                return cls(centre, spread, change, reward, lure=lure)
             kept, weight = _thinned(ended)
             ending = fitting.log_odds(after[kept], ended[kept].double(), weight, rank, seed)
             last = fitting.regression(after[ended], rewards[ended], rank // 2, seed)
             if ended.all():  # Then the action, and not only where it led, may be what is paid for.
-                return cls(centre, spread, change, reward, ending, None)
+                return cls(centre, spread, change, reward, ending)
         return cls(centre, spread, change, reward, ending, last)
 
     def scaled(self, observation: Array) -> Array:
@@ -78,14 +81,22 @@ class Beliefs(Value):
 
     def world(self, spaces: Spaces, random: np.random.Generator | None) -> World:
         """A draw from the posterior, or else its mean."""
-        reward, ending, last = (
+        reward, ending, last, lure = (
             part and Functions.of([part], random)
-            for part in (self.reward, self.ending, self.last_reward)
+            for part in (self.reward, self.ending, self.last_reward, random and self.lure)
         )
         assert reward is not None
         low = self.scaled(spaces.low.numpy()).clip(-_REACH, -1)[:, None]
         high = self.scaled(spaces.high.numpy()).clip(1, _REACH)[:, None]
-        return World(Functions.of(self.change, random), reward, ending, last, low, high)
+        return World(Functions.of(self.change, random), reward, ending, last, low, high, lure)
+
+
+def _aimless(seen: Experience) -> bool:
+    """Whether the actions alone explain the rewards, as a cost for time or for effort does."""
+    terms = torch.column_stack([torch.ones_like(seen.rewards), seen.codes, seen.codes.square()])
+    rewards = seen.rewards[:, None]
+    missed = rewards - terms @ torch.linalg.lstsq(terms, rewards, driver="gelsd").solution
+    return bool(missed.abs().max() <= 1e-5 * rewards.abs().max())
 
 
 def _thinned(ended: Tensor) -> tuple[Tensor, Tensor]:
