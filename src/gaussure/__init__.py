@@ -9,6 +9,7 @@ from gaussure._version import __version__
 if TYPE_CHECKING:
     from gaussure import kernels, likelihoods, methods, metrics, plot, rl
     from gaussure._estimators.classifier import GPClassifier
+    from gaussure._estimators.point_process import GPPointProcess
     from gaussure._estimators.regressor import GPRegressor
     from gaussure._loading import load
     from gaussure._training.settings import Training
@@ -19,6 +20,7 @@ __all__ = [
     "Bounded",
     "Fixed",
     "GPClassifier",
+    "GPPointProcess",
     "GPRegressor",
     "GaussureError",
     "Training",
@@ -35,6 +37,7 @@ __all__ = [
 # Names load on first use, so that `import gaussure` and `--help` need no torch.
 _HOMES = {
     "GPClassifier": "_estimators.classifier",
+    "GPPointProcess": "_estimators.point_process",
     "GPRegressor": "_estimators.regressor",
     "load": "_loading",
     "Training": "_training.settings",

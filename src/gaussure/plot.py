@@ -9,14 +9,17 @@ from gaussure._plot.checks import calibration, residuals
 from gaussure._plot.curves import draws, fit, surface
 from gaussure._plot.effects import effect, importance
 from gaussure._plot.inside import certificate, latent
+from gaussure._plot.points import covariate_effects, intensity
 
 __all__ = [
     "calibration",
     "certificate",
+    "covariate_effects",
     "draws",
     "effect",
     "fit",
     "importance",
+    "intensity",
     "latent",
     "residuals",
     "surface",

@@ -1,0 +1,212 @@
+"""`GPPointProcess`."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from gaussure._auto.recipe import Recipe
+from gaussure._certificate import Certificate
+from gaussure._distributions.base import Array
+from gaussure._errors import positive_number, whole_number
+from gaussure._estimators import settings
+from gaussure._estimators.base import Estimator
+from gaussure._estimators.state import certificate_summary
+from gaussure._kernels.base import Kernel
+from gaussure._methods.base import Method
+from gaussure._points import covariates as surfaces
+from gaussure._points import fitting
+from gaussure._points.axes import Coordinates
+from gaussure._points.cox import Cox
+from gaussure._points.window import Window
+from gaussure._values.hyper import as_numbers
+from gaussure._values.value import Value
+
+_IMPLIED = {"likelihood": "auto", "mean": "constant", "training": None}
+
+
+class PointState(Value):
+    cox: Cox
+    history: tuple[dict[str, Any], ...]
+    tried: tuple[dict[str, Any], ...]
+
+    def try_out(self) -> None:
+        self.cox.intensity(self.cox.mesh.pieces(1).X[:1])
+
+    @property
+    def effects(self) -> dict[str, tuple[float, float]]:
+        found = zip(self.cox.design.covariates, *self.cox.effects, strict=True)
+        return {covariate.name: (float(mean), float(std)) for covariate, mean, std in found}
+
+    def summary(self) -> dict[str, Any]:
+        cox = self.cox
+        effects = (f"{name} {mean:.3g} ± {std:.2g}" for name, (mean, std) in self.effects.items())
+        return {
+            "kernel": repr(as_numbers(cox.design.kernel)),
+            "method": repr(cox.design.method),
+            "columns": list(cox.axes.names),
+            "column_types": {column.name: column.kind for column in cox.axes.columns},
+            "window": cox.window.words(cox.axes),
+            "points": cox.points,
+            "cells": len(cox.mesh),
+            "effects": ", ".join(effects) or None,
+            "certificate": certificate_summary(cox.certificate),
+            "holds_training_rows": False,
+            "tried": self.tried,
+        }
+
+
+class GPPointProcess(Estimator[PointState]):
+    """A log-Gaussian Cox process: the intensity of events in time, in space or in both.
+
+    The log of the intensity is a level, plus a slope on each covariate, plus a GP over the
+    coordinates. Intensities are points per unit of the coordinates' product, such as per square
+    metre. A date counts in days.
+
+    Args:
+        kernel: the GP's, as a value from `gaussure.kernels` or its text. "auto" is a `Matern`
+            with a length scale for each axis, and the roughness that suits the points.
+        method: `Exact`, which "auto" is, or a finite basis from `gaussure.methods`; or its text.
+        cells: how many cells the points are counted in, which limits the detail. Cells are
+            smaller where points are dense. Unset, 256 to 2,048 by the number of points, or up
+            to 8,192 under a finite basis.
+        optimize: False keeps the hyperparameters as given.
+        time_limit: seconds for the fit. The final conditioning always runs.
+        device: a torch device that has float64, or "auto" for CUDA where there is one.
+        random_state: the seed. The same seed and data give the same model.
+        verbose: "auto" shows a progress bar on a terminal or in a notebook.
+
+    >>> times = 10 * np.linspace(0, 1, 100) ** 2
+    >>> gp = GPPointProcess().fit(times, window=(0, 10))
+    >>> early, late = gp.predict([1, 9])
+    >>> bool(early > 2 * late), round(gp.expected_count())
+    (True, 100)
+    """
+
+    _kind = "GPPointProcess"
+
+    def __init__(
+        self,
+        kernel: Kernel | str = "auto",
+        method: Method | str = "auto",
+        *,
+        cells: int | None = None,
+        optimize: bool = True,
+        time_limit: float | None = None,
+        device: str | torch.device = "auto",
+        random_state: int | None = 0,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self.kernel = kernel
+        self.method = method
+        self.cells = cells
+        self.optimize = optimize
+        self.time_limit = time_limit
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, points: Any, window: Any = None, covariates: Any = None) -> Self:
+        """Fits the intensity. An error or an interrupt leaves the previous fit in place.
+
+        Args:
+            points: an array or a table (n, d) of one to three coordinates, which are numbers or
+                dates; or (n,) for one. Unnamed ones are called t; x, y; or x, y, t.
+            window: where points were looked for, in the order of their columns. A box is
+                `[(x0, x1), (y0, y1)]`, or `("2020-01-01", "2021-01-01")` on one axis. A polygon
+                is its corners (k, 2) in order. `[corners, (start, end)]` is a polygon during a
+                time. Unset, it is the box around the points.
+            covariates: what is known all over the window. A function from places (n, d), with
+                dates as days since 1970, to values (n,); a dict of those; a dict of rasters
+                indexed [y, x] with their coordinates, as in `{"x": x, "y": y, "height": h}`; a
+                table of coordinates and values; or a list of such. Rasters and tables may leave
+                out an axis, and are saved with the model. A function is saved by its name.
+        """
+        plan, device = self._recipe(), settings.device(self.device)
+        cells = None if self.cells is None else whole_number("cells", self.cells, 16, 2**20)
+        axes = Coordinates.of(points)
+        X = axes.read(points)
+        seen = Window.around(X) if window is None else Window.read(window, axes)
+        seen.check(X, axes)
+        pattern = fitting.Pattern(axes, X, seen, surfaces.read(covariates, axes))
+        with self._training() as watch:
+            cox = fitting.fit(plan, pattern, cells, device, watch)
+        self._state = PointState(cox, tuple(watch.history), tuple(watch.tried))
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The posterior mean (n,) of the intensity at places X, which are given as points are.
+
+        With `return_std`, its standard deviation too. Places may lie outside the window.
+        """
+        found = self._predictions(X)
+        return (found["mean"], found["std"]) if return_std else found["mean"]
+
+    def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Array, Array]:
+        """The lower and upper ends, each (n,), of a credible interval for the intensity."""
+        found = self._predictions(X, level)
+        return found["lower"], found["upper"]
+
+    def expected_count(self, region: Any = None, return_std: bool = False) -> Any:
+        """The integral of the intensity over a region, written as a window; unset, the window.
+
+        With `return_std`, also its posterior standard deviation. The count of a new pattern
+        has the variance std² + mean. A region may reach outside the window, as for a forecast.
+        """
+        mean, std = self._fitted.cox.count(self._region(region))
+        return (mean, std) if return_std else mean
+
+    def score(self, points: Any) -> float:
+        """The log likelihood, in nats, of another whole pattern in the same window.
+
+        That is Σ log λ(point) − ∫λ, where λ is what `predict` gives. Higher is better. It depends
+        on the units, and the difference between two models does not.
+        """
+        cox = self._fitted.cox
+        return cox.log_likelihood(cox.axes.read(points))
+
+    def simulate(self, region: Any = None, random_state: int | None = 0) -> Any:
+        """A new pattern (m, d) in a region or the window, from one posterior draw of the intensity.
+
+        It is an array, or an Arrow table if a coordinate is a date. A seed gives one pattern.
+        """
+        cox, random = self._fitted.cox, np.random.default_rng(settings.seed(random_state))
+        points = cox.simulate(self._region(region), random)
+        if not cox.axes.dates:
+            return points
+        return pa.table([cox.axes.cells(*own) for own in enumerate(points.T)], cox.axes.names)
+
+    @property
+    def effects_(self) -> dict[str, tuple[float, float]]:
+        """For each covariate, the posterior (mean, std) of its slope on the log intensity.
+
+        One more unit of the covariate multiplies the intensity by exp(slope).
+        """
+        return self._fitted.effects
+
+    @property
+    def kernel_(self) -> Kernel:
+        """The fitted kernel of the log intensity, with lengths in the coordinates' units."""
+        return as_numbers(copy.deepcopy(self._fitted.cox.design.kernel))
+
+    @property
+    def method_(self) -> Method:
+        """The method used, with its rank."""
+        return self._fitted.cox.design.method
+
+    @property
+    def certificate_(self) -> Certificate:
+        """Of the kind "none", since the bound is derived for normal noise."""
+        return self._fitted.cox.certificate
+
+    def _recipe(self) -> Recipe:
+        return settings.recipe(self.get_params(deep=False) | _IMPLIED)
+
+    def _region(self, region: Any) -> Window | None:
+        return None if region is None else Window.read(region, self._fitted.cox.axes, "region")
+
+    def _predictions(self, X: Any, level: float = 0.95) -> dict[str, Array]:
+        cox, level = self._fitted.cox, positive_number("level", level, below=1)
+        return cox.summaries(cox.axes.read(X), level)

@@ -1,0 +1,1 @@
+"""Log-Gaussian Cox processes: windows, cells, covariates, and the fit."""
