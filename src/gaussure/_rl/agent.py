@@ -13,8 +13,10 @@ from gaussure._rl.checks import finite
 from gaussure._rl.planner import Plans
 from gaussure._rl.spaces import Spaces
 from gaussure._rl.storing import on_cpu
-from gaussure._rl.world import Beliefs, Experience, World
+from gaussure._rl.world import Beliefs, Experience, Step, World
 from gaussure._values.value import Value
+
+_WAIT, _WAIT_SHARE = 6, 25
 
 
 class AgentState(Value):
@@ -72,13 +74,8 @@ class Agent:
         if self._env is None:
             raise GaussureError("A loaded agent has no environment; call learn(episodes, env=env).")
         for _ in range(episodes):
-            now = self._state
             with torch.inference_mode(False):
-                new = _episode(now, self._env, max_steps)
-                seen = new if now.seen is None else now.seen.plus(new)
-                beliefs = Beliefs.of(seen, now.seed)
-            returns = (*now.returns, float(new.rewards.sum()))
-            self._state = now._with(returns=returns, seen=seen, beliefs=beliefs, plans=None)
+                self._state = _after_episode(self._state, self._env, max_steps)
         return self
 
     def act(self, observation: Any) -> Any:
@@ -128,25 +125,33 @@ class Agent:
         return agent
 
 
-def _episode(now: AgentState, env: Any, max_steps: int) -> Experience:
+def _after_episode(now: AgentState, env: Any, max_steps: int) -> AgentState:
     spaces, beliefs, number = now.spaces, now.beliefs, len(now.returns) + 1
     random = np.random.default_rng([now.seed, 2, number])
     start = env.reset(seed=int(random.integers(2**31)))[0]
     before = spaces.observation(start, f"The first observation of episode {number}")
-    world = beliefs and beliefs.world(spaces, random)
+    world = None if beliefs is None else beliefs.world(spaces, random)
     plans = Plans.fresh(spaces, now.horizon, random)
-    steps = []
-    for step in range(1, max_steps + 1):
+    known, fitted_at = 0 if now.seen is None else len(now.seen.rewards), 0
+    steps: list[Step] = []
+    for count in range(1, max_steps + 1):
         if beliefs is None or world is None:
             code = spaces.code(random.uniform(-1, 1, (spaces.codes, 1)))[:, 0]
         else:
             code, plans = plans.step(world, spaces, beliefs.scaled(before), random)
         after, reward, terminated, truncated, _ = env.step(spaces.action(code))
-        when = f"at step {step} of episode {number}"
+        when = f"at step {count} of episode {number}"
         after = spaces.observation(after, f"The observation {when}")
-        reward = finite(f"The reward {when}", reward, 1)[0]
-        steps.append((before, code.astype(float), after, reward, bool(terminated)))
+        reward = finite(f"The reward {when}", reward, 1).item()
+        steps.append(Step(before, code.astype(float), after, reward, bool(terminated)))
         if terminated or truncated:
             break
         before = after
-    return Experience(*(torch.from_numpy(np.array(part)) for part in zip(*steps, strict=True)))
+        # A world that is plainly wrong would lead the rest of the episode far astray. The wait
+        # grows with the data, so that noisy rewards cannot cause many fits.
+        due = count - fitted_at >= max(_WAIT, (known + count) // _WAIT_SHARE)
+        if due and beliefs and world and beliefs.refutes(world, steps[-1]):
+            beliefs, fitted_at = Beliefs.of(Experience.of(now.seen, steps), now.seed), count
+            world, plans = beliefs.world(spaces, random), plans._with(foreseen=None)
+    seen, returns = Experience.of(now.seen, steps), (*now.returns, sum(s.reward for s in steps))
+    return now._with(returns=returns, seen=seen, beliefs=Beliefs.of(seen, now.seed), plans=None)

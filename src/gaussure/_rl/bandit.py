@@ -65,6 +65,9 @@ class Bandit:
     ('tea', 'juice')
     """
 
+    _state: BanditState
+    _lock: threading.Lock
+
     def __init__(
         self,
         arms: int | Iterable[str | float],
@@ -139,7 +142,7 @@ class Bandit:
                 "updates": now.updates,
                 "holds_training_rows": now.early is not None,
             }
-            # Its text is the form of a kernel that can hold every setting, as `Fixed` and `Bounded`.
+            # A kernel that is not fitted goes as its text, which can spell every setting.
             saving.save(path, "rl.Bandit", now._with(kernel=None), summary, {"kernel": now.kernel})
 
     @classmethod

@@ -25,14 +25,23 @@ _NEWTON_STEPS = 40
 _LOGIT_VARIANCE = 100.0
 
 
-def regression(X: Tensor, y: Tensor, rank: int, seed: int) -> Waves:
+# The bounds keep a function's waves from cancelling beyond the digits of float32.
+_AMPLE = Bounded(1e-2, 1e3, 2.0)
+MOTION = Model(RBF(Bounded(0.05, 1e3, 2.0), _AMPLE, ard=True), Gaussian(Bounded(1e-5, 2.0, 0.02)))
+# Rewards have cusps. A small, short term takes those, and leaves a trend that extrapolates.
+REWARD = Model(
+    RBF(Bounded(1.0, 1e3, 3.0), _AMPLE, ard=True)
+    + RBF(Bounded(0.05, 1e3, 0.7), Bounded(1e-4, 1.0, 0.02), ard=True),
+    Gaussian(Bounded(3e-4, 2.0, 0.02)),
+)
+
+
+def regression(prior: Model, X: Tensor, y: Tensor, rank: int, seed: int) -> Waves:
     """Hyperparameters from a sample of the rows, and the posterior from all of them."""
     level, spread = float(y.mean()), float(y.std(correction=0))
     rows = Rows(Batch(X, (y - level) / (spread or 1.0)))
-    # The bounds keep a function's waves from cancelling beyond the digits of float32.
-    kernel = RBF(Bounded(0.05, 1e3, 2.0), Bounded(1e-2, 1e3, 2.0), ard=True)
     scales = Scales(X.new_ones(X.shape[1]), 1.0, 1.0)
-    model = Model(kernel._started(scales), Gaussian(Bounded(1e-5, 2.0, 0.02))._started(scales))
+    model = Model(prior.kernel._started(scales), prior.likelihood._started(scales))
     if spread:
         sample = rows.sample(max(_TRAINING_ROWS, 2 * rank), seed)
         model = ascend(model, Fourier(rank), sample, _ITERATIONS, Watch(), seed, "Training")[0]

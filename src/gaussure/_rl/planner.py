@@ -11,8 +11,8 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from gaussure._distributions.base import Array
 from gaussure._rl.spaces import Spaces
+from gaussure._rl.waves import Floats
 from gaussure._rl.world import World
 from gaussure._values.value import Value
 
@@ -34,12 +34,12 @@ class Plans(Value):
 
     @classmethod
     def fresh(cls, spaces: Spaces, horizon: int, random: np.random.Generator) -> Self:
-        parts = _fresh(horizon, len(spaces.low), spaces.codes, _KEPT, random)
-        return cls(*map(torch.from_numpy, parts))
+        offsets, gains = _fresh(horizon, len(spaces.low), spaces.codes, _KEPT, random)
+        return cls(torch.from_numpy(offsets), torch.from_numpy(gains))
 
     def step(
-        self, world: World, spaces: Spaces, state: Array, random: np.random.Generator
-    ) -> tuple[Array, "Plans"]:
+        self, world: World, spaces: Spaces, state: Floats, random: np.random.Generator
+    ) -> tuple[Floats, "Plans"]:
         """The code to act by in this state, and the plans for the step after."""
         offsets, gains = self.offsets.numpy(), self.gains.numpy()
         surprised = self.foreseen is None or abs(state - self.foreseen.numpy()).max() > _SURPRISE
@@ -56,7 +56,7 @@ class Plans(Value):
         return code[:, 0], Plans(offsets_, gains_, foreseen_, self.age + 1)
 
 
-def returns(world: World, spaces: Spaces, state: Array, offsets: Array, gains: Array) -> Array:
+def returns(world: World, spaces: Spaces, state: Floats, offsets: Floats, gains: Floats) -> Floats:
     """Each plan's expected discounted return from `state`: shape (plans,)."""
     (horizon, _, count), d = offsets.shape, len(state)
     path = np.ones((horizon + 1, d + spaces.codes + 1, count), np.float32)
@@ -81,8 +81,8 @@ def returns(world: World, spaces: Spaces, state: Array, offsets: Array, gains: A
 
 
 def _varied(
-    offsets: Array, gains: Array, state: Array, random: np.random.Generator
-) -> tuple[Array, Array]:
+    offsets: Floats, gains: Floats, state: Floats, random: np.random.Generator
+) -> tuple[Floats, Floats]:
     """The plans themselves, changed copies of them, and some fresh ones."""
     (horizon, codes, _), d, count = offsets.shape, len(state), _TRIED - _KEPT - _FRESH
     parents = (_KEPT * random.random(count) ** 2).astype(int)
@@ -103,14 +103,14 @@ def _varied(
 
 def _fresh(
     horizon: int, d: int, codes: int, count: int, random: np.random.Generator
-) -> tuple[Array, Array]:
+) -> tuple[Floats, Floats]:
     share = random.random(count)
     offsets = 1.5 * share * _drifts(horizon, codes, count, random)
     gains = _GAIN * (1 - share) * random.standard_normal((d, codes, count))
     return offsets.astype(np.float32), gains.astype(np.float32)
 
 
-def _drifts(horizon: int, codes: int, count: int, random: np.random.Generator) -> Array:
+def _drifts(horizon: int, codes: int, count: int, random: np.random.Generator) -> Floats:
     """Standard normal sequences, each held for its own number of steps between draws."""
     holds = (horizon ** random.random(count)).astype(int)
     knots = (np.arange(horizon)[:, None] + random.integers(holds)) // holds

@@ -1,18 +1,19 @@
 """Functions on a Fourier basis, in the form that is quickest to evaluate."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from gaussure import _linalg as linalg
 from gaussure._bases.fourier import FourierMap
-from gaussure._distributions.base import Array
 from gaussure._kernels.base import Kernel
 from gaussure._values.value import Value
 
+Floats = NDArray[Any]  # float32 where speed matters
 _CHUNK = 512  # columns whose phases stay in cache
 
 
@@ -31,7 +32,7 @@ class Waves(Value):
         frequencies, power = kernel._spectrum(basis.draws)
         return cls(frequencies, power.sqrt().repeat(2), weights, factor)
 
-    def coefficients(self, random: np.random.Generator | None) -> Array:
+    def coefficients(self, random: np.random.Generator | None) -> Floats:
         """a − ib, of a draw or else of the mean."""
         weights = self.weights
         if random is not None:
@@ -44,9 +45,9 @@ class Waves(Value):
 class Functions(NamedTuple):
     """Several functions in float32. Each pair of waves is one shifted cosine: half the work."""
 
-    frequencies: Array  # (functions × count, d + 1); the last column is the shift
-    heights: Array  # (functions, 1, count)
-    levels: Array  # (functions, 1)
+    frequencies: Floats  # (functions × count, d + 1); the last column is the shift
+    heights: Floats  # (functions, 1, count)
+    levels: Floats  # (functions, 1)
 
     @classmethod
     def of(cls, parts: Sequence[Waves], random: np.random.Generator | None) -> Self:
@@ -58,7 +59,7 @@ class Functions(NamedTuple):
             np.array([[part.level] for part in parts], np.float32),
         )
 
-    def __call__(self, X: Array) -> Array:
+    def __call__(self, X: Floats) -> Floats:
         """(d + 1, n), whose last row is ones → (functions, n)."""
         if (n := X.shape[1]) > _CHUNK:
             return np.hstack([self(X[:, i : i + _CHUNK]) for i in range(0, n, _CHUNK)])

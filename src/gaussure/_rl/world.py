@@ -7,15 +7,24 @@ import torch
 from torch import Tensor
 
 from gaussure._distributions.base import Array
-from gaussure._rl import fitting
+from gaussure._rl.fitting import MOTION, REWARD, log_odds, novelty, regression
 from gaussure._rl.spaces import Spaces
-from gaussure._rl.waves import Functions, Waves
+from gaussure._rl.waves import Floats, Functions, Waves
 from gaussure._threads import quiet_blas
 from gaussure._values.value import Value, items_of
 
 _REACH = 1.5  # how far an imagined state may go, where those seen run from −1 to 1
+_MISS = 0.1  # of the largest reward
 _CALM_ROWS = 1500
 _LAST_STEPS = 8
+
+
+class Step(NamedTuple):
+    before: Array
+    code: Array
+    after: Array
+    reward: float
+    ended: bool  # terminated, which a time limit is not
 
 
 class Experience(Value):
@@ -23,10 +32,15 @@ class Experience(Value):
     codes: Tensor  # (n, codes)
     after: Tensor  # (n, d)
     rewards: Tensor  # (n,)
-    ended: Tensor  # (n,): terminated, which a time limit is not
+    ended: Tensor  # (n,)
 
-    def plus(self, other: "Experience") -> "Experience":
-        return Experience(*(torch.cat([own, getattr(other, name)]) for name, own in items_of(self)))
+    @classmethod
+    def of(cls, earlier: Self | None, steps: list[Step]) -> Self:
+        parts = [torch.from_numpy(np.array(part)) for part in zip(*steps, strict=True)]
+        if earlier is None:
+            return cls(*parts)
+        pairs = zip(items_of(earlier), parts, strict=True)
+        return cls(*(torch.cat([old, new]) for (_, old), new in pairs))
 
 
 class World(NamedTuple):
@@ -36,9 +50,9 @@ class World(NamedTuple):
     reward: Functions  # of (state, code), for a step that goes on
     ending: Functions | None  # the log odds that a state is terminal
     last_reward: Functions | None  # of the terminal state
-    low: Array  # (d, 1)
-    high: Array
     lure: Functions | None  # of the state; its size is paid on top of the reward
+    low: Floats  # (d, 1)
+    high: Floats
 
 
 class Beliefs(Value):
@@ -46,6 +60,7 @@ class Beliefs(Value):
 
     centre: Tensor  # (d,)
     spread: Tensor
+    unit: float  # of the rewards
     change: tuple[Waves, ...]
     reward: Waves
     ending: Waves | None = None
@@ -58,37 +73,47 @@ class Beliefs(Value):
         centre, spread = (high + low) / 2, torch.where(high > low, (high - low) / 2, 1.0)
         before, after = (seen.before - centre) / spread, (seen.after - centre) / spread
         X, ended = torch.cat([before, seen.codes], 1), seen.ended
-        rewards = seen.rewards / (float(seen.rewards.abs().max()) or 1.0)
-        rank = min(max(32 * X.shape[1], 128), 512)
-        # A terminal reward is often a prize or a fine that would spoil the fit of the others.
+        unit = float(seen.rewards.abs().max()) or 1.0
+        rank, rewards = _rank(X.shape[1]), seen.rewards / unit
+        # A terminal reward is often a prize or a fine, which would spoil the fit of the others.
         usual = ended if ended.all() else ~ended
-        with quiet_blas(), torch.inference_mode(False), torch.enable_grad():
-            change = tuple(fitting.regression(X, y, rank, seed) for y in (after - before).mT)
-            reward = fitting.regression(X[usual], rewards[usual], rank, seed)
-            if not ended.any():
-                lure = fitting.novelty(after, rank, seed) if _aimless(seen) else None
-                return cls(centre, spread, change, reward, lure=lure)
+        ending = last = lure = None
+        with quiet_blas(), torch.enable_grad():
+            change = tuple(regression(MOTION, X, y, rank, seed) for y in (after - before).mT)
+            reward = regression(REWARD, X[usual], rewards[usual], max(rank, 2 * _rank(1)), seed)
+            if not usual.all():
+                last = regression(REWARD, after[ended], rewards[ended], rank // 2, seed)
+        if ended.any():
             kept, weight = _thinned(ended)
-            ending = fitting.log_odds(after[kept], ended[kept].double(), weight, rank, seed)
-            last = fitting.regression(after[ended], rewards[ended], rank // 2, seed)
-            if ended.all():  # Then the action, and not only where it led, may be what is paid for.
-                return cls(centre, spread, change, reward, ending)
-        return cls(centre, spread, change, reward, ending, last)
+            ending = log_odds(after[kept], ended[kept].double(), weight, rank, seed)
+        elif _aimless(seen):
+            lure = novelty(after, rank, seed)
+        return cls(centre, spread, unit, change, reward, ending, last, lure)
 
-    def scaled(self, observation: Array) -> Array:
+    def scaled(self, observation: Array) -> Floats:
         state = (observation - self.centre.numpy()) / self.spread.numpy()
         return state.clip(-1e6, 1e6).astype(np.float32)
 
     def world(self, spaces: Spaces, random: np.random.Generator | None) -> World:
         """A draw from the posterior, or else its mean."""
-        reward, ending, last, lure = (
-            part and Functions.of([part], random)
-            for part in (self.reward, self.ending, self.last_reward, random and self.lure)
+        change, reward = Functions.of(self.change, random), Functions.of([self.reward], random)
+        ending, last, lure = (
+            None if part is None else Functions.of([part], random)
+            for part in (self.ending, self.last_reward, None if random is None else self.lure)
         )
-        assert reward is not None
         low = self.scaled(spaces.low.numpy()).clip(-_REACH, -1)[:, None]
         high = self.scaled(spaces.high.numpy()).clip(1, _REACH)[:, None]
-        return World(Functions.of(self.change, random), reward, ending, last, low, high, lure)
+        return World(change, reward, ending, last, lure, low, high)
+
+    def refutes(self, world: World, step: Step) -> bool:
+        """Whether a step has left the states that a world covers, or was paid far otherwise."""
+        given = np.concatenate([self.scaled(step.before), step.code, [1]], dtype=np.float32)
+        missed = abs(world.reward(given[:, None]).item() - step.reward / self.unit)
+        return bool(missed > _MISS or abs(self.scaled(step.after)).max() > _REACH)
+
+
+def _rank(columns: int) -> int:
+    return min(max(32 * columns, 128), 512)
 
 
 def _aimless(seen: Experience) -> bool:
