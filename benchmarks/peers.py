@@ -108,3 +108,46 @@ def fit_kiss(X, y, grid, device, dtype, steps=30):
             return model(torch.tensor((X_new - low) / step).to(X)).mean.cpu().numpy()
 
     return predict
+
+
+class Classes(gpytorch.models.ApproximateGP):
+    """A latent GP for each class, with a shared kernel and shared, learned inducing points."""
+
+    def __init__(self, points, classes):
+        shape = torch.Size([classes])
+        posterior = variational.CholeskyVariationalDistribution(len(points), batch_shape=shape)
+        each = variational.VariationalStrategy(self, points, posterior)
+        super().__init__(variational.IndependentMultitaskVariationalStrategy(each, classes))
+        self.mean, self.kernel = gpytorch.means.ZeroMean(), _rbf(points.shape[1])
+        self.kernel.base_kernel.lengthscale, self.kernel.outputscale = points.shape[1] ** 0.5, 10.0
+
+    forward = Variational.forward
+
+
+def fit_classifier(X, y, device, points=300, epochs=40, batch=512):
+    """The variational softmax classifier in float32, by Adam. Returns X → probabilities."""
+    torch.manual_seed(0)
+    X, y = torch.tensor(X, dtype=torch.float32, device=device), torch.tensor(y, device=device)
+    classes = int(y.max()) + 1
+    model = Classes(X[torch.randperm(len(X))[:points]], classes).to(X)
+    likelihood = gpytorch.likelihoods.SoftmaxLikelihood(num_classes=classes, mixing_weights=False)
+    bound = gpytorch.mlls.VariationalELBO(likelihood, model, num_data=len(y))
+    optimiser = torch.optim.Adam(bound.parameters(), lr=0.03)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs)
+    for _ in range(epochs):
+        for rows in torch.randperm(len(X)).split(batch):
+            optimiser.zero_grad()
+            (-bound(model(X[rows]), y[rows])).backward()
+            optimiser.step()
+        schedule.step()
+    bound.eval()
+
+    @torch.no_grad()
+    def predict(X_new):
+        with gpytorch.settings.num_likelihood_samples(100):
+            parts = torch.tensor(X_new).to(X).split(batch)
+            return (
+                torch.cat([likelihood(model(part)).probs.mean(0) for part in parts]).cpu().numpy()
+            )
+
+    return predict

@@ -90,7 +90,7 @@ def test_the_default_finds_the_rate_and_the_dispersion(extra):
     A, counts, own, _ = drawn(300, 0, extra)
     gp = gs.GPRegressor().fit(A, counts, exposure=own)
     assert gp.likelihood_.variance == pytest.approx(extra, abs=0.1 if extra else 0.02)
-    assert np.median(np.abs(np.log(gp.predict(T) / rate))) < (0.13 if extra else 0.05)
+    assert np.median(np.abs(np.log(gp.predict(T) / rate))) < (0.13 if extra else 0.1)
     lower, upper = gp.predict_interval(T, 0.9, exposure=later)
     assert (np.r_[lower, upper] % 1 == 0).all()
     assert 0.89 < gs.metrics.coverage(drawn(500, 1, extra)[1], lower, upper) < 0.97

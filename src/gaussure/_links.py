@@ -84,7 +84,7 @@ class Linked(Likelihood):
         z, weights = (t.to(mean.device) for t in self._nodes(mean.shape[1], fine))
         if not variance.any():
             z, weights = 0 * z[:1], weights.new_ones(1)
-        size = max(2**18 // (len(z) * mean.shape[1]), 1)
+        size = max(2**17 // (len(z) * mean.shape[1]), 1)
         blocks = zip(*(t.split(size) for t in (y, mean, variance.sqrt())), strict=True)
         return torch.cat([answer(own, centre + std * z, weights) for own, centre, std in blocks])
 
@@ -144,6 +144,20 @@ class Categorical(Classes):
 
     def _link(self, f: Tensor) -> Tensor:
         return f.softmax(-1)
+
+    def _expected(self, y: Tensor, mean: Tensor, variance: Tensor) -> Expected:
+        """With one exponential for each node and class, which is most of the time of a fit."""
+
+        def averaged(y: Tensor, f: Tensor, _: Tensor) -> Tensor:
+            f -= f.amax(2, keepdim=True)
+            own, total = (y * f.mean(0)).sum(1, keepdim=True), f.exp_().sum(2, keepdim=True)
+            chance = f.div_(total).mean(0)
+            return torch.cat(
+                [own - total.log().mean(0), y - chance, chance - f.square_().mean(0)], 1
+            )
+
+        whole = self._by_block(averaged, y, mean, variance, fine=False)
+        return Expected(whole[:, 0], *whole[:, 1:].chunk(2, 1))
 
     def _level(self, batch: Batch) -> Tensor:
         return (logs := _shares(batch).log()) - logs.mean()

@@ -27,16 +27,17 @@ from gaussure._methods.stand_ins import Problem, Settled, StandIns, Together, se
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows, generator
 from gaussure._threads import quiet_blas
-from gaussure._training import full_batch, held_out, minibatch, readout
+from gaussure._training import full_batch, held_out, honest, minibatch, readout
 from gaussure._training.parameters import Parameters
 from gaussure._training.scales import scales_of
 from gaussure._training.watch import Watch
 from gaussure._values.hyper import Fixed, as_numbers, at_start
 
 _EXACT_WORK = 1.2e11  # outputs × rows³ up to which the GP is a full one
-_TUNING_WORK = 2e9  # the same, or outputs × rows × rank², for one step of the hyperparameters
+_TUNING_WORK = 1e9  # the same, or outputs × rows × rank², for one step of the hyperparameters
 _ROUNDS = 8
-_MAX_ARD = 64
+_MAX_ARD = 48
+_MAX_BINNED = 256
 _RANK = 128
 
 
@@ -57,10 +58,12 @@ def fit(recipe: Recipe, batch: Batch, watch: Watch) -> Latents:
     problem, (rows, outputs) = Problem(likelihood, batch, level), batch.y.shape
     small = rows <= choices.SMALL and outputs * rows**3 <= _EXACT_WORK
     columns = batch.X.shape[1]
-    kernel, method = recipe.kernel, recipe.method
+    kernel, method, rivals = recipe.kernel, recipe.method, []
     adapts = recipe.optimize and (method is None or isinstance(method, Fourier))
     if kernel is None and adapts and not small and columns > SPATIAL:
         kernel = Deep(RBF(), dim=min(3 + outputs, 12), hidden=(256, 256, 128))
+        if columns <= _MAX_BINNED and not recipe.heading.image:
+            rivals.append(kernel._with(scaling="bins"))
     if kernel is None and method is not None and not isinstance(method, Exact | Inducing):
         kernel = choices.choose_kernel(method, rows, columns, recipe.optimize)
     if method is None:
@@ -71,11 +74,14 @@ def fit(recipe: Recipe, batch: Batch, watch: Watch) -> Latents:
         start, stand_ins = _searched(recipe, method, problem, watch)
     else:
         start = _started(recipe, kernel or Matern(), method, problem)
-        if recipe.optimize and minibatch.trainable(start.kernel):
-            return _deep(recipe, start, watch)
+        if kernel and recipe.optimize and minibatch.trainable(start.kernel):
+            return _deep(recipe, [kernel, *rivals], method, problem, watch)
         start, stand_ins, _ = _tuned(recipe, start, None, watch)
     watch.show("Conditioning", 0.0)
-    return _conditioned(recipe, start, stand_ins, watch)[0]
+    latents, found = _conditioned(recipe, start, _embedded(start), stand_ins, 5e-4)
+    if recipe.kernel is None and recipe.optimize:
+        latents = latents._with(sharpness=honest.sharpness(problem, *found.left_out()))
+    return latents
 
 
 def _check(recipe: Recipe, likelihood: Linked) -> None:
@@ -197,32 +203,33 @@ def _tuned(
 
 
 def _conditioned(
-    recipe: Recipe, start: _Start, stand_ins: StandIns | None, watch: Watch
-) -> tuple[Latents, StandIns]:
-    problem = _embedded(start)
+    recipe: Recipe, start: _Start, problem: Problem, stand_ins: StandIns | None, precision: float
+) -> tuple[Latents, Settled]:
+    """`problem` is embedded."""
     if stand_ins is not None and len(stand_ins.pull) != len(problem.batch.y):
         stand_ins = None
-    rounds, precision = (20, 2e-4) if recipe.optimize else (200, 1e-11)
+    rounds, precision = (30, precision) if recipe.optimize else (200, 1e-11)
     found = _settled(start.model, start.method, problem, stand_ins, recipe.seed, rounds, precision)
-    if found.gain > 0.01 * len(problem.batch.y):
+    if found.gain > 0.02 * len(problem.batch.y):
         single.warn(f"The posterior had not settled after {rounds} steps.")
     model, likelihood = at_start(start.model), problem.likelihood
     if hasattr(likelihood, "variance"):
         likelihood = likelihood._with(variance=model.likelihood.variance)
     kernel, rows = start.kernel._with_head(model.kernel), len(problem.batch.y)
-    latents = Latents(kernel, likelihood, problem.level, found.posteriors, found.evidence, rows)
-    return latents, found.stand_ins
+    return Latents(kernel, likelihood, problem.level, found.posteriors, found.evidence, rows), found
 
 
-def _deep(recipe: Recipe, start: _Start, watch: Watch) -> Latents:
-    """The network trains on most rows. The others then set how sure the predictions are."""
-    problem, seed = start.problem, recipe.seed
-    split = held_out.split(Rows(problem.batch), seed, 0.05)
-    rank = getattr(start.method, "rank", None) if isinstance(start.method, Fourier) else _RANK
-    trained = readout.train(
-        start.kernel,
+def _deep(
+    recipe: Recipe, kernels: list[Kernel], method: Method, problem: Problem, watch: Watch
+) -> Latents:
+    """A network trains on most rows. The others then set how sure the predictions are."""
+    seed, starts = recipe.seed, [_started(recipe, kernel, method, problem) for kernel in kernels]
+    split, start = held_out.split(Rows(problem.batch), seed, 0.05), starts[0]
+    rank = (start.method.rank if isinstance(start.method, Fourier) else None) or _RANK
+    kernel, trained, _ = readout.train(
+        [own.kernel for own in starts],
         start.model.kernel,
-        rank or _RANK,
+        rank,
         problem,
         split,
         recipe.training,
@@ -230,41 +237,23 @@ def _deep(recipe: Recipe, start: _Start, watch: Watch) -> Latents:
         seed,
     )
     watch.show("Conditioning", 0.0)
-    start = start._replace(
-        kernel=trained.kernel, model=start.model._with(kernel=trained.readout.head)
-    )
+    start = start._replace(kernel=kernel, model=start.model._with(kernel=trained.head))
     with torch.no_grad():
         seen = _embedded(start)
-        mode = torch.cat([*map(at_start(trained.readout), seen.batch.X.split(4096))])
-        stand_ins = seen.stand_ins(mode, torch.zeros_like(mode))[1]
-        rest = StandIns(*(part[split.rest] for part in stand_ins))
-        latents, rest = _conditioned(
-            recipe, start._replace(problem=problem.take(split.rest)), rest, watch
-        )
-        for whole, part in zip(stand_ins, rest, strict=True):
-            whole[split.rest] = part
-        held = problem.take(split.held)
-        sharpness, extra = _honest(latents, held, start.model.likelihood.variance)
-        start = start._replace(model=start.model._with(likelihood=Gaussian()._with(variance=extra)))
-        latents = _conditioned(recipe, start, stand_ins, watch)[0]
-        first = Rows(Batch(problem.batch.X, mode[:, 0]))
-        fence = Fence.of(first, lambda x: latents.moments(x)[..., 0], seed)
+        rest, held = seen.take(split.rest), seen.take(split.held)
+        mode = torch.cat([*map(at_start(trained), rest.batch.X.split(4096))])
+        first = rest.stand_ins(mode, torch.zeros_like(mode))[1]
+        found = _conditioned(recipe, start, rest, first, 1e-2)[1]
+        mean, variance = torch.stack([p.clues(held.batch.X) for p in found.posteriors], 1).unbind(2)
+        sharpness, extra = honest.sharpness(held, mean, variance), start.model.likelihood.variance
+        if extra.free:
+            extra = honest.dispersion(held, mean, variance, extra)
+            start = start._replace(
+                model=start.model._with(likelihood=Gaussian()._with(variance=extra))
+            )
+        both = zip(found.stand_ins, held.stand_ins(mean, variance)[1], strict=True)
+        whole, everyone = StandIns(*map(torch.cat, both)), seen.take(torch.cat(split[::-1]))
+        latents = _conditioned(recipe, start, everyone, whole, 1e-2)[0]
+        rows = Rows(Batch(problem.batch.X, problem.batch.y[:, 0]))
+        fence = Fence.of(rows, lambda x: latents.moments(x)[..., 0], seed)
     return latents._with(sharpness=sharpness, fence=fence)
-
-
-def _honest(latents: Latents, held: Problem, extra: Any) -> tuple[float, Any]:
-    """The sharpness of classes, or the extra variance of counts, that suits held-out rows best."""
-    mean, variance = torch.cat([*map(latents.moments, held.batch.X.split(1024))]).unbind(2)
-    counts = hasattr(held.likelihood, "variance")
-
-    def loss(log: float) -> float:
-        factor, added = (1.0, math.exp(log)) if counts else (math.exp(log), 0.0)
-        f = held.prior + factor * (mean - held.level)
-        scores = held.likelihood._log_predictive(held.batch.y, f, factor**2 * variance + added)
-        return -float((scores if held.batch.weight is None else scores * held.batch.weight).sum())
-
-    if counts and not extra.free:
-        return 1.0, extra
-    ends = (math.log(extra.low), math.log(min(extra.high, 25))) if counts else (-2, 1)
-    best = math.exp(minimize_scalar(loss, bounds=ends, options={"xatol": 0.02}).x)
-    return (1.0, extra.at(mean.new_tensor(best))) if counts else (best, extra)

@@ -20,7 +20,7 @@ class Latents(Value):
     posteriors: tuple[Posterior, ...]
     evidence: float
     rows: int
-    sharpness: float = 1.0  # a factor on the functions, from rows that a network did not see
+    sharpness: float = 1.0  # a factor on the means, from rows that they did not see
     fence: Fence | None = None
 
     @property
@@ -45,7 +45,7 @@ class Latents(Value):
         if self.fence is not None:
             outside, head = self.fence.outside(x)[:, None], self.posteriors[0].model.kernel
             mean, variance = mean * (1 - outside), variance.lerp(head.diagonal(z)[:, None], outside)
-        return torch.stack([self.level + self.sharpness * mean, self.sharpness**2 * variance], 2)
+        return torch.stack([self.level + self.sharpness * mean, variance], 2)
 
     @torch.inference_mode(False)
     @torch.no_grad()

@@ -30,7 +30,8 @@ class Deep(Wrapper):
         hidden: the widths of that perceptron's hidden layers.
         scaling: what the network is fed. "none" is the raw columns; "standard" is
             standardised columns, softly clipped at ±8; "whiten" appends a decorrelated
-            copy of those, so it doubles the columns. "auto" is "whiten" for the default
+            copy of those, so it doubles the columns; "bins" appends soft indicators of
+            each column's values or quantiles, for effects with steps. "auto" is "whiten" for the default
             network on up to 512 columns, "none" for a network of yours that is not
             being trained, and "standard" otherwise.
         image: the shape of each row, (height, width) or (channels, height, width), if the
@@ -119,17 +120,18 @@ class Deep(Wrapper):
         scaling, scaler = self.scaling, self._scaler and self._scaler.on(X.device)
         if scaling == "auto":
             scaling = self._default_scaling(X.shape[1] <= MAX_WHITENED and not image, train)
-        if image and scaling == "whiten":
-            raise GaussureError("An image cannot be whitened; use scaling='standard'.")
+        if image and scaling in ("whiten", "bins"):
+            raise GaussureError("An image cannot be whitened or binned; use scaling='standard'.")
         if scaler is None and scaling != "none":
             scaler = Scaler.of(Batch(X, X[:, 0]), whiten=scaling == "whiten", shared=bool(image))
+            scaler = scaler.with_bins(X) if scaling == "bins" else scaler
         if scaler is not None and len(scaler.centre) != X.shape[1]:
             raise GaussureError(
                 f"This Deep kernel was fitted to {len(scaler.centre)} columns and the "
                 f"data have {X.shape[1]}; start from a new Deep kernel."
             )
         if network is None:
-            inputs = X.shape[1] * (2 if scaling == "whiten" else 1)
+            inputs = (X if scaler is None else scaler(X[:1])).shape[1]
             network = Perceptron.random(
                 image or (inputs,), [*self.hidden, self.dim or binding.dim], seed
             )

@@ -11,10 +11,11 @@ from torch.nn import functional
 from gaussure._rows import Batch, Rows, generator, spreads
 from gaussure._values.value import Value, items_of
 
-SCALINGS = ("auto", "none", "standard", "whiten")
+SCALINGS = ("auto", "none", "standard", "whiten", "bins")
 MAX_WHITENED = 512
 _CLIP = 8.0
 _RIDGE = 0.03
+_VALUES, _BINS, _ALL_BINS = 128, 12, 1024
 
 
 class Perceptron(nn.Module):
@@ -88,6 +89,8 @@ class Scaler(Portable):
     spread: Tensor
     whitening: Tensor | None
     clip: float = _CLIP
+    binned: Tensor | None = None  # the column of each tent
+    bins: Tensor | None = None  # (3, tents), where each begins, peaks and ends
 
     @classmethod
     def of(cls, sample: Batch, whiten: bool, shared: bool = False) -> "Scaler":
@@ -103,7 +106,32 @@ class Scaler(Portable):
         inverse_root = vectors * (values + _RIDGE).rsqrt() @ vectors.mT
         return cls(centre, spread, inverse_root)
 
+    def with_bins(self, X: Tensor) -> "Scaler":
+        """Appends a tent over each value of a column that has few, or else over its quantiles.
+
+        A network then needs no large weights to follow a step or a narrow peak.
+        """
+        distinct = {j: v for j, column in enumerate(X.mT) if len(v := column.unique()) > 2}
+        most, columns, corners = _ALL_BINS // max(len(distinct), 1), [], []
+        for j, knots in distinct.items():
+            if len(knots) > min(most, _VALUES):
+                knots = knots[torch.linspace(0, len(knots) - 1, max(min(most, _BINS), 2)).long()]
+            far = 1e9 * (knots[-1:] - knots[:1])  # The outer tents stay level beyond the data.
+            columns += [j] * len(knots)
+            corners.append(torch.cat([knots[:1] - far, knots, knots[-1:] + far]).unfold(0, 3, 1))
+        if not columns:
+            return self
+        return self._with(binned=torch.tensor(columns, device=X.device), bins=torch.cat(corners).mT)
+
     def __call__(self, X: Tensor) -> Tensor:
+        if self.bins is None:
+            return self._clipped(X)
+        left, peak, right = self.bins
+        gap = X[:, self.binned] - peak
+        tents = 1 - torch.maximum(gap / (left - peak), gap / (right - peak))
+        return torch.cat([self._clipped(X), tents.clamp_min(0)], 1)
+
+    def _clipped(self, X: Tensor) -> Tensor:
         X = (X - self.centre) / self.spread
         gain = self.clip
         if self.whitening is not None:

@@ -74,6 +74,13 @@ class Settled(NamedTuple):
     stand_ins: StandIns  # what they were conditioned on
     evidence: float  # the variational bound, or Laplace's estimate
     gain: float  # of the last step, in nats
+    marginals: Tensor  # (2, n, outputs): the mean and the variance at each row
+
+    def left_out(self) -> tuple[Tensor, Tensor]:
+        """Each row's marginal without its own stand-in."""
+        (mean, variance), (precision, pull) = self.marginals, self.stand_ins
+        kept = (1 - variance * precision).clamp_min(1e-3)
+        return (mean - variance * pull) / kept, variance / kept
 
 
 @torch.no_grad()
@@ -89,10 +96,11 @@ def settle(
     for _ in range(rounds):
         outputs = [trial.rows(problem.batch.X, j) for j in range(len(problem.level))]
         posteriors = tuple(map(condition, outputs))
-        merit, evidence, wanted = _judged(problem, trial, posteriors, outputs)
+        merit, evidence, wanted, marginals = _judged(problem, trial, posteriors, outputs)
         close = abs(merit - top) < precision * len(problem.batch.y)
         if merit > top or close:
-            best, top, goal = Settled(posteriors, trial, evidence, merit - top), merit, wanted
+            best = Settled(posteriors, trial, evidence, merit - top, marginals)
+            top, goal = merit, wanted
             step = min(1.5 * step, problem.likelihood._step)
         elif best is None:
             raise GaussureError("The likelihood overflows; check the kernel's variance, and y.")
@@ -107,8 +115,8 @@ def settle(
 
 def _judged(
     problem: Problem, given: StandIns, posteriors: tuple[Posterior, ...], outputs: list[Rows]
-) -> tuple[float, float, StandIns]:
-    """What the steps should raise, the evidence, and the next stand-ins."""
+) -> tuple[float, float, StandIns, Tensor]:
+    """What the steps should raise, the evidence, the next stand-ins, and the marginals."""
     shares = [
         posterior.at_own_rows(rows) for posterior, rows in zip(posteriors, outputs, strict=True)
     ]
@@ -118,18 +126,14 @@ def _judged(
     extra = posteriors[0].model.likelihood.variance
     lean = extra / (extra + noise)
     mean, own = mean.lerp(values, lean), (1 - lean).square() * own + lean * noise
+    marginals = torch.stack([mean, own + rest])
     if problem.likelihood.laplace:
         own = rest = torch.zeros_like(own)
     value, wanted = problem.stand_ins(mean, own + rest)
     normal = ((values - mean).square() + own) * given.precision + (2 * math.pi * noise).log()
     evidence = value + float(normal.sum()) / 2 + sum(p.log_evidence for p in posteriors)
-    if problem.likelihood.laplace:
-        return (
-            value - float((mean * (given.pull - given.precision * mean)).sum()) / 2,
-            evidence,
-            wanted,
-        )
-    return evidence, evidence, wanted
+    peak = value - float((mean * (given.pull - given.precision * mean)).sum()) / 2
+    return peak if problem.likelihood.laplace else evidence, evidence, wanted, marginals
 
 
 class Together(Method):

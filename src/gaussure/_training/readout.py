@@ -1,6 +1,7 @@
 """Training of a network for classes or counts, through one set of weights on a small basis."""
 
 import copy
+import operator
 from typing import Any, NamedTuple
 
 import torch
@@ -18,7 +19,9 @@ from gaussure._training.watch import Watch
 from gaussure._values.hyper import Hyper, at_start, hyper_array, unbounded
 from gaussure._values.value import Value
 
-_SHORT, _LONG = 8, 60  # epochs
+_SHORT, _LONG = 8, 40  # epochs
+_SCALES = (1.0, 0.8, 0.6, 0.4)
+_LOSS = operator.attrgetter("loss")
 
 
 class Readout(Value):
@@ -60,7 +63,7 @@ class Trained(NamedTuple):
 
 
 def train(
-    kernel: Kernel,
+    kernels: list[Kernel],
     head: Kernel,
     rank: int,
     problem: Problem,
@@ -69,29 +72,33 @@ def train(
     watch: Watch,
     seed: int,
 ) -> Trained:
-    """The better on held-out rows of a short run, which suits noisy labels, and a long one."""
+    """A short run of each kernel, which suits noisy labels, then a long run of the best."""
     rest, held = Rows(problem.batch).subset(split.rest), problem.batch.take(split.held)
     with torch.no_grad():
-        z = kernel._embed(held.X[:64])
+        z = kernels[0]._embed(held.X[:64])
     basis = FourierMap.draw(at_start(head), z, rank, seed) if head._has_spectrum else None
     zero = z.new_zeros(rank if basis else z.shape[1], len(problem.level))
-    start, runs = Readout(head, (None, basis), unbounded(zero, z.new_ones(()))), []
-    for epochs in (_LONG,) if training.epochs else (_SHORT, _LONG):
-        moving, method = copy.deepcopy(kernel), _Likeliest(problem, epochs)
-        own = watch.part(0.25 if epochs == _SHORT else 0.8)
-        readout = minibatch.train(moving, start, method, rest, training, own, seed)
-        moving = moving._bound(Binding(held.X[:2], Heading(), seed, False))
+    start = Readout(head, (None, basis), unbounded(zero, z.new_ones(())))
+
+    def run(kernel: Kernel, epochs: int, share: float) -> Trained:
+        kernel, method = copy.deepcopy(kernel), _Likeliest(problem, epochs)
+        readout = minibatch.train(kernel, start, method, rest, training, watch.part(share), seed)
+        kernel = kernel._bound(Binding(held.X[:2], Heading(), seed, False))
         with torch.no_grad():
-            embedded, model = held._replace(X=moving._embed(held.X)), at_start(readout)
+            embedded, model = held._replace(X=kernel._embed(held.X)), at_start(readout)
             # Overconfidence is mended afterwards, so it should not count against a run.
             fits = (
                 _fit(problem, model._with(weights=model.weights * s), embedded) for s in _SCALES
             )
-            runs.append(Trained(moving, readout, -max(float(fit.mean()) for fit in fits)))
-    return min(runs, key=lambda run: run.loss)
+            return Trained(kernel, readout, -max(float(fit.mean()) for fit in fits))
 
-
-_SCALES = (1.0, 0.8, 0.6, 0.4)
+    if training.epochs:
+        return min((run(kernel, _LONG, 0.8 / len(kernels)) for kernel in kernels), key=_LOSS)
+    short = [run(kernel, _SHORT, 0.2) for kernel in kernels]
+    best = min(short, key=_LOSS)
+    return min(
+        best, run(kernels[[own.loss for own in short].index(best.loss)], _LONG, 0.8), key=_LOSS
+    )
 
 
 def _fit(problem: Problem, readout: Readout, batch: Batch) -> Tensor:
