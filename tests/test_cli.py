@@ -15,7 +15,6 @@ from sklearn.model_selection import KFold, LeaveOneGroupOut, TimeSeriesSplit
 from support import Net, held, table
 
 import gaussure as gs
-from gaussure._cli.app import main
 from gaussure._training.watch import Watch
 
 X, y, _ = table(160)
@@ -25,22 +24,12 @@ PROGRAM = [sys.executable, "-m", "gaussure"]
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(command):
     """Runs a command in a folder that has train.csv, test.parquet and a model."""
-    monkeypatch.chdir(tmp_path)
     FRAME[:120].to_csv("train.csv", index=False)
     FRAME[120:].to_parquet("test.parquet")
     held("RBF", "Mercer(30)").fit(FRAME[["a", "b"]][:120], FRAME["y"][:120]).save("model")
-
-    def call(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["gaussure", *line.split()])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        printed = capsys.readouterr()
-        assert ended.value.code == status, printed.err
-        return printed
-
-    return call
+    return command
 
 
 def test_fit_predict_and_evaluate_agree_with_python(run):

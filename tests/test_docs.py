@@ -1,9 +1,8 @@
 """Every example in the README and the manual runs."""
 
-import os
 import re
 import runpy
-import subprocess
+import shlex
 import sys
 from pathlib import Path
 
@@ -28,13 +27,12 @@ def test_python_examples(page, capsys):
     assert capsys.readouterr().out
 
 
-def test_command_line_examples():
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+def test_command_line_examples(command):
+    """In this process, since each new one would take seconds to load torch."""
     script = "\n".join(blocks(ROOT / "docs" / "command-line.md", "sh"))
-    out = subprocess.check_output(
-        ["bash", "-ec", script], env=os.environ | {"PATH": path}, text=True
-    )
-    assert re.search(r"calibration rows +92", out)
+    setup, *lines = script.split("\ngaussure ")
+    exec(shlex.split(setup)[2], {})
+    assert re.search(r"calibration rows +92", "".join(command(line).out for line in lines))
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda p: p.name)

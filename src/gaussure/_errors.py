@@ -27,7 +27,7 @@ def brief(thing: object) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def whole_number(name: str, value: Any, low: int = 1, high: int = 2**31) -> int:

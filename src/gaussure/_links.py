@@ -105,6 +105,16 @@ class Classes(Linked):
 
         return self._by_block(averaged, mean, mean, variance, fine=True)
 
+    def _band(self, mean: Tensor, variance: Tensor, level: float) -> Tensor:
+        """(n, outputs, 2): central intervals for the probabilities themselves."""
+        z, ends = (
+            _mirrored(256, mean.shape[1]).to(mean),
+            mean.new_tensor([1 - level, 1 + level]) / 2,
+        )
+        blocks = zip(mean.split(64), variance.sqrt().split(64), strict=True)
+        parts = [self._link(centre + std * z[:, None]).quantile(ends, 0) for centre, std in blocks]
+        return torch.cat(parts, 1).movedim(0, 2)
+
 
 class Bernoulli(Classes):
     """Yes or no, with probability 1 / (1 + exp(−f)): two classes, or each of several labels.

@@ -2,7 +2,8 @@
 
 X is any table that the model can predict. A column is given by its name or its place, and so
 is `target`, which a model of several targets needs. Rows whose y is missing are skipped, and a
-large table is sampled, the same way each time.
+large table is sampled, the same way each time. `fit`, `effect`, `importance` and `calibration`
+also take a classifier; the first two then draw the chance of the class `target`.
 """
 
 from gaussure._plot.checks import calibration, residuals

@@ -63,7 +63,7 @@ def fit(recipe: Recipe, batch: Batch, watch: Watch) -> Latents:
     if kernel is None and adapts and not small and columns > SPATIAL:
         kernel = Deep(RBF(), dim=min(3 + outputs, 12), hidden=(256, 256, 128))
         if columns <= _MAX_BINNED and not recipe.heading.image:
-            rivals.append(kernel._with(scaling="bins"))
+            rivals.append(kernel._with(scaling="bins", hidden=(64, 64)))
     if kernel is None and method is not None and not isinstance(method, Exact | Inducing):
         kernel = choices.choose_kernel(method, rows, columns, recipe.optimize)
     if method is None:

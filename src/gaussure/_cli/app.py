@@ -20,6 +20,7 @@ from gaussure._cli.flags import (
     Level,
     Model,
     Noise,
+    Pattern,
     Settings,
     Targets,
     column,
@@ -66,7 +67,7 @@ def demo(
 def fit(
     *,
     train: Annotated[list[Path], typer.Argument(metavar="TRAIN...", help=flags.FILES)],
-    target: Annotated[list[str], column("The column to predict; repeatable.")],
+    target: Annotated[list[str] | None, column("The column to predict; repeatable.")] = None,
     output: Annotated[Path, flags.output("The model file to write.")],
     drop: Annotated[list[str] | None, column("A column to leave out; repeatable.")] = None,
     types: Annotated[
@@ -77,14 +78,29 @@ def fit(
             help="Read a column as number, category, boolean or date, or ignore it; repeatable.",
         ),
     ] = None,
+    class_weight: Annotated[
+        str | None, typer.Option(help="balanced gives every class the same total weight.")
+    ] = None,
     noise: Noise,
+    pattern: Pattern,
     settings: Settings,
     form: Format,
 ) -> None:
-    """Fit a model to a table, and save it."""
-    from gaussure._cli import fitting
+    """Fit a model to a table, and save it. A target of text or booleans means classes."""
+    if target and not any(pattern):
+        from gaussure._cli import fitting
 
-    fitting.fit(settings, train, form, target, drop or [], types or [], noise, output)
+        columns = fitting.Columns(target, drop or [], types or [], noise)
+        fitting.fit(settings, class_weight, train, form, columns, output)
+    elif pattern.point and not any([target, drop, types, class_weight, *noise]):
+        from gaussure._cli import points
+
+        points.fit(settings, train, form, pattern.point, pattern.window, pattern.covariates, output)
+    else:
+        raise GaussureError(
+            "Give --target, the column to predict; or for a point pattern --point, with no flags "
+            "for other columns."
+        )
 
 
 @app.command()
@@ -124,7 +140,7 @@ def predict(
     device: Device = "auto",
     form: Format,
 ) -> None:
-    """Write mean, std, lower and upper for each row."""
+    """Write mean, std, lower and upper for each row; or its class and probabilities."""
     from gaussure._cli import predicting
 
     if (horizon is None) == (not data) or (horizon is not None and (keep or any(noise))):
@@ -150,7 +166,7 @@ def evaluate(
     device: Device = "auto",
     form: Format,
 ) -> None:
-    """Score a model on rows with known targets: rmse, mae, nlpd, crps and coverage."""
+    """Score a model on rows with known targets, or on another point pattern."""
     from gaussure._cli import judging
 
     judging.evaluate(model, data, form, target, noise, folds, level, as_json, device)

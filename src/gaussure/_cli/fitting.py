@@ -2,51 +2,99 @@
 
 import time
 from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gaussure._cli import sources
 from gaussure._cli.console import printable, say
 from gaussure._cli.flags import Format, Noise, Settings
-from gaussure._errors import GaussureError, brief, one_of
+from gaussure._errors import GaussureError, brief, counted, one_of
+from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._estimators.settings import recipe
-from gaussure._loading import load
+from gaussure._links import Classes
 from gaussure._tables.kinds import KINDS
+
+
+class Columns(NamedTuple):
+    """What the flags say of a table's columns."""
+
+    targets: list[str]
+    drop: list[str]
+    types: list[str]
+    noise: Noise
 
 
 def fit(
     settings: Settings,
+    class_weight: str | None,
     paths: list[Path],
     form: Format,
-    targets: list[str],
-    drop: list[str],
-    types: list[str],
-    noise: Noise,
+    columns: Columns,
     output: Path,
 ) -> None:
-    gp = GPRegressor(**settings._asdict())
-    recipe(gp.get_params())  # A slip in a flag is reported before any file is read.
-    asked = dict(map(_type, types))
+    # A slip in a flag is reported before any file is read.
+    likelihood, asked = recipe(settings._asdict()).likelihood, dict(map(_type, columns.types))
     sources.check_output(output, paths)
-    sheet = sources.load(paths, form, targets)
+    sheet, noise = sources.load(paths, form, columns.targets), columns.noise
     kinds = {sheet.find(name): kind for name, kind in asked.items()}
-    left_out = {sheet.find(name) for name in (*targets, *drop, *noise) if name}
+    left_out = {sheet.find(name) for name in (*columns.targets, *columns.drop, *noise) if name}
     inputs = [n for n in sheet.names if n not in left_out and kinds.get(n) != "ignore"]
     if not inputs:
         raise GaussureError(f"{sheet.where} has no column left to predict from.")
     if sheet.unnamed:
-        say(f"Left out {sheet.unnamed} unnamed column{'s' * (sheet.unnamed > 1)} of {sheet.where}.")
+        say(f"Left out {counted(sheet.unnamed, 'unnamed column')} of {sheet.where}.")
+    usual = None if likelihood is None or isinstance(likelihood, Classes) else "number"
+    targets = [(name, kinds.get(sheet.find(name), usual)) for name in columns.targets]
+    if any(kind in ("date", "ignore") for _, kind in targets):
+        raise GaussureError("The --type of a target must be number, category or boolean.")
     rows = sources.sample(sheet, {name: kinds.get(name) for name in inputs}, targets, noise)
+
+    gp: GPRegressor | GPClassifier
+    if _are_classes(rows.y) or isinstance(likelihood, Classes):
+        gp, defaults = GPClassifier(class_weight=class_weight), Settings._field_defaults
+        others = {k: v != defaults[k] for k, v in settings._asdict().items() if not hasattr(gp, k)}
+        sources.refuse(others | noise._replace(weight=None)._asdict(), "classes")
+    else:
+        gp = GPRegressor()
+        sources.refuse({"class_weight": class_weight}, "a target of numbers")
+    gp.set_params(
+        **{name: value for name, value in settings._asdict().items() if hasattr(gp, name)}
+    )
     gp.set_params(column_types={name: kinds[name] for name in inputs if name in kinds} or None)
 
     began = time.perf_counter()
     gp.fit(rows.X, rows.y, **rows.noise).save(output)
     for note in gp.notes_:
         say(note)
-    say(
-        f"Fitted {rows.counted.sum():,} rows of {len(gp._fitted.schema.used):,} columns by "
-        f"{gp.method_} in {time.perf_counter() - began:.1f} s, and wrote {output}."
+    size = (
+        f"{counted(rows.counted.sum(), 'row')} of {counted(len(gp._fitted.schema.used), 'column')}"
     )
+    seconds = time.perf_counter() - began
+    task = " as classes" * isinstance(gp, GPClassifier)
+    say(f"Fitted {size}{task} by {gp.method_} in {seconds:.1f} s, and wrote {output}.")
     _certify(gp)
+
+
+def _are_classes(y: pa.Table) -> bool:
+    for name, cells in zip(y.column_names, y.columns, strict=True):
+        distinct = pc.count_distinct(cells).as_py()
+        if pa.types.is_timestamp(cells.type) or (
+            pa.types.is_string(cells.type) and distinct > max(len(cells) / 2, 20)
+        ):
+            raise GaussureError(
+                f"The target {brief(name)} holds neither numbers nor classes, but {distinct:,} "
+                f"values such as {brief(str(cells.drop_null()[0]))}; make them numbers."
+            )
+    numbers = [pa.types.is_floating(cells.type) for cells in y.columns]
+    if any(numbers) and not all(numbers):
+        raise GaussureError(
+            "Some targets are numbers and some are classes; fit a model to each kind, or give "
+            "--type COL=boolean or COL=number."
+        )
+    return not any(numbers)
 
 
 def update(
@@ -59,10 +107,12 @@ def update(
     device: str,
 ) -> None:
     sources.check_output(output, paths)
-    gp = load(model, device=device)
-    rows = sources.labelled(gp._fitted.schema, paths, form, targets, noise)[1]
+    gp = sources.open_model(model, device)
+    if not isinstance(gp, GPRegressor):
+        raise GaussureError(f"A {gp._kind} cannot be updated; fit it again on all the rows.")
+    rows = sources.labelled(gp, paths, form, targets, noise)[1]
     gp.partial_fit(rows.X, rows.y, **rows.noise).save(output)
-    say(f"Added {rows.counted.sum():,} rows, and wrote {output}.")
+    say(f"Added {counted(rows.counted.sum(), 'row')}, and wrote {output}.")
     _certify(gp)
 
 
@@ -77,10 +127,12 @@ def calibrate(
     device: str,
 ) -> None:
     sources.check_output(output, paths)
-    gp = load(model, device=device)
-    rows = sources.labelled(gp._fitted.schema, paths, form, targets, noise)[1]
+    gp = sources.open_model(model, device)
+    if not isinstance(gp, GPRegressor | GPClassifier):
+        raise GaussureError("A point process has no targets to calibrate on; use evaluate.")
+    rows = sources.labelled(gp, paths, form, targets, noise)[1]
     gp.calibrate(rows.X, rows.y, level, **rows.noise).save(output)
-    say(f"Calibrated the intervals on {rows.counted.sum():,} rows, and wrote {output}.")
+    say(f"Calibrated it on {rows.counted.sum():,} rows, and wrote {output}.")
 
 
 def _type(flag: str) -> tuple[str, str]:
@@ -90,7 +142,9 @@ def _type(flag: str) -> tuple[str, str]:
     return name, one_of(f"The type of column {brief(name)}", kind.strip(), KINDS)
 
 
-def _certify(gp: GPRegressor) -> None:
-    now = gp._fitted
-    for target, fit in zip(now.schema.targets, now.fits, strict=True):
-        print(printable(f"{target}: " * (len(now.fits) > 1) + str(fit.guarantee)))
+def _certify(gp: GPRegressor | GPClassifier) -> None:
+    if not isinstance(certificates := gp.certificate_, list):
+        print(certificates)
+        return
+    for target, certificate in zip(gp._fitted.schema.targets, certificates, strict=True):
+        print(printable(f"{target}: {certificate}"))

@@ -43,6 +43,19 @@ class Noise(NamedTuple):
     weight: Annotated[str | None, column("Weights, which divide each row's noise.")] = None
     noise_std: Annotated[str | None, column("Known errors, in the target's units.")] = None
     noise_variance: Annotated[str | None, column("Known errors, as variances.")] = None
+    exposure: Annotated[str | None, column("The time or size behind each count.")] = None
+
+
+class Pattern(NamedTuple):
+    """A point pattern, which has no target."""
+
+    point: Annotated[list[str] | None, column("A coordinate of the points; repeatable.")] = None
+    window: Annotated[
+        str | None, typer.Option(help="Where points were sought: 0:10,0:4, or a file of corners.")
+    ] = None
+    covariates: Annotated[
+        Path | None, typer.Option(help="A table of places with values, or .npz rasters.")
+    ] = None
 
 
 class Settings(NamedTuple):
@@ -80,7 +93,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     groups: dict[str, Any] = {}
     flat: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():
-        if parameter.annotation in (Format, Noise, Settings, Folds):
+        if parameter.annotation in (Format, Noise, Settings, Folds, Pattern):
             groups[name] = parameter.annotation
             flat += inspect.signature(parameter.annotation).parameters.values()
         else:

@@ -9,16 +9,16 @@ import numpy as np
 from sklearn.base import clone
 
 from gaussure._atomic import replacing
-from gaussure._cli import sources
+from gaussure._cli import classes, points, sources
 from gaussure._cli.console import printable, say, show
 from gaussure._cli.flags import Folds, Format, Noise
 from gaussure._cli.folds import splits
 from gaussure._cli.sources import Sample
 from gaussure._distributions.base import Array, Distribution
 from gaussure._errors import positive_number
-from gaussure._estimators.regressor import GPRegressor
+from gaussure._estimators.classifier import GPClassifier
+from gaussure._estimators.point_process import GPPointProcess
 from gaussure._estimators.saving import Saved
-from gaussure._loading import load
 
 
 def evaluate(
@@ -32,20 +32,35 @@ def evaluate(
     as_json: bool,
     device: str,
 ) -> None:
-    level, gp = positive_number("level", level, below=1), load(model, device=device)
-    sheet, rows = sources.labelled(gp._fitted.schema, paths, form, targets, noise)
-    places, terms = rows.counted.nonzero()[0], []
-    for train, test in splits(folds, sheet, places) if folds != Folds() else [(None, places)]:
-        own, held = gp if train is None else _refitted(gp, rows.take(train)), rows.take(test)
-        terms.append(_terms(held.truth, *own._predictions(held.X, level, **held.noise)))
-    each = _means(np.concatenate(terms, 1))
+    level, gp = positive_number("level", level, below=1), sources.open_model(model, device)
+    if isinstance(gp, GPPointProcess):
+        sources.refuse({"target": targets} | noise._asdict() | folds._asdict(), "a point process")
+        _print([points.scores(gp, paths, form)], [], as_json)
+        return
+    sheet, rows = sources.labelled(gp, paths, form, targets, noise)
+    places = rows.counted.nonzero()[0]
+    parts = [
+        (gp if train is None else _refitted(gp, rows.take(train)), rows.take(test))
+        for train, test in (splits(folds, sheet, places) if folds != Folds() else [(None, places)])
+    ]
+    if isinstance(gp, GPClassifier):
+        each = [classes.scores([(own, held.X, held.y) for own, held in parts], level)]
+    else:
+        terms = [
+            _terms(held.truth, *own._predictions(held.X, level, **held.noise))
+            for own, held in parts
+        ]
+        each = _means(np.concatenate(terms, 1))
+    _print(each, rows.y.column_names, as_json)
+
+
+def _print(each: list[dict[str, Any]], targets: list[str], as_json: bool) -> None:
     if as_json:
         plain = [{k: v if math.isfinite(v) else None for k, v in own.items()} for own in each]
-        named = dict(zip(rows.y.column_names, plain, strict=True))
-        print(json.dumps(named if len(each) > 1 else plain[0]))
+        print(json.dumps(dict(zip(targets, plain, strict=True)) if len(each) > 1 else plain[0]))
         return
-    for name, figures in zip(rows.y.column_names, each, strict=True):
-        show(({"target": name} if len(each) > 1 else {}) | figures)
+    for j, figures in enumerate(each):
+        show(({"target": targets[j]} if len(each) > 1 else {}) | figures)
 
 
 def scores(y: Array, predicted: Distribution, lower: Array, upper: Array) -> list[dict[str, Any]]:
@@ -66,7 +81,7 @@ def _means(terms: Array) -> list[dict[str, Any]]:
     return [dict(zip(names, [square**0.5, *rest], strict=True)) for square, *rest in each]
 
 
-def _refitted(gp: GPRegressor, rows: Sample) -> GPRegressor:
+def _refitted(gp: Any, rows: Sample) -> Any:
     """A new model with the same settings and column types. It learns from these rows alone."""
     schema = gp._fitted.schema
     columns = zip(rows.X.column_names, schema.used if schema.names else schema.columns, strict=True)
@@ -85,13 +100,18 @@ def report(
     output: Path,
     device: str,
 ) -> None:
-    from gaussure._report import page  # It loads matplotlib, which the others do without.
+    from gaussure import _report  # It loads matplotlib, which the others do without.
 
     sources.check_output(output, [model, *paths])
-    gp = load(model, device=device)
-    rows = sources.labelled(gp._fitted.schema, paths, form, targets, noise)[1]
+    gp = sources.open_model(model, device)
     title = f"{model.name} on {paths[0].name}" if str(paths[0]) != "-" else model.name
-    text = page(gp, rows.X, rows.y, title=title, level=level, **rows.noise)
+    if isinstance(gp, GPPointProcess):
+        sources.refuse({"target": targets} | noise._asdict(), "a point process")
+        text = points.report(gp, paths, form, title, level)
+    else:
+        rows = sources.labelled(gp, paths, form, targets, noise)[1]
+        page: Any = _report.class_page if isinstance(gp, GPClassifier) else _report.page
+        text = page(gp, rows.X, rows.y, title=title, level=level, **rows.noise)
     with replacing(output) as file:
         file.write(text.encode(errors="replace"))
     say(f"Wrote {output}.")
@@ -102,15 +122,15 @@ def inspect(model: Path, as_json: bool) -> None:
     if as_json:
         print(json.dumps(summary, indent=2))
         return
-    if isinstance(summary["columns"], list):
+    if isinstance(summary.get("columns"), list):
         kinds = summary.pop("column_types", None) or dict.fromkeys(summary["columns"], "number")
         named = (name if kind == "number" else f"{name} ({kind})" for name, kind in kinds.items())
         summary["columns"] = ", ".join(named)
-    certificates, tried = summary["certificate"], summary.pop("tried")
+    certificates, tried = summary.get("certificate", []), summary.pop("tried", ())
     listed = certificates if isinstance(certificates, list) else [certificates]
-    summary["certificate"] = " ".join(certificate["sentence"] for certificate in listed)
+    summary["certificate"] = " ".join(certificate["sentence"] for certificate in listed) or None
     summary["notes"] = " ".join(summary.get("notes", ())) or None
-    summary["holds_training_rows"] = "yes" if summary["holds_training_rows"] else "no"
+    summary |= {name: "yes" if v else "no" for name, v in summary.items() if isinstance(v, bool)}
     summary["written_by"] = f"gaussure {summary['written_by']}"
     show({name.replace("_", " "): v for name, v in summary.items() if v is not None})
     for entry in tried:

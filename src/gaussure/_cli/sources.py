@@ -8,13 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gaussure import _loading
 from gaussure._cli.console import say
 from gaussure._cli.flags import Format, Noise
 from gaussure._distributions.base import Array
-from gaussure._errors import GaussureError, brief
+from gaussure._errors import GaussureError, brief, counted
+from gaussure._estimators.base import Estimator
+from gaussure._estimators.classifier import GPClassifier
 from gaussure._tables import files
 from gaussure._tables.files import Sheet
 from gaussure._tables.schema import Schema
+
+Targets = list[tuple[str, str | None]]  # names, and their kinds where those are known
 
 
 class Sample(NamedTuple):
@@ -33,7 +38,7 @@ class Sample(NamedTuple):
     @property
     def counted(self) -> Any:
         """Whether each row has every target, and a weight above zero."""
-        present = ~np.isnan(self.truth.reshape(len(self.X), -1)).any(1)
+        present = np.all([column.is_valid().to_numpy() for column in self.y.columns], 0)
         return present & (self.noise.get("sample_weight", np.ones(1)) > 0)
 
     def take(self, rows: Any) -> "Sample":
@@ -41,22 +46,41 @@ class Sample(NamedTuple):
         return Sample(self.X.take(rows), self.y.take(rows), noise)
 
 
+def open_model(path: Path, device: str) -> Any:
+    model = _loading.load(path, device=device)
+    if not isinstance(model, Estimator):
+        raise GaussureError(f"{path} holds a model that acts; use it from Python, or inspect it.")
+    return model
+
+
+def refuse(flags: dict[str, Any], what: str) -> None:
+    """Refuses the first of these flags that was given."""
+    for name, given in flags.items():
+        if given:
+            raise GaussureError(
+                f"--{name.replace('_', '-')} does not apply to {what}; leave it out."
+            )
+
+
 def load(paths: Sequence[Path], form: Format, known: Sequence[str] = ()) -> Sheet:
     return files.load(paths, files.Reading(*form), known)
 
 
-def sample(sheet: Sheet, kinds: dict[str, str | None], targets: list[str], noise: Noise) -> Sample:
+def sample(sheet: Sheet, kinds: dict[str, str | None], targets: Targets, noise: Noise) -> Sample:
     """The columns are typed together, since one may settle another's decimal mark."""
     if noise.noise_std and noise.noise_variance:
         raise GaussureError("Give --noise-std or --noise-variance, not both.")
     measures = {flag: sheet.find(name) for flag, name in noise._asdict().items() if name}
     own = {sheet.find(name): name for name in kinds}  # an input may also be a measure
     measures = {flag: own.get(name, name) for flag, name in measures.items()}
-    targets = [sheet.find(name) for name in targets]
-    if len({*targets, *own}) < len(targets) + len(own):
-        raise GaussureError(f"A target is named twice, or is also an input: {brief(targets)}.")
-    table = sheet.typed(kinds | dict.fromkeys([*targets, *measures.values()], "number"))
-    unlabelled = np.any([table[name].is_null().to_numpy() for name in targets], 0)
+    names = [sheet.find(name) for name, _ in targets]
+    if len({*names, *own}) < len(names) + len(own):
+        raise GaussureError(f"A target is named twice, or is also an input: {brief(names)}.")
+    wanted = {name: kind for name, (_, kind) in zip(names, targets, strict=True)}
+    table = sheet.typed(kinds | wanted | dict.fromkeys(measures.values(), "number"))
+    # A row that will be skipped, or is blank, needs no measures.
+    gaps = [table[name].is_null().to_numpy() for name in names or table.column_names]
+    unlabelled = np.any(gaps, 0) if names else np.all(gaps, 0)
     arguments = {}
     for flag, name in measures.items():
         values = np.where(unlabelled, 1.0, table[name].to_numpy())
@@ -65,19 +89,19 @@ def sample(sheet: Sheet, kinds: dict[str, str | None], targets: list[str], noise
                 f"Column {brief(name)} is empty or negative in "
                 f"{sheet.origin.place(int(bad.argmax()))}; give every row a number of 0 or more."
             )
-        keyword = "sample_weight" if flag == "weight" else "noise_variance"
+        keyword = {"weight": "sample_weight", "noise_std": "noise_variance"}.get(flag, flag)
         arguments[keyword] = values**2 if flag == "noise_std" else values
-    return Sample(table.select(list(kinds)), table.select(targets), arguments)
+    return Sample(table.select(list(kinds)), table.select(names), arguments)
 
 
 def for_model(
-    schema: Schema, paths: Sequence[Path], form: Format, targets: list[str], noise: Noise
+    schema: Schema, paths: Sequence[Path], form: Format, targets: Targets, noise: Noise
 ) -> tuple[Sheet, Sample]:
     """A fitted model's columns, as the kinds that it knows them by."""
     kinds: dict[str, str | None] = {column.name: column.kind for column in schema.used}
     sheet = load(paths, form, list(kinds) if schema.names else ())
     if schema.names is None:
-        others = {sheet.find(name) for name in (*targets, *noise) if name}
+        others = {sheet.find(name) for name in (*dict(targets), *noise) if name}
         names = [name for name in sheet.names if name not in others]
         if len(names) != schema.count:
             raise GaussureError(
@@ -90,19 +114,25 @@ def for_model(
 
 
 def labelled(
-    schema: Schema, paths: Sequence[Path], form: Format, given: list[str] | None, noise: Noise
+    gp: Any, paths: Sequence[Path], form: Format, given: list[str] | None, noise: Noise
 ) -> tuple[Sheet, Sample]:
     """The same with its targets, which are the model's own unless `given`."""
+    schema, kind = gp._fitted.schema, "number"
+    if isinstance(gp, GPClassifier):
+        refuse(noise._asdict(), "a fitted classifier")
+        labels = gp._fitted.labels
+        kinds = {bool: "boolean", str: "category"}
+        kind = "boolean" if labels.several else kinds.get(type(labels.values[0]), "number")
     targets = given or [name for name in schema.targets if name]
     if len(targets) != len(schema.targets):
         raise GaussureError(
             f"The model has {len(schema.targets)} target(s); name each by --target, in order."
         )
-    sheet, rows = for_model(schema, paths, form, targets, noise)
+    sheet, rows = for_model(schema, paths, form, [(name, kind) for name in targets], noise)
     if not rows.counted.any():
         raise GaussureError(f"No row of {sheet.where} has a target and a weight above zero.")
     if skipped := int((~rows.counted).sum()):
-        say(f"Skipped {skipped:,} row{'s' * (skipped > 1)} with no target or no weight.")
+        say(f"Skipped {counted(skipped, 'row')} with no target or no weight.")
     return sheet, rows
 
 

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from gaussure._distributions.base import Array
+from gaussure._errors import GaussureError
 from gaussure._estimators.baseline import Logistic
 from gaussure._estimators.state import certificate_summary, notes_of, table_summary
 from gaussure._fitted.latents import Latents
 from gaussure._links import Classes
-from gaussure._tables.labels import LabelSet
+from gaussure._tables.labels import LabelSet, read_labels
 from gaussure._tables.schema import Schema
 from gaussure._values.hyper import as_numbers
 from gaussure._values.value import Value
@@ -36,20 +37,52 @@ class ClassState(Value):
     def try_out(self) -> None:
         self.latents.by_chunk(np.zeros((1, self.schema.width)))
 
+    @property
+    def names(self) -> list[str]:
+        """Of the classes or the labels, as text."""
+        if self.labels.several:
+            return [name or f"y{j}" for j, name in enumerate(self.schema.targets)]
+        return [f"{v:.0f}" if isinstance(v, float) else str(v) for v in self.labels.values]
+
+    @property
+    def _classes(self) -> Classes:
+        assert isinstance(self.latents.likelihood, Classes)
+        return self.latents.likelihood
+
+    def truth(self, y: Any, rows: int) -> tuple[Array, Any]:
+        """y as 0/1, shaped like the probabilities; and which rows have a target."""
+        cells, present, names = read_labels(y, rows)
+        if cells.shape[1] != len(self.schema.targets):
+            raise GaussureError(
+                f"y has {cells.shape[1]} columns, and the model {len(self.schema.targets)} targets."
+            )
+        if not self.labels.several:
+            codes = np.where(present, self.labels.codes(cells), -1)
+            return (codes[:, None] == np.arange(len(self.names))) + 0.0, present
+        if set(names) == set(self.schema.targets) and None not in names:
+            cells = cells[:, list(map(names.index, self.schema.targets))]
+        return cells + 0.0, present
+
     def probabilities(self, X: Any) -> Array:
-        """(n, classes or labels). A missing input adds its doubt to the latent functions'."""
+        """(n, classes or labels)."""
+        return self._completed(self._classes._probabilities(*self._moments(X)).cpu())
+
+    def bands(self, X: Any, level: float) -> Array:
+        """(2, n, classes or labels): how far the probabilities themselves are in doubt."""
+        ends = self._classes._band(*self._moments(X), level).movedim(2, 0).cpu().numpy()
+        return ends if ends.shape[2] > 1 else np.concatenate([1 - ends[::-1], ends], 2)
+
+    def _moments(self, X: Any) -> tuple[Tensor, Tensor]:
+        """A missing input adds its doubt to that of the latent functions."""
         rows, latents = self.schema.encode(X, "GPClassifier"), self.latents
-        assert isinstance(latents.likelihood, Classes)
         mean, variance = latents.by_chunk(rows.X).unbind(2)
         doubt = rows.doubt(lambda X: latents.by_chunk(X)[..., 0].cpu().numpy())
-        chances = latents.likelihood._probabilities(mean, variance + mean.new_tensor(doubt))
-        return self._completed(chances.cpu())
+        return mean, variance + mean.new_tensor(doubt)
 
     def baseline(self, X: Any) -> Array:
-        """The same from a logistic regression on the same training rows."""
-        assert isinstance(self.latents.likelihood, Classes)
+        """The probabilities from a logistic regression on the same training rows."""
         logits = torch.from_numpy(self.line.logits(self.schema.inputs(X)))
-        return self._completed(self.latents.likelihood._link(logits))
+        return self._completed(self._classes._link(logits))
 
     def _completed(self, outputs: Tensor) -> Array:
         chances = outputs.numpy().clip(_SURE, 1 - _SURE)

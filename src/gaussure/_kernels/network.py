@@ -111,7 +111,13 @@ class Scaler(Portable):
 
         A network then needs no large weights to follow a step or a narrow peak.
         """
-        distinct = {j: v for j, column in enumerate(X.mT) if len(v := column.unique()) > 2}
+        low, high = X.aminmax(dim=0)
+        ends = ((low == X) | (high == X)).double().mean(0)
+        # The gaps in a 0/1 column are filled with fractions, and it is a flag all the same.
+        flags = (ends == 1) | ((ends > 0.5) & (low == 0) & (high == 1))
+        distinct = {j: X[:, j].unique() for j in (~flags).nonzero()[:, 0].tolist()}
+        # A rare flag, once standardised, would dwarf the tents and be learned by heart.
+        spread = (high - low).maximum(self.spread).where(flags, self.spread)
         most, columns, corners = _ALL_BINS // max(len(distinct), 1), [], []
         for j, knots in distinct.items():
             if len(knots) > min(most, _VALUES):
@@ -120,16 +126,20 @@ class Scaler(Portable):
             columns += [j] * len(knots)
             corners.append(torch.cat([knots[:1] - far, knots, knots[-1:] + far]).unfold(0, 3, 1))
         if not columns:
-            return self
-        return self._with(binned=torch.tensor(columns, device=X.device), bins=torch.cat(corners).mT)
+            return self._with(spread=spread)
+        return self._with(
+            spread=spread,
+            binned=torch.tensor(columns, device=X.device),
+            bins=torch.cat(corners).mT.contiguous(),
+        )
 
     def __call__(self, X: Tensor) -> Tensor:
-        if self.bins is None:
+        if self.bins is None or self.binned is None:
             return self._clipped(X)
         left, peak, right = self.bins
-        gap = X[:, self.binned] - peak
-        tents = 1 - torch.maximum(gap / (left - peak), gap / (right - peak))
-        return torch.cat([self._clipped(X), tents.clamp_min(0)], 1)
+        gap = X.index_select(1, self.binned) - peak
+        falls = torch.maximum(gap / (left - peak), gap / (right - peak))
+        return torch.cat([self._clipped(X), falls.neg_().add_(1).clamp_min_(0)], 1)
 
     def _clipped(self, X: Tensor) -> Tensor:
         X = (X - self.centre) / self.spread

@@ -8,8 +8,10 @@ from matplotlib.ticker import PercentFormatter
 from scipy import stats
 
 from gaussure import _conformal as conformal
+from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._plot import canvas
+from gaussure._plot.chance import draw_reliability
 from gaussure._plot.subject import Key, Subject
 
 _LEVELS = np.array([*range(5, 100, 5), 99]) / 100
@@ -17,19 +19,21 @@ _ROWS, _DOTS = 20_000, 3000
 
 
 def calibration(
-    gp: GPRegressor,
+    gp: GPRegressor | GPClassifier,
     X: Any,
     y: Any,
     *,
     sample_weight: Any = None,
     noise_variance: Any = None,
+    exposure: Any = None,
     target: Key | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The share of rows inside `predict_interval`, against its level. Use unseen rows.
 
     Right intervals follow the diagonal, and at each level stay in the grey band 19 times in 20.
-    Below it they are too narrow, and above it too wide.
+    Below it they are too narrow, and above it too wide. Of a classifier, it is how often a
+    decision was right against how sure it was.
 
     >>> from matplotlib.figure import Figure
     >>> X, y = np.random.default_rng(0).normal(size=(2, 80, 1))
@@ -37,14 +41,22 @@ def calibration(
     >>> calibration(gp, X[40:], y[40:], ax=Figure().subplots()).get_ylabel()
     'rows inside it'
     """
-    return draw_calibration(Subject.of(gp, X, y, target, sample_weight, noise_variance), ax)
+    if isinstance(gp, GPClassifier):
+        given = gp.predict_proba(X)
+        truth, present = gp._fitted.truth(y, len(given))
+        return draw_reliability(given[present], truth[present], gp._fitted.labels.several, ax)
+    subject = Subject.of(gp, X, y, target, sample_weight, noise_variance, exposure)
+    return draw_calibration(subject, ax)
 
 
 def draw_calibration(subject: Subject, ax: Axes | None) -> Axes:
     some = subject.scored().sample(_ROWS)
     predicted, scores = some.predictions(0.5)[0], some.gp._fitted.scores
     # One prediction serves every level.
-    if scores is None:
+    if scores is None and some.gp._fitted.counts:
+        levels = _LEVELS
+        inside = np.abs(predicted._standard(some.y))[:, None] <= stats.norm.ppf((1 + levels) / 2)
+    elif scores is None:
         levels = _LEVELS
         inside = np.abs(2 * predicted.cdf(some.y) - 1)[:, None] <= levels
     else:
@@ -73,6 +85,7 @@ def residuals(
     level: float = 0.95,
     sample_weight: Any = None,
     noise_variance: Any = None,
+    exposure: Any = None,
     target: Key | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -87,7 +100,7 @@ def residuals(
     >>> residuals(gp, X, y, ax=Figure().subplots()).get_xlabel()
     'predicted y'
     """
-    subject = Subject.of(gp, X, y, target, sample_weight, noise_variance)
+    subject = Subject.of(gp, X, y, target, sample_weight, noise_variance, exposure)
     return draw_residuals(subject, column, level, ax)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gaussure._errors import GaussureError, brief, one_of, whole_number
+from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._plot import canvas
 from gaussure._plot.columns import Column
@@ -15,7 +16,7 @@ _POINTS, _SIDE, _DOTS, _MAX_DRAWS = 1000, 70, 3000, 200
 
 
 def fit(
-    gp: GPRegressor,
+    gp: GPRegressor | GPClassifier,
     X: Any,
     y: Any = None,
     *,
@@ -44,7 +45,7 @@ def fit(
     >>> float(ax.lines[0].get_xdata()[-1])
     9.0
     """
-    subject = Subject.of(gp, X, y, target)
+    subject = Subject.of(gp, X, y, target, classes=True)
     return draw_fit(subject, _one(subject, column), extend, level, latent, ax)
 
 

@@ -1,17 +1,20 @@
 """What each column does to the predictions, found by changing it and predicting again."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from matplotlib.axes import Axes
 
+from gaussure._chances import surprise
+from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, whole_number
+from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._plot import canvas
 from gaussure._plot.columns import Column
 from gaussure._plot.subject import Key, Subject, with_cells
-from gaussure.metrics import mae
 
 MAX_COLUMNS = 300
 # Rows to predict: for one effect, and for all the shuffles of all the columns.
@@ -26,7 +29,7 @@ class Importance(NamedTuple):
 
 
 def effect(
-    gp: GPRegressor,
+    gp: GPRegressor | GPClassifier,
     X: Any,
     column: Key,
     *,
@@ -46,7 +49,7 @@ def effect(
     >>> effect(gp, X, 1, ax=Figure().subplots()).get_xlabel()
     'column 1'
     """
-    subject = Subject.of(gp, X, None, target)
+    subject = Subject.of(gp, X, None, target, classes=True)
     return draw_effect(subject, subject.column(column), level, ax)
 
 
@@ -83,18 +86,20 @@ def draw_effect(subject: Subject, column: Column, level: float, ax: Axes | None)
 
 
 def importance(
-    gp: GPRegressor,
+    gp: GPRegressor | GPClassifier,
     X: Any,
     y: Any,
     *,
     count: int = 15,
+    exposure: Any = None,
     target: Key | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """How much the MAE rises when a column is shuffled, for the `count` where it rises most.
 
     A bar is the mean of three shuffles, and its line their range. Use unseen rows. Columns
-    that move together are torn apart by a shuffle, which can overstate each of them.
+    that move together are torn apart by a shuffle, which can overstate each of them. For a
+    classifier the loss is the log loss.
 
     >>> from matplotlib.figure import Figure
     >>> X = np.random.default_rng(0).normal(size=(40, 3))
@@ -103,10 +108,19 @@ def importance(
     'column 2'
     """
     count = whole_number("count", count)
-    return draw_importance(importances(Subject.of(gp, X, y, target))[:count], ax)
+    if isinstance(gp, GPClassifier):
+        subject = Subject.of(gp, X, y, gp._fitted.names[0], classes=True)
+        found = class_importances(subject, gp._fitted.truth(y, len(subject))[0])
+        return draw_importance(found[:count], ax, "log loss")
+    return draw_importance(importances(Subject.of(gp, X, y, target, exposure=exposure))[:count], ax)
 
 
-def importances(subject: Subject) -> list[Importance]:
+def _misses(some: Subject) -> Array:
+    """Not their squares, which a few wild predictions for shuffled rows would decide."""
+    return np.abs(some.y - some.gp.predict(some.table, exposure=some.exposure))
+
+
+def importances(subject: Subject, losses: Callable[[Subject], Array] = _misses) -> list[Importance]:
     """Every column's, the largest first."""
     names = subject.names
     if len(names) > MAX_COLUMNS:
@@ -115,22 +129,32 @@ def importances(subject: Subject) -> list[Importance]:
             f"{MAX_COLUMNS}; use plot.effect on those that interest you."
         )
     some = subject.scored().sample(min(max(_SHUFFLE_BUDGET // _SHUFFLES // len(names), 100), 2000))
-    # A few wild predictions for shuffled rows would decide an RMSE.
-    random, before = np.random.default_rng(0), mae(some.y, some.gp.predict(some.table))
+    random, before = np.random.default_rng(0), losses(some).mean()
     shuffled = np.concatenate([random.permutation(len(some)) for _ in range(_SHUFFLES)])
-    copies, found = pa.concat_tables([some.table] * _SHUFFLES), []
+    copies, found = some.take(np.tile(np.arange(len(some)), _SHUFFLES)), []
     for column in map(some.column, names):
-        means = some.gp.predict(with_cells(copies, column.name, column.cells.take(shuffled)))
-        after = np.array([mae(some.y, mean) for mean in means.reshape(_SHUFFLES, -1)])
+        table = with_cells(copies.table, column.name, column.cells.take(shuffled))
+        after = losses(replace(copies, table=table)).reshape(_SHUFFLES, -1).mean(1)
         found.append(Importance(column.name, column.title, after - before))
     return sorted(found, key=lambda each: -each.rises.mean())
 
 
-def draw_importance(found: list[Importance], ax: Axes | None) -> Axes:
+def class_importances(subject: Subject, truth: Array) -> list[Importance]:
+    """By the log loss of all classes. `truth` is that of the subject's rows."""
+    now = subject.gp._fitted
+
+    def losses(some: Subject) -> Array:
+        own = truth[subject.index.searchsorted(some.index)]
+        return surprise(now.probabilities(some.table), own, now.labels.several)
+
+    return importances(subject, losses)
+
+
+def draw_importance(found: list[Importance], ax: Axes | None, loss: str = "MAE") -> Axes:
     ax, heights = canvas.axes(ax), np.arange(len(found))
     rises = np.array([each.rises for each in found])
     ax.barh(heights, rises.mean(1), height=0.65, color=canvas.MODEL, alpha=0.75)
     ax.hlines(heights, rises.min(1), rises.max(1), color="black", lw=1)
     canvas.name_rows(ax, [each.title for each in found])
-    canvas.label(ax.xaxis, "rise in MAE when shuffled", rises)
+    canvas.label(ax.xaxis, f"rise in {loss} when shuffled", rises)
     return ax

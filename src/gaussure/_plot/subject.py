@@ -11,7 +11,9 @@ import pyarrow as pa
 
 from gaussure._distributions.base import Array, Distribution
 from gaussure._errors import GaussureError, brief
+from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.regressor import GPRegressor
+from gaussure._plot.chance import Chance
 from gaussure._plot.columns import Column
 from gaussure._tables.arrays import read_row_values, read_targets
 
@@ -20,7 +22,7 @@ Key = str | int
 
 @dataclass(frozen=True)
 class Subject:
-    gp: GPRegressor
+    gp: Any  # a regressor of one target, or a `Chance`
     place: int  # of the target, among those of the whole model
     name: str
     table: pa.Table
@@ -28,20 +30,34 @@ class Subject:
     y: Array  # NaN throughout if none was given
     weight: Array | None
     known: Array | None
+    exposure: Array | None = None
 
     @classmethod
     def of(
         cls,
-        gp: GPRegressor,
+        gp: GPRegressor | GPClassifier,
         X: Any,
         y: Any = None,
         target: Key | None = None,
         sample_weight: Any = None,
         noise_variance: Any = None,
+        exposure: Any = None,
+        classes: bool = False,
     ) -> Self:
+        """With `classes`, a classifier is taken as the chance of its class `target`."""
+        if classes and isinstance(gp, GPClassifier):
+            chance = Chance(gp._fitted, target)
+            table = chance._fitted.schema.table(X)
+            marks = np.full(len(table), np.nan)
+            if y is not None:
+                truth, present = chance._fitted.truth(y, len(table))
+                marks[present] = truth[present, chance.place]
+            return cls(
+                chance, chance.place, chance.name, table, np.arange(len(table)), marks, None, None
+            )
         if not isinstance(gp, GPRegressor):
             raise GaussureError(
-                f"A plot needs a fitted GPRegressor first, not a {type(gp).__name__}; from a "
+                f"This plot needs a fitted GPRegressor first, not a {type(gp).__name__}; from a "
                 "Pipeline, pass its last step and the rows as that step sees them."
             )
         now = gp._fitted
@@ -68,6 +84,7 @@ class Subject:
             np.full(rows, np.nan) if y is None else _target(y, rows, place, names),
             read_row_values("sample_weight", sample_weight, rows),
             read_row_values("noise_variance", noise_variance, rows),
+            read_row_values("exposure", exposure, rows),
         )
 
     def __len__(self) -> int:
@@ -79,9 +96,12 @@ class Subject:
         return [column.name for column in self.gp._fitted.schema.used]
 
     def take(self, which: np.ndarray) -> Self:
-        weight, known = (None if a is None else a[which] for a in (self.weight, self.known))
+        measures = self.weight, self.known, self.exposure
+        weight, known, exposure = (None if a is None else a[which] for a in measures)
         table, index, y = self.table.take(which), self.index[which], self.y[which]
-        return replace(self, table=table, index=index, y=y, weight=weight, known=known)
+        return replace(
+            self, table=table, index=index, y=y, weight=weight, known=known, exposure=exposure
+        )
 
     def sample(self, most: int) -> Self:
         if len(self) <= most:
@@ -100,7 +120,9 @@ class Subject:
 
     def predictions(self, level: float) -> tuple[Distribution, Array, Array]:
         """Each row's distribution, and the ends of its interval."""
-        return self.gp._predictions(self.table, level, False, self.weight, self.known)
+        return self.gp._predictions(
+            self.table, level, False, self.weight, self.known, self.exposure
+        )
 
     def column(self, key: Key) -> Column:
         """A place counts among all the columns that the model was fitted to."""

@@ -1,9 +1,14 @@
 """The model and its guarantees, for a reader who knows no Gaussian process."""
 
+from typing import Any
+
 from gaussure._certificate import Certificate
+from gaussure._errors import counted
+from gaussure._estimators.class_state import ClassState
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._fitted.base import Fitted
 from gaussure._likelihoods import StudentT
+from gaussure._links import Linked
 from gaussure._plot.subject import target_names
 from gaussure._report import words
 from gaussure._report.document import Block, Facts, Section, Text
@@ -11,6 +16,11 @@ from gaussure._values.hyper import as_numbers
 
 _KINDS = {"number": "Numbers", "category": "Categories", "boolean": "Yes or no", "date": "Dates"}
 _LONGEST = 1500
+_LIMIT = Text(
+    "Nothing here holds for rows of another kind than those that the model was fitted to, or "
+    "after the world that made them has changed.",
+    "aside",
+)
 
 
 def section(gp: GPRegressor) -> Section:
@@ -22,25 +32,43 @@ def section(gp: GPRegressor) -> Section:
             "an interval, which is wider where it has seen few such rows or they disagree."
         )
     ]
-    facts = [("Fitted to", words.counted(now.fits[0].guarantee.rows, "row") + ".")]
-    for kind, term in _KINDS.items():
-        if names := [column.name for column in now.schema.columns if column.kind == kind]:
-            facts.append((term, words.listed(names)))
-    if gp.notes_:
-        facts.append(("Notes", words.short(" ".join(gp.notes_), _LONGEST)))
+    facts = _table_facts(now, now.fits[0].guarantee.rows)
     facts.append(("Intervals", _promise(0 if now.scores is None else len(now.scores))))
     blocks.append(Facts(facts))
     for name, fit in zip(target_names(gp), now.fits, strict=True):
         blocks += [Text(f"How {words.short(name)} is predicted", "heading"), _of_target(fit)]
-        blocks += [Text("For a specialist:"), _for_specialists(fit)]
-    blocks.append(
-        Text(
-            "Nothing here holds for rows of another kind than those that the model was fitted "
-            "to, or after the world that made them has changed.",
-            "aside",
-        )
+        recipe = _recipe(fit.lead.kernel, fit.lead.likelihood, fit.method, fit.guarantee)
+        blocks += [Text("For a specialist:"), recipe]
+    return Section("The model and its guarantees", [*blocks, _LIMIT])
+
+
+def class_section(now: ClassState) -> Section:
+    latents = now.latents
+    text = (
+        "The model is a Gaussian process. It judges a row by the rows that it was fitted to, and "
+        "has learned from them which rows count as alike. Its probabilities are more even where "
+        "it has seen few such rows or they disagree."
     )
+    promise = "The probabilities carry no guarantee beyond the check on this page."
+    if now.scores is not None:
+        promise += (
+            f" Its sets of classes were calibrated on {counted(len(now.scores), 'row')}. If the "
+            "fit never saw those, and new rows are drawn as they were, sets hold the true class of "
+            "at least their stated share of new rows."
+        )
+    facts = [*_table_facts(now, latents.rows), ("Promise", promise)]
+    facts.append(("Exactness", _exactness(latents.certificate)))
+    recipe = _recipe(latents.kernel, latents.likelihood, latents.method, latents.certificate)
+    blocks: list[Block] = [Text(text), Facts(facts), Text("For a specialist:"), recipe, _LIMIT]
     return Section("The model and its guarantees", blocks)
+
+
+def _table_facts(now: Any, rows: int) -> list[tuple[str, str]]:
+    facts = [("Fitted to", counted(rows, "row") + ".")]
+    for kind, term in _KINDS.items():
+        if names := [column.name for column in now.schema.columns if column.kind == kind]:
+            facts.append((term, words.listed(names)))
+    return facts + [("Notes", words.short(" ".join(now.notes), _LONGEST))] * bool(now.notes)
 
 
 def _of_target(fit: Fitted) -> Facts:
@@ -55,7 +83,9 @@ def _of_target(fit: Fitted) -> Facts:
     if fit.transform == "log":
         traits.append("It works in ratios, so larger predictions have wider intervals.")
     traits.append(
-        "It takes the scatter that no column explains to be the same everywhere"
+        "It predicts counts, which scatter more where more are expected."
+        if isinstance(lead.likelihood, Linked)
+        else "It takes the scatter that no column explains to be the same everywhere"
         + (", as a share of the value." if fit.transform == "log" else ".")
         if lead.shape is None and len(fit.members) == 1
         else "It has learned that some kinds of row scatter more than others."
@@ -65,14 +95,10 @@ def _of_target(fit: Fitted) -> Facts:
     return Facts([("In words", " ".join(traits)), ("Exactness", _exactness(fit.guarantee))])
 
 
-def _for_specialists(fit: Fitted) -> Facts:
-    recipe = {
-        "Kernel": as_numbers(fit.lead.kernel),
-        "Likelihood": as_numbers(fit.lead.likelihood),
-        "Method": fit.method,
-    }
+def _recipe(kernel: Any, likelihood: Any, method: Any, certificate: Certificate) -> Facts:
+    recipe = {"Kernel": as_numbers(kernel), "Likelihood": as_numbers(likelihood), "Method": method}
     pairs = [(term, words.short(words.rounded(repr(v)), _LONGEST)) for term, v in recipe.items()]
-    return Facts([*pairs, ("Certificate", str(fit.guarantee))], small=True)
+    return Facts([*pairs, ("Certificate", str(certificate))], small=True)
 
 
 def _promise(rows: int) -> str:
@@ -82,7 +108,7 @@ def _promise(rows: int) -> str:
             "check on this page. Calibrating the model on unseen rows would add one."
         )
     return (
-        f"They were calibrated on {words.counted(rows, 'row')}. If the fit never saw those, and "
+        f"They were calibrated on {counted(rows, 'row')}. If the fit never saw those, and "
         "new rows are drawn as they were, intervals hold at least their stated share of new "
         "values. That is an average over all rows, and not a promise for each kind of row."
     )

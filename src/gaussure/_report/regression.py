@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from gaussure import metrics
-from gaussure._distributions.base import Array, Distribution
+from gaussure._distributions.base import Array, Distribution, Normal
 from gaussure._distributions.derived import Several
 from gaussure._errors import positive_number
 from gaussure._estimators.regressor import GPRegressor
@@ -63,11 +63,12 @@ def page(
     level: float = 0.95,
     sample_weight: Any = None,
     noise_variance: Any = None,
+    exposure: Any = None,
 ) -> str:
     """The report on a fitted model, judged on these rows, as HTML that needs no other file."""
     level = positive_number("level", level, below=1)
     sections = [
-        _of_target(gp, Subject.of(gp, X, y, place, sample_weight, noise_variance), level)
+        _of_target(gp, Subject.of(gp, X, y, place, sample_weight, noise_variance, exposure), level)
         for place in range(len(target_names(gp)))
     ]
     return render(words.short(title, 200), [*sections, model.section(gp)])
@@ -79,6 +80,8 @@ def _of_target(gp: GPRegressor, given: Subject, level: float) -> Section:
     own, linear = _Judged(subject.y, *subject.predictions(level)), None
     if (baseline := gp._fitted.baseline(subject.table)) is not None:
         baseline = baseline.parts[subject.place] if isinstance(baseline, Several) else baseline
+        if subject.exposure is not None:  # It is a model of the rate.
+            baseline = Normal(baseline.mean * subject.exposure, baseline.std * subject.exposure)
         ends = baseline.quantile((1 - level) / 2), baseline.quantile((1 + level) / 2)
         linear = _Judged(subject.y, baseline, *ends)
     blocks = [
@@ -107,6 +110,8 @@ def _verdict(own: _Judged, linear: _Judged | None, level: float) -> str:
         judgement = "so they are too narrow: the model is surer than it should be"
     elif own.coverage > max(high, level + slack):
         judgement = "so they are wider than these rows need"
+        if (own.lower % 1 == 0).all():
+            judgement = "as intervals that end on whole numbers often do"
     else:
         judgement = "which is about right" if rows >= 30 else "on too few rows to judge them"
     return (
@@ -174,7 +179,8 @@ def _columns(subject: Subject, level: float) -> list[Block]:
     if len(names) > effects.MAX_COLUMNS:
         return [heading, Text(f"With {len(names):,} columns, there are too many to try in turn.")]
     target = words.short(subject.name)
-    if len(names) == 1 and (only := subject.column(names[0])).is_ordered and only.has_values:
+    lone = len(names) == 1 and subject.exposure is None
+    if lone and (only := subject.column(names[0])).is_ordered and only.has_values:
         picture = Picture.of(
             functools.partial(curves.draw_fit, subject, only, 0, level, False),
             f"The predictions and the actual values of {target} along {words.short(only.title)}.",

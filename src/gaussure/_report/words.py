@@ -5,6 +5,8 @@ import math
 import re
 from collections.abc import Sequence
 
+from gaussure._errors import counted as counted
+
 _LONGEST = 80
 
 
@@ -40,10 +42,6 @@ def short(text: str, longest: int = _LONGEST) -> str:
     """One line, with no control characters to turn the words around it."""
     line = "".join(c if c.isprintable() else " " for c in text[: longest + 1])
     return line if len(line) <= longest else line[: longest - 1] + "…"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(names: Sequence[str], most: int = 30) -> str:

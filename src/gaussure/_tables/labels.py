@@ -31,6 +31,9 @@ def read_labels(y: Any, rows: int) -> Given:
     wrapped = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
     if isinstance(wrapped, nw.DataFrame) and len(wrapped.columns) == 1:
         wrapped = wrapped.get_column(wrapped.columns[0])
+    elif isinstance(wrapped, nw.DataFrame):
+        y, text = wrapped.to_native(), any(kind == nw.String for kind in wrapped.schema.dtypes())
+        return _several(y, np.array([], "U" if text else np.asarray(wrapped.head(1)).dtype), rows)
     name = None
     cells: Any
     if isinstance(wrapped, nw.Series):

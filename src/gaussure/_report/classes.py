@@ -1,0 +1,168 @@
+"""What the report says of a classifier."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from gaussure import _chances as chances
+from gaussure import _conformal as conformal
+from gaussure._distributions.base import Array
+from gaussure._errors import counted, positive_number
+from gaussure._estimators.class_state import ClassState
+from gaussure._estimators.classifier import GPClassifier
+from gaussure._plot import effects
+from gaussure._plot.canvas import percent
+from gaussure._plot.chance import draw_reliability
+from gaussure._plot.subject import Subject
+from gaussure._report import model, words
+from gaussure._report.document import (
+    Block,
+    Cell,
+    Picture,
+    Pictures,
+    Row,
+    Section,
+    Table,
+    Text,
+    render,
+)
+
+_SCORED, _BARS, _EFFECTS, _CLASSES, _WORST, _CELLS = 100_000, 12, 4, 40, 10, 20
+_SCORES = {
+    "accuracy": ("Right (accuracy)", "The share of rows whose likeliest class is the true one."),
+    "hamming_loss": ("Wrong labels (Hamming loss)", "The share of labels called wrongly."),
+    "log_loss": ("Surprise (log loss)", "How unlikely the truth was thought. Lower is better."),
+    "calibration_error": ("Calibration error", "The gap between how sure and how often right."),
+}
+
+
+def page(gp: GPClassifier, X: Any, y: Any, *, title: str, level: float = 0.95) -> str:
+    """The report on a fitted classifier, judged on these rows, as HTML that needs no other file."""
+    level, now = positive_number("level", level, below=1), gp._fitted
+    truth, present = now.truth(y, len(now.schema.table(X)))
+    target = now.names[truth.sum(0).argmax()] if now.labels.several or len(now.names) > 2 else None
+    subject = Subject.of(gp, X, y, target, classes=True).scored().sample(_SCORED)
+    truth, own = truth[subject.index], now.probabilities(subject.table)
+    ours, theirs = (
+        chances.scores(given, truth, now.labels.several)
+        for given in (own, now.baseline(subject.table))
+    )
+    reliability = Picture.of(
+        functools.partial(draw_reliability, own, truth, now.labels.several),
+        "How often the model was right, against how sure it was.",
+        "Honest probabilities follow the dashed line, give or take the grey bars. Below it the "
+        "model is surer than it should be.",
+    )
+    skipped = f", after skipping {(~present).sum():,} with no target" * (not present.all())
+    blocks = [
+        Text(_verdict(now, own, truth, theirs, level), "lead"),
+        Text(
+            f"The model is judged on {counted(len(own), 'row')}{skipped}. That is a fair test "
+            "only if it was not fitted to them.",
+            "aside",
+        ),
+        *_scores(ours, theirs),
+        Text("Can the probabilities be trusted?", "heading"),
+        Pictures([reliability]),
+        *_classes(now, own, truth),
+        *_columns(subject, truth, level),
+        *_worst(now, subject, own, truth),
+    ]
+    name = words.listed([name or "y" for name in now.schema.targets], 3)
+    sections = [Section(f"Predicting {name}", blocks), model.class_section(now)]
+    return render(words.short(title, 200), sections)
+
+
+def _verdict(now: ClassState, own: Array, truth: Array, theirs: Any, level: float) -> str:
+    sure, right = chances.claims(own, truth, now.labels.several)
+    linear = theirs["accuracy"] if "accuracy" in theirs else 1 - theirs["hamming_loss"]
+    text = (
+        f"It is right about {right.mean():.1%} of the {'labels' if now.labels.several else 'rows'}"
+        f", where a linear model is right about {linear:.1%}. On average it was {sure.mean():.1%} "
+        "sure."
+    )
+    if now.scores is None or len(now.scores) / (len(now.scores) + 1) < level:
+        return text
+    sets = conformal.class_sets(own, now.scores.cpu().numpy(), level)
+    covered = (sets * truth).sum(1).mean()
+    return (
+        f"{text} Its {percent(level)} sets hold the true class of {covered:.1%} of the "
+        f"rows, and name {sets.sum(1).mean():.2f} classes on average."
+    )
+
+
+def _scores(ours: dict[str, float], theirs: dict[str, float]) -> list[Block]:
+    rows = []
+    for name in ours:
+        pair = ours[name], theirs[name]
+        best = (max if name == "accuracy" else min)(pair) if pair[0] != pair[1] else None
+        shown = (words.number(v) if name == "log_loss" else f"{v:.1%}" for v in pair)
+        cells = (Cell(text, "", v == best) for text, v in zip(shown, pair, strict=True))
+        rows.append(Row([Cell(*_SCORES[name]), *cells]))
+    text = (
+        "The linear model, a logistic regression on the same training rows, shows what a simple "
+        "method achieves. The better of the two is in bold."
+    )
+    head = ["Score", "This model", "Linear model"]
+    return [Text("Scores", "heading"), Text(text), Table(head, rows)]
+
+
+def _called(now: ClassState, own: Array) -> Any:
+    return own > 0.5 if now.labels.several else np.arange(own.shape[1]) == own.argmax(1)[:, None]
+
+
+def _classes(now: ClassState, own: Array, truth: Array) -> list[Block]:
+    called, rows = _called(now, own), []
+    for j in np.argsort(-truth.sum(0), kind="stable")[:_CLASSES]:
+        hits, sizes = called[:, j] @ truth[:, j], (truth[:, j].sum(), called[:, j].sum())
+        shares = (Cell(f"{hits / size:.1%}" if size else "none") for size in sizes)
+        rows.append(Row([Cell(words.short(now.names[j])), Cell(f"{sizes[0]:,.0f}"), *shares]))
+    head = ["Class", "Rows", "Found", "Right when named"]
+    text = [Text(f"The {_CLASSES} commonest are shown.")] * (len(now.names) > _CLASSES)
+    return [Text("Class by class", "heading"), *text, Table(head, rows)]
+
+
+def _columns(subject: Subject, truth: Array, level: float) -> list[Block]:
+    heading = Text("What drives the predictions", "heading")
+    if (count := len(subject.names)) > effects.MAX_COLUMNS:
+        return [heading, Text(f"With {count:,} columns, there are too many to try in turn.")]
+    found = effects.class_importances(subject, truth)
+    pictures = [
+        Picture.of(
+            functools.partial(effects.draw_importance, found[:_BARS], loss="log loss"),
+            f"Bars of importance, longest first: {words.listed([f.title for f in found[:_BARS]])}.",
+            "How much the surprise grows when a column is shuffled among the rows.",
+        )
+    ]
+    for each in found[:_EFFECTS]:
+        if (column := subject.column(each.name)).has_values:
+            text = f"The {words.short(subject.name)} at each value of {words.short(each.title)}."
+            draw = functools.partial(effects.draw_effect, subject, column, level)
+            pictures.append(Picture.of(draw, text, text))
+    text = (
+        "The first picture ranks the columns. In the others, one column is set to a value and the "
+        "rest stay as they are. These are patterns in the data, and need not be causes."
+    )
+    return [heading, Text(text), Pictures(pictures)]
+
+
+def _worst(now: ClassState, subject: Subject, own: Array, truth: Array) -> list[Block]:
+    def named(flags: Any) -> Cell:
+        fallback = "none" if now.labels.several else "a new class"
+        return Cell(words.listed([now.names[j] for j in np.flatnonzero(flags)], 5) or fallback)
+
+    rows, called = [], _called(now, own)
+    for i in np.argsort(-chances.surprise(own, truth, now.labels.several), kind="stable")[:_WORST]:
+        cells = subject.table.slice(i, 1).select(subject.names[:_CELLS]).to_pylist()[0]
+        note = [(words.short(k), words.cell(v)) for k, v in cells.items()]
+        rows.append(Row([Cell(str(subject.index[i] + 1)), named(truth[i]), named(called[i])], note))
+    text = (
+        "The rows that surprised the model most, which are worth checking for wrong labels. Rows "
+        "count from 1, not counting a header."
+    )
+    return [
+        Text("The worst rows", "heading"),
+        Text(text),
+        Table(["Row", "Actual", "Predicted"], rows),
+    ]
