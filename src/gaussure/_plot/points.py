@@ -58,7 +58,8 @@ def covariate_effects(gp: GPPointProcess, *, level: float = 0.95, ax: Axes | Non
 def unit_of(cox: Cox, axes: list[int]) -> str:
     """What an intensity over these axes is counted in."""
     plain = [cox.axes.names[j] for j in axes if j not in cox.axes.dates]
-    units = ["unit of " + " × ".join(plain)] * bool(plain) + ["day"] * (len(axes) - len(plain))
+    sizes = [[], [f"unit of {''.join(plain)}"], ["unit area"], ["unit volume"]]
+    units = sizes[len(plain)] + ["day"] * (len(axes) - len(plain))
     return "points per " + " per ".join(units)
 
 

@@ -1,6 +1,7 @@
 """The coordinates of a pattern, and the way from a user's points to numbers."""
 
 from collections.abc import Sequence
+from datetime import date
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
@@ -69,7 +70,13 @@ class Coordinates(Value):
     def along(self, axis: int, cells: Any) -> Array:
         """(n,), from an Arrow column."""
         column = self.columns[axis]
-        cells = typed(pa.table({column.name: cells}), {column.name: column.kind}).column(0)
+        try:
+            cells = typed(pa.table({column.name: cells}), {column.name: column.kind}).column(0)
+        except GaussureError as error:
+            if axis in self.dates:
+                raise
+            cause = str(error).rpartition(";")[0] or str(error).rstrip(".")
+            raise GaussureError(f"{cause}; this coordinate must be a number.") from None
         values = column.encode(cells)[:, 0]
         if (bad := ~np.isfinite(values)).any():
             raise GaussureError(
@@ -113,6 +120,12 @@ def as_table(given: Any, wanted: Sequence[str] | None = None) -> tuple[pa.Table,
     if isinstance(series, nw.Series):
         name = series.name if isinstance(series.name, str) else ""
         return pa.table({name or "0": series.to_arrow()}), bool(name)
+    if isinstance(given, dict):
+        return as_table(_columns(given), wanted)
+    if isinstance(given, pa.Array):
+        return pa.table({"0": given}), False
+    if np.isscalar(given) or isinstance(given, date):
+        given = [given]
     if isinstance(given, list | tuple):
         given = [row if np.ndim(row) else [row] for row in given]
         if len(given) and all(isinstance(cell, np.datetime64) for cell in given[0]):
@@ -121,3 +134,10 @@ def as_table(given: Any, wanted: Sequence[str] | None = None) -> tuple[pa.Table,
         given = (given.to_numpy() if hasattr(given, "to_numpy") else given)[:, None]
     inputs = read_inputs(given, wanted)
     return inputs.table(), inputs.heading.names is not None
+
+
+def _columns(given: dict[Any, Any]) -> pa.Table:
+    try:
+        return pa.table(given)
+    except (pa.ArrowException, TypeError):
+        raise GaussureError("A dict of points must map names to columns of one length.") from None

@@ -116,7 +116,7 @@ class Cox(Value):
             inside = region.holds(region.unit(guides))
             guides = guides[inside] if inside.sum() > 16 else guides
             mesh = Mesh.of(region, guides, _JOINT, self.lengths.cpu().numpy())[0]
-        return mesh.pieces(4 if len(self.lengths) == 1 else 2)
+        return mesh.pieces(mesh.cuts)
 
     @torch.no_grad()
     def _joint(self, pieces: Pieces) -> Tensor:

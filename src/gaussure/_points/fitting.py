@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from gaussure._auto import single
 from gaussure._auto.recipe import Recipe
@@ -16,30 +15,30 @@ from gaussure._kernels.dot import Linear
 from gaussure._kernels.stationary import RBF, Matern
 from gaussure._likelihoods import Gaussian
 from gaussure._links import Poisson
-from gaussure._methods.base import Method, Objective, push
+from gaussure._methods.base import Method
 from gaussure._methods.exact import Exact
 from gaussure._methods.families import Mercer
 from gaussure._methods.finite import FiniteMethod
 from gaussure._methods.linear import Basis
-from gaussure._methods.stand_ins import Problem, Settled, StandIns, Together, settle
+from gaussure._methods.stand_ins import Problem
 from gaussure._model import Model
 from gaussure._points import covariates
 from gaussure._points.axes import Coordinates
 from gaussure._points.cox import Cox, Design
 from gaussure._points.mesh import Mesh
-from gaussure._points.prior import EffectsMap, WithEffects
+from gaussure._points.prior import WithEffects
+from gaussure._points.tuning import Belief, Trainer, field_of, field_rows
 from gaussure._points.window import Window
 from gaussure._rows import Batch, Rows, as_tensor
 from gaussure._threads import quiet_blas
-from gaussure._training import full_batch
-from gaussure._training.parameters import Parameters
 from gaussure._training.scales import scales_of
 from gaussure._training.watch import Watch
-from gaussure._values.hyper import Fixed, at_start, map_hypers
+from gaussure._values.hyper import Bounded, Fixed, at_start
 
 _PILOT = 400
 _MOST_CELLS = 2048
-_ROUNDS = 6
+_CORRECTIONS = 4
+_SPREAD = Bounded(1e-6, 25)  # More variance would put the mean intensity where no point is.
 
 
 class Pattern(NamedTuple):
@@ -53,41 +52,59 @@ class Pattern(NamedTuple):
 def fit(
     recipe: Recipe, pattern: Pattern, cells: int | None, device: torch.device, watch: Watch
 ) -> Cox:
-    """A pilot on few cells chooses the kernel of "auto", and the shape of the final cells."""
+    """A pilot on few cells chooses the kernel of "auto", and the final cells' shape and number."""
     points, window, seed = _unrounded(pattern, recipe.seed), pattern.window, recipe.seed
-    method = _method(recipe)
-    most = _MOST_CELLS * (4 if isinstance(method, FiniteMethod) else 1)
-    cells = cells or int(np.clip(most * math.sqrt(len(points) / _MOST_CELLS), 256, most))
-    kernels, lengths = _kernels(recipe.kernel, method), window.extent
-    piloted = recipe.optimize and isinstance(kernels[0], Matern | RBF) and recipe.kernel is None
-    mesh, cell = Mesh.of(window, points, min(cells, _PILOT) if piloted else cells, lengths)
+    method, lengths = _method(recipe), window.extent
+    kernels = _kernels(recipe.kernel, method)
+    piloted = recipe.optimize and recipe.kernel is None and not isinstance(method, Basis)
+    size = cells or _size(method, len(points), 0)
+    mesh, cell = Mesh.of(window, points, min(size, _PILOT) if piloted else size, lengths)
     designs = [_design(pattern, mesh, kernel, method, device, seed) for kernel in kernels]
     design, problem = designs[0], _problem(designs[0], mesh, cell)
-    trainer = _Trainer(design.method, watch, seed, window.extent if piloted else None)
+    finest = window.volume / max(size, _MOST_CELLS) / 2 ** len(lengths)
+    belief = Belief(window.extent, finest, len(points))
+    trainer = Trainer(design.method, watch, seed, belief if piloted else None)
     models = [_started(own, problem) for own in designs]
     model, stand_ins = models[0], None
     if recipe.optimize:
         model, stand_ins = trainer.searched(models, problem)
-    if piloted and cells > len(mesh):
-        lengths = _field(model).lengthscale.start.cpu().numpy()
+    if piloted:
+        lengths = field_of(model).lengthscale.start.cpu().numpy()
+        size = cells or _size(method, len(points), window.volume / (lengths / 2).prod())
+    if size > len(mesh):
         pilot = trainer.settled(model, problem, stand_ins, 1).posteriors[0]
-        mesh, cell = Mesh.of(window, points, cells, lengths)
+        mesh, cell = Mesh.of(window, points, size, lengths)
         problem = _problem(design, mesh, cell)
         guess = problem.stand_ins(*(part[:, None] for part in pilot.moments(problem.batch.X)))[1]
         model, stand_ins = trainer.tuned(model, problem, trainer.settled(model, problem, guess))[:2]
     watch.show("Conditioning", 0.0)
-    found = trainer.settled(model, problem, stand_ins, 60, 0.01)
-    if found.gain > 1:
-        single.warn("The posterior had not settled after 60 steps.")
-    posterior, method = found.posteriors[0], design.method
+    pieces, count = mesh.pieces(mesh.cuts), len(points)
+    batch = problem.batch
+    for _ in range(_CORRECTIONS):
+        found = trainer.settled(model, problem, stand_ins, 25, 0.02)
+        posterior, stand_ins = found.posteriors[0], found.stand_ins
+        cox = Cox(design, mesh, torch.tensor(lengths), posterior, float(problem.level), count)
+        totals = pieces.total(cox.intensity(pieces.X))
+        if abs(totals.sum() - count) < math.sqrt(count) / 2:
+            break
+        # The centres do not stand for their cells, so each exposure takes up the difference.
+        mean, variance = posterior.moments(batch.X)
+        exposure = batch.X.new_tensor(totals).log() - problem.level - mean - variance / 2
+        problem = problem._replace(batch=batch._replace(known=exposure))
+    if found.gain > 1 or not 0.8 < totals.sum() / count < 1.25:
+        single.warn("The intensity changes faster than the cells can follow; raise cells.")
+    method = design.method
     if isinstance(method, FiniteMethod):
         method = method._reported(posterior.model.basis.field)
-    design = design._with(kernel=design.kernel._with_head(_field(posterior.model)), method=method)
-    cox = Cox(design, mesh, torch.tensor(lengths), posterior, float(problem.level), len(points))
-    # The likeliest level makes the intensity add up to the count, which cells only nearly do.
-    pieces = cox.pieces()
-    total = pieces.volume @ cox.intensity(pieces.X)
-    return cox._with(level=cox.level + math.log(len(points) / total))
+    design = design._with(kernel=design.kernel._with_head(field_of(posterior.model)), method=method)
+    # The likeliest level makes the intensity add up to the count.
+    return cox._with(design=design, level=cox.level + math.log(count / totals.sum()))
+
+
+def _size(method: Method, points: int, needed: float) -> int:
+    """More points show more detail, and a field that changes quickly has `needed` cells of it."""
+    most = _MOST_CELLS * (4 if isinstance(method, FiniteMethod) else 1)
+    return int(np.clip(max(most * math.sqrt(points / _MOST_CELLS), needed), 256, most))
 
 
 def _unrounded(pattern: Pattern, seed: int) -> Array:
@@ -126,9 +143,10 @@ def _kernels(given: Kernel | None, method: Method) -> list[Kernel]:
     if given is not None:
         return [given]
     if isinstance(method, Mercer | Basis):
-        return [RBF() if isinstance(method, Mercer) else Linear()]
+        return [RBF(variance=_SPREAD) if isinstance(method, Mercer) else Linear()]
     # A basis of few functions cannot follow a rough field.
-    return [Matern(1.5), Matern(0.5), Matern(2.5)] if isinstance(method, Exact) else [Matern()]
+    orders = (1.5, 0.5, 2.5) if isinstance(method, Exact) else (2.5,)
+    return [Matern(nu, variance=_SPREAD) for nu in orders]
 
 
 def _design(
@@ -159,117 +177,12 @@ def _problem(design: Design, mesh: Mesh, cell: Any) -> Problem:
     return Problem(likelihood, batch, likelihood._level(batch))
 
 
-def _even(X: Tensor, effects: int) -> Rows:
-    """The cells as the field sees them, all with the same noise."""
-    return Rows(Batch(X[:, :-effects], X[:, 0], None, torch.ones_like(X[:, 0])))
-
-
 def _started(design: Design, problem: Problem) -> Model:
     effects = 1 + len(design.covariates)
-    rows = _even(problem.batch.X, effects)
-    scales = scales_of(rows, 0.0, True, None)._replace(variance=1.0, noise=1.0)
+    rows = field_rows(problem.batch.X, effects)
+    excess = (problem.batch.y / problem.prior.exp())[:, 0] - 1  # in which to look for periods
+    scales = scales_of(Rows(Batch(rows.all().X, excess)), 0.0, True, None)
+    scales = scales._replace(variance=1.0, noise=1.0)
     model = Model(design.kernel._head._started(scales), Gaussian(Fixed(0))._started(scales))
     design.method._check(at_start(model), rows)
     return model._with(kernel=WithEffects(model.kernel, effects))
-
-
-def _field(model: Model) -> Any:
-    assert isinstance(model.kernel, WithEffects)
-    return model.kernel.field
-
-
-def _belief(model: Model, extent: Array | None) -> Tensor:
-    """A weak log prior on the kernel of "auto". Few points say little of each axis."""
-    if extent is None:
-        return torch.zeros(())
-    field = _field(model)
-    logs = (field.lengthscale / field.lengthscale.new_tensor(extent / 5)).log()
-    size, shape = logs.mean() / 1.5, (logs - logs.mean()) / 0.5
-    return -(size**2 + (field.variance.log() / 3) ** 2) / 2 - (shape @ shape).log1p()
-
-
-class _Believed(Together):
-    extent: Array | None
-
-    def _objective(self, model: Model, rows: Rows, seed: int) -> Objective:
-        evidence = super()._objective(model, rows, seed)
-
-        def objective() -> Tensor:
-            belief = _belief(model, self.extent)
-            push((belief, torch.ones_like(belief)))
-            return evidence() + belief.detach()
-
-        return objective
-
-
-class _Trainer(NamedTuple):
-    method: Method
-    watch: Watch
-    seed: int
-    extent: Array | None  # of the window, if the kernel has a prior
-
-    def _basis(self, model: Model, X: Tensor) -> EffectsMap | None:
-        if not isinstance(self.method, FiniteMethod):
-            return None
-        assert isinstance(model.kernel, WithEffects)
-        rows, field = _even(X, model.kernel.effects), model._with(kernel=model.kernel.field)
-        basis = self.method._basis(field, rows, self.method._size(rows), self.seed)
-        return EffectsMap(basis, model.kernel.effects)
-
-    @torch.no_grad()
-    def settled(
-        self,
-        model: Model,
-        problem: Problem,
-        start: StandIns | None,
-        rounds: int = 8,
-        nats: float = 0.5,
-    ) -> Settled:
-        model, X = at_start(model), problem.batch.X
-        model = model._with(basis=self._basis(model, X))
-        return settle(
-            lambda rows: self.method._condition(model, rows, self.seed),
-            problem,
-            start or problem.first(),
-            rounds,
-            nats / len(X),
-        )
-
-    def _merit(self, model: Model, found: Settled) -> float:
-        return found.evidence + float(_belief(at_start(model), self.extent))
-
-    def searched(self, models: list[Model], problem: Problem) -> tuple[Model, StandIns]:
-        """The best of the models, each tuned from the best of several length scales."""
-
-        def shortened(model: Model, factor: float) -> Model:
-            return map_hypers(
-                model,
-                lambda t, role: t.at(t.start * factor) if t.guessed and role == "length" else t,
-            )
-
-        factors = full_batch.lengths_to_try(_even(problem.batch.X, models[0].kernel.effects))  # type: ignore[attr-defined]
-        starts = {f: self.settled(shortened(models[0], f), problem, None) for f in factors}
-        best = max(factors, key=lambda f: self._merit(shortened(models[0], f), starts[f]))
-        tried = []
-        for model in (shortened(model, best) for model in models):
-            tried.append(
-                self.tuned(model, problem, self.settled(model, problem, starts[best].stand_ins))
-            )
-        return max(tried, key=lambda result: result[2])[:2]
-
-    def tuned(
-        self, model: Model, problem: Problem, found: Settled
-    ) -> tuple[Model, StandIns, float]:
-        """Steps the hyperparameters and the stand-ins in turn."""
-        X, merit = problem.batch.X, self._merit(model, found)
-        for _ in range(_ROUNDS if len(Parameters(model, X.device)) else 0):
-            if self.watch.left_to_train <= 0:
-                break
-            basis = found.posteriors[0].model.basis
-            method = _Believed(self.method, found.stand_ins, basis, self.extent)
-            rows = Rows(Batch(X, X[:, 0]))
-            model = full_batch.ascend(model, method, rows, 4, self.watch, self.seed, "Training")[0]
-            found, before = self.settled(model, problem, found.stand_ins), merit
-            if (merit := self._merit(model, found)) < before + max(0.1, 1e-3 * len(X)):
-                break
-        return model, found.stand_ins, merit

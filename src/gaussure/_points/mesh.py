@@ -82,6 +82,11 @@ class Mesh(Value):
     def __len__(self) -> int:
         return self.boxes.shape[1]
 
+    @property
+    def cuts(self) -> int:
+        """Enough for an integral of the intensity."""
+        return 4 if self.boxes.shape[2] == 1 else 2
+
     def pieces(self, cuts: int) -> Pieces:
         """Every cell cut in `cuts` along each axis."""
         (low, high), window = self.boxes.cpu().numpy(), self.window
