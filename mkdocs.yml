@@ -17,6 +17,11 @@ nav:
       - Update, leave out and differentiate: updating.md
       - Use pipelines and plan experiments: ecosystem.md
       - Come from scikit-learn or GPyTorch: switching.md
+  - Beyond regression:
+      - Classes and labels: classes.md
+      - Counts: counts.md
+      - Point processes: point-processes.md
+      - Bandits and agents: rl.md
   - Background:
       - What auto chooses: auto.md
       - Kernels: kernels.md

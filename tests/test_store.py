@@ -43,6 +43,15 @@ def test_saved_models_predict_as_they_did(kind, version):
     assert np.ravel(gp.certificate_)[0].kl == expected["kl"]
 
 
+@pytest.mark.parametrize("kind", ["classes", "labels"])
+@pytest.mark.parametrize("version", range(1, container.FORMAT + 1))
+def test_saved_classifiers_predict_as_they_did(kind, version):
+    path = HERE / "models" / f"{kind}-{version}.gaussure"
+    gp, expected = gs.load(path), json.loads(path.with_suffix(".json").read_text())
+    np.testing.assert_allclose(gp.predict_proba(expected["X"]), expected["chances"], rtol=1e-8)
+    assert gp.predict(expected["X"]).tolist() == expected["predicted"]
+
+
 def test_no_two_parts_of_a_model_share_a_name():
     for module in pkgutil.walk_packages(gs.__path__, "gaussure."):
         if not module.name.endswith("__main__"):

@@ -278,6 +278,14 @@ def test_a_step_of_a_month_keeps_its_day():
     assert Pace.of(times).after(times[2:], 1).to_pylist() == [dt.datetime(2021, 1, 15)]
 
 
+def test_rows_with_no_target_are_skipped_by_score_and_by_an_update():
+    X, y = shop(40, 0)
+    gp, gappy = quick(optimize=False).fit(X, y), y.where(y.index > 9)
+    assert gp.score(X, gappy) == pytest.approx(gp.score(X[10:], y[10:]))
+    assert gp.partial_fit(X[:2], gappy[:2]).notes_[0] == "Skipped 2 rows with no target."
+    assert gp.certificate_.rows == 40
+
+
 def test_later_targets_are_matched_by_name():
     X, y = shop(40, 0)
     Y = pd.DataFrame({"up": y, "down": -y})

@@ -37,8 +37,13 @@ KINDS = {
     "toeplitz": {"kernel": "Matern(columns=0)", "method": "Toeplitz"},
     "neighbors": {"method": "Neighbors(4)"},
     "image": {"kernel": "Deep(RBF(), dim=1, hidden=[2], image=[1, 2], joint=False)"},
+    "counts": {"likelihood": "Poisson", "method": "Inducing(8)"},
     "table": {"kernel": "RBF(ard=False)", "method": "Fourier(10)"},
     "deep": {"kernel": "Deep(RBF(), dim=2, hidden=[6])", "method": "Fourier(10)"},
+}
+CLASSIFIERS = {
+    "classes": {"kernel": "Deep(RBF(), dim=2, hidden=[4], scaling='bins')", "method": "Fourier(6)"},
+    "labels": {"method": "Inducing(5)"},
 }
 
 RAW = {"c": list("abcdefghijklmnopqrstuvwxyz"), "b": [True, False, None]}
@@ -59,6 +64,7 @@ if __name__ == "__main__":
         path = Path(__file__).with_name(f"{name}-{FORMAT}.gaussure")
         if not path.exists():
             Y = np.exp(np.c_[y, -y]) if name == "targets" else y
+            Y = np.exp(y).round() if name == "counts" else Y
             A, B = (raw(X), raw(T)) if name == "table" else (X, T)
             gp = gs.GPRegressor(**settings).fit(A[:40], Y[:40]).calibrate(A[40:], Y[40:])
             gp.save(path)
@@ -70,3 +76,15 @@ if __name__ == "__main__":
                 "kl": kl,
             }
             path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
+    for name, settings in CLASSIFIERS.items():
+        path = Path(__file__).with_name(f"{name}-{FORMAT}.gaussure")
+        if not path.exists():
+            Y = (
+                np.c_[y > 0, y > 1]
+                if name == "labels"
+                else np.array(list("abc"))[np.digitize(y, [-1, 1])]
+            )
+            gp = gs.GPClassifier(**settings).fit(X, Y)
+            gp.save(path)
+            answers = {"chances": gp.predict_proba(T).tolist(), "predicted": gp.predict(T).tolist()}
+            path.with_suffix(".json").write_text(json.dumps({"X": T.tolist()} | answers) + "\n")

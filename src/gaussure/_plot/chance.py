@@ -45,5 +45,5 @@ def draw_reliability(given: Array, truth: Array, several: bool, ax: Axes | None)
     ax.set(xlabel="how sure it was", ylabel="how often it was right")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1, decimals=0))
-    canvas.legend(ax)
+    ax.legend(loc="lower right", fontsize="small")
     return ax

@@ -78,8 +78,8 @@ def _verdict(now: ClassState, own: Array, truth: Array, theirs: Any, level: floa
     sure, right = chances.claims(own, truth, now.labels.several)
     linear = theirs["accuracy"] if "accuracy" in theirs else 1 - theirs["hamming_loss"]
     text = (
-        f"It is right about {right.mean():.1%} of the {'labels' if now.labels.several else 'rows'}"
-        f", where a linear model is right about {linear:.1%}. On average it was {sure.mean():.1%} "
+        f"It is right on {right.mean():.1%} of the {'labels' if now.labels.several else 'rows'}"
+        f", where a linear model is right on {linear:.1%}. On average it was {sure.mean():.1%} "
         "sure."
     )
     if now.scores is None or len(now.scores) / (len(now.scores) + 1) < level:
