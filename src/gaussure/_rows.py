@@ -1,5 +1,6 @@
 """Training rows, handed out in chunks so that no consumer needs them all at once."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -52,6 +53,10 @@ class Rows:
     stored: Batch
     index: Tensor | None = None
     maps: tuple[Callable[[Batch], Batch], ...] = ()
+    # Where these are a sample of many rows: others that minibatches come from, and how many rows
+    # a schedule should count.
+    feed: "Rows | None" = None
+    stands_for: int = 0
 
     def __len__(self) -> int:
         return len(self.stored.y if self.index is None else self.index)
@@ -114,20 +119,27 @@ class Rows:
 
     def kept(self) -> "Rows":
         """These rows, gathered once if they are few."""
-        return Rows(self.all()) if len(self) * self.columns <= _KEPT_CELLS else self
+        few = len(self) * self.columns <= _KEPT_CELLS
+        return replace(self, stored=self.all(), index=None, maps=()) if few else self
 
-    def minibatches(self, size: int, seed: int) -> Iterator[Batch]:
-        """Endless batches of `size` rows, shuffled anew for each epoch."""
+    def fed_by(self, feed: "Rows | None", stands_for: int) -> "Rows":
+        return replace(self, feed=feed, stands_for=stands_for)
+
+    def minibatches(self, size: int, seed: int, skip: int = 0) -> Iterator[Batch]:
+        """Endless batches of `size` rows, shuffled anew for each epoch, after the first `skip`."""
         random = generator(seed)
         block = size * max(1, _CHUNK_CELLS // (size * self.stored.X.shape[1]))
         while True:
             order = torch.randperm(len(self), generator=random).to(self.device)
             for which in order[: len(self) // size * size].split(block):
-                yield from self._fetch(which).split(size)
+                if skip < len(which) // size:
+                    yield from itertools.islice(self._fetch(which).split(size), skip, None)
+                skip = max(skip - len(which) // size, 0)
 
     def map(self, change: Callable[[Batch], Batch]) -> "Rows":
         """These rows after `change`, which is applied once if the result is small."""
-        return replace(self, maps=(*self.maps, change)).kept()
+        feed = None if self.feed is None else replace(self.feed, maps=(*self.feed.maps, change))
+        return replace(self, maps=(*self.maps, change), feed=feed).kept()
 
     def _fetch(self, which: Tensor | slice) -> Batch:
         batch = self.stored.take(which if self.index is None else self.index[which])

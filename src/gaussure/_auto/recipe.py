@@ -21,3 +21,4 @@ class Recipe(NamedTuple):
     seed: int
     transform: str = "auto"
     heading: Heading = Heading()
+    streams: bool = False  # whether the rows are a sample, which the rest will join through sums

@@ -44,6 +44,8 @@ def fit(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Fitted]:
             "The certificate is derived for normal noise, so StudentT cannot meet a tolerance; "
             "leave one of them out."
         )
+    if recipe.streams and recipe.transform == "auto":
+        recipe = recipe._replace(transform="none")  # A row outside the sample may be zero or less.
     logs = [transform.wants_log(recipe, *pair) for pair in watch.part(0.1).shared(targets)]
     targets = [r.map(logarithm) if log else r for r, log in zip(targets, logs, strict=True)]
     fits = _fit(recipe._replace(transform="log" if all(logs) else "none"), targets, watch)
@@ -60,6 +62,9 @@ def _fit(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Fitted]:
         return [finish(*pair).fit for pair in watch.shared(single.train(recipe, targets, watch))]
     rows, kernel = targets[0], recipe.kernel
     few, free = rows.columns <= SPATIAL, recipe.tolerance is None
+    if recipe.streams:
+        trained = single.train(recipe, targets, watch.part(0.8))
+        return [noise_search.best(*pair).fit for pair in watch.shared(trained)]
     if kernel is None and len(rows) <= (_SEARCHED if free and not few else SMALL):
         return [_small(recipe, *pair) for pair in watch.shared(targets)]
     if free and few and len(rows) > SMALL and not (kernel and kernel._trains):

@@ -81,6 +81,9 @@ def fit(
     class_weight: Annotated[
         str | None, typer.Option(help="balanced gives every class the same total weight.")
     ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Carry on from the checkpoint of a fit that stopped.")
+    ] = False,
     noise: Noise,
     pattern: Pattern,
     settings: Settings,
@@ -91,7 +94,7 @@ def fit(
         from gaussure._cli import fitting
 
         columns = fitting.Columns(target, drop or [], types or [], noise)
-        fitting.fit(settings, class_weight, train, form, columns, output)
+        fitting.fit(settings, class_weight, train, form, columns, output, resume)
     elif pattern.point and not any([target, drop, types, class_weight, *noise]):
         from gaussure._cli import points
 

@@ -1,6 +1,7 @@
 """The commands that write a model: fit, update and calibrate."""
 
 import time
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +15,11 @@ from gaussure._errors import GaussureError, brief, counted, one_of
 from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._estimators.settings import recipe
+from gaussure._journal import Checkpoint
 from gaussure._links import Classes
 from gaussure._tables.kinds import KINDS
+from gaussure._tables.roles import Roles
+from gaussure._team import Team
 
 
 class Columns(NamedTuple):
@@ -34,48 +38,60 @@ def fit(
     form: Format,
     columns: Columns,
     output: Path,
+    resume: bool,
 ) -> None:
     # A slip in a flag is reported before any file is read.
     likelihood, asked = recipe(settings._asdict()).likelihood, dict(map(_type, columns.types))
-    sources.check_output(output, paths)
-    sheet, noise = sources.load(paths, form, columns.targets), columns.noise
-    kinds = {sheet.find(name): kind for name, kind in asked.items()}
-    left_out = {sheet.find(name) for name in (*columns.targets, *columns.drop, *noise) if name}
-    inputs = [n for n in sheet.names if n not in left_out and kinds.get(n) != "ignore"]
-    if not inputs:
-        raise GaussureError(f"{sheet.where} has no column left to predict from.")
+    usual = None if likelihood is None or isinstance(likelihood, Classes) else "number"
+    with Team.joined() as team, warnings.catch_warnings():
+        checkpoint = Checkpoint(output.with_name(f"{output.name}.checkpoint"), resume)
+        if team.leads:
+            sources.check_output(output, paths)
+        else:
+            warnings.simplefilter("ignore")
+        began, source = time.perf_counter(), sources.source(paths, form, columns.targets, team)
+        sheet, noise = source.sheet, columns.noise
+        roles = Roles.of(sheet, columns.targets, columns.drop, asked, noise._asdict(), usual)
+        y = roles._replace(measures={}).sample(sheet).y
+        gp = _estimator(
+            settings, class_weight, noise, _are_classes(y) or isinstance(likelihood, Classes)
+        )
+        gp.set_params(column_types=roles.types)
+        # Beside a device such as /dev/null there is no place for one.
+        kept = checkpoint if team.leaders(output.is_file() or not output.exists()) else None
+        if isinstance(gp, GPRegressor):
+            gp._fit_source(source, roles, kept)
+        elif team.leads:
+            rows = roles.sample(source.whole())
+            gp.fit(rows.X, rows.y, **rows.noise, checkpoint=kept)
+    if not team.leads:
+        return
+    gp.save(output)
+    if kept:
+        kept.path.unlink(missing_ok=True)
     if sheet.unnamed:
         say(f"Left out {counted(sheet.unnamed, 'unnamed column')} of {sheet.where}.")
-    usual = None if likelihood is None or isinstance(likelihood, Classes) else "number"
-    targets = [(name, kinds.get(sheet.find(name), usual)) for name in columns.targets]
-    if any(kind in ("date", "ignore") for _, kind in targets):
-        raise GaussureError("The --type of a target must be number, category or boolean.")
-    rows = sources.sample(sheet, {name: kinds.get(name) for name in inputs}, targets, noise)
-
-    gp: GPRegressor | GPClassifier
-    if _are_classes(rows.y) or isinstance(likelihood, Classes):
-        gp, defaults = GPClassifier(class_weight=class_weight), Settings._field_defaults
-        others = {k: v != defaults[k] for k, v in settings._asdict().items() if not hasattr(gp, k)}
-        sources.refuse(others | noise._replace(weight=None)._asdict(), "classes")
-    else:
-        gp = GPRegressor()
-        sources.refuse({"class_weight": class_weight}, "a target of numbers")
-    gp.set_params(
-        **{name: value for name, value in settings._asdict().items() if hasattr(gp, name)}
-    )
-    gp.set_params(column_types={name: kinds[name] for name in inputs if name in kinds} or None)
-
-    began = time.perf_counter()
-    gp.fit(rows.X, rows.y, **rows.noise).save(output)
     for note in gp.notes_:
         say(note)
-    size = (
-        f"{counted(rows.counted.sum(), 'row')} of {counted(len(gp._fitted.schema.used), 'column')}"
-    )
-    seconds = time.perf_counter() - began
+    now, seconds = gp._fitted, time.perf_counter() - began
+    size = f"{counted(now.summary()['rows'], 'row')} of {counted(len(now.schema.used), 'column')}"
     task = " as classes" * isinstance(gp, GPClassifier)
     say(f"Fitted {size}{task} by {gp.method_} in {seconds:.1f} s, and wrote {output}.")
     _certify(gp)
+
+
+def _estimator(
+    settings: Settings, class_weight: str | None, noise: Noise, classes: bool
+) -> GPRegressor | GPClassifier:
+    if not classes:
+        sources.refuse({"class_weight": class_weight}, "a target of numbers")
+        return GPRegressor(**settings._asdict())
+    gp, given = GPClassifier(class_weight=class_weight), settings._asdict()
+    others = {
+        k: given.pop(k) != v for k, v in Settings._field_defaults.items() if not hasattr(gp, k)
+    }
+    sources.refuse(others | noise._replace(weight=None)._asdict(), "classes")
+    return gp.set_params(**given)
 
 
 def _are_classes(y: pa.Table) -> bool:

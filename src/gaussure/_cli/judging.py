@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ from gaussure._cli import classes, points, sources
 from gaussure._cli.console import printable, say, show
 from gaussure._cli.flags import Folds, Format, Noise
 from gaussure._cli.folds import splits
-from gaussure._cli.sources import Sample
 from gaussure._distributions.base import Array, Distribution
 from gaussure._errors import positive_number
 from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.point_process import GPPointProcess
 from gaussure._estimators.saving import Saved
+from gaussure._tables.roles import Sample
 
 
 def evaluate(
@@ -37,21 +38,23 @@ def evaluate(
         sources.refuse({"target": targets} | noise._asdict() | folds._asdict(), "a point process")
         _print([points.scores(gp, paths, form)], [], as_json)
         return
-    sheet, rows = sources.labelled(gp, paths, form, targets, noise)
-    places = rows.counted.nonzero()[0]
-    parts = [
-        (gp if train is None else _refitted(gp, rows.take(train)), rows.take(test))
-        for train, test in (splits(folds, sheet, places) if folds != Folds() else [(None, places)])
-    ]
-    if isinstance(gp, GPClassifier):
-        each = [classes.scores([(own, held.X, held.y) for own, held in parts], level)]
+    parts: Iterator[tuple[Any, Sample]]
+    if folds == Folds():
+        source = sources.source(paths, form, sources.known(gp._fitted.schema))
+        samples = sources.labelled_parts(gp, source.sheet, source.sheets(), targets, noise)
+        parts = ((gp, rows.take(rows.counted.nonzero()[0])) for rows in samples)
     else:
-        terms = [
-            _terms(held.truth, *own._predictions(held.X, level, **held.noise))
-            for own, held in parts
-        ]
-        each = _means(np.concatenate(terms, 1))
-    _print(each, rows.y.column_names, as_json)
+        sheet, rows = sources.labelled(gp, paths, form, targets, noise)
+        pairs = splits(folds, sheet, rows.counted.nonzero()[0])
+        parts = ((_refitted(gp, rows.take(train)), rows.take(test)) for train, test in pairs)
+    if isinstance(gp, GPClassifier):
+        _print([classes.scores([(own, held.X, held.y) for own, held in parts], level)], [], as_json)
+        return
+    totals, count = np.zeros(()), 0
+    for own, held in parts:
+        totals = totals + _terms(held.truth, *own._predictions(held.X, level, **held.noise)).sum(1)
+        count += len(held.X)
+    _print(_scores(totals / count), held.y.column_names, as_json)
 
 
 def _print(each: list[dict[str, Any]], targets: list[str], as_json: bool) -> None:
@@ -65,7 +68,7 @@ def _print(each: list[dict[str, Any]], targets: list[str], as_json: bool) -> Non
 
 def scores(y: Array, predicted: Distribution, lower: Array, upper: Array) -> list[dict[str, Any]]:
     """The scores of each target."""
-    return _means(_terms(y, predicted, lower, upper))
+    return _scores(_terms(y, predicted, lower, upper).mean(1))
 
 
 def _terms(y: Array, predicted: Distribution, lower: Array, upper: Array) -> Array:
@@ -75,9 +78,9 @@ def _terms(y: Array, predicted: Distribution, lower: Array, upper: Array) -> Arr
     return terms.reshape(len(terms), len(y), -1)
 
 
-def _means(terms: Array) -> list[dict[str, Any]]:
+def _scores(means: Array) -> list[dict[str, Any]]:
     names = ("rmse", "mae", "nlpd", "crps", "coverage")
-    each = terms.mean(1).T.tolist()
+    each = means.T.tolist()
     return [dict(zip(names, [square**0.5, *rest], strict=True)) for square, *rest in each]
 
 

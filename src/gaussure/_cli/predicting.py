@@ -1,6 +1,7 @@
 """The command that writes predictions, for a file's rows or for future dates."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.point_process import GPPointProcess
 from gaussure._tables import files
 from gaussure._tables.columns import Date
+from gaussure._tables.files import Sheet
 
 MAX_HORIZON = 1_000_000
 
@@ -33,15 +35,20 @@ class Asked(NamedTuple):
 
 def predict(asked: Asked, paths: list[Path], form: Format, keep: list[str], noise: Noise) -> None:
     gp = asked.open(paths)
+
+    def table(sheet: Sheet, parts: dict[str, Any]) -> pa.Table:
+        return _joined({sheet.find(name): sheet.column(name) for name in keep}, parts)
+
     if isinstance(gp, GPPointProcess):
         sources.refuse(noise._asdict(), "a point process")
-        sheet, parts = points.predictions(gp, paths, form, asked.level)
-    else:
-        if isinstance(gp, GPClassifier):
-            sources.refuse(noise._asdict(), "a fitted classifier")
-        sheet, rows = sources.for_model(gp._fitted.schema, paths, form, [], noise)
-        parts = _predictions(asked, gp, rows.X, rows.noise)
-    _write(asked, {sheet.find(name): sheet.column(name) for name in keep}, parts)
+        _write(asked, [table(*points.predictions(gp, paths, form, asked.level))])
+        return
+    if isinstance(gp, GPClassifier):
+        sources.refuse(noise._asdict(), "a fitted classifier")
+    source = sources.source(paths, form, sources.known(gp._fitted.schema))
+    roles = sources.roles(gp._fitted.schema, source.sheet, [], noise)
+    samples = ((sheet, roles.sample(sheet)) for sheet in source.sheets())
+    _write(asked, (table(s, _predictions(asked, gp, rows.X, rows.noise)) for s, rows in samples))
 
 
 def forecast(asked: Asked, horizon: int) -> None:
@@ -55,7 +62,7 @@ def forecast(asked: Asked, horizon: int) -> None:
             "--drop for the others and --type COL=date."
         )
     future = {date.name: date.future(count)}
-    _write(asked, future, _predictions(asked, gp, pa.table(future), {}))
+    _write(asked, [_joined(future, _predictions(asked, gp, pa.table(future), {}))])
 
 
 def _predictions(asked: Asked, gp: Any, X: pa.Table, noise: dict[str, Any]) -> dict[str, Any]:
@@ -75,10 +82,14 @@ def _predictions(asked: Asked, gp: Any, X: pa.Table, noise: dict[str, Any]) -> d
     return parts
 
 
-def _write(asked: Asked, kept: dict[str, Any], parts: dict[str, Any]) -> None:
+def _joined(kept: dict[str, Any], parts: dict[str, Any]) -> pa.Table:
     if clash := sorted(kept.keys() & parts.keys()):
         raise GaussureError(f"{brief(clash[0])} is the name of an output column too; rename it.")
+    return pa.table(kept | parts)
+
+
+def _write(asked: Asked, tables: Iterable[pa.Table]) -> None:
     if asked.output:
-        files.write(pa.table(kept | parts), asked.output)
+        files.write(tables, asked.output)
     else:
-        files.write_csv(pa.table(kept | parts), sys.stdout)
+        files.write_csv(tables, sys.stdout)

@@ -1,49 +1,23 @@
 """From a command's files and flags to what an estimator takes."""
 
+import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
-import pyarrow as pa
+from typing import Any
 
 from gaussure import _loading
 from gaussure._cli.console import say
 from gaussure._cli.flags import Format, Noise
-from gaussure._distributions.base import Array
-from gaussure._errors import GaussureError, brief, counted
+from gaussure._errors import GaussureError, counted
 from gaussure._estimators.base import Estimator
 from gaussure._estimators.classifier import GPClassifier
 from gaussure._tables import files
 from gaussure._tables.files import Sheet
+from gaussure._tables.roles import Roles, Sample
 from gaussure._tables.schema import Schema
-
-Targets = list[tuple[str, str | None]]  # names, and their kinds where those are known
-
-
-class Sample(NamedTuple):
-    """Rows of files. Every part has one entry for each of them."""
-
-    X: pa.Table
-    y: pa.Table
-    noise: dict[str, Any]  # as the estimator's keyword arguments
-
-    @property
-    def truth(self) -> Array:
-        """(rows,), or (rows, targets), with NaN where it is missing."""
-        values = np.column_stack([column.to_numpy() for column in self.y.columns])
-        return values if values.shape[1] > 1 else values[:, 0]
-
-    @property
-    def counted(self) -> Any:
-        """Whether each row has every target, and a weight above zero."""
-        present = np.all([column.is_valid().to_numpy() for column in self.y.columns], 0)
-        return present & (self.noise.get("sample_weight", np.ones(1)) > 0)
-
-    def take(self, rows: Any) -> "Sample":
-        noise = {name: values[rows] for name, values in self.noise.items()}
-        return Sample(self.X.take(rows), self.y.take(rows), noise)
+from gaussure._tables.source import Source
+from gaussure._team import Team
 
 
 def open_model(path: Path, device: str) -> Any:
@@ -63,43 +37,25 @@ def refuse(flags: dict[str, Any], what: str) -> None:
 
 
 def load(paths: Sequence[Path], form: Format, known: Sequence[str] = ()) -> Sheet:
-    return files.load(paths, files.Reading(*form), known)
+    return files.load(files.expanded(paths), files.Reading(*form), known)
 
 
-def sample(sheet: Sheet, kinds: dict[str, str | None], targets: Targets, noise: Noise) -> Sample:
-    """The columns are typed together, since one may settle another's decimal mark."""
-    if noise.noise_std and noise.noise_variance:
-        raise GaussureError("Give --noise-std or --noise-variance, not both.")
-    measures = {flag: sheet.find(name) for flag, name in noise._asdict().items() if name}
-    own = {sheet.find(name): name for name in kinds}  # an input may also be a measure
-    measures = {flag: own.get(name, name) for flag, name in measures.items()}
-    names = [sheet.find(name) for name, _ in targets]
-    if len({*names, *own}) < len(names) + len(own):
-        raise GaussureError(f"A target is named twice, or is also an input: {brief(names)}.")
-    wanted = {name: kind for name, (_, kind) in zip(names, targets, strict=True)}
-    table = sheet.typed(kinds | wanted | dict.fromkeys(measures.values(), "number"))
-    # A row that will be skipped, or is blank, needs no measures.
-    gaps = [table[name].is_null().to_numpy() for name in names or table.column_names]
-    unlabelled = np.any(gaps, 0) if names else np.all(gaps, 0)
-    arguments = {}
-    for flag, name in measures.items():
-        values = np.where(unlabelled, 1.0, table[name].to_numpy())
-        if (bad := ~(values >= 0)).any():
-            raise GaussureError(
-                f"Column {brief(name)} is empty or negative in "
-                f"{sheet.origin.place(int(bad.argmax()))}; give every row a number of 0 or more."
-            )
-        keyword = {"weight": "sample_weight", "noise_std": "noise_variance"}.get(flag, flag)
-        arguments[keyword] = values**2 if flag == "noise_std" else values
-    return Sample(table.select(list(kinds)), table.select(names), arguments)
+def source(
+    paths: Sequence[Path], form: Format, known: Sequence[str], team: Team = Team()
+) -> Source:
+    return Source(files.expanded(paths), files.Reading(*form), known, team)
 
 
-def for_model(
-    schema: Schema, paths: Sequence[Path], form: Format, targets: Targets, noise: Noise
-) -> tuple[Sheet, Sample]:
+def known(schema: Schema) -> list[str]:
+    """The names that a header should have."""
+    return [column.name for column in schema.used] if schema.names else []
+
+
+def roles(
+    schema: Schema, sheet: Sheet, targets: list[tuple[str, str | None]], noise: Noise
+) -> Roles:
     """A fitted model's columns, as the kinds that it knows them by."""
     kinds: dict[str, str | None] = {column.name: column.kind for column in schema.used}
-    sheet = load(paths, form, list(kinds) if schema.names else ())
     if schema.names is None:
         others = {sheet.find(name) for name in (*dict(targets), *noise) if name}
         names = [name for name in sheet.names if name not in others]
@@ -110,13 +66,22 @@ def for_model(
             )
         pairs = zip(names, schema.columns, strict=True)
         kinds = {name: column.kind if column.width else "category" for name, column in pairs}
-    return sheet, sample(sheet, kinds, targets, noise)
+    return Roles(kinds, targets, noise._asdict())
 
 
 def labelled(
     gp: Any, paths: Sequence[Path], form: Format, given: list[str] | None, noise: Noise
 ) -> tuple[Sheet, Sample]:
-    """The same with its targets, which are the model's own unless `given`."""
+    """All rows with their targets, which are the model's own unless `given`."""
+    sheet = load(paths, form, known(gp._fitted.schema))
+    (rows,) = labelled_parts(gp, sheet, [sheet], given, noise)
+    return sheet, rows
+
+
+def labelled_parts(
+    gp: Any, first: Sheet, sheets: Iterable[Sheet], given: list[str] | None, noise: Noise
+) -> Iterator[Sample]:
+    """The same for each of `sheets` that has a row with a target. `first` shows their names."""
     schema, kind = gp._fitted.schema, "number"
     if isinstance(gp, GPClassifier):
         refuse(noise._asdict(), "a fitted classifier")
@@ -126,14 +91,17 @@ def labelled(
     targets = given or [name for name in schema.targets if name]
     if len(targets) != len(schema.targets):
         raise GaussureError(
-            f"The model has {len(schema.targets)} target(s); name each by --target, in order."
+            f"Name the model's {counted(len(schema.targets), 'target')} by --target, in order."
         )
-    sheet, rows = for_model(schema, paths, form, [(name, kind) for name in targets], noise)
-    if not rows.counted.any():
-        raise GaussureError(f"No row of {sheet.where} has a target and a weight above zero.")
-    if skipped := int((~rows.counted).sum()):
+    used = skipped = 0
+    for rows in map(roles(schema, first, [(name, kind) for name in targets], noise).sample, sheets):
+        used, skipped = used + int(rows.counted.sum()), skipped + int((~rows.counted).sum())
+        if rows.counted.any():
+            yield rows
+    if not used:
+        raise GaussureError(f"No row of {first.where} has a target and a weight above zero.")
+    if skipped:
         say(f"Skipped {counted(skipped, 'row')} with no target or no weight.")
-    return sheet, rows
 
 
 def check_output(output: Path, inputs: Sequence[Path]) -> None:
@@ -144,6 +112,7 @@ def check_output(output: Path, inputs: Sequence[Path]) -> None:
         raise GaussureError(f"The output's folder {output.parent} does not exist; create it.")
     if not os.access(output if os.path.exists(output) else output.parent, os.W_OK):
         raise GaussureError(f"You have no permission to write {output}.")
-    sources = ["/dev/stdin" if str(path) == "-" else path for path in inputs]
+    sources: list[Any] = ["/dev/stdin" if str(path) == "-" else path for path in inputs]
+    sources += [found for path in inputs for found in glob.glob(str(path), recursive=True)]
     if output.is_file() and any(os.path.exists(p) and output.samefile(p) for p in sources):
         raise GaussureError(f"The output {output} is also an input; choose another name.")

@@ -1,6 +1,8 @@
 """What the estimators of tables share."""
 
 import contextlib
+import os
+import pathlib
 import warnings
 from collections.abc import Iterator
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -16,7 +18,10 @@ from gaussure._errors import GaussureError
 from gaussure._estimators import display, saving, settings, update
 from gaussure._estimators.progress import reporter
 from gaussure._estimators.saving import Path
+from gaussure._journal import Checkpoint, Journal, checksum
+from gaussure._team import Team
 from gaussure._training.watch import Watch
+from gaussure._version import __version__
 
 S = TypeVar("S", bound=Any)
 
@@ -45,11 +50,40 @@ class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
         return model
 
     @contextlib.contextmanager
-    def _training(self) -> Iterator[Watch]:
+    def _training(self, team: Team = Team()) -> Iterator[Watch]:
         limit = settings.optional_number("time_limit", self.time_limit)
+        if limit and team.size > 1:
+            raise GaussureError(
+                "Processes have no one clock, so they take no time limit; set epochs."
+            )
         # Leaving inference mode also turns gradients on, whatever the caller has set.
-        with reporter(self.verbose) as report, torch.inference_mode(False), torch.enable_grad():
-            yield Watch(limit, report)
+        verbose = team.leads and self.verbose
+        with reporter(verbose) as report, torch.inference_mode(False), torch.enable_grad():
+            watch = Watch(limit, report)
+            watch.team = team
+            yield watch
+
+    def _journal(self, checkpoint: Any, team: Team, seed: int, *data: Any) -> Journal:
+        """Refuses a checkpoint that was written for another fit."""
+        if checkpoint is None:
+            return Journal()
+        if not isinstance(checkpoint, Checkpoint):
+            checkpoint = Checkpoint(pathlib.Path(checkpoint))
+            if team.leads and not os.access(checkpoint.path.absolute().parent, os.W_OK):
+                raise GaussureError(
+                    f"Cannot write the checkpoint {checkpoint.path}; choose a folder that exists."
+                )
+        given = self.get_params(deep=False) | {
+            "verbose": None,
+            "device": None,
+            "random_state": seed,
+        }
+        about = {
+            "data": checksum(data),
+            "settings": checksum([*sorted(given.items()), __version__]),
+            "number of processes": team.size,
+        }
+        return Journal(checkpoint, about, team)
 
     @property
     def history_(self) -> list[dict[str, Any]]:

@@ -90,10 +90,11 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
         """Fits the model. An error or an interrupt leaves the previous fit in place.
 
-        A row of weight 2 counts as two rows, and a weight of zero drops it.
+        A row of weight 2 counts as two rows, and a weight of zero drops it. `checkpoint` is as in
+        `GPRegressor.fit`.
         """
         plan, device = settings.recipe(self.get_params(deep=False)), settings.device(self.device)
         schema, labels, rows = intake.classed(
@@ -101,6 +102,7 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
         )
         plan = plan._replace(likelihood=_likelihood(plan, labels), heading=schema.heading)
         with self._training() as watch:
+            watch.journal = self._journal(checkpoint, watch.team, plan.seed, *rows)
             latents = linked.fit(plan, rows.batch(device), watch)
         line = Logistic.of(rows.X, rows.y, rows.weight, labels.several, plan.seed)
         logs = tuple(watch.history), tuple(watch.tried)

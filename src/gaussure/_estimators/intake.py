@@ -14,8 +14,9 @@ from gaussure._links import Linked
 from gaussure._rows import Batch, Rows, as_tensor
 from gaussure._tables import encoding
 from gaussure._tables.arrays import Inputs, read_inputs, read_row_values, read_targets
+from gaussure._tables.columns import Date
 from gaussure._tables.labels import LabelSet, read_labels
-from gaussure._tables.schema import Schema
+from gaussure._tables.schema import Encoded, Schema
 from gaussure._values.hyper import duration_in, map_hypers
 
 _CYCLIC = ("period", "frequency")
@@ -110,17 +111,28 @@ def classed(
 
 def more(state: State, X: Any, y: Any, measured: Measured) -> tuple[Schema, Labelled]:
     """Rows for a fitted model, and its schema if they were to join it."""
-    given, names, rows = _kept(state.schema.matched(X), y, measured, state.counts)
-    if rows.y.shape[1] != len(state.fits):
+    given = state.schema.matched(X)
+    inputs, rows = encoded(state.schema, given, y, measured, state.counts)
+    if inputs.gappy is not None:
+        rows = rows._replace(doubt=np.stack([inputs.doubt(fit.mean) for fit in state.fits], 1))
+    dated = any(isinstance(column, Date) for column in state.schema.columns)
+    kept = _kept(given, y, measured, state.counts)[0] if dated else given
+    return state.schema.joined_by(kept), rows
+
+
+def encoded(
+    schema: Schema, X: Any, y: Any, measured: Measured, counts: bool
+) -> tuple[Encoded, Labelled]:
+    """Rows in an encoding that is known, with no doubt counted for their gaps."""
+    given, names, rows = _kept(schema.matched(X), y, measured, counts)
+    if rows.y.shape[1] != len(schema.targets):
         raise GaussureError(
-            f"y has {rows.y.shape[1]} columns, and the model {len(state.fits)} targets."
+            f"y has {rows.y.shape[1]} columns, and the model {len(schema.targets)} targets."
         )
-    if set(names) == set(state.schema.targets) and None not in names:
-        rows = rows._replace(y=rows.y[:, list(map(names.index, state.schema.targets))])
-    encoded = state.schema.encode(given)
-    if encoded.gappy is not None:
-        rows = rows._replace(doubt=np.stack([encoded.doubt(fit.mean) for fit in state.fits], 1))
-    return state.schema.joined_by(given), rows._replace(X=encoded.X)
+    if set(names) == set(schema.targets) and None not in names:
+        rows = rows._replace(y=rows.y[:, list(map(names.index, schema.targets))])
+    inputs = schema.encode(given)
+    return inputs, rows._replace(X=inputs.X)
 
 
 def _kept(

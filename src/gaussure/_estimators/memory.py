@@ -42,7 +42,7 @@ def left_out(state: State, rows: Labelled | None) -> Distribution:
         raise GaussureError("loo has no formula under Poisson counts; cross-validate instead.")
     if state.digest is None:
         raise GaussureError(
-            "This model has no record of which rows it was fitted to; fit it again to use loo."
+            "This model has no record of which rows it was fitted to; loo needs a fit in memory."
         )
     if rows is None:
         if state.pieces.content is None:

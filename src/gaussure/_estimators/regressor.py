@@ -1,7 +1,7 @@
 """`GPRegressor`."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from gaussure._auto import search
 from gaussure._distributions.base import Array, Distribution
 from gaussure._distributions.derived import Several
 from gaussure._errors import GaussureError, positive_number, whole_number
-from gaussure._estimators import intake, memory, settings, tensors, update
+from gaussure._estimators import intake, memory, settings, streaming, tensors, update
 from gaussure._estimators.base import TableEstimator
 from gaussure._estimators.baseline import Baseline
 from gaussure._estimators.intake import Measured
@@ -25,8 +25,13 @@ from gaussure._kernels.base import Kernel
 from gaussure._likelihoods import Likelihood
 from gaussure._links import Linked, Poisson
 from gaussure._methods.base import Draws, Method
+from gaussure._tables import files
 from gaussure._tables.arrays import read_row_values, read_targets
+from gaussure._tables.origin import Reading
+from gaussure._tables.roles import Roles
 from gaussure._tables.schema import Encoded
+from gaussure._tables.source import Source
+from gaussure._team import Team
 from gaussure._training.settings import Training
 from gaussure._values.hyper import as_numbers
 
@@ -108,6 +113,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, TableEstimator[State]):  # t
         noise_variance: Any = None,
         *,
         exposure: Any = None,
+        checkpoint: Any = None,
     ) -> Self:
         """Fits the model. An error or an interrupt leaves the previous fit in place.
 
@@ -116,25 +122,93 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, TableEstimator[State]):  # t
 
         `exposure` is the time, area or number at risk behind each count, and makes "auto" mean
         the `Poisson` likelihood. Under that, a row of weight 2 counts as two rows.
+
+        `checkpoint` is a file that the fit keeps its progress in, and carries on from if it exists.
         """
+        return self._fit(X, y, Measured(sample_weight, noise_variance, exposure), checkpoint)
+
+    def fit_files(
+        self,
+        paths: Any,
+        target: str | Sequence[str],
+        *,
+        drop: str | Sequence[str] = (),
+        sample_weight: str | None = None,
+        noise_variance: str | None = None,
+        exposure: str | None = None,
+        checkpoint: Any = None,
+        **reading: str,
+    ) -> Self:
+        """Fits the model to files, in memory that does not grow with their rows.
+
+        Under `torchrun`, or with a process group open, every process calls this with the same
+        arguments, reads its own share, and ends with the same model.
+
+        Args:
+            paths: a path or a pattern such as "rides/*.parquet", or several.
+            target: the column to predict, or several.
+            drop: columns to leave out.
+            sample_weight: the column of weights.
+            noise_variance: the column of known errors, as variances.
+            exposure: the column of exposures, for counts.
+            checkpoint: as in `fit`.
+            reading: `encoding`, `decimal`, `separator`, `date_order` or `sheet`, where a file
+                leaves them in doubt.
+        """
+        settings.recipe(self.get_params(deep=False))  # A slip is reported before any reading.
+        if unknown := reading.keys() - Reading._fields:
+            raise TypeError(f"fit_files() got an unexpected keyword argument {unknown.pop()!r}")
+        targets, drop = ([own] if isinstance(own, str) else list(own) for own in (target, drop))
+        measures = {"weight": sample_weight, "noise_variance": noise_variance, "exposure": exposure}
+        with Team.joined() as team:
+            source = Source(files.expanded(paths), Reading(**reading), targets, team)
+            types = {str(name): kind for name, kind in (self.column_types or {}).items()}
+            roles = Roles.of(source.sheet, targets, drop, types, measures, "number")
+            return self._fit_source(source, roles, checkpoint)
+
+    def _fit_source(self, source: Source, roles: Roles, checkpoint: Any) -> Self:
+        streams = source.streams and streaming.serves(settings.recipe(self.get_params()), roles)
+        rows = roles.sample(source.sheet if streams else source.whole())
+        mark = source.checksum() if streams and checkpoint else None
+        stream = streaming.Stream(source, roles) if streams else None
+        measured, types = Measured(**rows.noise), roles.types or {}
+        return self._fit(rows.X, rows.y, measured, checkpoint, source.team, types, stream, mark)
+
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        measured: Measured,
+        checkpoint: Any,
+        team: Team = Team(),
+        types: Any = None,
+        stream: streaming.Stream | None = None,
+        mark: int | None = None,
+    ) -> Self:
+        """With a `stream`, X and y are its sample, and `mark` is a checksum of its files."""
         plan, device = settings.recipe(self.get_params(deep=False)), settings.device(self.device)
-        if exposure is not None and plan.likelihood is None:
+        plan = plan._replace(seed=team.leaders(plan.seed), streams=stream is not None)
+        if measured.exposure is not None and plan.likelihood is None:
             plan = plan._replace(likelihood=Poisson())
-        with self._training() as watch:
-            measured = Measured(sample_weight, noise_variance, exposure)
-            schema, rows = intake.first(X, y, measured, self.column_types, plan)
+        with self._training(team) as watch:
+            schema, rows = intake.first(
+                X, y, measured, self.column_types if types is None else types, plan
+            )
+            watch.journal = self._journal(checkpoint, team, plan.seed, mark, *rows)
             if rows.known is not None and plan.transform == "auto":
                 plan = plan._replace(transform="none")  # Known errors are in the target's units.
             targets = rows.targets(device, isinstance(plan.likelihood, Linked))
+            if stream and plan.optimize and (plan.kernel is None or plan.kernel._trains):
+                targets = stream.fed(schema, targets, watch)
             fits = search.fit(plan._replace(heading=schema.heading), targets, watch)
-        rates = rows.y if rows.exposure is None else rows.y / rows.exposure[:, None]
-        weight = rows.exposure if rows.weight is None else rows.weight
-        logs, line = (
-            (tuple(watch.history), tuple(watch.tried)),
-            Baseline.of(rows.X, rates, weight, plan.seed),
-        )
-        fitted = State(tuple(fits), schema, *logs, None, rows.skipped, line)
-        self._replace(memory.fitted_to(fitted, rows), "Fitting again")
+            del targets
+            rates = rows.y if rows.exposure is None else rows.y / rows.exposure[:, None]
+            weight = rows.exposure if rows.weight is None else rows.weight
+            line = Baseline.of(rows.X, rates, weight, plan.seed)
+            logs = tuple(watch.history), tuple(watch.tried)
+            fitted = State(tuple(fits), schema, *logs, None, rows.skipped, line)
+            fitted = stream.completed(fitted, watch) if stream else memory.fitted_to(fitted, rows)
+        self._replace(fitted, "Fitting again")
         return self
 
     def partial_fit(

@@ -10,6 +10,7 @@ from gaussure._errors import ApproximationWarning
 from gaussure._estimators import memory
 from gaussure._estimators.intake import Labelled
 from gaussure._estimators.state import State
+from gaussure._fitted.base import Fitted
 from gaussure._fitted.single import Fit
 from gaussure._linalg import JITTERED
 from gaussure._tables.schema import Schema
@@ -29,13 +30,18 @@ def updated(state: State, schema: Schema, rows: Labelled, seed: int) -> State:
     with torch.inference_mode(False), torch.no_grad():
         pairs = zip(state.fits, rows.targets(state.fits[0].lead.device, state.counts), strict=True)
         fits = tuple(fit.updated(own, seed) for fit, own in pairs)
-    for old, new in zip(state.fits, fits, strict=True):
-        for before, after in zip(old.members, new.members, strict=True):
-            _report(before.lead, after.lead)
+    report(state.fits, fits)
     new_state = state._with(
         fits=fits, schema=schema, scores=None, skipped=state.skipped + rows.skipped
     )
     return memory.joined_by(new_state, rows)
+
+
+def report(olds: tuple[Fitted, ...], news: tuple[Fitted, ...]) -> None:
+    """Warns of what the new rows have made less exact."""
+    for old, new in zip(olds, news, strict=True):
+        for before, after in zip(old.members, new.members, strict=True):
+            _report(before.lead, after.lead)
 
 
 def _report(before: Fit, after: Fit) -> None:

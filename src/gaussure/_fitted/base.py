@@ -82,6 +82,14 @@ class Fitted(Value):
         """The same model, conditioned on these rows of the table as well."""
         raise NotImplementedError
 
+    def tally(self, rows: Rows) -> Tensor:
+        """What its posterior needs of these rows of the table. Tallies add, in any order."""
+        raise NotImplementedError
+
+    def plus(self, tally: Tensor, count: int) -> Self:
+        """The same model, with the `count` rows of this tally as well."""
+        raise NotImplementedError
+
     def _left_out(self, rows: Rows) -> Tensor:
         """The `_moments` of all its training rows, each left out in turn."""
         raise NotImplementedError

@@ -48,12 +48,21 @@ class Logged(Fitted):
         return self.inner.exact_variance_bounds(X)
 
     def updated(self, rows: Rows, seed: int) -> Self:
+        return self._with(inner=self.inner.updated(self._logged(rows), seed))
+
+    def tally(self, rows: Rows) -> Tensor:
+        return self.inner.tally(self._logged(rows))
+
+    def plus(self, tally: Tensor, count: int) -> Self:
+        return self._with(inner=self.inner.plus(tally, count))
+
+    def _logged(self, rows: Rows) -> Rows:
         if (least := float(rows.labels().y.min())) <= 0:
             raise GaussureError(
                 f"This model is on a log scale, so every target must be above zero, and one is "
                 f"{least:g}; leave that row out, or fit again with target_transform='none'."
             )
-        return self._with(inner=self.inner.updated(rows.map(logarithm), seed))
+        return rows.map(logarithm)
 
     def _left_out(self, rows: Rows) -> Tensor:
         return self.inner._left_out(rows.map(logarithm))

@@ -134,14 +134,37 @@ class Fit(Fitted):
         certificate = self._recertified(posterior, self.certificate.rows + len(rows))
         return self._with(posterior=posterior, certificate=certificate, used=Transient(used))
 
-    def _reweighed(self, rows: Rows, seen: Rows, seed: int) -> tuple[Posterior, StandIn]:
-        """New rows get their stand-in noise as in a fit. The old ones keep theirs."""
-        z, y, weight, known = seen.all()
+    def tally(self, rows: Rows) -> Tensor:
+        """Under other noise, each row is weighted by how the model without it would predict it."""
+        seen = Rows(rows.map(self._as_seen).all())
+        if isinstance(self.likelihood, Gaussian):
+            return self.posterior.tally(seen)
+        clues, _, factor = self._factors(rows, seen)
+        if isinstance(noise := self.likelihood._typical, StudentT):
+            _, y, _, known = seen.all()
+            parts = y - clues[:, 0], clues[:, 1] + (0 if known is None else known), factor
+            residual, normal, own = (part.cpu().numpy() for part in parts)
+            factor = y.new_tensor(stand_in.equivalent(residual, normal, own, noise))
+        return self.posterior.tally(seen.reweighed(1 / factor))
+
+    def plus(self, tally: Tensor, count: int) -> Self:
+        posterior = self.posterior.plus(tally)
+        certificate = self._recertified(posterior, self.certificate.rows + count)
+        return self._with(posterior=posterior, certificate=certificate, used=Transient())
+
+    def _factors(self, rows: Rows, seen: Rows) -> tuple[Tensor, Tensor, Tensor]:
+        """New rows' clues, the shape of their noise, and that over their weight."""
+        z, _, weight, _ = seen.all()
         parts = z.split(1024)
         clues = torch.cat([self.posterior.clues(part) for part in parts])
         each = zip(rows.all().X.split(1024), parts, clues[:, 0].split(1024), strict=True)
         shape = torch.cat([self._shape(*own) for own in each])
         factor = stand_in.floored(shape, self.fence is not None) / (1 if weight is None else weight)
+        return clues, shape, factor
+
+    def _reweighed(self, rows: Rows, seen: Rows, seed: int) -> tuple[Posterior, StandIn]:
+        """New rows get their stand-in noise as in a fit. The old ones keep theirs."""
+        (_, y, weight, known), (clues, shape, factor) = seen.all(), self._factors(rows, seen)
         if not isinstance(noise := self.likelihood._typical, StudentT):
             posterior = self.posterior.updated(seen.reweighed(1 / factor), seed)
             return posterior, StandIn(1 / factor, shape)

@@ -34,6 +34,8 @@ class Method(Value):
     _adapts: ClassVar[bool] = False
     _batch_size: ClassVar[int | None] = None  # set if its rows are costly
     _takes_stand_ins: ClassVar[bool] = False  # whether it serves classes and counts
+    _streams: ClassVar[bool] = False  # whether its posterior has a `tally`
+    _remembers: ClassVar[bool] = False  # whether its steps keep a state that no checkpoint holds
     _latent_columns: ClassVar[int] = 4  # what a network gives it, unless the user says
 
     @property
@@ -184,6 +186,14 @@ class Posterior(Value):
 
     def updated(self, rows: Rows, seed: int) -> "Posterior":
         """The same model and basis, conditioned on these rows as well."""
+        raise NotImplementedError
+
+    def tally(self, rows: Rows | None) -> Tensor:
+        """All that it needs of more rows, or of none, as a vector that adds across them."""
+        raise NotImplementedError
+
+    def plus(self, tally: Tensor) -> "Posterior":
+        """The posterior with the rows of this tally too."""
         raise NotImplementedError
 
     def certify(self, rows: Rows, seed: int) -> Certificate:

@@ -40,7 +40,8 @@ class DeepGP(FiniteMethod):
     layers: int = 2
     width: int = 4
     _rank_step = 2
-    _takes_stand_ins = False
+    _takes_stand_ins = _streams = False
+    _remembers = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -18,6 +18,7 @@ from gaussure._methods.slopes import root
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows, generator, spreads
 from gaussure._values.hyper import at_start
+from gaussure._values.value import items_of
 
 
 class FiniteMethod(Method):
@@ -26,7 +27,7 @@ class FiniteMethod(Method):
     rank: int | None = None
     _rank_step: ClassVar[int] = 1
     _holds_rows: ClassVar[bool] = False
-    _takes_stand_ins = True
+    _takes_stand_ins = _streams = True
 
     def __post_init__(self) -> None:
         if not isinstance(self._learns, bool):
@@ -178,13 +179,24 @@ class FinitePosterior(Posterior):
         return units * self.weights, units[:, None] * torch.cholesky_inverse(self.factor) * units
 
     def updated(self, rows: Rows, seed: int) -> Self:
+        return self.plus(self.tally(rows))
+
+    def tally(self, rows: Rows | None) -> Tensor:
+        if rows is None:
+            return torch.zeros_like(_flat(self.sums, self.witness))
         model, seen, witness = self.model, self._seen, self.witness
         self.method._need_noise(model, rows)
         more = engine.accumulate(model, seen, rows)
         self._check_reach(more, len(rows))
-        sums = self.sums.plus(more)
+        return _flat(more, witness and bounds.Witness.of(model, seen, witness.features, rows))
+
+    def plus(self, tally: Tensor) -> Self:
+        olds = _parts(self.sums, witness := self.witness)
+        news = tally.split([old.numel() for old in olds])
+        totals = [old + new.view(old.shape) for old, new in zip(olds, news, strict=True)]
+        sums = engine.Sums(*totals[:5])
         if witness is not None:
-            witness = witness.plus(bounds.Witness.of(model, seen, witness.features, rows))
+            witness = bounds.Witness(witness.features, engine.Sums(*totals[5:10]), *totals[10:])
         factor, weights, evidence, jitter = engine.solve(sums)
         solved = self._with(sums=sums, factor=factor, weights=weights, witness=witness)
         return solved._with(log_evidence=float(evidence), jitter=jitter)
@@ -206,3 +218,12 @@ class FinitePosterior(Posterior):
 
     def certificate(self, count: int) -> Certificate:
         return bounds.certify(self._seen.basis, self.sums, self.witness, count)
+
+
+def _parts(sums: engine.Sums, witness: bounds.Witness | None) -> list[Tensor]:
+    own = [part for _, part in items_of(sums)]
+    return own if witness is None else [*own, *_parts(witness.sums, None), *witness[2:]]
+
+
+def _flat(sums: engine.Sums, witness: bounds.Witness | None) -> Tensor:
+    return torch.cat([part.reshape(-1) for part in _parts(sums, witness)])

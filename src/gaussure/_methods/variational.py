@@ -86,7 +86,7 @@ class Variational(FiniteMethod):
     """
 
     learn: bool = True
-    _holds_rows = True
+    _holds_rows = _remembers = True
 
     @property
     def _epochs(self) -> int:

@@ -6,7 +6,7 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -24,10 +24,11 @@ Record = tuple[list[str], int]  # the cells, and the offset at which they end
 
 
 def read_delimited(
-    stream: BinaryIO, where: str, reading: Reading, known: Collection[str]
-) -> tuple[pa.Table, str]:
-    """The rows below the header, and the separator."""
-    content = _as_utf8(stream, reading.encoding, where)
+    stream: BinaryIO, where: str, reading: Reading, known: Collection[str], size: float
+) -> Iterator[tuple[pa.Table, str]]:
+    """The rows below the header in pieces of about `size` bytes, each with the separator."""
+    blocks = _as_utf8(stream, reading.encoding, where, size)
+    content = next(blocks)
     head = content[: max(_HEAD, content.find(b"\n") + 1)].decode(errors="ignore")
     declared = _DECLARED.match(head)
     choices = reading.separator or (declared[1] if declared else _SEPARATORS)
@@ -46,32 +47,41 @@ def read_delimited(
     names, end = records[header.find([cells for cells, _ in records], known, where)]
     if header.extent(last_sampled := records[-1][0]) <= len(names) == len(last_sampled) - 1:
         names.append("")  # Some programs end every row but the header with a separator.
-    body = pa.py_buffer(content)[len(head[:end].encode()) :]
-    if not body.size:
+    if not (start := len(head[:end].encode())) < len(content):
         raise GaussureError(f"{where} has a header and no rows.")
-    columns = _parse(body, len(names), separator, where).columns
-    # Arrow lets a quote that never closes swallow every later row.
-    last = columns[-1][-1].as_py() if len(columns[-1]) else ""
-    if "\n" in last.rstrip() and content.endswith(last[last.index("\n") :].encode()):
-        raise GaussureError(
-            f"{where} has a quote that is never closed in data row {len(columns[-1]):,}; close it."
-        )
-    return header.named(columns, names), separator
+    rows = 0
+    for following in itertools.chain(filter(None, blocks), [bytearray()]):
+        columns = _parse(pa.py_buffer(content)[start:], len(names), separator, where).columns
+        # Arrow lets a quote that never closes swallow every later row.
+        last, rows = columns[-1][-1].as_py() if len(columns[-1]) else "", rows + len(columns[-1])
+        if "\n" in last.rstrip() and content.endswith(last[last.index("\n") :].encode()):
+            raise GaussureError(
+                f"{where} has a quote that is never closed in data row {rows:,}; close it."
+            )
+        yield header.named(columns, names, last=not following), separator
+        content, start = following, 0
 
 
-def _as_utf8(stream: BinaryIO, encoding: str, where: str) -> bytearray:
-    """The text with plain line ends and no byte-order mark."""
-    content, line = bytearray(), 0
+def _as_utf8(stream: BinaryIO, encoding: str, where: str, size: float) -> Iterator[bytearray]:
+    """The text with plain line ends and no byte-order mark, cut only between rows."""
+    content, line, first = bytearray(), 0, True
     try:
         text = io.TextIOWrapper(stream, encoding)
-        while block := text.read(2**20):
+        while block := text.read(int(min(size, 2**20))):
             if "\0" in block:
                 raise UnicodeError
             start = len(content)
-            content += (block if start else block.removeprefix("\ufeff")).encode()
-            line = content.rfind(b"\n", start) + 1 or line
+            content += (block.removeprefix("\ufeff") if first else block).encode()
+            line, first = content.rfind(b"\n", start) + 1 or line, False
             if len(content) - line > limits.LINE:
                 raise GaussureError(_too_long(where))
+            # After an odd number of quotes a line ends inside a cell, unless one of them is stray.
+            if line >= size and (
+                content.count(b'"', 0, line) % 2 == 0 or line > size + limits.LINE
+            ):
+                yield content[:line]
+                content, line = content[line:], 0
+        yield content
     except LookupError:
         raise GaussureError(f"--encoding {brief(encoding)} is not a text encoding.") from None
     except UnicodeError:
@@ -79,7 +89,6 @@ def _as_utf8(stream: BinaryIO, encoding: str, where: str) -> bytearray:
             f"{where} is not {encoding} text, Parquet or a workbook; save it as UTF-8 CSV, or "
             "name its encoding, as in --encoding cp1252 or --encoding utf-16."
         ) from None
-    return content
 
 
 def _sample(text: str, start: int, separator: str) -> list[Record]:

@@ -1,11 +1,13 @@
 """One or several files as a single table, with columns matched by name."""
 
 import contextlib
+import glob
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -32,6 +34,7 @@ class Sheet(NamedTuple):
 
     tables: tuple[pa.Table, ...]
     origin: Origin
+    hints: "Sheet | None" = None  # other rows of the same files, which show how to read these
 
     @property
     def names(self) -> list[str]:
@@ -48,8 +51,8 @@ class Sheet(NamedTuple):
 
     @property
     def where(self) -> str:
-        first, *others = self.origin.parts
-        return f"{first.name} (with {len(others):,} more)" if others else first.name
+        first, *others = dict.fromkeys(part.name for part in self.origin.parts)
+        return f"{first} (with {len(others):,} more)" if others else first
 
     def find(self, name: str) -> str:
         """The first file's spelling of a name in any letter case."""
@@ -66,8 +69,12 @@ class Sheet(NamedTuple):
         for table, part in zip(self.tables, self.origin.parts, strict=True):
             if _ends_in_totals(table, self.origin._replace(parts=(part,))):
                 raise GaussureError(f"The last row of {part.name} is a total, not data; remove it.")
-        saved = pa.table(self._columns(names), names)
-        return typed(saved, {name: kinds[name] for name in names}, self.origin)
+        if self.hints is None:
+            saved = pa.table(self._columns(names), names)
+            return typed(saved, {name: kinds[name] for name in names}, self.origin)
+        parts = self.origin.parts + self.hints.origin.parts
+        both = Sheet(self.tables + self.hints.tables, self.origin._replace(parts=parts))
+        return both.typed(kinds).slice(0, self.rows)
 
     def _columns(self, names: Sequence[str]) -> list[pa.ChunkedArray]:
         pairs = zip(self.tables, self.origin.parts, strict=True)
@@ -80,12 +87,25 @@ class Sheet(NamedTuple):
 
 def load(paths: Sequence[Path], reading: Reading = _DEFAULTS, known: Sequence[str] = ()) -> Sheet:
     """Reads the files whole; - is standard input. `known` names help to find the header."""
-    reading = _checked(reading)
+    reading = checked(reading)
     tables, parts = zip(*(read_file(path, reading, known) for path in paths), strict=True)
     return Sheet(tables, Origin(parts, reading))
 
 
-def _checked(reading: Reading) -> Reading:
+def expanded(given: Any) -> list[Path]:
+    """Paths and patterns as paths, in an order that is the same on every machine."""
+    paths: list[Path] = []
+    for name in map(str, [given] if isinstance(given, str | os.PathLike) else given):
+        patterned = not os.path.exists(name) and re.search(r"[*?[]", name)
+        if not (found := sorted(glob.glob(name, recursive=True)) if patterned else [name]):
+            raise GaussureError(f"No file matches {brief(name)}.")
+        paths += map(Path, found)
+    if not paths:
+        raise GaussureError("There are no files to read; give a path or a pattern.")
+    return paths
+
+
+def checked(reading: Reading) -> Reading:
     if reading.decimal not in (None, ".", ","):
         raise GaussureError(f"--decimal must be . or , and not {brief(reading.decimal)}.")
     separator = reading.separator and _SEPARATOR_NAMES.get(reading.separator, reading.separator)

@@ -4,14 +4,16 @@ import bz2
 import gzip
 import io
 import lzma
+import math
 import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
@@ -22,6 +24,7 @@ from gaussure._tables.origin import Part, Reading
 from gaussure._tables.workbooks import read_workbook
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+PIECE_BYTES = 2**23
 
 _CODECS: dict[bytes, Callable[[BinaryIO], Any]] = {
     rb"\x1f\x8b": gzip.open,
@@ -36,15 +39,27 @@ _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.
 
 def read_file(path: Path, reading: Reading, known: Collection[str]) -> tuple[pa.Table, Part]:
     """A file's cells as they were saved. The path - is standard input."""
-    where = "standard input" if str(path) == "-" else str(path)
+    ((table, part),) = read_pieces(path, reading, known, whole=True)
+    return table, part._replace(places=None)
+
+
+def read_pieces(
+    path: Path, reading: Reading, known: Collection[str], whole: bool = False
+) -> Iterator[tuple[pa.Table, Part]]:
+    """The same in pieces. A compressed file is unpacked in memory, and a workbook is one piece."""
+    where, rows = "standard input" if str(path) == "-" else str(path), 0
     try:
         with _open(path) as file:
-            table, separator = _read(_unpacked(file, where), where, reading, known)
+            if whole:
+                limits.check_memory(file.seek(0, io.SEEK_END), where)
+            for table, separator in _read(_unpacked(file, where), where, reading, known, whole):
+                if count := table.num_rows:
+                    yield table, Part(where, count, separator, np.arange(rows, rows + count))
+                    rows += count
     except OSError as error:
         raise GaussureError(f"Cannot read {where}: {error.strerror or error}.") from None
-    if not table.num_rows:
+    if not rows:
         raise GaussureError(f"{where} has a header and no rows.")
-    return table, Part(where, table.num_rows, separator)
 
 
 def _open(path: Path) -> BinaryIO:
@@ -63,7 +78,6 @@ def _start(stream: BinaryIO) -> bytes:
 
 def _unpacked(file: BinaryIO, where: str) -> BinaryIO:
     packed, start = file.seek(0, io.SEEK_END), _start(file)
-    limits.check_memory(packed, where)
     try:
         if start.startswith(_ZIP):
             archive = zipfile.ZipFile(file)
@@ -95,8 +109,8 @@ def _only_member(archive: zipfile.ZipFile, where: str) -> str:
 
 
 def _read(
-    stream: BinaryIO, where: str, reading: Reading, known: Collection[str]
-) -> tuple[pa.Table, str]:
+    stream: BinaryIO, where: str, reading: Reading, known: Collection[str], whole: bool
+) -> Iterator[tuple[pa.Table, str]]:
     if not (start := _start(stream)):
         raise GaussureError(f"{where} is empty.")
     if start.startswith(_OLD_OFFICE):
@@ -104,17 +118,23 @@ def _read(
             f"{where} is an old .xls workbook, or has a password; save it as .xlsx or CSV."
         )
     if start.startswith(_ZIP):
-        return read_workbook(stream, where, reading, known), ""
+        return iter([(read_workbook(stream, where, reading, known), "")])
     if start.startswith(b"PAR1") or where.lower().endswith(PARQUET_SUFFIXES):
-        return _parquet(stream, where), ""
-    return read_delimited(stream, where, reading, known)
+        return ((table, "") for table in _parquet(stream, where, whole))
+    return read_delimited(stream, where, reading, known, math.inf if whole else PIECE_BYTES)
 
 
-def _parquet(stream: BinaryIO, where: str) -> pa.Table:
+def _parquet(stream: BinaryIO, where: str, whole: bool) -> Iterator[pa.Table]:
     try:
-        file = pyarrow.parquet.ParquetFile(pa.BufferReader(stream.read()))
-        limits.check_columns(file.metadata.num_columns, where)
-        limits.check_memory(file.metadata.num_rows * file.metadata.num_columns * 8, where)
-        return file.read()
+        # With a buffer, even one huge row group is decoded a little at a time.
+        file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+        limits.check_columns(columns := file.metadata.num_columns, where)
+        if whole:
+            limits.check_memory(file.metadata.num_rows * columns * 8, where)
+            yield file.read(use_threads=False)
+            return
+        size = max(PIECE_BYTES // 8 // max(columns, 16), 256)
+        for batch in file.iter_batches(size, use_threads=False):
+            yield pa.Table.from_batches([batch])
     except (pa.ArrowException, OSError):
         raise GaussureError(f"{where} is cut off, or is not a Parquet file.") from None

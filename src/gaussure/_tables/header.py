@@ -51,10 +51,11 @@ def find(rows: Sequence[Sequence[str]], known: Collection[str], where: str) -> i
     return place
 
 
-def named(columns: Sequence[pa.ChunkedArray], header: Sequence[str]) -> pa.Table:
+def named(columns: Sequence[pa.ChunkedArray], header: Sequence[str], last: bool = True) -> pa.Table:
     """The table without the blank rows at its end, or the blank columns that have no name.
 
-    A blank row above the last is how programs write one whose values are all missing.
+    A blank row above the last is how programs write one whose values are all missing. So is one
+    at the end of a piece that is not the `last`.
     """
     pairs = [(tidy_words(name), cells) for name, cells in zip(header, columns, strict=True)]
     pairs = [(name, cells) for name, cells in pairs if name or not pc.all(_blank(cells)).as_py()]
@@ -62,6 +63,8 @@ def named(columns: Sequence[pa.ChunkedArray], header: Sequence[str]) -> pa.Table
     if len(header) == 1 and pairs and is_text(pairs[0][1].type):
         # In a single column, "" is how programs write a missing value.
         return table.filter(pc.invert(pc.utf8_is_space(table.column(0))))
+    if not last:
+        return table
     blank = True
     for cells in table.columns:
         blank = pc.and_(blank, _blank(cells))

@@ -1,6 +1,6 @@
 """Where a table came from: how its text is to be read, and how a message points into it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,6 +24,8 @@ class Part(NamedTuple):
     name: str
     rows: int
     separator: str = ""
+    places: Any = None  # of its rows in the file, if it is not all of them
+    file: int = 0  # its place among the files
 
 
 class Origin(NamedTuple):
@@ -35,6 +37,7 @@ class Origin(NamedTuple):
     def place(self, row: int) -> str:
         for part in self.parts:
             if row < part.rows:
+                row = row if part.places is None else int(part.places[row])
                 return f"data row {row + 1:,} of {part.name}"
             row -= part.rows
         return f"row {row} (counting from 0)"

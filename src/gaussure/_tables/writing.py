@@ -5,10 +5,11 @@ import contextlib
 import csv
 import gzip
 import io
+import itertools
 import lzma
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
@@ -37,31 +38,46 @@ def check_output(path: Path) -> None:
         )
 
 
-def write(table: pa.Table, path: Path) -> None:
-    """Parquet, a workbook, TSV or else CSV, whole or not at all."""
+def write(tables: pa.Table | Iterable[pa.Table], path: Path) -> None:
+    """Parquet, a workbook, TSV or else CSV, whole or not at all. Several tables are its parts."""
     check_output(path)
-    suffix = path.suffix.lower()
+    suffix, parts = path.suffix.lower(), iter([tables] if isinstance(tables, pa.Table) else tables)
     with replacing(path) as file:
         if suffix in PARQUET_SUFFIXES:
-            pyarrow.parquet.write_table(table, file)
+            first = next(parts)
+            with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+                for table in itertools.chain([first], parts):
+                    writer.write_table(_like(table, first))
         elif suffix == ".xlsx":
-            _write_workbook(table, file)
+            first = next(parts)
+            _write_workbook(pa.concat_tables([first, *(_like(t, first) for t in parts)]), file)
         else:
             tabs = re.search(r"\.(tsv|tab)(\.gz|\.bz2|\.xz)?$", path.name.lower())
             with (
                 _CODECS[suffix](file, "wb") if suffix in _CODECS else contextlib.nullcontext(file)
             ) as packed:
                 text = io.TextIOWrapper(packed, "utf-8", newline="")
-                write_csv(table, text, "\t" if tabs else ",")
+                write_csv(parts, text, "\t" if tabs else ",")
                 text.detach()
 
 
-def write_csv(table: pa.Table, stream: TextIO, separator: str = ",") -> None:
+def _like(table: pa.Table, first: pa.Table) -> pa.Table:
+    try:
+        return table.cast(first.schema)
+    except pa.ArrowException:
+        raise GaussureError(
+            "A kept column has another type in each file; write CSV instead."
+        ) from None
+
+
+def write_csv(tables: pa.Table | Iterable[pa.Table], stream: TextIO, separator: str = ",") -> None:
     # The csv module quotes a carriage return only if the line terminator holds one.
     writer = csv.writer(_PlainLineEnds(stream), delimiter=separator, lineterminator="\r\n")
-    writer.writerow(map(_inert, table.column_names))
-    columns = [as_text(c) if pa.types.is_timestamp(c.type) else c for c in table.columns]
-    writer.writerows(_rows(columns, _inert))
+    for i, table in enumerate([tables] if isinstance(tables, pa.Table) else tables):
+        if not i:
+            writer.writerow(map(_inert, table.column_names))
+        columns = [as_text(c) if pa.types.is_timestamp(c.type) else c for c in table.columns]
+        writer.writerows(_rows(columns, _inert))
     stream.flush()
 
 

@@ -41,7 +41,10 @@ def train(
 
     checked = torch.randperm(count, generator=random)[:_CHECKED].to(device)
     lowest, when = float(loss(unseen(best, checked), checked).mean()), 0
-    for step in range(1, int(watch.effort * min(max(count // 8, 300), 1200)) + 1):
+    steps, entry = int(watch.effort * min(max(count // 8, 300), 1200)), watch.journal.entry(x)
+    if entry:
+        steps, best = 0, tuple(entry[str(i)].to(device) for i in range(len(best)))
+    for step in range(1, steps + 1):
         rows = torch.randperm(count, generator=random)[:_BATCH].to(device)
         losses = loss(each_fold(tuple(weights), x[rows]).double(), rows) * trains[:, rows]
         slopes = torch.autograd.grad(-losses.sum() / len(rows), weights)
@@ -55,6 +58,8 @@ def train(
                 lowest, when, best = score, step, smooth
             if step > 1.5 * when + 60 or watch.left <= 0:
                 break
+    entry |= {str(i): weight for i, weight in enumerate(best)}
+    watch.journal.mark()
     answers = unseen(best, torch.arange(count, device=device))
     span = torch.stack(answers.aminmax(dim=0))
     return Committee(ranker, tuple(w.double() for w in best), span), answers

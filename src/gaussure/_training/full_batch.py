@@ -3,12 +3,14 @@
 import contextlib
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
 
 from gaussure._errors import GaussureError
+from gaussure._journal import Entry
 from gaussure._methods.base import Method
 from gaussure._methods.exact import Exact
 from gaussure._model import Model
@@ -114,6 +116,16 @@ def _scaled(model: Model, factors: dict[Role, float]) -> Model:
     return map_hypers(model, change)
 
 
+def _recalled(
+    entry: Entry, name: str, position: np.ndarray, evaluate: Callable[[], torch.Tensor]
+) -> tuple[float, np.ndarray]:
+    """The value and gradient. Given those that it had, L-BFGS retraces its steps at no cost."""
+    where = torch.from_numpy(position)
+    if name not in entry or not entry[name][: len(where)].equal(where):
+        entry[name] = torch.cat([where, evaluate()])
+    return float(entry[name][len(where)]), entry[name][len(where) + 1 :].numpy()
+
+
 def ascend(
     model: Model,
     method: Method,
@@ -132,6 +144,10 @@ def ascend(
     seen: list[tuple[float, np.ndarray]] = []
     trail: list[float] = []
     scale, cost = 1.0, 0.0
+    entry = watch.journal.entry(stage, len(rows), parameters.values)
+
+    def evaluate() -> torch.Tensor:
+        return torch.cat([objective().detach().reshape(1), parameters.gradient()]).cpu()
 
     def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal scale, cost
@@ -140,12 +156,13 @@ def ascend(
         began = watch.elapsed
         parameters.move(torch.from_numpy(position).to(rows.device))
         try:
-            value, slope = float(objective()), parameters.gradient().cpu().numpy()
+            value, slope = _recalled(entry, str(len(seen)), position, evaluate)
         except GaussureError:
             if not seen:
                 raise
             raise _StopError from None  # A trial step left what float64 can factorise.
         cost = watch.elapsed - began
+        watch.journal.mark()
         if not seen:
             # L-BFGS-B first steps by the whole gradient; make that a factor of e at most.
             scale = max(float(np.abs(slope).max()), 1.0)

@@ -28,6 +28,10 @@ class Heads(Method):
     def _epochs(self) -> int | None:
         return self.inner._epochs
 
+    @property
+    def _remembers(self) -> bool:  # type: ignore[override]
+        return self.inner._remembers
+
     def _stepping(self, rows: Rows, seed: int) -> Step:
         steps = [self.inner._stepping(rows, seed) for _ in range(self.count)]
 
@@ -59,7 +63,9 @@ def joined(targets: list[Rows]) -> Rows:
     labels = [rows.labels() for rows in targets]
     known = [own.known for own in labels if own.known is not None]
     y, X = torch.stack([own.y for own in labels], 1), targets[0].all().X
-    return Rows(Batch(X, y, labels[0].weight, torch.stack(known, 1) if known else None))
+    rows = Rows(Batch(X, y, labels[0].weight, torch.stack(known, 1) if known else None))
+    feeds = [own.feed for own in targets if own.feed is not None]
+    return rows.fed_by(joined(feeds) if feeds else None, targets[0].stands_for)
 
 
 def _target(batch: Batch, j: int) -> Batch:

@@ -10,10 +10,12 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from gaussure._errors import GaussureError
+from gaussure._journal import Entry
 from gaussure._kernels.base import Kernel
 from gaussure._kernels.network import Perceptron
 from gaussure._methods.base import Method
 from gaussure._rows import Batch, Rows
+from gaussure._team import Team
 from gaussure._training.parameters import Parameters
 from gaussure._training.settings import Training
 from gaussure._training.watch import Watch
@@ -103,8 +105,9 @@ class Stepper:
         rows: Rows,
         decay: float,
         seed: int,
+        team: Team = Team(),
     ) -> None:
-        self.kernel, self.objective = kernel, method._stepping(rows, seed)
+        self.team, self.kernel, self.objective = team, kernel, method._stepping(rows, seed)
         self.parameters = Parameters(model, rows.device)
         self.weights = AdamW(trainable(kernel), decay)
         self.hypers = AdamW([self.parameters.position], decay=0.0)
@@ -115,17 +118,33 @@ class Stepper:
         latent = embedded.detach().requires_grad_(embedded.requires_grad)
         rows = Rows(batch._replace(X=latent))
         value = self.objective(self.parameters.live, rows)
+        slopes: list[Tensor | None] = [None] * len(self.weights.tensors)
         if latent.grad is not None:
-            slopes = torch.autograd.grad(
-                embedded,
-                self.weights.tensors,
-                latent.grad / len(rows),
-                allow_unused=True,
-            )
-            self.weights.ascend(list(slopes), rate)
-        self.hypers.ascend([self.parameters.gradient() / len(rows)], _HYPER_RATE * rate)
+            adjoint = latent.grad / len(rows)
+            slopes = [
+                *torch.autograd.grad(embedded, self.weights.tensors, adjoint, allow_unused=True)
+            ]
+        own = self.parameters.gradient() / len(rows)
+        self.team.average([own, *(slope for slope in slopes if slope is not None)])
+        self.weights.ascend(slopes, rate)
+        self.hypers.ascend([own], _HYPER_RATE * rate)
         self.parameters.move(self.parameters.position)
         return value
+
+    def state(self, whole: bool) -> list[Tensor]:
+        """The tensors that make the model, and if `whole` those of the optimisers too."""
+        networks = [t for network in self.kernel._networks() for t in network.state_dict().values()]
+        moments = [t for own in (*self.weights.state, *self.hypers.state) for t in own]
+        return [self.parameters.position, *networks, *moments * whole]
+
+    def keep(self, entry: Entry, name: str, whole: bool) -> None:
+        entry |= {f"{name}.{i}": t.detach().clone() for i, t in enumerate(self.state(whole))}
+
+    @torch.no_grad()
+    def restore(self, entry: Entry, name: str, whole: bool) -> None:
+        for i, tensor in enumerate(self.state(whole)):
+            tensor.copy_(entry[f"{name}.{i}"])
+        self.parameters.move(self.parameters.position)
 
 
 def train(
@@ -145,15 +164,27 @@ def train(
             training.epochs, training.batch_size or 64, training.learning_rate or 0.005
         )
     training = training._with(batch_size=training.batch_size or method._batch_size)
-    schedule = Schedule.of(training, len(rows), method._epochs or _EPOCHS)
+    schedule = Schedule.of(training, rows.stands_for or len(rows), method._epochs or _EPOCHS)
     if not training.epochs:
         schedule = schedule._replace(steps=int(schedule.steps * watch.effort))
-    step = Stepper(kernel, model, method, rows, schedule.weight_decay, seed)
-    batches = rows.minibatches(schedule.batch_size, seed)
+    team, journal = watch.team, watch.journal
+    step = Stepper(kernel, model, method, rows, schedule.weight_decay, seed, team)
+    entry = (
+        journal.entry(schedule, step.parameters.values, *step.state(False)) if journal.keeps else {}
+    )
+    count, checked = entry["place"].tolist() if "place" in entry else (0, 0)
+    batches = _batches(rows, schedule.batch_size, team, seed, count)
     began, allowed = watch.elapsed, max(watch.left_to_train, 1e-9)
-    done, count, checked = 0.0, 0, 0
+    done = 1.0 if "ended" in entry else count / schedule.steps
     values: list[Tensor] = []
-    with _own_randomness(kernel, rows.device, seed):
+    with _own_randomness(kernel, rows.device, seed) as random:
+        for i in range(1, checked + 1) if check else ():
+            if f"check{i}.0" in entry:
+                step.restore(entry, f"check{i}", False)
+                check(step.parameters.reached())  # type: ignore[misc]
+        if count:
+            step.restore(entry, "now", True)
+            random.set_state(entry["random"])
         while done < 1:
             if not values:
                 _set_mode(kernel, training=True)
@@ -164,9 +195,12 @@ def train(
             # Under a time limit the schedule follows the clock, and so still anneals.
             done = min(max(count / schedule.steps, (watch.elapsed - began) / allowed), 1.0)
             due = int(done * _CHECKS) > checked
-            if due or len(values) == _LOG_EVERY:
+            if due or count % _LOG_EVERY == 0:
                 _set_mode(kernel, training=False)
-                loss = -float(torch.stack(values).mean()) / schedule.batch_size
+                team.average(
+                    [b for n in kernel._networks() for b in n.buffers() if b.is_floating_point()]
+                )
+                loss = -float(torch.stack(values).mean()) / _share(schedule.batch_size, team)
                 if not math.isfinite(loss):
                     raise GaussureError("Training diverged; lower the learning_rate.")
                 watch.log("Training", count, loss)
@@ -174,7 +208,24 @@ def train(
                 values, checked = [], int(done * _CHECKS)
                 if due and check:
                     check(step.parameters.reached())
+                    if journal.keeps:
+                        step.keep(entry, f"check{checked}", False)
+            if journal.keeps and (done == 1 or (count % _LOG_EVERY == 0 and not method._remembers)):
+                step.keep(entry, "now", True)
+                entry |= {"place": torch.tensor([count, checked]), "random": random.get_state()}
+                entry |= {"ended": torch.ones(())} if done == 1 else {}
+                journal.mark()
     return step.parameters.reached()
+
+
+def _share(size: int, team: Team) -> int:
+    """The rows of a batch that each process takes. Too few would say little of a GP."""
+    return max(size // team.size, min(size, 256))
+
+
+def _batches(rows: Rows, size: int, team: Team, seed: int, skip: int) -> Iterator[Batch]:
+    own = rows if rows.feed is None else rows.feed
+    return own.minibatches(min(_share(size, team), len(own)), seed + 7919 * team.rank, skip)
 
 
 def _set_mode(kernel: Kernel, training: bool) -> None:
@@ -184,14 +235,17 @@ def _set_mode(kernel: Kernel, training: bool) -> None:
 
 
 @contextlib.contextmanager
-def _own_randomness(kernel: Kernel, device: torch.device, seed: int) -> Iterator[None]:
+def _own_randomness(kernel: Kernel, device: torch.device, seed: int) -> Iterator[torch.Generator]:
     """Dropout draws on torch's global state: seed it, and put it back afterwards."""
     if all(isinstance(network, Perceptron) for network in kernel._networks()):
-        yield
+        yield torch.Generator()
         return
     with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
-        yield
+        on_gpu = device.type == "cuda"
+        yield (
+            torch.cuda.default_generators[device.index or 0] if on_gpu else torch.default_generator
+        )

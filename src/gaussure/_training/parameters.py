@@ -30,13 +30,13 @@ class Parameters(Generic[V]):
             end.where(self._adds, (end / self._start).log() / self._step) for end in (low, high)
         )
         self.position = torch.zeros_like(self._start)
-        self._values, self._gradient = (
+        self.values, self._gradient = (
             self._start.clone(),
             torch.zeros_like(self._start),
         )
 
         sizes = [t.start.numel() for t in free]
-        slots = zip(self._values.split(sizes), self._gradient.split(sizes), strict=True)
+        slots = zip(self.values.split(sizes), self._gradient.split(sizes), strict=True)
         self._leaves: list[Tensor] = []
 
         def leaf(tunable: Tunable, _: Role) -> Tensor:
@@ -57,12 +57,12 @@ class Parameters(Generic[V]):
         """Sets the values, within their bounds, and clears the gradient."""
         torch.clamp(position, self.low, self.high, out=self.position)
         moved = self.position * self._step
-        torch.where(self._adds, self._start + moved, self._start * moved.exp(), out=self._values)
+        torch.where(self._adds, self._start + moved, self._start * moved.exp(), out=self.values)
         self._gradient.zero_()
 
     def gradient(self) -> Tensor:
         """What objectives have left since the last move, with respect to the position."""
-        return self._gradient * self._values.masked_fill(self._adds, 1) * self._step
+        return self._gradient * self.values.masked_fill(self._adds, 1) * self._step
 
     def reached(self) -> V:
         """The model of `Tunable`s, now starting from the current values."""

@@ -5,6 +5,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from gaussure._journal import Journal
+from gaussure._team import Team
+
 T = TypeVar("T")
 Report = Callable[[str, float], None]
 
@@ -15,6 +18,7 @@ class Watch:
         self.history: list[dict[str, float | str]] = []
         self.tried: list[dict[str, Any]] = []
         self.effort = 1.0  # scales default numbers of steps
+        self.team, self.journal = Team(), Journal()
         self._report = report
         self._origin = self._began = time.perf_counter()
         self.training_share = 0.8  # The rest is kept for the posterior and certificate.
@@ -36,6 +40,7 @@ class Watch:
         side = Watch(share * max(self.left, 0), self._report)
         side.history, side._origin = self.history, self._origin
         side.tried, side.effort = self.tried, self.effort
+        side.team, side.journal = self.team, self.journal
         return side
 
     def shared(self, tasks: Sequence[T]) -> Iterator[tuple[T, "Watch"]]:

@@ -1,0 +1,138 @@
+"""Files that are read in pieces, by one process or by two."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import streamed
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from streamed import DEEP, HELD, answers, frame
+
+import gaussure as gs
+from gaussure._tables import formats
+from gaussure._tables.origin import Reading
+
+DATA, TEST = frame(20_000), frame(200, 1)
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    for limit in streamed.LIMITS:
+        monkeypatch.setattr(*limit)
+    monkeypatch.chdir(tmp_path)
+    DATA.to_csv("one.csv", index=False)
+    for name, cut in ("even", 10_000), ("uneven", 300):
+        DATA[:cut].to_parquet(f"{name}-0.parquet")
+        DATA[cut:].to_parquet(f"{name}-1.parquet")
+
+
+@pytest.mark.parametrize("pattern", ["one.csv", "uneven-*.parquet"])
+@pytest.mark.parametrize("method", ["Fourier(40)", "Basis(degree=3)"])
+def test_streamed_rows_give_the_posterior_of_one_fit(pattern, method):
+    given = (
+        HELD
+        | {"method": method, "mean": "zero"}
+        | ({"kernel": "Linear(1)"} if "B" in method else {})
+    )
+    whole = gs.GPRegressor(**given).fit(DATA[["a", "b"]], DATA["y"])
+    gp = gs.GPRegressor(**given).fit_files(pattern, target="Y")
+    np.testing.assert_allclose(gp.predict(TEST, True), whole.predict(TEST, True), atol=1e-8)
+    assert gp.log_evidence_ == pytest.approx(whole.log_evidence_, rel=1e-9)
+    assert gp.certificate_.rows == 20_000
+    assert gp.certificate_.kl == pytest.approx(whole.certificate_.kl, rel=0.01)
+
+
+def test_a_small_file_is_fitted_as_its_table_is():
+    DATA[::200].assign(w=2.0, note="x").to_csv("small.csv", index=False)
+    gp = gs.GPRegressor("RBF").fit_files(Path("small.csv"), "y", drop="note", sample_weight="w")
+    same = gs.GPRegressor("RBF").fit(DATA[["a", "b"]][::200], DATA["y"][::200], sample_weight=2.0)
+    np.testing.assert_allclose(gp.predict(TEST), same.predict(TEST), atol=1e-6)
+    with pytest.raises(gs.GaussureError, match="No file matches"):
+        gp.fit_files("absent/*.csv", "y")
+
+
+@pytest.mark.parametrize("likelihood", ["auto", "VaryingNoise(StudentT())"])
+def test_a_sorted_file_trains_a_network_and_its_noise(likelihood):
+    gp = gs.GPRegressor(likelihood=likelihood, **DEEP).fit_files("one.csv", "y")
+    assert gs.metrics.rmse(TEST["y"], gp.predict(TEST)) < 0.115
+    assert 0.9 < gs.metrics.coverage(TEST["y"], *gp.predict_interval(TEST)) < 0.99
+    assert (repr(gp.method_), gp.certificate_.rows) == ("Fourier(rank=40)", 20_000)
+
+
+def test_raw_columns_are_read_alike_in_every_piece(command):
+    """The first pieces have no day past the 12th, so alone they would not show the date order."""
+    when = pd.Timestamp("2020-03-01") + pd.to_timedelta(np.arange(20_000), "min")
+    raw = DATA.assign(when=when, kind=np.where(DATA["b"] > 0, "up\nhill", None))
+    raw.loc[::50, "y"] = raw.loc[::70, "b"] = np.nan
+    raw.to_csv("raw.csv", index=False, date_format="%d/%m/%Y %H:%M", sep=";", decimal=",")
+    err = command("fit raw.csv --target y --method Fourier(20) --no-optimize -o m").err
+    assert "Skipped 400 rows" in err
+    assert "Fitted 19,600 rows" in err
+    gp = gs.load("m")
+    assert gp._fitted.schema.columns[2].future(1)[0].as_py() == when[-1] + pd.Timedelta("1min")
+
+    written = pd.read_csv(io.StringIO(command("predict m raw.csv --keep a").out))
+    command("predict m raw.csv -o out.parquet")
+    for result in written, pd.read_parquet("out.parquet"):
+        np.testing.assert_allclose(result[["mean", "std"]].T, gp.predict(raw, True), atol=1e-9)
+    scores, known = json.loads(command("evaluate m raw.csv --json").out), raw.dropna(subset="y")
+    assert scores["rmse"] == pytest.approx(gs.metrics.rmse(known["y"], gp.predict(known)))
+
+
+@pytest.mark.parametrize("row", range(17_000, 17_004))
+def test_a_stray_word_is_named_by_its_row_whether_sampled_or_not(row):
+    DATA.astype({"b": object}).replace(DATA["b"][row], "oops").to_csv("bad.csv", index=False)
+    with pytest.raises(gs.GaussureError, match=f"'oops' in data row {row + 1:,} of bad.csv"):
+        gs.GPRegressor(method="Fourier(4)", **HELD).fit_files("bad.csv", "y")
+
+
+@settings(max_examples=30, suppress_health_check=["function_scoped_fixture"])
+@given(
+    st.lists(
+        st.sampled_from(["a", "", "b\nc", 'say "x"', "d,e", "é\n\n"]), min_size=1, max_size=60
+    ),
+    st.integers(40, 200),
+)
+def test_pieces_of_text_add_up_to_the_file(monkeypatch, cells, size):
+    monkeypatch.setattr(formats, "PIECE_BYTES", size)
+    pd.DataFrame({"text": cells, "n": range(len(cells))}).to_csv("t.csv", index=False)
+    pieces = [table for table, _ in formats.read_pieces(Path("t.csv"), Reading(separator=","), ())]
+    assert pa.concat_tables(pieces)["text"].to_pylist() == cells
+
+
+def test_two_processes_give_the_posterior_of_one():
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    ]
+    done = subprocess.run(
+        [*launch, "--nproc-per-node=2", streamed.__file__],
+        env=os.environ
+        | {
+            "OMP_NUM_THREADS": "1",
+            "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+        },
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+    assert done.returncode == 0, done.stderr
+    first, second = (json.loads(Path(f"{rank}.json").read_text()) for rank in (0, 1))
+    assert first == second
+    assert gs.metrics.rmse(TEST["y"], first.pop("deep")[:200]) < 0.115
+    for pattern, result in first.items():
+        alone = gs.GPRegressor(method="Mercer(40)", **HELD).fit_files(pattern, "y")
+        np.testing.assert_allclose(result, answers(alone), atol=1e-8, rtol=1e-8)
+    assert done.stderr.count("Fitted 20,000 rows") == 1
+    assert gs.load("m").certificate_.rows == 20_000
