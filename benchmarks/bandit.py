@@ -91,9 +91,9 @@ if args.cost:
 standard = np.column_stack([(X - X.mean(0)) / X.std(0), np.ones(len(X))])
 linear = [
     {"width": standard.shape[1], "scale": scale, "ridge": ridge}
-    for scale, ridge in itertools.product([0.03, 0.1, 0.2, 0.3, 0.5, 1], [0.1, 1, 10, 100])
+    for scale, ridge in itertools.product([0.05, 0.1, 0.2, 0.4], [0.1, 1, 10])
 ]
-greedy = [{"epsilon": epsilon} for epsilon in (0, 0.01, 0.03, 0.06, 0.12)]
+greedy = [{"epsilon": epsilon} for epsilon in (0.01, 0.04, 0.1)]
 header("policy", "setting", "regret on each order", "mean", "CPU seconds")
 curves = {
     name: compare(name, *rest)

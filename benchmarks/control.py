@@ -47,7 +47,7 @@ for task in args.tasks:
 if args.picture:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(3.6 * len(curves), 3.2), layout="constrained")
+    figure = Figure(figsize=(2.8 + 2.8 * len(curves), 3.2), layout="constrained")
     for axes, task in zip(figure.subplots(1, len(curves), squeeze=False)[0], curves, strict=True):
         for seed, returns in zip(args.seeds, curves[task], strict=True):
             axes.plot(np.arange(len(returns)) + 1, returns, ".-", lw=1, label=f"seed {seed}")

@@ -77,7 +77,9 @@ def returns(world: World, spaces: Spaces, state: Floats, offsets: Floats, gains:
         if world.last_reward is not None:
             paid += ends * (world.last_reward(reached).reshape(horizon, count) - paid)
         paid[1:] *= np.cumprod(1 - ends[:-1], 0)
-    return np.exp(-2 * np.arange(horizon) / horizon) @ paid
+    # With nothing distant to reach or avoid, a plan's luck late on would only hide its start.
+    decay = 5 if world.ending is None and world.lure is None else 2
+    return np.exp(-decay * np.arange(horizon) / horizon) @ paid
 
 
 def _varied(
