@@ -74,6 +74,7 @@ def compare(name, make, grid, X):
 arguments = parser(__doc__)
 arguments.add_argument("--steps", type=int, default=20_000)
 arguments.add_argument("--seeds", type=int, default=3)
+arguments.add_argument("--epsilons", nargs="*", type=float, default=[0.01, 0.04, 0.1, 0.2])
 arguments.add_argument("--picture", help="where to draw the regrets")
 arguments.add_argument("--cost", action="store_true", help="only time the updates")
 args = arguments.parse_args()
@@ -93,7 +94,7 @@ linear = [
     {"width": standard.shape[1], "scale": scale, "ridge": ridge}
     for scale, ridge in itertools.product([0.05, 0.1, 0.2, 0.4], [0.1, 1, 10])
 ]
-greedy = [{"epsilon": epsilon} for epsilon in (0.01, 0.04, 0.1)]
+greedy = [{"epsilon": epsilon} for epsilon in args.epsilons]
 header("policy", "setting", "regret on each order", "mean", "CPU seconds")
 curves = {
     name: compare(name, *rest)
@@ -102,6 +103,7 @@ curves = {
         ("ε-greedy, same features", EpsilonGreedy, greedy, X),
         ("linear Thompson sampling", LinearThompson, linear, standard),
     ]
+    if rest[1]
 }
 if args.picture:
     from matplotlib.figure import Figure

@@ -30,7 +30,7 @@ _ITERATIONS = 25
 _RANGES: dict[Role, tuple[float, float]] = {
     "length": (0.02, 10),
     "variance": (0.1, 10),
-    "noise": (1, 20),
+    "noise": (2, 20),
 }
 
 

@@ -73,7 +73,7 @@ class Bandit:
         arms: int | Iterable[str | float],
         *,
         kernel: Kernel | str = "auto",
-        rank: int = 256,
+        rank: int = 512,
         exploration: float = 0.5,
         random_state: int | None = 0,
     ) -> None:
