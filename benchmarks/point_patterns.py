@@ -8,9 +8,10 @@ import itertools
 import time
 
 import numpy as np
+import torch
 from common import header, parser, row
 from scipy.optimize import minimize
-from scipy.special import logsumexp, ndtr
+from scipy.special import ndtr
 
 from gaussure import GPPointProcess
 
@@ -31,7 +32,7 @@ class Density:
     def __init__(self, points, window, diggle, each):
         self.points, self.ends, self.diggle = points, np.array(window, float).T, diggle
         squares = self._squares(points)
-        squares[np.diag_indices(len(points))] = np.inf
+        squares.diagonal(dim1=1, dim2=2).fill_(1e25)  # leaves each point out
 
         def loss(log):
             return -self._score(points, squares, np.exp(log) * np.ones(len(window)))
@@ -48,19 +49,24 @@ class Density:
         return self._score(points, self._squares(points), self.width)
 
     def _squares(self, X):
-        return (X[:, None] - self.points) ** 2
+        return torch.tensor((X.T[:, :, None] - self.points.T[:, None]) ** 2).float().contiguous()
 
     def _score(self, X, squares, width):
         def mass(X):
             return ndtr((self.ends[1] - X) / width) - ndtr((self.ends[0] - X) / width)
 
-        logs = squares @ (-0.5 / width**2) - np.log(np.sqrt(2 * np.pi) * width).sum()
+        logs = torch.tensordot(torch.tensor(-0.5 / width**2).float(), squares, 1)
+        top = logs.amax(1)
+        terms = logs.sub_(top[:, None]).clamp_min_(-50).exp_()
+        weights = 1 / mass(self.points).prod(1) if self.diggle else np.ones(len(self.points))
+        logs = (top + (terms @ torch.tensor(weights).float()).log()).double().numpy()
+        logs -= np.log(np.sqrt(2 * np.pi) * width).sum()
         if self.diggle:
-            return logsumexp(logs - np.log(mass(self.points)).sum(1), 1).sum() - len(self.points)
+            return logs.sum() - len(self.points)
         grid = self.ends[0] + np.ptp(self.ends, axis=0) * (np.arange(1000)[:, None] + 0.5) / 1000
         bumps = np.exp(-0.5 * ((grid - self.points[:, None]) / width) ** 2) / mass(grid)
         total = (bumps.mean(1) * np.ptp(self.ends, axis=0) / np.sqrt(2 * np.pi) / width).prod(1)
-        return (logsumexp(logs, 1) - np.log(mass(X)).sum(1)).sum() - total.sum()
+        return (logs - np.log(mass(X)).sum(1)).sum() - total.sum()
 
 
 def halves(points, count):
