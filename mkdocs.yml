@@ -15,6 +15,7 @@ nav:
       - Use the command line: command-line.md
       - Plot and report: plots.md
       - Update, leave out and differentiate: updating.md
+      - Fit large files, on several processes: scale.md
       - Use pipelines and plan experiments: ecosystem.md
       - Come from scikit-learn or GPyTorch: switching.md
   - Beyond regression:

@@ -84,7 +84,7 @@ def test_a_rough_map_gets_neighbours():
     def rough(X):
         return np.cos(X @ waves + np.arange(500)).sum(1) / 16
 
-    gp = gs.GPRegressor().fit(*sample(rough, 3200, 2, noise=0.02))
+    gp = gs.GPRegressor(training=gs.Training(6)).fit(*sample(rough, 3200, 2, noise=0.02))
     X, y = sample(rough, 1000, 2, noise=0.02, seed=2)
     assert repr(gp.method_).startswith("Neighbors")
     assert 0.92 < coverage(y, *gp.predict_interval(X)) < 0.98

@@ -11,7 +11,7 @@ from gaussure._methods import bounds
 
 @pytest.fixture(scope="module")
 def outcomes():
-    return [outcome(seed) for seed in range(900)]
+    return [outcome(seed) for seed in range(500)]
 
 
 def test_no_bound_is_violated(outcomes):

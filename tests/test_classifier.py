@@ -200,4 +200,11 @@ def test_mistakes_name_their_cause(arguments, labels, cause):
 def test_scikit_learns_checks():
     reason = "a weighted row and its repeats give other starts, so hyperparameters differ a little"
     expected = {"check_sample_weight_equivalence_on_dense_data": reason}
-    assert len(check_estimator(gs.GPClassifier(), expected_failed_checks=expected)) > 40
+    assert (
+        len(
+            check_estimator(
+                gs.GPClassifier(training=gs.Training(1)), expected_failed_checks=expected
+            )
+        )
+        > 40
+    )

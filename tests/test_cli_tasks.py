@@ -120,6 +120,12 @@ def test_a_point_pattern(command):
     assert "does not apply" in command("evaluate m p.csv --folds 3", 2).err
 
 
+def test_a_bandit_can_be_inspected_and_not_asked_to_predict(command):
+    gs.rl.Bandit(3, rank=8).save("m")
+    assert "rl.Bandit" in command("inspect m").out
+    assert "use it from Python" in command("predict m m.csv", 2).err
+
+
 @pytest.mark.parametrize(
     ("names", "flags", "cause"),
     [
