@@ -1,6 +1,7 @@
 """Poisson counts, against dense Newton steps and numerical integration."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
@@ -95,6 +96,14 @@ def test_the_default_finds_the_rate_and_the_dispersion(extra):
     assert (np.r_[lower, upper] % 1 == 0).all()
     assert 0.89 < gs.metrics.coverage(drawn(500, 1, extra)[1], lower, upper) < 0.97
     assert gp.certificate_.kind == "none"
+
+
+def test_daily_counts_are_forecast_with_their_week():
+    days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=147)})
+    rate = 5 + 10 * (np.arange(147) % 7 > 4)
+    counts = np.random.default_rng(0).poisson(rate)
+    gp = gs.GPRegressor(likelihood="Poisson").fit(days[:140], counts[:140])
+    np.testing.assert_allclose(gp.predict(days[140:]), rate[140:], rtol=0.25)
 
 
 def test_a_network_learns_counts_and_is_saved(tmp_path):

@@ -7,7 +7,7 @@ import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from gaussure._auto import choices, single
+from gaussure._auto import choices, seasons, single
 from gaussure._auto.recipe import Recipe
 from gaussure._errors import GaussureError
 from gaussure._fitted.fence import Fence
@@ -66,6 +66,8 @@ def fit(recipe: Recipe, batch: Batch, watch: Watch) -> Latents:
             rivals.append(kernel._with(scaling="bins", hidden=(64, 64)))
     if kernel is None and method is not None and not isinstance(method, Exact | Inducing):
         kernel = choices.choose_kernel(method, rows, columns, recipe.optimize)
+    if kernel is None and columns == 1 and recipe.heading.dates:
+        kernel = seasons.calendar(problem.first().rows(batch.X, 0))
     if method is None:
         waves = kernel and kernel._trains and kernel._head._has_spectrum and recipe.optimize
         method = Exact() if small else Fourier(_RANK) if waves else Inducing(256)
