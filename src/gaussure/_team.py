@@ -70,7 +70,7 @@ def _in_touch() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        cause = str(error).partition("\n")[0].rpartition("] ")[2][:120].rstrip(".")
+        cause = str(error).partition("\n")[0].rpartition("] ")[2].partition(". ")[0][:120]
         raise GaussureError(
             f"Another process of this fit has stopped or cannot be reached ({cause}); start the "
             "job again, with --resume to carry on."
