@@ -10,6 +10,7 @@ from gaussure._errors import GaussureError
 
 EPS = torch.finfo(torch.float64).eps
 JITTERED = "The covariance is singular in float64, so a jitter of {:g} of its diagonal was added"
+_TILE, _STRIP = 256, 64
 _JITTERS = (0.0, 1e-12, 1e-10, 1e-8, 1e-6)
 
 
@@ -25,10 +26,12 @@ def free_memory(device: torch.device) -> int:
     return int(psutil.virtual_memory().available)
 
 
-def solve_lower(factor: Tensor, rows: Tensor) -> Tensor:
+def solve_lower(factor: Tensor, rows: Tensor, overwrite: bool = False) -> Tensor:
     """L⁻¹ applied to each row: `rows` L⁻ᵀ, of shape (n, r)."""
     # Solved from the left, the rows are already in LAPACK's layout and need no transposing.
-    return torch.linalg.solve_triangular(factor, rows.mT, upper=False).mT
+    columns = rows.mT
+    out = columns if overwrite and rows.is_contiguous() else None
+    return torch.linalg.solve_triangular(factor, columns, upper=False, out=out).mT
 
 
 def solve_upper(factor: Tensor, rows: Tensor) -> Tensor:
@@ -46,16 +49,43 @@ def log_determinant(factor: Tensor) -> Tensor:
 
 
 def cross_product(rows: Tensor) -> Tensor:
-    """`rows`ᵀ `rows`. Torch has no symmetric product, so wide ones go by blocks."""
+    """`rows`ᵀ `rows`."""
+    return mirrored(half_product(rows))
+
+
+def half_product(rows: Tensor) -> Tensor:
+    """The same, but a wide one lacks the blocks below its diagonal until it is `mirrored`.
+
+    Torch has no symmetric product, so this goes by strips of columns.
+    """
     width = rows.shape[1]
-    if width < 256 or rows.device.type != "cpu":
+    if not _by_strips(rows):
         return rows.mT @ rows
-    product = rows.new_empty(width, width)
-    for i in range(0, width, 128):
-        strip = rows[:, i : i + 128].mT @ rows[:, i:]
-        product[i : i + 128, i:] = strip
-        product[i + 128 :, i : i + 128] = strip[:, 128:].mT
+    product = _padded(rows, width, width).zero_()
+    # Every strip reads the rows again, so they go a tile at a time through a buffer in cache.
+    by_column = rows.stride(0) == 1
+    buffer = _padded(rows, width, _TILE).mT if by_column else _padded(rows, _TILE, width)
+    for part in rows.split(_TILE):
+        tile = buffer[: len(part)].copy_(part)
+        for i in range(0, width, _STRIP):
+            product[i : i + _STRIP, i:].addmm_(tile[:, i : i + _STRIP].mT, tile[:, i:])
     return product
+
+
+def mirrored(half: Tensor) -> Tensor:
+    """Completes a `half_product`, or a sum of them, in place."""
+    for i in range(_STRIP, len(half), _STRIP) if _by_strips(half) else ():
+        half[i:, i - _STRIP : i] = half[i - _STRIP : i, i:].mT
+    return half.contiguous()
+
+
+def _by_strips(rows: Tensor) -> bool:
+    return rows.shape[1] >= 256 and rows.device.type == "cpu"
+
+
+def _padded(like: Tensor, height: int, width: int) -> Tensor:
+    """An empty matrix. Rows that lay a power of two apart would share a few sets of the cache."""
+    return like.new_empty(height, width + 8)[:, :width]
 
 
 def cholesky(matrix: Tensor) -> Tensor:

@@ -74,11 +74,11 @@ class Rows:
     def columns(self) -> int:
         return (self._fetch(slice(1)) if self.maps else self.stored).X.shape[1]
 
-    def chunks(self, width: int = 1) -> Iterator[Batch]:
+    def chunks(self, width: int = 1, least: int = 1) -> Iterator[Batch]:
         """All rows in order, in chunks that suit work of `width` numbers a row."""
         # A map may be a network, whose hidden layers are wider than its output.
         width = max(width, self.stored.X.shape[1], 128 * bool(self.maps))
-        size = chunk_rows(width, self.device)
+        size = max(chunk_rows(width, self.device), least)
         if size >= len(self) and self.index is None and not self.maps:
             return iter([self.stored])
         return (self._fetch(slice(i, i + size)) for i in range(0, len(self), size))

@@ -1,10 +1,14 @@
 """What a finite basis offers to the engine."""
 
+import functools
+from collections.abc import Callable
 from typing import ClassVar, Self
 
+import torch
 from torch import Generator, Tensor
 
 from gaussure._kernels.base import Kernel
+from gaussure._kernels.constants import WithConstants, constant
 from gaussure._linalg import cholesky, solve_lower
 from gaussure._values.value import Value
 
@@ -51,8 +55,12 @@ class FeatureMap(Value):
         raise NotImplementedError
 
     def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
-        """ψ for each row of X (n, d): shape (n, rank)."""
+        """ψ for each row of X (n, d), as a new (n, rank)."""
         raise NotImplementedError
+
+    def at(self, kernel: Kernel) -> Callable[[Tensor], Tensor]:
+        """`raw` at the hyperparameters as they are now, with any work that needs no rows done."""
+        return functools.partial(self.raw, kernel)
 
     def units(self, kernel: Kernel) -> Tensor | float:
         """What turns the weight of each feature into the weight that users read."""
@@ -78,12 +86,12 @@ class FeatureMap(Value):
         return None if metric is None else cholesky(metric)
 
 
-def whiten(whitener: Tensor | None, raw: Tensor) -> Tensor:
-    return raw if whitener is None else solve_lower(whitener, raw)
+def whiten(whitener: Tensor | None, raw: Tensor, overwrite: bool = False) -> Tensor:
+    return raw if whitener is None else solve_lower(whitener, raw, overwrite)
 
 
-class Features(Value):
-    """A basis at given hyperparameters: the function φ."""
+class Features(WithConstants):
+    """A basis at given hyperparameters: the function φ. When they move, make a new one."""
 
     kernel: Kernel
     basis: FeatureMap
@@ -94,7 +102,13 @@ class Features(Value):
         return cls(kernel, basis, basis.whitener(kernel))
 
     def __call__(self, X: Tensor) -> Tensor:
-        return whiten(self.whitener, self.basis.raw(self.kernel, X))
+        if torch.is_grad_enabled():
+            return whiten(self.whitener, self.basis.raw(self.kernel, X))
+        return whiten(self.whitener, self._raw(X), overwrite=True)
+
+    @constant
+    def _raw(self) -> Callable[[Tensor], Tensor]:
+        return self.basis.at(self.kernel)
 
     def residual(self, X: Tensor, features: Tensor) -> Tensor:
         """The prior variance that the features miss, if the basis is dominated."""

@@ -1,5 +1,6 @@
 """Random Fourier features (Rahimi and Recht, 2007)."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -33,14 +34,29 @@ class FourierMap(FeatureMap):
 
     def waves(self, kernel: Kernel, X: Tensor) -> tuple[Tensor, Tensor]:
         """Each frequency's phase at the rows (n, count), and its power."""
+        frequencies, power = self._spectrum(kernel)
+        return (X - self.centre).mm(frequencies), power
+
+    def _spectrum(self, kernel: Kernel) -> tuple[Tensor, Tensor]:
         frequencies, power = kernel._spectrum(self.draws)
-        if self.shift is not None:
-            frequencies = frequencies + self.shift
-        return (X - self.centre) @ frequencies.mT, power
+        return (frequencies if self.shift is None else frequencies + self.shift).mT, power
+
+    def at(self, kernel: Kernel) -> Callable[[Tensor], Tensor]:
+        frequencies, power = self._spectrum(kernel)
+        heights = _heights(power)
+        return lambda X: _unit_waves((X - self.centre).mm(frequencies)).mul_(heights)
 
     def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
-        return sinusoids(*self.waves(kernel, X))
+        return self.at(kernel)(X)
 
 
 def sinusoids(phase: Tensor, power: Tensor) -> Tensor:
-    return torch.cat([phase.cos(), phase.sin()], 1) * power.clamp_min(1e-300).sqrt().repeat(2)
+    return _unit_waves(phase).mul_(_heights(power))
+
+
+def _unit_waves(phase: Tensor) -> Tensor:
+    return torch.cat([phase.cos(), phase.sin()], 1)
+
+
+def _heights(power: Tensor) -> Tensor:
+    return torch.cat([power, power]).clamp_min(1e-300).sqrt()

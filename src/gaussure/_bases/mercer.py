@@ -10,6 +10,7 @@ This form has no singularity at ρ = 0, so a constant column needs no special ca
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,13 @@ from torch import Tensor
 
 from gaussure._bases.base import FeatureMap
 from gaussure._kernels.base import Kernel
+from gaussure._kernels.constants import WithConstants, constant
 from gaussure._kernels.stationary import RBF
 
 _RESCALE_EVERY = 32
 
 
-class MercerMap(FeatureMap):
+class MercerMap(FeatureMap, WithConstants):
     centre: Tensor  # (d,)
     spread: Tensor  # (d,)
     orders: Tensor  # (rank, d), whole numbers, the largest eigenvalue first
@@ -64,12 +66,34 @@ class MercerMap(FeatureMap):
 
         counts = self.orders.amax(0) + 1
         # Columns that only ever use φ₀ fold into one factor, however many there are.
-        product = (log_first[counts == 1].sum(0) + half_log_variance).exp()[None]
-        for j, count in enumerate(counts.tolist()):
-            if count > 1:
-                table = _Hermite.apply(log_first[j], v[j], q[j], count)
-                product = product * table.index_select(0, self.orders[:, j])
-        return product.mT
+        shared = (log_first[counts == 1].sum(0) + half_log_variance).exp()[None]
+        used = [(j, count) for j, count in enumerate(counts.tolist()) if count > 1]
+        tables = [_Hermite.apply(log_first[j], v[j], q[j], count) for j, count in used]
+        return self._multiply([tables[0] * shared, *tables[1:]] if used else [shared]).mT
+
+    @constant
+    def _multiply(self) -> Callable[[list[Tensor]], Tensor]:
+        orders = self.orders.cpu().numpy()
+        used = orders.any(0)
+        return _products(orders[:, used] if used.any() else orders[:, :1], self.orders.device)
+
+
+def _products(orders: np.ndarray, device: torch.device) -> Callable[[list[Tensor]], Tensor]:
+    """From a table for each column, Πⱼ tableⱼ[nⱼ] for each row n of `orders`.
+
+    Either half of the columns has few distinct rows, whose products are taken once.
+    """
+    if (middle := orders.shape[1] // 2) == 0:
+        which = torch.from_numpy(orders[:, 0]).to(device)
+        return lambda tables: tables[0].index_select(0, which)
+    numbers: dict[tuple[int, ...], int] = {}
+    places = [numbers.setdefault(tuple(row), len(numbers)) for row in orders.tolist()]
+    if len(numbers) < len(orders):
+        once = _products(np.array(list(numbers)), device)
+        which = torch.tensor(places, device=device)
+        return lambda tables: once(tables).index_select(0, which)
+    left, right = _products(orders[:, :middle], device), _products(orders[:, middle:], device)
+    return lambda tables: left(tables[:middle]).mul_(right(tables[middle:]))
 
 
 def _constants(rho: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -505,6 +505,8 @@ class Functions:
 def _observed(
     now: State, rows: Encoded, latent: bool, measured: Measured
 ) -> Callable[[Fitted], Observed]:
+    if rows.gappy is None and all(given is None for given in measured):
+        return lambda fit: Observed(latent=latent)
     weight, known, exposure = measured.read(len(rows.X), now.counts)
     if weight is not None and not weight.all():
         raise GaussureError("A sample_weight of zero means infinite noise; leave that row out.")

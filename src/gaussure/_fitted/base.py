@@ -12,11 +12,11 @@ from gaussure._certificate import Certificate
 from gaussure._distributions.base import Array, Distribution, Normal
 from gaussure._distributions.student import Parts, Student
 from gaussure._errors import GaussureError
+from gaussure._kernels.constants import WithConstants, constant
 from gaussure._linalg import free_memory
 from gaussure._methods.base import Draws, Method
 from gaussure._methods.slopes import root
 from gaussure._rows import Rows, as_tensor, chunk_rows
-from gaussure._values.value import Value
 
 if TYPE_CHECKING:
     from gaussure._fitted.single import Fit
@@ -35,7 +35,7 @@ class Observed(NamedTuple):
         return Observed(*(a[rows] if isinstance(a, np.ndarray) else a for a in self))  # type: ignore[arg-type]
 
 
-class Fitted(Value):
+class Fitted(WithConstants):
     """Methods with an underscore take a chunk of rows as a tensor; the others any array."""
 
     transform: ClassVar[str] = "none"
@@ -110,11 +110,12 @@ class Fitted(Value):
         return self._distribution(self.by_chunk(X, self._moments), seen)
 
     def _distribution(self, moments: Array, seen: Observed) -> Distribution:
-        mean, latent, noise, df = moments.T.copy()
+        columns = moments.T.copy()  # Unpacking an array would end in a costly IndexError.
+        mean, latent, noise, df = columns[0], columns[1], columns[2], columns[3]
         if seen.latent:
             return Normal(mean, np.sqrt(latent + seen.doubt))
         noise, known = noise / seen.weight, seen.known + seen.doubt
-        if np.isinf(df[0]):
+        if math.isinf(df[0]):
             return Normal(mean, np.sqrt(latent + (noise + known)))
         if self._heavy_throughout:
             latent, noise = np.zeros_like(latent), noise + latent
@@ -155,15 +156,22 @@ class Fitted(Value):
             )
         return self._joint(as_tensor(X, self.lead.device), seen).cpu().numpy()
 
-    # Posteriors cache factors, which autograd could not use later if inference mode made them.
-    @torch.inference_mode(False)
-    @torch.no_grad()
     def by_chunk(self, X: Array, answer: Callable[[Tensor], Tensor]) -> Array:
-        width = max(128, X.shape[1], *(member.lead.posterior.width for member in self.members))
-        size, result = chunk_rows(width, self.lead.device), np.empty(0)
-        for i in range(0, len(X), size):
-            part = answer(as_tensor(X[i : i + size], self.lead.device)).cpu().numpy()
-            if i == 0:
-                result = np.empty((len(X), *part.shape[1:]))
-            result[i : i + size] = part
+        if torch.is_inference_mode_enabled():
+            # Posteriors cache factors, which autograd could not use later if that mode made them.
+            with torch.inference_mode(False):
+                return self.by_chunk(X, answer)
+        (device, width), result = self._workspace, np.empty(0)
+        size = chunk_rows(max(width, X.shape[1]), device)
+        with torch.set_grad_enabled(False):
+            for i in range(0, len(X), size):
+                part = answer(as_tensor(X[i : i + size], device)).cpu().numpy()
+                if i == 0:
+                    result = np.empty((len(X), *part.shape[1:]))
+                result[i : i + size] = part
         return result
+
+    @constant
+    def _workspace(self) -> tuple[torch.device, int]:
+        """Where rows are worked on, and how many numbers each becomes."""
+        return self.lead.device, max(128, *(own.lead.posterior.width for own in self.members))

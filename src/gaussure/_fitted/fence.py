@@ -2,21 +2,24 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from gaussure._distributions.base import Array
+from gaussure._kernels.constants import WithConstants, constant
 from gaussure._methods.slopes import root
 from gaussure._rows import Rows, generator, spreads
-from gaussure._values.value import Value
 
 _SAMPLE = 20_000
 _BALLS = 32
 _WAVES = 16
 _PROBED = 256
 _MARGIN = 0.1
+_FEW = 16
 
 
-class Fence(Value):
+class Fence(WithConstants):
     """A network can map a far row onto its training data, so distance is measured before it.
 
     Rows are inside if they are within both a box and one of a few balls. Each column counts by
@@ -64,6 +67,26 @@ class Fence(Value):
         past_box = (points - points.clamp(*self.box)).norm(dim=1)
         past_balls = (torch.cdist(points, self.centres) - 1.1 * self.radii).amin(1)
         return -torch.expm1(-(past_box.maximum(past_balls) - _MARGIN).clamp(0, 10).square())
+
+    def widened(self, variance: Tensor, x: Tensor) -> Tensor:
+        """`variance` plus the fence's own, which for a few rows costs as much as the network."""
+        if x.shape[0] <= _FEW and self._encloses(x.numpy(force=True)):
+            return variance
+        return variance + self.variance(x)
+
+    def _encloses(self, x: Array) -> bool:
+        """Whether all rows are in the box and in a ball, even without the margins."""
+        origin, rates, low, high, centres, squares = self._arrays
+        points = (x - origin) * rates
+        if np.count_nonzero((points < low) | (points > high)):
+            return False
+        gaps = points[:, None] - centres
+        return all(map(any, ((gaps * gaps).sum(2) <= squares).tolist()))
+
+    @constant
+    def _arrays(self) -> tuple[Array, ...]:
+        parts = self.origin, self.rates, *self.box, self.centres, self.radii.square()
+        return tuple(part.numpy(force=True) for part in parts)
 
     def variance(self, x: Tensor) -> Tensor:
         return self.height * self.outside(x)

@@ -60,8 +60,11 @@ class Fit(Fitted):
         """The mean, the latent variance and the noise, then the posterior's other clues."""
         z = self.embed(x)
         clues = self.posterior.clues(z)
-        noise = self.likelihood._typical.variance * self._shape(x, z, clues[:, 0])
-        return self.completed(x, clues, noise)
+        return self.completed(x, clues, self._own_noise(x, z, clues[:, 0]))
+
+    def _own_noise(self, x: Tensor, z: Tensor, mean: Tensor) -> Tensor:
+        noise: Tensor = self.likelihood._typical.variance
+        return noise.expand_as(mean) if self.shape is None else noise * self._shape(x, z, mean)
 
     def _shape(self, x: Tensor, z: Tensor, mean: Tensor) -> Tensor:
         if self.shape is None:
@@ -69,18 +72,25 @@ class Fit(Fitted):
         return self.shape(noise_inputs(self.kernel, x, z, mean))[:, 0].exp()
 
     def completed(self, x: Tensor, clues: Tensor, noise: Tensor) -> Tensor:
-        variance = clues[:, 1] + (0 if self.fence is None else self.fence.variance(x))
-        return torch.column_stack([clues[:, 0] + self.trend(x), variance, noise, clues[:, 2:]])
+        mean, variance, *others = clues.unbind(1)
+        return torch.stack([*self._function(x, mean, variance), noise, *others], 1)
+
+    def _function(self, x: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """The posterior's two moments, with the trend and the fence."""
+        return mean + self.trend(x), self.fence.widened(variance, x) if self.fence else variance
 
     def _mean(self, x: Tensor) -> Tensor:
         return self.posterior.mean(self.embed(x)) + self.trend(x)
 
     def _moments(self, x: Tensor) -> Tensor:
-        return self._with_df(self.clues(x))
+        z = self.embed(x)
+        mean, variance = self.posterior.moments(z)
+        noise, df = self._own_noise(x, z, mean), torch.full_like(mean, self._df)
+        return torch.stack([*self._function(x, mean, variance), noise, df], 1)
 
-    def _with_df(self, clues: Tensor) -> Tensor:
-        df = float(getattr(self.likelihood._typical, "df", torch.inf))
-        return torch.nn.functional.pad(clues[:, :3], (0, 1), value=df)
+    @property
+    def _df(self) -> float:
+        return float(getattr(self.likelihood._typical, "df", torch.inf))
 
     def _covariance(self, x: Tensor) -> Tensor:
         covariance = self.posterior.covariance(self.embed(x))
@@ -109,7 +119,7 @@ class Fit(Fitted):
         return self.trend.remove(batch)._replace(X=self.embed(batch.X))
 
     def _left_out(self, rows: Rows) -> Tensor:
-        return self._with_df(self.left_out_clues(rows))
+        return torch.nn.functional.pad(self.left_out_clues(rows)[:, :3], (0, 1), value=self._df)
 
     def left_out_clues(self, rows: Rows) -> Tensor:
         """The `clues` of all its training rows, each left out in turn."""

@@ -31,8 +31,8 @@ class Deep(Wrapper):
         scaling: what the network is fed. "none" is the raw columns; "standard" is
             standardised columns, softly clipped at ±8; "whiten" appends a decorrelated
             copy of those, so it doubles the columns; "bins" appends soft indicators of
-            each column's values or quantiles, for effects with steps. "auto" is "whiten" for the default
-            network on up to 512 columns, "none" for a network of yours that is not
+            each column's values or quantiles, for effects with steps. "auto" is "whiten" for the
+            default network on up to 512 columns, "none" for a network of yours that is not
             being trained, and "standard" otherwise.
         image: the shape of each row, (height, width) or (channels, height, width), if the
             columns are pixels. Unset, it is that of the rows of an X with more than two axes.
@@ -100,6 +100,9 @@ class Deep(Wrapper):
         if self._scaler is not None:
             X = self._scaler(X)
         X = X if self.image is None else X.unflatten(1, self.image)
+        if isinstance(self.network, Perceptron):
+            return self.network.forward(X).double()
+        # A user's network may write to its input.
         like = next(self.network.parameters(), X)
         latent: Tensor = self.network(X.to(like.dtype, copy=True))
         return latent.double()

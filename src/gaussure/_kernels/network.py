@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gaussure._kernels.constants import WithConstants, constant
 from gaussure._rows import Batch, Rows, generator, spreads
-from gaussure._values.value import Value, items_of
+from gaussure._values.value import items_of
 
 SCALINGS = ("auto", "none", "standard", "whiten", "bins")
 MAX_WHITENED = 512
@@ -52,6 +53,7 @@ class Perceptron(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         state: Any = self._parameters
+        x = x if x.dtype == state["gain"].dtype else x.to(state["gain"].dtype)
         x = (x if x.ndim == 2 else _channels_first(x)) * state["gain"]
         for i, (weight, bias) in enumerate(self.layers):
             x = functional.silu(x) if i else x
@@ -59,7 +61,8 @@ class Perceptron(nn.Module):
                 x = functional.conv2d(x, state[weight], state[bias], stride=2, padding=1)
                 x = functional.group_norm(x, 1)  # within one image, so lighting matters less
             else:
-                x = functional.linear(x.flatten(1), state[weight], state[bias])
+                x = x if x.ndim == 2 else x.flatten(1)
+                x = functional.linear(x, state[weight], state[bias])
         return x
 
 
@@ -70,7 +73,7 @@ def _channels_first(images: Tensor) -> Tensor:
     return images.movedim(3, 1) if images.shape[3] < images.shape[1] else images
 
 
-class Portable(Value):
+class Portable(WithConstants):
     """Tensors that a kernel keeps from its training rows."""
 
     def on(self, device: torch.device) -> Self:
@@ -142,8 +145,16 @@ class Scaler(Portable):
         return torch.cat([self._clipped(X), falls.neg_().add_(1).clamp_min_(0)], 1)
 
     def _clipped(self, X: Tensor) -> Tensor:
-        X = (X - self.centre) / self.spread
-        gain = self.clip
-        if self.whitening is not None:
-            X, gain = torch.cat([X, X @ self.whitening], 1), gain * 0.5**0.5
-        return X * (X.square() + self.clip**2).rsqrt() * gain
+        """clip · u / √(u² + clip²), over √2 where whitening has doubled the columns."""
+        copies, mixing = self._mixing
+        X = X - self.centre
+        X, share = (X / self.spread, 1) if mixing is None else (X.mm(mixing), 2)
+        return X * torch.addcmul(copies, X, X, value=share / self.clip**2).rsqrt_()
+
+    @constant
+    def _mixing(self) -> tuple[Tensor, Tensor | None]:
+        """How many copies of the columns there are, and the matrix that makes two."""
+        if self.whitening is None:
+            return self.spread.new_ones(()), None
+        both = torch.cat([torch.ones_like(self.spread).diag(), self.whitening], 1)
+        return self.spread.new_tensor(2), both / self.spread[:, None]

@@ -18,6 +18,8 @@ from gaussure._model import Model
 from gaussure._rows import Batch, Rows, chunk_rows
 from gaussure._values.value import Value, items_of
 
+_LEAST_CHUNK = 2048
+
 
 class Sums(Value):
     """All that a finite-basis model needs of its rows. They add across chunks."""
@@ -31,14 +33,23 @@ class Sums(Value):
     @classmethod
     def of(cls, features: Tensor, y: Tensor, noise: Tensor, prior: Tensor) -> "Sums":
         """`noise` is one number a row, or one for all, which saves a pass over Φ."""
+        return cls.half(features, y, noise, prior).mirrored()
+
+    @classmethod
+    def half(cls, features: Tensor, y: Tensor, noise: Tensor, prior: Tensor) -> "Sums":
+        """Sums that add like any others, and whose G is whole only once `mirrored`."""
         if noise.ndim:
             scale = noise.rsqrt()
             features, y = features * scale[:, None], y * scale
-            products = linalg.cross_product(features), y @ features, y @ y
+            products = linalg.half_product(features), y @ features, y @ y
         else:
-            products = linalg.cross_product(features) / noise, y @ features / noise, y @ y / noise
+            gram = linalg.half_product(features).div_(noise)
+            products = gram, y @ features / noise, y @ y / noise
         log_noise = (2 * math.pi * noise).log_().expand(len(y)).sum()
         return cls(*products, log_noise, (prior / noise).sum())
+
+    def mirrored(self) -> "Sums":
+        return self._with(gram=linalg.mirrored(self.gram))
 
     def whitened(self, whitener: Tensor) -> "Sums":
         """From the sums of raw features to those of L⁻¹ times them."""
@@ -67,9 +78,11 @@ def accumulate(model: Model, features: Features, rows: Rows) -> Sums:
     def part(chunk: Batch) -> Sums:
         phi = features(chunk.X)
         noise = features.noise(model.noise(chunk), chunk.X, phi)
-        return Sums.of(phi, chunk.y, noise, model.kernel.diagonal(chunk.X))
+        return Sums.half(phi, chunk.y, noise, model.kernel.diagonal(chunk.X))
 
-    return functools.reduce(Sums.plus, map(part, rows.chunks(features.basis.rank)))
+    # Each chunk costs a few passes over G, whatever its size.
+    chunks = rows.chunks(features.basis.rank, least=_LEAST_CHUNK)
+    return functools.reduce(Sums.plus, map(part, chunks)).mirrored()
 
 
 def solve(sums: Sums) -> Solution:

@@ -118,6 +118,8 @@ def read_row_values(name: str, given: Any, rows: int) -> Array | None:
 
 
 def _frame(X: Any) -> Any:
+    if isinstance(X, np.ndarray):  # Narwhals would try it against every library that it knows.
+        return None
     X = pa.table(X) if isinstance(X, pa.RecordBatch) else X
     try:
         frame = nw.from_native(X, pass_through=True)
@@ -180,6 +182,8 @@ def _column(label: str, series: Any) -> Array:
 
 
 def _floats(label: str, given: Any) -> Array:
+    if type(given) is np.ndarray and given.dtype == np.float64:
+        return given
     if sparse.issparse(given):
         raise _NotNumbersError(f"{label} is sparse; pass {label}.toarray() instead.")
     if hasattr(given, "detach"):

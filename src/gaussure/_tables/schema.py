@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -84,7 +85,7 @@ class Schema(Value):
 
     def completed(self, X: Array) -> Encoded:
         """From the columns' encodings, which may hold NaN."""
-        if not np.isnan(X.min()):
+        if not math.isnan(X.min()):
             return Encoded(np.pad(X, ((0, 0), (0, len(self.flagged)))) if self.flagged else X)
         if self.gaps is None:
             row = np.isnan(X).any(1).argmax()
