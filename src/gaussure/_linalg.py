@@ -1,5 +1,6 @@
 """Dense factorisations, blocked so that nearly all of the work is matrix products."""
 
+import math
 from collections.abc import Callable
 
 import psutil
@@ -62,13 +63,21 @@ def half_product(rows: Tensor) -> Tensor:
     if not _by_strips(rows):
         return rows.mT @ rows
     product = _padded(rows, width, width).zero_()
-    # Every strip reads the rows again, so they go a tile at a time through a buffer in cache.
-    by_column = rows.stride(0) == 1
-    buffer = _padded(rows, width, _TILE).mT if by_column else _padded(rows, _TILE, width)
-    for part in rows.split(_TILE):
-        tile = buffer[: len(part)].copy_(part)
+    if rows.stride(0) == 1:  # Stored by column, they are quickest as they are, in tall strips.
         for i in range(0, width, _STRIP):
-            product[i : i + _STRIP, i:].addmm_(tile[:, i : i + _STRIP].mT, tile[:, i:])
+            product[i:, i : i + _STRIP].addmm_(rows[:, i:].mT, rows[:, i : i + _STRIP])
+        return product.mT
+    # Every strip reads the rows again, so they go a tile at a time through a buffer in cache.
+    parts = rows.tensor_split(max(math.ceil(len(rows) / _TILE), 1))
+    tile = _padded(rows, len(parts[0]), width)
+    strips = [
+        (product[i : i + _STRIP, i:], tile[:, i : i + _STRIP].mT, tile[:, i:])
+        for i in range(0, width, _STRIP)
+    ]
+    for part in parts:
+        tile[: len(part)], tile[len(part) :] = part, 0
+        for strip, left, right in strips:
+            strip.addmm_(left, right)
     return product
 
 
@@ -84,7 +93,7 @@ def _by_strips(rows: Tensor) -> bool:
 
 
 def _padded(like: Tensor, height: int, width: int) -> Tensor:
-    """An empty matrix. Rows that lay a power of two apart would share a few sets of the cache."""
+    """An empty matrix. Rows a power of two apart would share a few sets of the cache."""
     return like.new_empty(height, width + 8)[:, :width]
 
 

@@ -1,5 +1,6 @@
 """Training rows, handed out in chunks so that no consumer needs them all at once."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -40,6 +41,7 @@ def join(batches: list[Batch]) -> Batch:
     return Batch(*(None if p[0] is None else torch.cat(p) for p in parts))  # type: ignore[arg-type]
 
 
+@functools.cache
 def chunk_rows(width: int, device: torch.device) -> int:
     """How many rows to work on at once, when each becomes `width` numbers."""
     cells = _CHUNK_CELLS if device.type == "cpu" else 64 * _CHUNK_CELLS

@@ -23,6 +23,7 @@ from gaussure._kernels.constants import WithConstants, constant
 from gaussure._kernels.stationary import RBF
 
 _RESCALE_EVERY = 32
+_BLOCK_CELLS = 2**16
 
 
 class MercerMap(FeatureMap, WithConstants):
@@ -86,14 +87,25 @@ def _products(orders: np.ndarray, device: torch.device) -> Callable[[list[Tensor
     if (middle := orders.shape[1] // 2) == 0:
         which = torch.from_numpy(orders[:, 0]).to(device)
         return lambda tables: tables[0].index_select(0, which)
-    numbers: dict[tuple[int, ...], int] = {}
-    places = [numbers.setdefault(tuple(row), len(numbers)) for row in orders.tolist()]
-    if len(numbers) < len(orders):
-        once = _products(np.array(list(numbers)), device)
-        which = torch.tensor(places, device=device)
-        return lambda tables: once(tables).index_select(0, which)
-    left, right = _products(orders[:, :middle], device), _products(orders[:, middle:], device)
-    return lambda tables: left(tables[:middle]).mul_(right(tables[middle:]))
+
+    def half(part: np.ndarray) -> tuple[Callable[[list[Tensor]], Tensor], Tensor]:
+        numbers: dict[tuple[int, ...], int] = {}
+        places = [numbers.setdefault(tuple(row), len(numbers)) for row in part.tolist()]
+        return _products(np.array(list(numbers)), device), torch.tensor(places, device=device)
+
+    (left, i), (right, j) = half(orders[:, :middle]), half(orders[:, middle:])
+    return lambda tables: _paired(left(tables[:middle]), i, right(tables[middle:]), j)
+
+
+def _paired(left: Tensor, i: Tensor, right: Tensor, j: Tensor) -> Tensor:
+    """`left[i] * right[j]`. Where nothing forbids it, blocks spare a second table of that size."""
+    product = left.index_select(0, i)
+    if torch.is_grad_enabled() or product.device.type != "cpu":
+        return product * right.index_select(0, j)
+    size = max(_BLOCK_CELLS // max(product.shape[1], 1), 1)
+    for block, which in zip(product.split(size), j.split(size), strict=True):
+        block.mul_(right.index_select(0, which))
+    return product
 
 
 def _constants(rho: Tensor) -> tuple[Tensor, Tensor, Tensor]:

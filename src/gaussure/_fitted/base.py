@@ -64,6 +64,11 @@ class Fitted(WithConstants):
         """The chance of an error out of all proportion, and the variance that it adds."""
         return 0.0, 0.0
 
+    @constant
+    def _keeps_nothing(self) -> bool:
+        """Whether its moments are known to cache no tensor but those that are `constant`."""
+        return False
+
     def _mean(self, x: Tensor) -> Tensor:
         return self._moments(x)[:, 0]
 
@@ -104,10 +109,10 @@ class Fitted(WithConstants):
         )
 
     def mean(self, X: Array) -> Array:
-        return self.by_chunk(X, self._mean)
+        return self.by_chunk(X, self._mean, self._keeps_nothing)
 
     def distribution(self, X: Array, seen: Observed) -> Distribution:
-        return self._distribution(self.by_chunk(X, self._moments), seen)
+        return self._distribution(self.by_chunk(X, self._moments, self._keeps_nothing), seen)
 
     def _distribution(self, moments: Array, seen: Observed) -> Distribution:
         columns = moments.T.copy()  # Unpacking an array would end in a costly IndexError.
@@ -156,16 +161,20 @@ class Fitted(WithConstants):
             )
         return self._joint(as_tensor(X, self.lead.device), seen).cpu().numpy()
 
-    def by_chunk(self, X: Array, answer: Callable[[Tensor], Tensor]) -> Array:
-        if torch.is_inference_mode_enabled():
-            # Posteriors cache factors, which autograd could not use later if that mode made them.
+    def by_chunk(
+        self, X: Array, answer: Callable[[Tensor], Tensor], inference: bool = False
+    ) -> Array:
+        """`inference` mode is quicker, but autograd can never use a factor that is cached in it."""
+        if torch.is_inference_mode_enabled() and not inference:
             with torch.inference_mode(False):
                 return self.by_chunk(X, answer)
         (device, width), result = self._workspace, np.empty(0)
         size = chunk_rows(max(width, X.shape[1]), device)
-        with torch.set_grad_enabled(False):
+        with torch.inference_mode() if inference else torch.no_grad():
             for i in range(0, len(X), size):
                 part = answer(as_tensor(X[i : i + size], device)).cpu().numpy()
+                if len(X) <= size:
+                    return part.astype(float, order="C")  # a copy, since it may be a view of X
                 if i == 0:
                     result = np.empty((len(X), *part.shape[1:]))
                 result[i : i + size] = part

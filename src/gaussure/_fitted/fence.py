@@ -15,7 +15,7 @@ _SAMPLE = 20_000
 _BALLS = 32
 _WAVES = 16
 _PROBED = 256
-_MARGIN = 0.1
+_SLACK, _MARGIN = 1.1, 0.1
 _FEW = 16
 
 
@@ -65,7 +65,7 @@ class Fence(WithConstants):
         """0 among the training rows, rising to 1 about two standard deviations beyond them."""
         points = (x - self.origin) * self.rates
         past_box = (points - points.clamp(*self.box)).norm(dim=1)
-        past_balls = (torch.cdist(points, self.centres) - 1.1 * self.radii).amin(1)
+        past_balls = (torch.cdist(points, self.centres) - _SLACK * self.radii).amin(1)
         return -torch.expm1(-(past_box.maximum(past_balls) - _MARGIN).clamp(0, 10).square())
 
     def widened(self, variance: Tensor, x: Tensor) -> Tensor:
@@ -75,7 +75,7 @@ class Fence(WithConstants):
         return variance + self.variance(x)
 
     def _encloses(self, x: Array) -> bool:
-        """Whether all rows are in the box and in a ball, even without the margins."""
+        """A quick test that passes only if `outside` is 0 for every row."""
         origin, rates, low, high, centres, squares = self._arrays
         points = (x - origin) * rates
         if np.count_nonzero((points < low) | (points > high)):
@@ -85,7 +85,7 @@ class Fence(WithConstants):
 
     @constant
     def _arrays(self) -> tuple[Array, ...]:
-        parts = self.origin, self.rates, *self.box, self.centres, self.radii.square()
+        parts = self.origin, self.rates, *self.box, self.centres, (_SLACK * self.radii).square()
         return tuple(part.numpy(force=True) for part in parts)
 
     def variance(self, x: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
+from gaussure._bases.fourier import FourierMap
 from gaussure._certificate import Certificate
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError
@@ -16,10 +17,13 @@ from gaussure._fitted.fence import Fence
 from gaussure._fitted.stand_in import StandIn
 from gaussure._fitted.transient import Transient
 from gaussure._kernels.base import Kernel
+from gaussure._kernels.constants import constant
+from gaussure._kernels.network import Perceptron
 from gaussure._likelihoods import Gaussian, Likelihood, StudentT
 from gaussure._linalg import JITTERED
 from gaussure._methods.base import Draws, Posterior
 from gaussure._methods.draws import normal
+from gaussure._methods.finite import FinitePosterior
 from gaussure._rows import Batch, Rows, generator
 from gaussure._trend import Trend
 
@@ -44,6 +48,15 @@ class Fit(Fitted):
     @property
     def device(self) -> torch.device:
         return self.posterior.model.likelihood.variance.device
+
+    @constant
+    def _keeps_nothing(self) -> bool:
+        # Other bases call a kernel's `gram`, which like a network may be a user's own code.
+        return (
+            isinstance(self.posterior, FinitePosterior)
+            and isinstance(self.posterior.phi.basis, FourierMap)
+            and all(isinstance(network, Perceptron) for network in self.kernel._networks())
+        )
 
     def embed(self, x: Tensor) -> Tensor:
         return self.posterior.method._expand(self.kernel._embed(x))
@@ -77,7 +90,12 @@ class Fit(Fitted):
 
     def _function(self, x: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         """The posterior's two moments, with the trend and the fence."""
-        return mean + self.trend(x), self.fence.widened(variance, x) if self.fence else variance
+        level = self._level if self.trend.slope is None else self.trend(x)
+        return mean + level, self.fence.widened(variance, x) if self.fence else variance
+
+    @constant
+    def _level(self) -> Tensor:
+        return torch.tensor(self.trend.level, dtype=torch.float64, device=self.device)
 
     def _mean(self, x: Tensor) -> Tensor:
         return self.posterior.mean(self.embed(x)) + self.trend(x)
@@ -88,7 +106,7 @@ class Fit(Fitted):
         noise, df = self._own_noise(x, z, mean), torch.full_like(mean, self._df)
         return torch.stack([*self._function(x, mean, variance), noise, df], 1)
 
-    @property
+    @constant
     def _df(self) -> float:
         return float(getattr(self.likelihood._typical, "df", torch.inf))
 

@@ -102,7 +102,7 @@ class Deep(Wrapper):
         X = X if self.image is None else X.unflatten(1, self.image)
         if isinstance(self.network, Perceptron):
             return self.network.forward(X).double()
-        # A user's network may write to its input.
+        # A user's network may have hooks, and may write to its input.
         like = next(self.network.parameters(), X)
         latent: Tensor = self.network(X.to(like.dtype, copy=True))
         return latent.double()

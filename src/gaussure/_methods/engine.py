@@ -18,7 +18,7 @@ from gaussure._model import Model
 from gaussure._rows import Batch, Rows, chunk_rows
 from gaussure._values.value import Value, items_of
 
-_LEAST_CHUNK = 2048
+_LEAST_CHUNK = 3072
 
 
 class Sums(Value):
@@ -80,9 +80,19 @@ def accumulate(model: Model, features: Features, rows: Rows) -> Sums:
         noise = features.noise(model.noise(chunk), chunk.X, phi)
         return Sums.half(phi, chunk.y, noise, model.kernel.diagonal(chunk.X))
 
+    _keep_freed_memory()
     # Each chunk costs a few passes over G, whatever its size.
     chunks = rows.chunks(features.basis.rank, least=_LEAST_CHUNK)
     return functools.reduce(Sums.plus, map(part, chunks)).mirrored()
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Once glibc has seen a block this large freed, it keeps the pages of smaller ones.
+
+    Otherwise every chunk may fault them in anew, which can take a third of a pass.
+    """
+    torch.empty(30 << 20, dtype=torch.uint8)
 
 
 def solve(sums: Sums) -> Solution:

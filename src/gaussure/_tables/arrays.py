@@ -77,12 +77,11 @@ def read_inputs(X: Any, wanted: Sequence[str] | None = None) -> Inputs:
             f"X must have rows and columns, and has shape {array.shape}. Reshape your "
             "data: X.reshape(-1, 1) is one column and X.reshape(1, -1) one row."
         )
-    for size, kind in zip(array.shape, ("sample", "feature"), strict=True):
-        if not size:
-            raise GaussureError(
-                f"X is empty: it has 0 {kind}(s) (shape={array.shape}) while a minimum "
-                "of 1 is required."
-            )
+    if not array.size:
+        raise GaussureError(
+            f"X is empty: it has 0 {'feature' if len(array) else 'sample'}(s) "
+            f"(shape={array.shape}) while a minimum of 1 is required."
+        )
     _check_size("X", array, names, missing=True)
     return Inputs(array, Heading(names, image))
 
