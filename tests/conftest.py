@@ -4,10 +4,30 @@ import sys
 import hypothesis
 import pytest
 
+from gaussure import GaussureError
 from gaussure._cli.app import main
+from gaussure._estimators import settings
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", help='the torch device that "auto" means in this process')
+
+
+def pytest_configure(config):
+    """A patch for the whole run, so that it also reaches shared fixtures and doctests."""
+    if chosen := config.getoption("device"):
+        resolve, patch = settings.device, pytest.MonkeyPatch()
+        try:
+            place = resolve(chosen)
+        except GaussureError as error:
+            raise pytest.UsageError(error) from None
+        patch.setattr(
+            settings, "device", lambda given: place if given == "auto" else resolve(given)
+        )
+        config.add_cleanup(patch.undo)
 
 
 @pytest.fixture
