@@ -74,9 +74,8 @@ def kills(folder):
         f"the same after {killed} kills, {kept} with a checkpoint", files, folder / "broken", *flags
     )
     whole, broken = (gs.load(folder / n).predict(table(1000, 0), True) for n in ("whole", "broken"))
-    print(
-        f"\nThe largest difference in a mean or a std is {np.abs(np.subtract(whole, broken)).max():g}."
-    )
+    gap = np.abs(np.subtract(whole, broken)).max()
+    print(f"\nThe largest difference in a mean or a std is {gap:g}.")
 
 
 arguments = parser(__doc__, data=False)

@@ -31,7 +31,8 @@ class Batch(NamedTuple):
 
 def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
     """Shares the array's memory where torch can. Nothing here writes to it."""
-    return torch.from_numpy(np.require(array, np.float64, ["C", "W"])).to(device)
+    ready = array.dtype == np.float64 and array.flags.c_contiguous and array.flags.writeable
+    return torch.from_numpy(array if ready else np.array(array, np.float64, order="C")).to(device)
 
 
 def join(batches: list[Batch]) -> Batch:

@@ -4,7 +4,6 @@ import math
 from typing import Any, NamedTuple
 
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from gaussure._auto import choices, seasons, single
@@ -35,7 +34,7 @@ from gaussure._values.hyper import Fixed, as_numbers, at_start
 
 _EXACT_WORK = 1.2e11  # outputs × rows³ up to which the GP is a full one
 _TUNING_WORK = 1e9  # the same, or outputs × rows × rank², for one step of the hyperparameters
-_ROUNDS = 8
+_ROUNDS, _STEPS = 8, 5  # of the stand-ins, and of L-BFGS in each
 _MAX_ARD = 48
 _MAX_BINNED = 256
 _RANK = 128
@@ -188,14 +187,16 @@ def _tuned(
     X, evidence = problem.batch.X, -math.inf
     plain, stand_ins = Rows(Batch(X, X[:, 0])), stand_ins or problem.first()
     model = method._with_own_parameters(model, stand_ins.rows(X, 0), seed, False)
-    for turn in range(_ROUNDS):
-        watch.show("Training", turn / _ROUNDS)
+    for turn in range(
+        math.ceil(recipe.training.epochs / _STEPS) if recipe.training.epochs else _ROUNDS
+    ):
+        watch.show("Training", min(turn / _ROUNDS, 1))
         with torch.no_grad():
             together = Together(method, stand_ins, _basis(at_start(model), method, X, seed))
         if not turn:
             lengths = full_batch.lengths_to_try(plain)
             model = full_batch.best_of(model, together, plain, lengths, watch, seed)
-        steps = min(recipe.training.epochs or 5, 5)
+        steps = min(recipe.training.epochs or _STEPS, _STEPS)
         model = full_batch.ascend(model, together, plain, steps, watch, seed, "Training")[0]
         found = _settled(model, method, problem, stand_ins, seed, 4, 1e-3)
         gain, evidence, stand_ins = found.evidence - evidence, found.evidence, found.stand_ins

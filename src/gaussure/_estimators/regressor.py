@@ -10,20 +10,17 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
 from gaussure import _conformal as conformal
-from gaussure._auto import search
 from gaussure._distributions.base import Array, Distribution
 from gaussure._distributions.derived import Several
 from gaussure._errors import GaussureError, positive_number, whole_number
-from gaussure._estimators import intake, memory, settings, streaming, tensors, update
+from gaussure._estimators import fitting, intake, memory, settings, tensors, update
 from gaussure._estimators.base import TableEstimator
-from gaussure._estimators.baseline import Baseline
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.state import State
 from gaussure._estimators.tensors import Query
 from gaussure._fitted.base import Fitted, Observed
 from gaussure._kernels.base import Kernel
 from gaussure._likelihoods import Likelihood
-from gaussure._links import Linked, Poisson
 from gaussure._methods.base import Draws, Method
 from gaussure._tables import files
 from gaussure._tables.arrays import read_row_values, read_targets
@@ -125,7 +122,11 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, TableEstimator[State]):  # t
 
         `checkpoint` is a file that the fit keeps its progress in, and carries on from if it exists.
         """
-        return self._fit(X, y, Measured(sample_weight, noise_variance, exposure), checkpoint)
+        given = fitting.Given(
+            X, y, Measured(sample_weight, noise_variance, exposure), self.column_types
+        )
+        self._replace(fitting.fitted(self, given, checkpoint), "Fitting again")
+        return self
 
     def fit_files(
         self,
@@ -167,48 +168,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, TableEstimator[State]):  # t
             return self._fit_source(source, roles, checkpoint)
 
     def _fit_source(self, source: Source, roles: Roles, checkpoint: Any) -> Self:
-        streams = source.streams and streaming.serves(settings.recipe(self.get_params()), roles)
-        rows = roles.sample(source.sheet if streams else source.whole())
-        mark = source.checksum() if streams and checkpoint else None
-        stream = streaming.Stream(source, roles) if streams else None
-        measured, types = Measured(**rows.noise), roles.types or {}
-        return self._fit(rows.X, rows.y, measured, checkpoint, source.team, types, stream, mark)
-
-    def _fit(
-        self,
-        X: Any,
-        y: Any,
-        measured: Measured,
-        checkpoint: Any,
-        team: Team = Team(),
-        types: Any = None,
-        stream: streaming.Stream | None = None,
-        mark: int | None = None,
-    ) -> Self:
-        """With a `stream`, X and y are its sample, and `mark` is a checksum of its files."""
-        plan, device = settings.recipe(self.get_params(deep=False)), settings.device(self.device)
-        plan = plan._replace(seed=team.leaders(plan.seed), streams=stream is not None)
-        if measured.exposure is not None and plan.likelihood is None:
-            plan = plan._replace(likelihood=Poisson())
-        with self._training(team) as watch:
-            schema, rows = intake.first(
-                X, y, measured, self.column_types if types is None else types, plan
-            )
-            watch.journal = self._journal(checkpoint, team, plan.seed, mark, *rows)
-            if rows.known is not None and plan.transform == "auto":
-                plan = plan._replace(transform="none")  # Known errors are in the target's units.
-            targets = rows.targets(device, isinstance(plan.likelihood, Linked))
-            if stream and plan.optimize and (plan.kernel is None or plan.kernel._trains):
-                targets = stream.fed(schema, targets, watch)
-            fits = search.fit(plan._replace(heading=schema.heading), targets, watch)
-            del targets
-            rates = rows.y if rows.exposure is None else rows.y / rows.exposure[:, None]
-            weight = rows.exposure if rows.weight is None else rows.weight
-            line = Baseline.of(rows.X, rates, weight, plan.seed)
-            logs = tuple(watch.history), tuple(watch.tried)
-            fitted = State(tuple(fits), schema, *logs, None, rows.skipped, line)
-            fitted = stream.completed(fitted, watch) if stream else memory.fitted_to(fitted, rows)
-        self._replace(fitted, "Fitting again")
+        self._replace(fitting.from_files(self, source, roles, checkpoint), "Fitting again")
         return self
 
     def partial_fit(

@@ -40,11 +40,11 @@ class Stream:
     """The rows beyond the sample."""
 
     def __init__(self, source: Source, roles: Roles) -> None:
-        self._source, self._roles = source, roles
+        self.source, self._roles = source, roles
 
     def fed(self, schema: Schema, targets: list[Rows], watch: Watch) -> list[Rows]:
         """The sample's rows, each with this process's own to train on."""
-        source, most = self._source, min(FED_ROWS, FED_CELLS // schema.width)
+        source, most = self.source, min(FED_ROWS, FED_CELLS // schema.width)
         high, count, whole = source.share + most * source.team.size / source.rows, 0, None
         for i, sample in enumerate(self._samples(schema, source.between(source.share, high))):
             watch.show("Reading rows to train on", i / source.pieces)
@@ -70,7 +70,7 @@ class Stream:
     @torch.no_grad()
     def completed(self, state: State, watch: Watch) -> State:
         """The state once every row has joined it."""
-        source, team, device = self._source, self._source.team, state.fits[0].lead.device
+        source, team, device = self.source, self.source.team, state.fits[0].lead.device
         mark = checksum(fit.lead.posterior.log_evidence for fit in state.fits)
         if len(set(team.gathered(mark))) > 1:
             raise GaussureError(

@@ -124,11 +124,12 @@ class FinitePosterior(Posterior):
 
     def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
         mean, own, rest = self._shares(X)
-        return mean, own + rest
+        return mean, own + rest if isinstance(rest, Tensor) else own
 
     def _shares(self, X: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
         phi = self.phi(X)
-        own = linalg.solve_lower(self.factor, phi).square().sum(1)
+        half = linalg.solve_lower(self.factor, phi)
+        own = torch.linalg.vecdot(half, half)
         rest = self.phi.residual(X, phi) if self.phi.basis.restored else 0.0
         return phi @ self.weights, own, rest
 

@@ -155,7 +155,9 @@ def _certificates(
 def _as_conditioned(subject: Subject) -> Rows:
     """The rows as a method sees them: embedded, on the model's scale and less its trend."""
     now = subject.gp._fitted
-    rows = intake.more(now, subject.table, subject.y, intake.Measured(subject.weight, subject.known))[1]
+    rows = intake.more(
+        now, subject.table, subject.y, intake.Measured(subject.weight, subject.known)
+    )[1]
     lead, X, weight = now.fits[0].lead, rows.X, rows.weight
     if lead.shape is not None:
         noise = lead.by_chunk(X, lead.clues)[:, 2] / (1 if weight is None else weight)

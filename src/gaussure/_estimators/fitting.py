@@ -1,0 +1,55 @@
+"""The way from a regressor's settings and a table, or files, to its state."""
+
+from typing import Any, NamedTuple
+
+from gaussure._auto import search
+from gaussure._estimators import intake, memory, settings, streaming
+from gaussure._estimators.base import Estimator
+from gaussure._estimators.baseline import Baseline
+from gaussure._estimators.intake import Measured
+from gaussure._estimators.state import State
+from gaussure._links import Linked, Poisson
+from gaussure._tables.roles import Roles
+from gaussure._tables.source import Source
+from gaussure._team import Team
+
+
+class Given(NamedTuple):
+    X: Any
+    y: Any
+    measured: Measured
+    types: Any
+    team: Team = Team()
+    stream: streaming.Stream | None = None  # the other rows, if X and y are a sample
+
+
+def from_files(gp: Estimator[State], source: Source, roles: Roles, checkpoint: Any) -> State:
+    streams = source.streams and streaming.serves(settings.recipe(gp.get_params()), roles)
+    X, y, noise = roles.sample(source.sheet if streams else source.whole())
+    stream = streaming.Stream(source, roles) if streams else None
+    return fitted(gp, Given(X, y, Measured(**noise), roles.types, source.team, stream), checkpoint)
+
+
+def fitted(gp: Estimator[State], given: Given, checkpoint: Any) -> State:
+    X, y, measured, types, team, stream = given
+    plan, device = settings.recipe(gp.get_params(deep=False)), settings.device(gp.device)
+    plan = plan._replace(seed=team.leaders(plan.seed), streams=stream is not None)
+    if measured.exposure is not None and plan.likelihood is None:
+        plan = plan._replace(likelihood=Poisson())
+    with gp._training(team) as watch:
+        schema, rows = intake.first(X, y, measured, types, plan)
+        files = stream.source.checksum() if stream and checkpoint else None
+        watch.journal = gp._journal(checkpoint, team, plan.seed, files, *rows)
+        if rows.known is not None and plan.transform == "auto":
+            plan = plan._replace(transform="none")  # Known errors are in the target's units.
+        targets = rows.targets(device, isinstance(plan.likelihood, Linked))
+        if stream and plan.optimize and (plan.kernel is None or plan.kernel._trains):
+            targets = stream.fed(schema, targets, watch)
+        fits = search.fit(plan._replace(heading=schema.heading), targets, watch)
+        del targets
+        rates = rows.y if rows.exposure is None else rows.y / rows.exposure[:, None]
+        weight = rows.exposure if rows.weight is None else rows.weight
+        line = Baseline.of(rows.X, rates, weight, plan.seed)
+        logs = tuple(watch.history), tuple(watch.tried)
+        state = State(tuple(fits), schema, *logs, None, rows.skipped, line)
+        return stream.completed(state, watch) if stream else memory.fitted_to(state, rows)
