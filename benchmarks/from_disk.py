@@ -57,22 +57,19 @@ def fit(label, files, model, *flags, **how):
 
 
 def kills(folder):
-    """SIGKILL at twenty random moments, each a few seconds into the work of that run."""
-    files, flags = shards(folder, 1_000_000), ["--training", "Training(epochs=8)", "--resume"]
+    """SIGKILL at twenty random moments of one fit, which is resumed each time."""
+    files, flags = shards(folder, 1_000_000), ["--training", "Training(epochs=6)", "--resume"]
     seconds = fit("1 million rows, unbroken", files, folder / "whole", *flags)
-    moments, killed, kept = random.Random(0), 0, 0
-    while killed < 20:
+    moments, kept = random.Random(0), 0
+    for _ in range(20):
         process = start(files, folder / "broken", *flags)
-        try:
-            process.wait(moments.uniform(1, 0.35 * seconds))
-            break
-        except subprocess.TimeoutExpired:
-            process.send_signal(signal.SIGKILL)
-            process.wait()
-            killed, kept = killed + 1, kept + (folder / "broken.checkpoint").exists()
-    fit(
-        f"the same after {killed} kills, {kept} with a checkpoint", files, folder / "broken", *flags
-    )
+        time.sleep(moments.uniform(1, 0.22 * seconds))
+        assert process.poll() is None, "The fit ended before its last kill."
+        process.send_signal(signal.SIGKILL)
+        process.wait()
+        kept += (folder / "broken.checkpoint").exists()
+    assert kept, "No kill came after a checkpoint."
+    fit(f"its rest after 20 kills, {kept} with a checkpoint", files, folder / "broken", *flags)
     whole, broken = (gs.load(folder / n).predict(table(1000, 0), True) for n in ("whole", "broken"))
     gap = np.abs(np.subtract(whole, broken)).max()
     print(f"\nThe largest difference in a mean or a std is {gap:g}.")
