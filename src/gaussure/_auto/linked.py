@@ -172,10 +172,10 @@ def _tuned(
 ) -> tuple[_Start, StandIns | None, float]:
     """Steps the hyperparameters and the stand-ins in turn, on as many rows as are affordable."""
     model, method, seed = start.model, start.method, recipe.seed
+    if not recipe.optimize or not len(Parameters(model, start.problem.level.device)):
+        return start, None, 0.0
     problem = _embedded(start)
     rows, outputs = problem.batch.y.shape
-    if not recipe.optimize or not len(Parameters(model, problem.level.device)):
-        return start, None, 0.0
     rank = getattr(method, "rank", None) or problem.batch.X.shape[1]
     most = _TUNING_WORK / outputs
     most = (

@@ -86,12 +86,9 @@ def _estimator(
     if not classes:
         sources.refuse({"class_weight": class_weight}, "a target of numbers")
         return GPRegressor(**settings._asdict())
-    gp, given = GPClassifier(class_weight=class_weight), settings._asdict()
-    others = {
-        k: given.pop(k) != v for k, v in Settings._field_defaults.items() if not hasattr(gp, k)
-    }
-    sources.refuse(others | noise._replace(weight=None)._asdict(), "classes")
-    return gp.set_params(**given)
+    gp = sources.configured(GPClassifier(class_weight=class_weight), settings, "classes")
+    sources.refuse(noise._replace(weight=None)._asdict(), "classes")
+    return gp
 
 
 def _are_classes(y: pa.Table) -> bool:

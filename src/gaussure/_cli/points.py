@@ -29,12 +29,8 @@ def fit(
     covariates: Path | None,
     output: Path,
 ) -> None:
-    gp, given = GPPointProcess(), settings._asdict()
-    for name in sorted(given.keys() - gp.get_params().keys()):
-        if given.pop(name) != Settings._field_defaults[name]:
-            flag = name.replace("_", "-")
-            raise GaussureError(f"--{flag} does not apply to a point pattern; leave it out.")
-    gp.set_params(**given)._recipe()  # A slip in a flag is reported before any file is read.
+    gp = sources.configured(GPPointProcess(), settings, "a point pattern")
+    gp._recipe()  # A slip in a flag is reported before any file is read.
     parts = [] if window is None else _parts(window)
     inputs = [*paths, *map(Path, parts), *filter(None, [covariates])]
     sources.check_output(output, inputs)

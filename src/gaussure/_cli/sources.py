@@ -4,11 +4,11 @@ import glob
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gaussure import _loading
 from gaussure._cli.console import say
-from gaussure._cli.flags import Format, Noise
+from gaussure._cli.flags import Format, Noise, Settings
 from gaussure._errors import GaussureError, counted
 from gaussure._estimators.base import Estimator
 from gaussure._estimators.classifier import GPClassifier
@@ -18,6 +18,8 @@ from gaussure._tables.roles import Roles, Sample
 from gaussure._tables.schema import Schema
 from gaussure._tables.source import Source
 from gaussure._team import Team
+
+E = TypeVar("E", bound=Estimator[Any])
 
 
 def open_model(path: Path, device: str) -> Any:
@@ -34,6 +36,13 @@ def refuse(flags: dict[str, Any], what: str) -> None:
             raise GaussureError(
                 f"--{name.replace('_', '-')} does not apply to {what}; leave it out."
             )
+
+
+def configured(gp: E, settings: Settings, what: str) -> E:
+    """The estimator with these settings. One that it lacks must be at its default."""
+    given, defaults = settings._asdict(), Settings._field_defaults
+    refuse({k: given.pop(k) != v for k, v in defaults.items() if not hasattr(gp, k)}, what)
+    return gp.set_params(**given)
 
 
 def load(paths: Sequence[Path], form: Format, known: Sequence[str] = ()) -> Sheet:

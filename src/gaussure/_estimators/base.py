@@ -56,8 +56,8 @@ class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
             raise GaussureError(
                 "Processes have no one clock, so they take no time limit; set epochs."
             )
-        # Leaving inference mode also turns gradients on, whatever the caller has set.
         verbose = team.leads and self.verbose
+        # Leaving inference mode also turns gradients on, whatever the caller has set.
         with reporter(verbose) as report, torch.inference_mode(False), torch.enable_grad():
             watch = Watch(limit, report)
             watch.team = team

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from gaussure._distributions.base import Array
-from gaussure._errors import GaussureError
 from gaussure._estimators.baseline import Logistic
 from gaussure._estimators.state import certificate_summary, notes_of, table_summary
 from gaussure._fitted.latents import Latents
@@ -52,15 +51,10 @@ class ClassState(Value):
     def truth(self, y: Any, rows: int) -> tuple[Array, Any]:
         """y as 0/1, shaped like the probabilities; and which rows have a target."""
         cells, present, names = read_labels(y, rows)
-        if cells.shape[1] != len(self.schema.targets):
-            raise GaussureError(
-                f"y has {cells.shape[1]} columns, and the model {len(self.schema.targets)} targets."
-            )
+        cells = self.schema.in_order(cells, names)
         if not self.labels.several:
             codes = np.where(present, self.labels.codes(cells), -1)
             return (codes[:, None] == np.arange(len(self.names))) + 0.0, present
-        if set(names) == set(self.schema.targets) and None not in names:
-            cells = cells[:, list(map(names.index, self.schema.targets))]
         return cells + 0.0, present
 
     def probabilities(self, X: Any) -> Array:

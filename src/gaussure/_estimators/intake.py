@@ -14,7 +14,6 @@ from gaussure._links import Linked
 from gaussure._rows import Batch, Rows, as_tensor
 from gaussure._tables import encoding
 from gaussure._tables.arrays import Inputs, read_inputs, read_row_values, read_targets
-from gaussure._tables.columns import Date
 from gaussure._tables.labels import LabelSet, read_labels
 from gaussure._tables.schema import Encoded, Schema
 from gaussure._values.hyper import duration_in, map_hypers
@@ -111,28 +110,19 @@ def classed(
 
 def more(state: State, X: Any, y: Any, measured: Measured) -> tuple[Schema, Labelled]:
     """Rows for a fitted model, and its schema if they were to join it."""
-    given = state.schema.matched(X)
-    inputs, rows = encoded(state.schema, given, y, measured, state.counts)
+    given, inputs, rows = encoded(state.schema, X, y, measured, state.counts)
     if inputs.gappy is not None:
         rows = rows._replace(doubt=np.stack([inputs.doubt(fit.mean) for fit in state.fits], 1))
-    dated = any(isinstance(column, Date) for column in state.schema.columns)
-    kept = _kept(given, y, measured, state.counts)[0] if dated else given
-    return state.schema.joined_by(kept), rows
+    return state.schema.joined_by(given), rows
 
 
 def encoded(
     schema: Schema, X: Any, y: Any, measured: Measured, counts: bool
-) -> tuple[Encoded, Labelled]:
-    """Rows in an encoding that is known, with no doubt counted for their gaps."""
+) -> tuple[Inputs, Encoded, Labelled]:
+    """The rows that count: as given, in a known encoding, and with no doubt for their gaps."""
     given, names, rows = _kept(schema.matched(X), y, measured, counts)
-    if rows.y.shape[1] != len(schema.targets):
-        raise GaussureError(
-            f"y has {rows.y.shape[1]} columns, and the model {len(schema.targets)} targets."
-        )
-    if set(names) == set(schema.targets) and None not in names:
-        rows = rows._replace(y=rows.y[:, list(map(names.index, schema.targets))])
-    inputs = schema.encode(given)
-    return inputs, rows._replace(X=inputs.X)
+    y, inputs = schema.in_order(rows.y, names), schema.encode(given)
+    return given, inputs, rows._replace(X=inputs.X, y=y)
 
 
 def _kept(

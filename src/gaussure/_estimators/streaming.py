@@ -50,7 +50,7 @@ class Stream:
             watch.show("Reading rows to train on", i / source.pieces)
             if sample is None:
                 continue
-            rows = intake.encoded(schema, sample.X, sample.y, Measured(**sample.noise), False)[1]
+            rows = intake.encoded(schema, sample.X, sample.y, Measured(**sample.noise), False)[2]
             if whole is None:  # Filled in place, since joining the pieces would double the memory.
                 whole = [
                     None if a is None else np.empty((int(1.3 * most), *a.shape[1:]))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from gaussure._errors import positive_number
+from gaussure._errors import counted, positive_number
 from gaussure._estimators.point_process import GPPointProcess
 from gaussure._plot import points as plots
 from gaussure._plot.canvas import percent
@@ -42,7 +42,7 @@ def _scores(cox: Cox, points: Any, level: float) -> Section:
     if abs(ours - uniform) > 2:
         verdict = "better than" if ours > uniform else "worse than"
     lead = (
-        f"The model predicts this pattern of {words.counted(seen, 'point')} {verdict} a uniform "
+        f"The model predicts this pattern of {counted(seen, 'point')} {verdict} a uniform "
         f"intensity does. It expected {mean:,.0f}, and the count is "
         f"{'within' if low <= seen <= high else 'outside'} its {percent(level)} range."
     )
@@ -53,7 +53,7 @@ def _scores(cox: Cox, points: Any, level: float) -> Section:
     gain = words.number(found["gain_per_point"])
     facts = [
         ("Gain", f"{gain} nats a point over a uniform intensity. Higher is better."),
-        ("Observed", f"{words.counted(seen, 'point')}."),
+        ("Observed", f"{counted(seen, 'point')}."),
         ("Expected", f"{mean:,.0f}, with a {percent(level)} range of {low:,.0f} to {high:,.0f}."),
     ]
     aside = (
@@ -114,7 +114,7 @@ def _model(gp: GPPointProcess) -> Section:
     )
     rate = words.number(cox.points / cox.window.volume)
     facts = [
-        ("Fitted to", f"{words.counted(cox.points, 'point')}, counted in {len(cox.mesh):,} cells."),
+        ("Fitted to", f"{counted(cox.points, 'point')}, counted in {len(cox.mesh):,} cells."),
         ("Window", words.short(cox.window.words(cox.axes), 400) + "."),
         (
             "Mean intensity",

@@ -9,7 +9,7 @@ from scipy import stats
 from gaussure import metrics
 from gaussure._distributions.base import Array, Distribution, Normal
 from gaussure._distributions.derived import Several
-from gaussure._errors import positive_number
+from gaussure._errors import counted, positive_number
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._plot import checks, curves, effects
 from gaussure._plot.canvas import percent
@@ -122,10 +122,10 @@ def _verdict(own: _Judged, linear: _Judged | None, level: float) -> str:
 
 def _rows_used(given: Subject, usable: int, scored: int) -> str:
     sample = f"a random {scored:,} of " if scored < usable else ""
-    text = f"The model is judged on {sample}{words.counted(usable, 'row')}"
+    text = f"The model is judged on {sample}{counted(usable, 'row')}"
     blank = int(np.isnan(given.y).sum())
     reasons = (blank, "no target"), (len(given) - usable - blank, "a weight of zero")
-    if skipped := [f"{words.counted(count, 'row')} with {why}" for count, why in reasons if count]:
+    if skipped := [f"{counted(count, 'row')} with {why}" for count, why in reasons if count]:
         text += f", after skipping {' and '.join(skipped)}"
     if usable == given.gp._fitted.fits[0].guarantee.rows:
         return (

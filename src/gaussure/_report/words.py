@@ -5,8 +5,6 @@ import math
 import re
 from collections.abc import Sequence
 
-from gaussure._errors import counted as counted
-
 _LONGEST = 80
 
 

@@ -104,6 +104,15 @@ class Schema(Value):
                 table = table.add_column(place, column.name, pa.nulls(len(table), pa.float64()))
         return table
 
+    def in_order(self, y: Any, names: tuple[str | None, ...]) -> Any:
+        """y's columns as the targets are ordered: by name if it has theirs, else as they are."""
+        if y.shape[1] != len(self.targets):
+            raise GaussureError(
+                f"y has {y.shape[1]} columns, and the model {len(self.targets)} targets."
+            )
+        named = set(names) == set(self.targets) and None not in names
+        return y[:, list(map(names.index, self.targets))] if named else y
+
     def joined_by(self, X: Any) -> Self:
         """The schema after these rows have joined the model."""
         if not any(isinstance(column, Date) for column in self.columns):
