@@ -1,5 +1,10 @@
 """GPyTorch's models, set up as its documentation teaches."""
 
+import collections
+import itertools
+import math
+import time
+
 import gpytorch
 import numpy as np
 import torch
@@ -62,27 +67,77 @@ class Variational(gpytorch.models.ApproximateGP):
         return gpytorch.distributions.MultivariateNormal(self.mean(X), self.kernel(X))
 
 
-def fit_svgp(X, y, device, dtype, points=500, epochs=100, batch=1024):
-    """SVGP with learned points, by Adam at 0.01. Returns a function X → (mean, std)."""
+class Deep(Variational):
+    """SVGP on the outputs of a network, with its points among them."""
+
+    def __init__(self, network, rows):
+        latent = network(rows).detach()
+        super().__init__((latent - latent.mean(0)) / latent.std(0))
+        self.network = network
+
+    def __call__(self, X, **settings):
+        return super().__call__(self.network(X), **settings)
+
+
+def set_mode(model, training):
+    """A change of mode drops GPyTorch's caches, so a mode that holds is left alone."""
+    if model.training != training:
+        model.train(training)
+
+
+def predictor(model, likelihood, like, chunk=2048):
+    """A function X → (mean, std) of new observations, by chunks of the size that is fastest."""
+
+    @torch.no_grad()
+    def predict(X):
+        set_mode(model, training=False)
+        normals = (likelihood(model(part)) for part in torch.tensor(X).to(like).split(chunk))
+        means, stds = zip(*((normal.mean, normal.stddev) for normal in normals), strict=True)
+        return torch.cat(means).cpu().numpy(), torch.cat(stds).cpu().numpy()
+
+    return predict
+
+
+def svgp_steps(
+    X, y, device, dtype, points=500, epochs=100, batch=1024, seconds=None, network=None, rate=0.03
+):
+    """SVGP with learned points, by Adam. Yields the function that predicts after every step.
+
+    It takes `epochs` passes with the tutorial's start and rate of 0.01. Given `seconds`, it trains
+    for that long instead, and wastes less of it: length scales start at √columns, to suit
+    standardised inputs, and the rate falls from `rate` to zero along a cosine. A `network` in
+    front makes it deep kernel learning.
+    """
     torch.manual_seed(0)
     X, y = (torch.tensor(a, dtype=dtype, device=device) for a in (X, y))
-    model = Variational(X[torch.randperm(len(X))[:points]]).to(X)
+    chosen = X[torch.randperm(len(X))[:points]]
+    model = (Variational(chosen) if network is None else Deep(network().to(X), chosen)).to(X)
+    if seconds is not None and network is None:
+        model.kernel.base_kernel.lengthscale = X.shape[1] ** 0.5
     likelihood = gpytorch.likelihoods.GaussianLikelihood().to(X)
     bound = gpytorch.mlls.VariationalELBO(likelihood, model, num_data=len(y))
     optimiser = torch.optim.Adam(bound.parameters(), lr=0.01)
-    for _ in range(epochs):
+    predict, trained = predictor(model, likelihood, X), 0.0
+    for _ in range(epochs) if seconds is None else itertools.count():
         for rows in torch.randperm(len(X)).split(batch):
+            began = time.perf_counter()
+            if seconds is not None:
+                optimiser.param_groups[0]["lr"] = (
+                    rate * math.cos(math.pi / 2 * trained / seconds) ** 2
+                )
+            set_mode(model, training=True)
             optimiser.zero_grad()
             (-bound(model(X[rows]), y[rows])).backward()
             optimiser.step()
-    bound.eval()
+            trained += time.perf_counter() - began
+            yield predict
+            if seconds is not None and trained >= seconds:
+                return
 
-    @torch.no_grad()
-    def predict(X_new):
-        normal = likelihood(model(torch.tensor(X_new).to(X)))
-        return normal.mean.cpu().numpy(), normal.stddev.cpu().numpy()
 
-    return predict
+def fit_svgp(*data, **settings):
+    """`svgp_steps` to its end. Returns a function X → (mean, std)."""
+    return collections.deque(svgp_steps(*data, **settings), maxlen=1).pop()
 
 
 def fit_kiss(X, y, grid, device, dtype, steps=30):
