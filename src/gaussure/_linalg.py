@@ -1,5 +1,6 @@
 """Dense factorisations, blocked so that nearly all of the work is matrix products."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -11,7 +12,12 @@ from gaussure._errors import GaussureError
 
 EPS = torch.finfo(torch.float64).eps
 JITTERED = "The covariance is singular in float64, so a jitter of {:g} of its diagonal was added"
+NOT_DEFINITE = (
+    "The covariance is not finite and positive definite, even with jitter; check "
+    "the kernel's values, or lower the learning rate if a network is training."
+)
 _TILE, _STRIP = 256, 64
+_MOST_AT_ONCE = 1024
 _JITTERS = (0.0, 1e-12, 1e-10, 1e-8, 1e-6)
 
 
@@ -45,8 +51,15 @@ def solve(factor: Tensor, vector: Tensor) -> Tensor:
     return solve_upper(factor, solve_lower(factor, vector[None]))[0]
 
 
+def inverse(factor: Tensor) -> Tensor:
+    """(LLᵀ)⁻¹. Unlike `cholesky_inverse`, this does not wait for a GPU."""
+    eye = torch.eye(factor.shape[0], dtype=factor.dtype, device=factor.device)
+    root = torch.linalg.solve_triangular(factor, eye, upper=False)
+    return cross_product(root)
+
+
 def log_determinant(factor: Tensor) -> Tensor:
-    return 2 * factor.diagonal().log().sum()
+    return factor.diagonal().log().sum() * 2.0
 
 
 def cross_product(rows: Tensor) -> Tensor:
@@ -98,7 +111,26 @@ def _padded(like: Tensor, height: int, width: int) -> Tensor:
 
 
 def cholesky(matrix: Tensor) -> Tensor:
-    return jittered_cholesky(matrix)[0]
+    """The factor of `jittered_cholesky`. A GPU is not waited for, so its failure is NaN."""
+    if matrix.device.type == "cpu" or len(matrix) > _MOST_AT_ONCE:
+        return jittered_cholesky(matrix)[0]
+    return cholesky_unwatched(matrix)
+
+
+def cholesky_unwatched(matrix: Tensor) -> Tensor:
+    """Tries every jitter at once, and leaves the choice among them to the device."""
+    jitters, diagonal = _jitters(matrix.device), matrix.diagonal().diag()
+    with torch.no_grad():
+        failures = torch.linalg.cholesky_ex(matrix + jitters[:, None, None] * diagonal).info
+        jitter = jitters.masked_fill(failures != 0, _JITTERS[-1]).amin()
+    # Once more, since a gradient through the attempts that failed would be NaN.
+    factor, failed = torch.linalg.cholesky_ex(matrix + jitter * diagonal)
+    return factor.masked_fill(failed != 0, torch.nan)
+
+
+@functools.cache
+def _jitters(device: torch.device) -> Tensor:
+    return torch.tensor(_JITTERS, dtype=torch.float64, device=device)
 
 
 def jittered_cholesky(matrix: Tensor) -> tuple[Tensor, float]:
@@ -117,10 +149,7 @@ def with_jitter(attempt: Callable[[float], Tensor | None]) -> tuple[Tensor, floa
     for jitter in _JITTERS:
         if (factor := attempt(jitter)) is not None:
             return factor, jitter
-    raise GaussureError(
-        "The covariance is not finite and positive definite, even with jitter; check "
-        "the kernel's values, or lower the learning rate if a network is training."
-    )
+    raise GaussureError(NOT_DEFINITE)
 
 
 def cholesky_by_panels(

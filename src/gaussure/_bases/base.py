@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 from gaussure._kernels.base import Kernel
 from gaussure._kernels.constants import WithConstants, constant
 from gaussure._linalg import cholesky, solve_lower
+from gaussure._rows import Rows
 from gaussure._values.value import Value
 
 
@@ -69,6 +70,10 @@ class FeatureMap(Value):
     def learnable(self, spread: Tensor) -> Self:
         """A copy whose own numbers are `Tunable`s, for columns of this spread."""
         raise NotImplementedError
+
+    def carried(self, rows: Rows) -> Self | None:
+        """This basis for the next minibatch, if it need not be built anew from its rows."""
+        return None
 
     def redrawn(self, random: Generator) -> Self:
         """A copy with new draws of any numbers that have a variational posterior."""

@@ -16,7 +16,7 @@ from gaussure._bases.base import FeatureMap
 from gaussure._bases.fourier import sinusoids
 from gaussure._kernels.distance import anchor
 from gaussure._kernels.stationary import even_draws
-from gaussure._rows import generator
+from gaussure._rows import Rows, generator
 from gaussure._values.hyper import Hyper, hyper_array, unbounded
 
 _RADIX = 16
@@ -30,16 +30,16 @@ def hadamard(x: Tensor) -> Tensor:
     shape, length, done = x.shape, x.shape[-1], 1
     while done < length:
         size = min(_RADIX, length // done)
-        small = _small_hadamard(size).to(x.device)
+        small = _small_hadamard(size, x.device)
         x = x.reshape(-1, size) @ small if done == 1 else small @ x.reshape(-1, size, done)
         done *= size
     return x.reshape(shape)
 
 
 @functools.cache
-def _small_hadamard(size: int) -> Tensor:
+def _small_hadamard(size: int, device: torch.device) -> Tensor:
     with torch.inference_mode(False):
-        return torch.from_numpy(linalg.hadamard(size, dtype=float))
+        return torch.from_numpy(linalg.hadamard(size, dtype=float)).to(device)
 
 
 class FastfoodMap(FeatureMap):
@@ -74,10 +74,13 @@ class FastfoodMap(FeatureMap):
         radii = unbounded(self.radii, 0.3 * self.radii)
         return self._with(normal=unbounded(self.normal, spread.new_tensor(0.3)), radii=radii)
 
+    def carried(self, rows: Rows) -> Self:
+        return self
+
     def raw(self, kernel: Any, X: Tensor) -> Tensor:
         padding = (0, self.signs.shape[1] - X.shape[1])
         x = torch.nn.functional.pad((X - self.centre) / kernel.lengthscale, padding)
         x = hadamard(x[:, None] * self.signs).flatten(1)
         x = x.gather(1, self.order.expand(len(x), -1)).unflatten(1, self.signs.shape)
         phase = hadamard(x * self.normal).flatten(1)[:, : len(self.radii)] * self.radii
-        return sinusoids(phase, (kernel.variance / len(self.radii)).expand(len(self.radii)))
+        return sinusoids(phase.mT, (kernel.variance / len(self.radii)).expand(len(self.radii)))

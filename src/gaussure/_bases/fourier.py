@@ -9,6 +9,7 @@ from torch import Tensor
 from gaussure._bases.base import FeatureMap
 from gaussure._kernels.base import Kernel
 from gaussure._kernels.distance import anchor
+from gaussure._rows import Rows
 from gaussure._values.hyper import Hyper, hyper_array, unbounded
 
 
@@ -32,31 +33,56 @@ class FourierMap(FeatureMap):
     def learnable(self, spread: Tensor) -> Self:
         return self._with(shift=unbounded(spread.new_zeros(self.count, len(spread)), 0.3 / spread))
 
+    def carried(self, rows: Rows) -> Self:
+        return self
+
     def waves(self, kernel: Kernel, X: Tensor) -> tuple[Tensor, Tensor]:
-        """Each frequency's phase at the rows (n, count), and its power."""
+        """Each frequency's phase at the rows (count, n), and its power."""
         frequencies, power = self._spectrum(kernel)
-        return (X - self.centre).mm(frequencies), power
+        return frequencies.mm((X - self.centre).t()), power
 
     def _spectrum(self, kernel: Kernel) -> tuple[Tensor, Tensor]:
         frequencies, power = kernel._spectrum(self.draws)
-        return (frequencies if self.shift is None else frequencies + self.shift).mT, power
+        return frequencies if self.shift is None else frequencies + self.shift, power
 
     def at(self, kernel: Kernel) -> Callable[[Tensor], Tensor]:
         frequencies, power = self._spectrum(kernel)
-        heights = _heights(power)
-        return lambda X: _unit_waves((X - self.centre).mm(frequencies)).mul_(heights)
+        heights = power.sqrt().repeat(2)[:, None]
+        return lambda X: _unit_waves(frequencies.mm((X - self.centre).t())).mul_(heights).t()
 
     def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
-        return self.at(kernel)(X)
+        return sinusoids(*self.waves(kernel, X))
 
 
 def sinusoids(phase: Tensor, power: Tensor) -> Tensor:
-    return _unit_waves(phase).mul_(_heights(power))
+    """From phases (count, n), the cosines and then the sines, times √power: (n, 2 count)."""
+    features: Tensor = _Sinusoids.apply(phase, power)
+    return features
 
 
 def _unit_waves(phase: Tensor) -> Tensor:
-    return torch.cat([phase.cos(), phase.sin()], 1)
+    count, rows = phase.shape
+    table = phase.new_empty(2 * count, rows)
+    cosines, sines = table.chunk(2)
+    torch.cos(phase, out=cosines)
+    torch.sin(phase, out=sines)
+    return table
 
 
-def _heights(power: Tensor) -> Tensor:
-    return torch.cat([power, power]).clamp_min(1e-300).sqrt()
+class _Sinusoids(torch.autograd.Function):
+    """The features are each other's derivatives, so the way back needs no trigonometry."""
+
+    @staticmethod
+    def forward(ctx: Any, phase: Tensor, power: Tensor) -> Tensor:
+        table = _unit_waves(phase)
+        table.view(2, *phase.shape).mul_(power.sqrt().unsqueeze(1))
+        ctx.save_for_backward(features := table.t(), power)
+        return features
+
+    @staticmethod
+    def backward(ctx: Any, *adjoints: Tensor) -> tuple[Tensor, Tensor]:
+        (features, power), (adjoint,) = ctx.saved_tensors, adjoints
+        (cosines, sines), (by_cosines, by_sines) = features.t().chunk(2), adjoint.t().chunk(2)
+        by_phase = (cosines * by_sines).addcmul_(sines, by_cosines, value=-1)
+        by_log_height = (cosines * by_cosines).addcmul_(sines, by_sines).sum(1)
+        return by_phase, by_log_height / (power + power).clamp_min(1e-300)

@@ -44,7 +44,7 @@ class LayeredMap(FeatureMap):
 
     def redrawn(self, random: torch.Generator) -> Self:
         white = torch.randn(self.white.shape, generator=random, dtype=self.white.dtype)
-        return self._with(white=white.to(self.white.device))
+        return self._with(white=white.to(self.white.device, non_blocking=True))
 
     def divergence(self) -> Tensor:
         return (self.mean.square() + (2 * self.log_std).expm1() - 2 * self.log_std).sum() / 2
@@ -57,5 +57,5 @@ class LayeredMap(FeatureMap):
         ):
             hidden = sinusoids(phase, power / power.sum()) @ weight
             phase, power = layer.waves(kernel, X)
-            phase = phase + hidden @ frequencies
+            phase = phase + (hidden @ frequencies).mT
         return sinusoids(phase, power)

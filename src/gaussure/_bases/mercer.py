@@ -11,7 +11,7 @@ This form has no singularity at ρ = 0, so a constant column needs no special ca
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from gaussure._bases.base import FeatureMap
 from gaussure._kernels.base import Kernel
 from gaussure._kernels.constants import WithConstants, constant
 from gaussure._kernels.stationary import RBF
+from gaussure._rows import Rows, moments
 
 _RESCALE_EVERY = 32
 _BLOCK_CELLS = 2**16
@@ -53,6 +54,12 @@ class MercerMap(FeatureMap, WithConstants):
     def landmarks(self) -> Tensor:
         return self.centre[None]
 
+    def carried(self, rows: Rows) -> Self:
+        """The same eigenfunctions, under the measure of these rows."""
+        centre, variance = moments(rows)
+        spread = variance.clamp_min(1e-300).sqrt()
+        return self._with(centre=centre, spread=spread, _combine=self._combine)
+
     def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
         assert isinstance(kernel, RBF)
         beta, h, q = _constants(self.spread / kernel.lengthscale)
@@ -65,18 +72,20 @@ class MercerMap(FeatureMap, WithConstants):
             first = log_first[0] + half_log_variance
             return _Hermite.apply(first, v[0], q[0], self.rank).mT
 
-        counts = self.orders.amax(0) + 1
+        constants, used, multiply = self._combine
         # Columns that only ever use φ₀ fold into one factor, however many there are.
-        shared = (log_first[counts == 1].sum(0) + half_log_variance).exp()[None]
-        used = [(j, count) for j, count in enumerate(counts.tolist()) if count > 1]
+        shared = (log_first.index_select(0, constants).sum(0) + half_log_variance).exp()[None]
         tables = [_Hermite.apply(log_first[j], v[j], q[j], count) for j, count in used]
-        return self._multiply([tables[0] * shared, *tables[1:]] if used else [shared]).mT
+        return multiply([tables[0] * shared, *tables[1:]] if used else [shared]).mT
 
     @constant
-    def _multiply(self) -> Callable[[list[Tensor]], Tensor]:
-        orders = self.orders.cpu().numpy()
-        used = orders.any(0)
-        return _products(orders[:, used] if used.any() else orders[:, :1], self.orders.device)
+    def _combine(self) -> tuple[Tensor, list[tuple[int, int]], Callable[[list[Tensor]], Tensor]]:
+        """Columns that use φ₀ alone, the others with their tables' heights, and their product."""
+        orders, device = self.orders.cpu().numpy(), self.orders.device
+        varies = orders.any(0)
+        used = [(int(j), int(orders[:, j].max()) + 1) for j in np.flatnonzero(varies)]
+        multiply = _products(orders[:, varies] if used else orders[:, :1], device)
+        return torch.from_numpy(np.flatnonzero(~varies)).to(device), used, multiply
 
 
 def _products(orders: np.ndarray, device: torch.device) -> Callable[[list[Tensor]], Tensor]:

@@ -1,6 +1,7 @@
 """What every kernel offers to the layers above."""
 
 import dataclasses
+import functools
 import numbers
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -42,7 +43,17 @@ class Kernel(Parametric):
     columns that it reads; by default it reads all.
 
     A subclass declares its hyperparameters with `hyper` and defines `gram`, inside which
-    each of them is a float64 tensor.
+    each of them is a float64 tensor. Autograd gives its gradient.
+
+    >>> from gaussure.kernels import hyper
+    >>> class Cauchy(Kernel):
+    ...     lengthscale: float | None = hyper("length")
+    ...
+    ...     def gram(self, a, b):
+    ...         return 1 / (1 + ((a[:, None] - b) / self.lengthscale).square().sum(2))
+    >>> Cauchy(lengthscale=2)([[0.0], [2.0]])
+    array([[1. , 0.5],
+           [0.5, 1. ]])
     """
 
     columns: Any = dataclasses.field(default=None, kw_only=True)
@@ -73,7 +84,15 @@ class Kernel(Parametric):
 
     @torch.no_grad()
     def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> NDArray[Any]:
-        """The matrix k(X, Y), or k(X, X). Unset hyperparameters take a scale of 1."""
+        """k between the rows of X (n, d) and of Y (m, d), or of X again: shape (n, m).
+
+        It is in the target's units squared. Unset hyperparameters take a scale of 1.
+
+        >>> from gaussure.kernels import RBF
+        >>> RBF(variance=4)([[0.0], [1.0]], [[0.0]]).round(3)
+        array([[4.   ],
+               [2.426]])
+        """
         a, b = (torch.tensor(np.array(A, float)) for A in (X, X if Y is None else Y))
         if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
             raise GaussureError(
@@ -87,8 +106,13 @@ class Kernel(Parametric):
         head = kernel._head._started(Scales(a.new_ones(a.shape[1]), 1.0, 1.0))
         return at_start(head).gram(a, b).numpy()
 
-    def sample(self, X: ArrayLike, count: int = 1, random_state: int = 0) -> NDArray[Any]:
-        """`count` draws from the prior at the rows of X: shape (count, n). Time is n³."""
+    def sample(self, X: ArrayLike, count: int = 1, *, random_state: int = 0) -> NDArray[Any]:
+        """`count` draws from the prior at the rows of X (n, d): shape (count, n). Time is n³.
+
+        >>> from gaussure.kernels import RBF
+        >>> RBF().sample([[0.0], [0.5], [1.0]], count=2).shape
+        (2, 3)
+        """
         values, vectors = torch.linalg.eigh(torch.from_numpy(self(X)))
         random = generator(whole_number("random_state", random_state, low=0))
         shape = whole_number("count", count), len(values)
@@ -152,7 +176,7 @@ class Kernel(Parametric):
         return False
 
     def _pick(self, X: Tensor) -> Tensor:
-        return X if self._index is None else X[..., list(self._index)]
+        return X if self._index is None else X.index_select(-1, _places(self._index, X.device))
 
     def _embed(self, X: Tensor) -> Tensor:
         return self._pick(X)
@@ -196,6 +220,13 @@ class Kernel(Parametric):
                 "unscaled; name a date column in its columns=, or give a number."
             )
         return self if index is None else self._with(_index=index)
+
+
+@functools.lru_cache(maxsize=256)
+def _places(index: tuple[int, ...], device: torch.device) -> Tensor:
+    """Indexing by a list would copy it to a GPU, and wait for that, in every step."""
+    with torch.inference_mode(False):
+        return torch.tensor(index, dtype=torch.long, device=device)
 
 
 def _positions(column: str | int, heading: Heading, width: int) -> tuple[int, ...]:

@@ -26,7 +26,8 @@ class Deep(Wrapper):
         dim: the number of columns of z. Unset, it is 4 (2 for `Kiss`), or what `network`
             returns.
         network: a `torch.nn.Module` from (n, columns) to (n, dim). A fit trains a copy,
-            in the module's own precision. Unset, it is a SiLU perceptron.
+            in the module's own precision. Unset, it is a SiLU perceptron, which trains in
+            float32 (its inner layers in bfloat16 on a GPU) and predicts in float64.
         hidden: the widths of that perceptron's hidden layers.
         scaling: what the network is fed. "none" is the raw columns; "standard" is
             standardised columns, softly clipped at ±8; "whiten" appends a decorrelated
@@ -48,6 +49,7 @@ class Deep(Wrapper):
     """
 
     dim: int | None = None
+    _: dataclasses.KW_ONLY
     network: nn.Module | None = None
     hidden: tuple[int, ...] = (128, 128, 128)
     scaling: str = "auto"

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 _SAFE_SQUARED_NORM = 32.0
+_FEW_GAPS, _FEW_GAPS_ON_A_GPU = 2**12, 2**25
 
 
 def anchor(rows: Tensor) -> Tensor:
@@ -30,6 +31,9 @@ def squared_distances(a: Tensor, b: Tensor, factor: float, cusp: bool) -> Tensor
         total = torch.cat([-2 * a, norms, ones], 2).mul_(factor) @ torch.cat([a, ones, norms], 2).mT
         total.diagonal(dim1=1, dim2=2).zero_()
         return total
+    # Looking for close pairs makes the host wait for a GPU, which a minibatch must not.
+    if a.shape[0] * b.numel() <= (_FEW_GAPS if a.is_cpu else _FEW_GAPS_ON_A_GPU):
+        return (a.unsqueeze(1) - b).square_().sum(2).mul_(factor)
     if a.shape[1] <= 2:
         gaps = (a[:, j, None] - column for j, column in enumerate(b.mT.contiguous()))
         total = next(gaps).square_()

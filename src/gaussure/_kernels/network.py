@@ -1,5 +1,6 @@
 """The default network of a deep kernel, and the scaling of a network's inputs."""
 
+import functools
 import itertools
 import math
 from typing import Any, Self
@@ -54,16 +55,34 @@ class Perceptron(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         state: Any = self._parameters
         x = x if x.dtype == state["gain"].dtype else x.to(state["gain"].dtype)
-        x = (x if x.ndim == 2 else _channels_first(x)) * state["gain"]
-        for i, (weight, bias) in enumerate(self.layers):
-            x = functional.silu(x) if i else x
-            if state[weight].ndim == 4:
-                x = functional.conv2d(x, state[weight], state[bias], stride=2, padding=1)
-                x = functional.group_norm(x, 1)  # within one image, so lighting matters less
-            else:
-                x = x if x.ndim == 2 else x.flatten(1)
-                x = functional.linear(x, state[weight], state[bias])
+        (weight, bias), *layers = [(state[weight], state[bias]) for weight, bias in self.layers]
+        x = x if x.ndim == 2 else _channels_first(x)
+        if x.shape[0] > weight.shape[0]:  # The gain goes on whichever has fewer numbers.
+            x = _layer(x, weight * state["gain"], bias)
+        else:
+            x = _layer(x * state["gain"], weight, bias)
+        if self.training and len(layers) > 1 and reduces_precision(x.device):
+            # Not the first layer or the last, since eight bits would blur nearby rows together.
+            with torch.autocast(x.device.type, torch.bfloat16):
+                for layer in layers[:-1]:
+                    x = _layer(functional.silu(x), *layer)
+            x, layers = x.to(weight.dtype), layers[-1:]
+        for layer in layers:
+            x = _layer(functional.silu(x), *layer)
         return x
+
+
+def _layer(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if weight.ndim == 2:
+        return functional.linear(x if x.ndim == 2 else x.flatten(1), weight, bias)
+    x = functional.conv2d(x, weight, bias, stride=2, padding=1)
+    return functional.group_norm(x, 1)  # within one image, so lighting matters less
+
+
+@functools.cache
+def reduces_precision(device: torch.device) -> bool:
+    """Whether the hidden layers train in bfloat16: on GPUs that have it in hardware."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 def _channels_first(images: Tensor) -> Tensor:

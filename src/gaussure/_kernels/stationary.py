@@ -1,5 +1,6 @@
 """Kernels that depend on the scaled distance between two rows."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -50,7 +51,8 @@ class Stationary(Kernel):
         return _half_normal(uniform[:, :-1]) * self._radii(uniform[:, -1:])
 
     def _spectrum(self: Any, draws: Any) -> tuple[Tensor, Tensor]:
-        return draws / self.lengthscale, (self.variance / max(len(draws), 1)).expand(len(draws))
+        count = draws.shape[0]
+        return draws / self.lengthscale, (self.variance / max(float(count), 1.0)).expand(count)
 
 
 class RBF(Stationary):
@@ -67,6 +69,7 @@ class RBF(Stationary):
 
     lengthscale: Hyper = hyper("length")
     variance: Hyper = hyper("variance")
+    _: dataclasses.KW_ONLY
     ard: bool | None = None
 
     def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
@@ -86,6 +89,7 @@ class Matern(Stationary):
     nu: float = 2.5
     lengthscale: Hyper = hyper("length")
     variance: Hyper = hyper("variance")
+    _: dataclasses.KW_ONLY
     ard: bool | None = None
     _always = ("nu",)
 
@@ -125,6 +129,7 @@ class RationalQuadratic(Stationary):
     lengthscale: Hyper = hyper("length")
     variance: Hyper = hyper("variance")
     alpha: Hyper = hyper("ratio")
+    _: dataclasses.KW_ONLY
     ard: bool | None = None
 
     def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:

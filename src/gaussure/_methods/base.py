@@ -18,6 +18,9 @@ from gaussure._values.value import Value
 Objective = Callable[[], Tensor]
 # The same for one minibatch after another. It may keep a state between them.
 Step = Callable[[Model, Rows], Tensor]
+# Steps come in rounds of this many. Only between rounds is a GPU waited for or a checkpoint
+# written, so a step may reuse what the first of its round chose.
+ROUND = 50
 
 
 class Draws(NamedTuple):

@@ -38,18 +38,23 @@ class Sums(Value):
     @classmethod
     def half(cls, features: Tensor, y: Tensor, noise: Tensor, prior: Tensor) -> "Sums":
         """Sums that add like any others, and whose G is whole only once `mirrored`."""
+        log_noise = (noise * math.tau).log_()
         if noise.ndim:
             scale = noise.rsqrt()
-            features, y = features * scale[:, None], y * scale
-            products = linalg.half_product(features), y @ features, y @ y
-        else:
-            gram = linalg.half_product(features).div_(noise)
-            products = gram, y @ features / noise, y @ y / noise
-        log_noise = (2 * math.pi * noise).log_().expand(len(y)).sum()
-        return cls(*products, log_noise, (prior / noise).sum())
+            features, y = features * scale.unsqueeze(1), y * scale
+            products = linalg.half_product(features), features.t().mv(y), y.dot(y)
+            return cls(*products, log_noise.sum(), (prior / noise).sum())
+        return cls(
+            linalg.half_product(features).div_(noise),
+            features.t().mv(y).div_(noise),
+            y.dot(y).div_(noise),
+            log_noise.mul_(float(y.shape[0])),
+            prior.sum().div_(noise),
+        )
 
     def mirrored(self) -> "Sums":
-        return self._with(gram=linalg.mirrored(self.gram))
+        gram = linalg.mirrored(self.gram)
+        return self if gram is self.gram else self._with(gram=gram)
 
     def whitened(self, whitener: Tensor) -> "Sums":
         """From the sums of raw features to those of L⁻¹ times them."""
@@ -80,14 +85,14 @@ def accumulate(model: Model, features: Features, rows: Rows) -> Sums:
         noise = features.noise(model.noise(chunk), chunk.X, phi)
         return Sums.half(phi, chunk.y, noise, model.kernel.diagonal(chunk.X))
 
-    _keep_freed_memory()
+    keep_freed_memory()
     # Each chunk costs a few passes over G, whatever its size.
     chunks = rows.chunks(features.basis.rank, least=_LEAST_CHUNK)
     return functools.reduce(Sums.plus, map(part, chunks)).mirrored()
 
 
 @functools.cache
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Once glibc has seen a block this large freed, it keeps the pages of smaller ones.
 
     Otherwise every chunk may fault them in anew, which can take a third of a pass.
@@ -97,10 +102,14 @@ def _keep_freed_memory() -> None:
 
 def solve(sums: Sums) -> Solution:
     factor, jitter = linalg.jittered_cholesky(shifted(sums.gram, 1.0))
-    weights = linalg.solve(factor, sums.projection)
-    misfit = sums.square - sums.projection @ weights
-    evidence = -0.5 * (misfit + linalg.log_determinant(factor) + sums.log_noise)
-    return Solution(factor, weights, evidence, jitter)
+    return Solution(factor, *_solved(sums, factor), jitter)
+
+
+def _solved(sums: Sums, factor: Tensor) -> tuple[Tensor, Tensor]:
+    """w and the log evidence."""
+    weights = torch.cholesky_solve(sums.projection.unsqueeze(1), factor).squeeze(1)
+    costs = (sums.projection.dot(weights) - sums.square).sub_(sums.log_noise)
+    return weights, costs.sub_(linalg.log_determinant(factor)).mul_(0.5)
 
 
 def shifted(matrix: Tensor, amount: float) -> Tensor:
@@ -126,22 +135,20 @@ def objective_with_gradient(model: Model, basis: FeatureMap, rows: Rows) -> Tens
     pushes their adjoints through each chunk.
     """
 
+    kernel, count, penalty = model.kernel, len(rows), float(basis.penalised)
     # Where the noise depends on the whitened features, autograd has to do the whitening.
-    features = Features(
-        model.kernel, basis, basis.whitener(model.kernel) if basis.absorbed else None
-    )
-    metric = None if basis.absorbed else basis.metric(model.kernel)
+    features = Features(kernel, basis, basis.whitener(kernel) if basis.absorbed else None)
+    metric = None if basis.absorbed else basis.metric(kernel)
     whitener = None if metric is None else linalg.cholesky(metric.detach())
-    alike = rows.alike and not basis.absorbed
+    alike, differentiates = rows.alike and not basis.absorbed, torch.is_grad_enabled()
 
     def evaluate(batch: Batch) -> _Chunk:
         raw = features(batch.X)
         noise = features.noise(model.noise(batch), batch.X, raw)
-        return _Chunk(raw, batch.y, noise, model.kernel.diagonal(batch.X))
+        return _Chunk(raw, batch.y, noise, kernel.diagonal(batch.X))
 
     # A minibatch is one chunk, whose features serve both passes.
-    only = evaluate(rows.all()) if len(rows) <= chunk_rows(basis.rank, rows.device) else None
-    penalty = float(basis.penalised)
+    only = evaluate(rows.all()) if count <= chunk_rows(basis.rank, rows.device) else None
     with torch.no_grad():
         folded = whitener if whitener is not None and _can_fold(model, whitener, rows) else None
         by_row = whitener if folded is None else None
@@ -152,53 +159,53 @@ def objective_with_gradient(model: Model, basis: FeatureMap, rows: Rows) -> Tens
                 model, features if by_row is None else features._with(whitener=by_row), rows
             )
         sums = sums if folded is None else sums.whitened(folded)
-        factor, weights, value, _ = solve(sums)
+        factor = linalg.cholesky(shifted(sums.gram, 1.0))
+        weights, value = _solved(sums, factor)
         if penalty:
-            value = value - sums.tau / 2
-    if not torch.is_grad_enabled():
-        return value
+            value.sub_(tau := sums.tau, alpha=0.5)
+        if not differentiates:
+            return value
 
-    # ∂L/∂Φ = (Φ S + (y − Φw) wᵀ) / noise, and `moment` is Φᵀ ∂L/∂Φ.
-    S = torch.cholesky_inverse(factor).neg_()
-    S = shifted(S, penalty) if penalty else S
-    pairs: list[tuple[Tensor, Tensor]] = []
-    if metric is not None and whitener is not None:
-        moment = shifted(penalty * sums.gram - S, penalty - 1).addr_(weights, weights)
-        pairs.append(
-            (metric, -0.5 * linalg.solve_upper(whitener, linalg.solve_upper(whitener, moment).mT))
-        )
-    if alike:
-        # One noise for all rows: its gradient follows from the sums.
-        noise = model.likelihood.variance
-        misfit = sums.square - (sums.projection + weights) @ weights
-        spent = len(weights) * (1 - penalty) + S.trace()  # tr M⁻¹G
-        pairs.append(
-            (noise, (misfit + spent - len(rows) + penalty * sums.tau) / (2 * noise.detach()))
-        )
-    if folded is not None:
-        S = linalg.solve_upper(folded, linalg.solve_upper(folded, S).mT)
-        weights = linalg.solve_upper(folded, weights[None])[0]
-    if alike:
-        S = S / noise.detach()
+        # ∂L/∂Φ = ((y − Φw) wᵀ − Φ S) / noise, and `moment` is Φᵀ ∂L/∂Φ.
+        S = linalg.inverse(factor)
+        S = shifted(S, -penalty) if penalty else S
+        pairs: list[tuple[Tensor, Tensor]] = []
+        if metric is not None and whitener is not None:
+            moment = shifted(penalty * sums.gram + S, penalty - 1).addr_(weights, weights)
+            pairs.append((metric, _unwhitened(whitener, moment).mul_(-0.5)))
+        if alike:
+            # One noise for all rows: its gradient follows from the misfit and from tr M⁻¹G.
+            noise = model.likelihood.variance
+            total = (sums.square - (sums.projection + weights).dot(weights)).sub_(S.trace())
+            total.add_(weights.shape[0] * (1 - penalty) - count)
+            pairs.append((noise, (total + tau if penalty else total).div_(noise + noise)))
+        if folded is not None:
+            S, weights = _unwhitened(folded, S), linalg.solve_upper(folded, weights[None])[0]
+        S, pull = (S / noise, weights / noise) if alike else (S, weights)
 
     for raw, y, noise, prior in [only] if only else map(evaluate, rows.chunks(basis.rank)):
-        phi, precision = whiten(by_row, raw.detach()), noise.detach().reciprocal()
-        error = torch.addmv(y, phi, weights, alpha=-1)
-        if alike:
-            by_phi = (phi @ S).addr_(error * precision, weights)
-        else:
-            by_phi = phi @ S
-            spread = (by_phi * phi).sum(1).sub_(prior.detach(), alpha=penalty)
-            pairs.append((noise, ((error.square() - spread) * precision - 1) * precision / 2))
-            by_phi.addr_(error, weights).mul_(precision[:, None])
-        if penalty:
-            pairs.append((prior, (-0.5 * precision).expand_as(prior)))
-        push(
-            (raw, by_phi if by_row is None else linalg.solve_upper(by_row, by_phi)),
-            *pairs,
-        )
+        with torch.no_grad():
+            phi = whiten(by_row, raw)
+            error = torch.addmv(y, phi, weights, alpha=-1)
+            by_phi = torch.empty_like(phi).addmm_(phi, S, beta=0, alpha=-1)  # laid out as Φ is
+            if alike:
+                by_phi.addr_(error, pull)
+            else:
+                spread = torch.linalg.vecdot(by_phi, phi).sub_(prior, alpha=penalty)
+                by_noise = error.square().sub_(spread).div_(noise).sub_(1.0).div_(noise + noise)
+                pairs.append((noise, by_noise))
+                by_phi.addr_(error, pull).div_(noise.unsqueeze(1))
+            if penalty:
+                pairs.append((prior, (-0.5 / noise).expand_as(prior)))
+            pairs.append((raw, by_phi if by_row is None else linalg.solve_upper(by_row, by_phi)))
+        push(*pairs)
         pairs = []
     return value
+
+
+def _unwhitened(whitener: Tensor, matrix: Tensor) -> Tensor:
+    """L⁻ᵀ `matrix` L⁻¹, for a symmetric one."""
+    return linalg.solve_upper(whitener, linalg.solve_upper(whitener, matrix).mT)
 
 
 def _can_fold(model: Model, whitener: Tensor, rows: Rows) -> bool:
@@ -207,9 +214,11 @@ def _can_fold(model: Model, whitener: Tensor, rows: Rows) -> bool:
     That halves the work but squares the condition number of L, so the rounding that it
     would bring to a row must be negligible.
     """
-    if len(rows) < 4 * len(whitener):
+    rank, device = len(whitener), rows.device
+    # On a GPU, waiting for the answer costs more than it could save of one chunk.
+    if len(rows) < (4 * rank if device.type == "cpu" else chunk_rows(rank, device)):
         return False
     sample = rows.sample(256, seed=0).all()
     signal = (model.kernel.diagonal(sample.X) / model.noise(sample)).mean()
-    condition = torch.cholesky_inverse(whitener).diagonal().max() * whitener.square().sum()
+    condition = linalg.inverse(whitener).diagonal().max() * whitener.square().sum()
     return bool(linalg.EPS * condition * signal < 1e-8)

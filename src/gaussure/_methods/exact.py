@@ -22,10 +22,15 @@ _TRAINING_JITTER = 1e-10
 
 
 class Exact(Method):
-    """The exact GP by Cholesky factorisation: time N³, and 8 N² bytes.
+    """The exact GP by Cholesky factorisation: time N³, and 8 N² bytes for N rows.
 
-    >>> Exact()
-    Exact()
+    It works with any kernel, and a few thousand rows take seconds. It interpolates with
+    `Gaussian(variance=Fixed(0))`.
+
+    >>> from gaussure import GPRegressor
+    >>> gp = GPRegressor("RBF(lengthscale=1)", Exact(), "Gaussian(Fixed(0))", optimize=False)
+    >>> gp.fit([[0.0], [1.0], [2.0]], [3.0, 5.0, 4.0]).predict([[1.0]]).round(6)
+    array([5.])
     """
 
     _takes_stand_ins = True

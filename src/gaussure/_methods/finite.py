@@ -1,6 +1,7 @@
 """The method and the posterior that every finite basis shares."""
 
 import functools
+import itertools
 import warnings
 from typing import ClassVar, Self
 
@@ -12,7 +13,7 @@ from gaussure._bases.base import FeatureMap, Features
 from gaussure._certificate import Certificate
 from gaussure._errors import ApproximationWarning, GaussureError, brief, whole_number
 from gaussure._methods import bounds, engine
-from gaussure._methods.base import Draws, Method, Objective, Posterior
+from gaussure._methods.base import ROUND, Draws, Method, Objective, Posterior, Step
 from gaussure._methods.draws import normal, prior_draws
 from gaussure._methods.slopes import root
 from gaussure._model import Model
@@ -86,6 +87,18 @@ class FiniteMethod(Method):
         # not, a network would push its outputs away from the basis without end.
         basis = model.basis or self._basis(model, rows, self._size(rows), seed)
         return functools.partial(engine.objective_with_gradient, model, basis, rows)
+
+    def _stepping(self, rows: Rows, seed: int) -> Step:
+        places = itertools.cycle(range(ROUND))
+        basis: FeatureMap | None = None
+
+        def step(model: Model, batch: Rows) -> Tensor:
+            nonlocal basis
+            carried = basis.carried(batch) if next(places) and basis else None
+            basis = model.basis or carried or self._basis(model, batch, self._size(batch), seed)
+            return engine.objective_with_gradient(model, basis, batch)
+
+        return step
 
     def _condition(self, model: Model, rows: Rows, seed: int) -> Posterior:
         basis = model.basis or self._basis(model, rows, self._size(rows), seed)
@@ -177,7 +190,7 @@ class FinitePosterior(Posterior):
 
     def weight_moments(self) -> tuple[Tensor, Tensor]:
         units = self.phi.basis.units(self.model.kernel) * torch.ones_like(self.weights)
-        return units * self.weights, units[:, None] * torch.cholesky_inverse(self.factor) * units
+        return units * self.weights, units[:, None] * linalg.inverse(self.factor) * units
 
     def updated(self, rows: Rows, seed: int) -> Self:
         return self.plus(self.tally(rows))

@@ -35,13 +35,15 @@ class Heads(Method):
     def _stepping(self, rows: Rows, seed: int) -> Step:
         steps = [self.inner._stepping(rows, seed) for _ in range(self.count)]
 
+        def each(j: int, model: Model, rows: Rows) -> Tensor:
+            rows = Rows(self._reweighed(model, rows.all(), seed)) if self.robust else rows
+            return steps[j](model, rows)
+
         def step(models: Any, rows: Rows) -> Tensor:
-            values = []
-            for j, model in enumerate(models.each):
-                batch = rows.all() if self.count == 1 else _target(rows.all(), j)
-                batch = self._reweighed(model, batch, seed) if self.robust else batch
-                values.append(steps[j](model, Rows(batch)))
-            return torch.stack(values).mean()
+            if self.count == 1:
+                return each(0, models.each[0], rows)
+            own = (Rows(_target(rows.all(), j)) for j in range(self.count))
+            return torch.stack([*map(each, range(self.count), models.each, own)]).mean()
 
         return step
 

@@ -2,18 +2,18 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.optim.adamw import adamw
 
 from gaussure._errors import GaussureError
 from gaussure._journal import Entry
 from gaussure._kernels.base import Kernel
 from gaussure._kernels.network import Perceptron
-from gaussure._methods.base import Method
+from gaussure._methods.base import ROUND, Method
+from gaussure._methods.engine import keep_freed_memory
 from gaussure._rows import Batch, Rows
 from gaussure._team import Team
 from gaussure._training.parameters import Parameters
@@ -27,7 +27,6 @@ _WARM_UP = 0.4  # A short one lets the embedding collapse before a weak signal i
 _HYPER_RATE = 2.0  # Log hyperparameters have further to go than weights.
 _DECAY = 2.0
 _CHECKS = 10
-_LOG_EVERY = 50
 
 
 class Schedule(NamedTuple):
@@ -53,27 +52,28 @@ class Schedule(NamedTuple):
 
 
 class AdamW:
-    """The functional form: `torch.optim.AdamW` takes seconds to import its compiler."""
+    """Torch's fused operator, called directly.
+
+    `torch.optim.AdamW` takes seconds to import its compiler, and its functional form spends
+    twice as long on checks as on a small network's weights.
+    """
 
     def __init__(self, tensors: list[Tensor], decay: float) -> None:
-        self.tensors, self.decay = tensors, decay
-        self.state = [
-            (
-                torch.zeros_like(t),
-                torch.zeros_like(t),
-                t.new_zeros((), dtype=torch.float32),
-            )
-            for t in tensors
-        ]
+        self.tensors, self.decay = [t.detach() for t in tensors], decay
+        self.means, self.squares = ([torch.zeros_like(t) for t in tensors] for _ in range(2))
+        device = tensors[0].device if tensors else None
+        self.count = torch.zeros((), dtype=torch.float32, device=device)
 
-    @torch.no_grad()
-    def ascend(self, gradients: list[Tensor | None], rate: float) -> None:
-        rows = zip(self.tensors, gradients, self.state, strict=True)
-        if live := [(t, _laid_out_as(t, g), *state) for t, g, state in rows if g is not None]:
-            tensors, slopes, means, squares, counts = map(list, zip(*live, strict=True))
-            adamw(
-                *(tensors, slopes, means, squares, [], counts),
-                fused=True,
+    @property
+    def state(self) -> list[Tensor]:
+        return [self.count, *self.means, *self.squares]
+
+    def ascend(self, gradients: Sequence[Tensor | None], rate: float) -> None:
+        rows = zip(self.tensors, gradients, self.means, self.squares, strict=True)
+        if live := [(t, _laid_out_as(t, g), m, v) for t, g, m, v in rows if g is not None]:
+            tensors, slopes, means, squares = zip(*live, strict=True)
+            torch._fused_adamw_(
+                *(tensors, slopes, means, squares, (), (self.count.add_(1.0),) * len(live)),
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.99,
@@ -109,22 +109,21 @@ class Stepper:
     ) -> None:
         self.team, self.kernel, self.objective = team, kernel, method._stepping(rows, seed)
         self.parameters = Parameters(model, rows.device)
-        self.weights = AdamW(trainable(kernel), decay)
+        self.trainable = trainable(kernel)
+        self.weights = AdamW(self.trainable, decay)
         self.hypers = AdamW([self.parameters.position], decay=0.0)
+        keep_freed_memory()
 
     def __call__(self, batch: Batch, rate: float) -> Tensor:
-        embedded = self.kernel._embed(batch.X)
+        embedded, count = self.kernel._embed(batch.X), float(batch.y.shape[0])
         # An objective may push through its rows many times, and the network only once.
         latent = embedded.detach().requires_grad_(embedded.requires_grad)
-        rows = Rows(batch._replace(X=latent))
-        value = self.objective(self.parameters.live, rows)
-        slopes: list[Tensor | None] = [None] * len(self.weights.tensors)
-        if latent.grad is not None:
-            adjoint = latent.grad / len(rows)
-            slopes = [
-                *torch.autograd.grad(embedded, self.weights.tensors, adjoint, allow_unused=True)
-            ]
-        own = self.parameters.gradient() / len(rows)
+        value = self.objective(self.parameters.live, Rows(Batch(latent, *batch[1:])))
+        slopes: Sequence[Tensor | None] = [None] * len(self.trainable)
+        if (adjoint := latent.grad) is not None:
+            adjoint = adjoint / count
+            slopes = torch.autograd.grad(embedded, self.trainable, adjoint, allow_unused=True)
+        own = self.parameters.gradient().div_(count)
         self.team.average([own, *(slope for slope in slopes if slope is not None)])
         self.weights.ascend(slopes, rate)
         self.hypers.ascend([own], _HYPER_RATE * rate)
@@ -134,7 +133,7 @@ class Stepper:
     def state(self, whole: bool) -> list[Tensor]:
         """The tensors that make the model, and if `whole` those of the optimisers too."""
         networks = [t for network in self.kernel._networks() for t in network.state_dict().values()]
-        moments = [t for own in (*self.weights.state, *self.hypers.state) for t in own]
+        moments = [*self.weights.state, *self.hypers.state]
         return [self.parameters.position, *networks, *moments * whole]
 
     def keep(self, entry: Entry, name: str, whole: bool) -> None:
@@ -195,7 +194,7 @@ def train(
             # Under a time limit the schedule follows the clock, and so still anneals.
             done = min(max(count / schedule.steps, (watch.elapsed - began) / allowed), 1.0)
             due = int(done * _CHECKS) > checked
-            if due or count % _LOG_EVERY == 0:
+            if due or count % ROUND == 0:
                 _set_mode(kernel, training=False)
                 team.average(
                     [b for n in kernel._networks() for b in n.buffers() if b.is_floating_point()]
@@ -210,7 +209,7 @@ def train(
                     check(step.parameters.reached())
                     if journal.keeps:
                         step.keep(entry, f"check{checked}", False)
-            if journal.keeps and (done == 1 or (count % _LOG_EVERY == 0 and not method._remembers)):
+            if journal.keeps and (done == 1 or (count % ROUND == 0 and not method._remembers)):
                 step.keep(entry, "now", True)
                 entry |= {"place": torch.tensor([count, checked]), "random": random.get_state()}
                 entry |= {"ended": torch.ones(())} if done == 1 else {}

@@ -26,14 +26,12 @@ class Parameters(Generic[V]):
         )
         adds = (torch.full_like(t.start, t.role == "unbounded").flatten() for t in free)
         self._adds = torch.cat([none, *adds]).bool()
+        self._any_adds = any(t.role == "unbounded" for t in free)
         self.low, self.high = (
             end.where(self._adds, (end / self._start).log() / self._step) for end in (low, high)
         )
         self.position = torch.zeros_like(self._start)
-        self.values, self._gradient = (
-            self._start.clone(),
-            torch.zeros_like(self._start),
-        )
+        self.values, self._gradient = self._start.clone(), torch.zeros_like(self._start)
 
         sizes = [t.start.numel() for t in free]
         slots = zip(self.values.split(sizes), self._gradient.split(sizes), strict=True)
@@ -57,12 +55,15 @@ class Parameters(Generic[V]):
         """Sets the values, within their bounds, and clears the gradient."""
         torch.clamp(position, self.low, self.high, out=self.position)
         moved = self.position * self._step
-        torch.where(self._adds, self._start + moved, self._start * moved.exp(), out=self.values)
+        torch.exp(moved, out=self.values).mul_(self._start)
+        if self._any_adds:
+            torch.where(self._adds, self._start + moved, self.values, out=self.values)
         self._gradient.zero_()
 
     def gradient(self) -> Tensor:
         """What objectives have left since the last move, with respect to the position."""
-        return self._gradient * self.values.masked_fill(self._adds, 1) * self._step
+        rates = self.values.masked_fill(self._adds, 1) if self._any_adds else self.values
+        return (self._gradient * rates).mul_(self._step)
 
     def reached(self) -> V:
         """The model of `Tunable`s, now starting from the current values."""
