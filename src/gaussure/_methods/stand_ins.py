@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gaussure._errors import GaussureError
 from gaussure._links import Linked
-from gaussure._methods.base import Method, Objective, Posterior
+from gaussure._methods.base import Method, Objective, Posterior, push
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows
 
@@ -146,13 +146,16 @@ class Together(Method):
     inner: Method
     stand_ins: StandIns
     basis: object  # shared by the outputs, unless the model has its own
+    belief: Callable[[Model], Tensor]  # the log prior density of the hyperparameters
 
     def _objective(self, model: Model, rows: Rows, seed: int) -> Objective:
         model, X = model._with(basis=model.basis or self.basis), rows.all().X
         outputs = range(self.stand_ins.pull.shape[1])
 
         def objective() -> Tensor:
+            belief = self.belief(model)
+            push((belief, torch.ones_like(belief)))
             each = (self.inner._objective(model, self.stand_ins.rows(X, j), seed) for j in outputs)
-            return torch.stack([own() for own in each]).sum()
+            return torch.stack([own() for own in each]).sum() + belief.detach()
 
         return objective

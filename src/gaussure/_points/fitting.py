@@ -27,10 +27,11 @@ from gaussure._points.axes import Coordinates
 from gaussure._points.cox import Cox, Design
 from gaussure._points.mesh import Mesh
 from gaussure._points.prior import WithEffects
-from gaussure._points.tuning import Belief, Trainer, field_of, field_rows
+from gaussure._points.tuning import Belief, FieldTuner, field_of
 from gaussure._points.window import Window
 from gaussure._rows import Batch, Rows, as_tensor
 from gaussure._threads import quiet_blas
+from gaussure._training.alternating import even_rows
 from gaussure._training.scales import scales_of
 from gaussure._training.watch import Watch
 from gaussure._values.hyper import Bounded, Fixed, at_start
@@ -63,25 +64,25 @@ def fit(
     design, problem = designs[0], _problem(designs[0], mesh, cell)
     finest = window.volume / max(size, _MOST_CELLS) / 2 ** len(lengths)
     belief = Belief(window.extent, finest, len(points))
-    trainer = Trainer(design.method, watch, seed, belief if piloted else None)
+    tuner = FieldTuner(design.method, watch, seed, belief if piloted else None)
     models = [_started(own, problem) for own in designs]
     model, stand_ins = models[0], None
     if recipe.optimize:
-        model, stand_ins = trainer.searched(models, problem)
+        model, stand_ins = tuner.searched(models, problem)[:2]
     if piloted:
         lengths = field_of(model).lengthscale.start.cpu().numpy()
         size = cells or _size(method, len(points), window.volume / (lengths / 2).prod())
     if size > len(mesh):
-        pilot = trainer.settled(model, problem, stand_ins, 1).posteriors[0]
+        pilot = tuner.settled(model, problem, stand_ins, 1, 0).posteriors[0]
         mesh, cell = Mesh.of(window, points, size, lengths)
         problem = _problem(design, mesh, cell)
         guess = problem.stand_ins(*(part[:, None] for part in pilot.moments(problem.batch.X)))[1]
-        model, stand_ins = trainer.tuned(model, problem, trainer.settled(model, problem, guess))[:2]
+        model, stand_ins = tuner.improved(model, problem, guess)[:2]
     watch.show("Conditioning", 0.0)
     pieces, count = mesh.pieces(mesh.cuts), len(points)
     batch = problem.batch
     for _ in range(_CORRECTIONS):
-        found = trainer.settled(model, problem, stand_ins, 25, 0.02)
+        found = tuner.settled(model, problem, stand_ins, 25, 0.02 / len(mesh))
         posterior, stand_ins = found.posteriors[0], found.stand_ins
         cox = Cox(design, mesh, torch.tensor(lengths), posterior, float(problem.level), count)
         totals = pieces.total(cox.intensity(pieces.X))
@@ -179,7 +180,7 @@ def _problem(design: Design, mesh: Mesh, cell: Any) -> Problem:
 
 def _started(design: Design, problem: Problem) -> Model:
     effects = 1 + len(design.covariates)
-    rows = field_rows(problem.batch.X, effects)
+    rows = even_rows(problem.batch.X[:, :-effects])
     excess = (problem.batch.y / problem.prior.exp())[:, 0] - 1  # in which to look for periods
     scales = scales_of(Rows(Batch(rows.all().X, excess)), 0.0, True, None)
     scales = scales._replace(variance=1.0, noise=1.0)

@@ -1,29 +1,19 @@
 """The search for the field's hyperparameters, on the counts of one mesh."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
+from gaussure._bases.base import FeatureMap
 from gaussure._distributions.base import Array
-from gaussure._methods.base import Method, Objective, push
-from gaussure._methods.finite import FiniteMethod
-from gaussure._methods.stand_ins import Problem, Settled, StandIns, Together, settle
+from gaussure._methods.stand_ins import Problem, StandIns
 from gaussure._model import Model
 from gaussure._points.prior import EffectsMap, WithEffects
-from gaussure._rows import Batch, Rows
 from gaussure._training import full_batch
+from gaussure._training.alternating import Pace, Reached, Tuner, even_rows
 from gaussure._training.parameters import Parameters
-from gaussure._training.watch import Watch
-from gaussure._values.hyper import at_start, map_hypers
-
-_ROUNDS = 6
-
-
-def field_rows(X: Tensor, effects: int) -> Rows:
-    """The cells as the field sees them, all with the same noise."""
-    return Rows(Batch(X[:, :-effects], X[:, 0], None, torch.ones_like(X[:, 0])))
 
 
 def field_of(model: Model) -> Any:
@@ -52,100 +42,48 @@ class Belief(NamedTuple):
         return -(size**2 + short**2 + (field.variance.log() / 3) ** 2) / 2 - (shape @ shape).log1p()
 
 
-def _belief(model: Model, belief: Belief | None) -> Tensor:
-    return torch.zeros(()) if belief is None else belief.log_density(field_of(model))
+@dataclass(frozen=True)
+class FieldTuner(Tuner):
+    """The basis and the belief are the field's, and the effects' columns join them as they are."""
 
+    weak: Belief | None
 
-class _Believed(Together):
-    belief: Belief | None
+    def basis(self, model: Model, X: Tensor) -> FeatureMap | None:
+        own = super().basis(model._with(kernel=field_of(model)), X[:, : -_effects(model)])
+        return None if own is None else EffectsMap(own, _effects(model))
 
-    def _objective(self, model: Model, rows: Rows, seed: int) -> Objective:
-        evidence = super()._objective(model, rows, seed)
+    def belief(self, model: Model) -> Tensor:
+        return self.weak.log_density(field_of(model)) if self.weak else super().belief(model)
 
-        def objective() -> Tensor:
-            belief = _belief(model, self.belief)
-            push((belief, torch.ones_like(belief)))
-            return evidence() + belief.detach()
+    def improved(self, model: Model, problem: Problem, start: StandIns | None) -> Reached:
+        pace = _pace(problem)
+        now = self.judged(model, problem, start, pace)
+        free = len(Parameters(model, problem.level.device))
+        return self.tuned(now, problem, pace) if free else now
 
-        return objective
-
-
-class Trainer(NamedTuple):
-    method: Method
-    watch: Watch
-    seed: int
-    belief: Belief | None
-
-    def _basis(self, model: Model, X: Tensor) -> EffectsMap | None:
-        if not isinstance(self.method, FiniteMethod):
-            return None
-        rows, field = field_rows(X, _effects(model)), model._with(kernel=field_of(model))
-        basis = self.method._basis(field, rows, self.method._size(rows), self.seed)
-        return EffectsMap(basis, _effects(model))
-
-    @torch.no_grad()
-    def settled(
-        self,
-        model: Model,
-        problem: Problem,
-        start: StandIns | None,
-        rounds: int = 8,
-        nats: float = 0.5,
-    ) -> Settled:
-        model, X = at_start(model), problem.batch.X
-        model = model._with(basis=self._basis(model, X))
-        return settle(
-            lambda rows: self.method._condition(model, rows, self.seed),
-            problem,
-            start or problem.first(),
-            rounds,
-            nats / len(X),
-        )
-
-    def _merit(self, model: Model, found: Settled) -> float:
-        return found.evidence + float(_belief(at_start(model), self.belief))
-
-    def searched(self, models: list[Model], problem: Problem) -> tuple[Model, StandIns]:
+    def searched(self, models: list[Model], problem: Problem) -> Reached:
         """The best of the models, each tuned from the best of several length scales."""
-
-        def shortened(model: Model, factor: float) -> Model:
-            return map_hypers(
-                model,
-                lambda t, role: t.at(t.start * factor) if t.guessed and role == "length" else t,
-            )
-
-        factors = full_batch.lengths_to_try(field_rows(problem.batch.X, _effects(models[0])))
-        starts = {f: self.settled(shortened(models[0], f), problem, None) for f in factors}
-        best = max(factors, key=lambda f: self._merit(shortened(models[0], f), starts[f]))
-        tried = []
-        for model in (shortened(model, best) for model in models):
-            tried.append(
-                self.tuned(model, problem, self.settled(model, problem, starts[best].stand_ins))
-            )
-        for model, _, merit in tried if len(tried) > 1 else ():
-            kernel, score = (
-                f"Matern(nu={field_of(model).nu})",
-                -merit / float(problem.batch.y.sum()),
-            )
-            names = {"kernel": kernel, "method": repr(self.method), "likelihood": "Poisson()"}
+        X, first, pace = problem.batch.X, models[0], _pace(problem)
+        starts = {
+            factor: self.judged(full_batch.scaled(first, {"length": factor}), problem, None, pace)
+            for factor in full_batch.lengths_to_try(even_rows(X[:, : -_effects(first)]))
+        }
+        best = max(starts, key=lambda factor: starts[factor].merit)
+        shortened = (full_batch.scaled(model, {"length": best}) for model in models)
+        tried = [self.improved(model, problem, starts[best].stand_ins) for model in shortened]
+        for own in tried if len(tried) > 1 else ():
             self.watch.tried.append(
-                names | {"target_transform": "none", "score": score, "by": "evidence"}
+                {
+                    "kernel": f"Matern(nu={field_of(own.model).nu})",
+                    "method": repr(self.method),
+                    "likelihood": "Poisson()",
+                    "target_transform": "none",
+                    "score": -own.merit / float(problem.batch.y.sum()),
+                    "by": "evidence",
+                }
             )
-        return max(tried, key=lambda result: result[2])[:2]
+        return max(tried, key=lambda own: own.merit)
 
-    def tuned(
-        self, model: Model, problem: Problem, found: Settled
-    ) -> tuple[Model, StandIns, float]:
-        """Steps the hyperparameters and the stand-ins in turn."""
-        X, merit = problem.batch.X, self._merit(model, found)
-        for _ in range(_ROUNDS if len(Parameters(model, X.device)) else 0):
-            if self.watch.left_to_train <= 0:
-                break
-            basis = found.posteriors[0].model.basis
-            method = _Believed(self.method, found.stand_ins, basis, self.belief)
-            rows = Rows(Batch(X, X[:, 0]))
-            model = full_batch.ascend(model, method, rows, 4, self.watch, self.seed, "Training")[0]
-            found, before = self.settled(model, problem, found.stand_ins), merit
-            if (merit := self._merit(model, found)) < before + max(0.1, 1e-3 * len(X)):
-                break
-        return model, found.stand_ins, merit
+
+def _pace(problem: Problem) -> Pace:
+    return Pace(turns=6, steps=4, rounds=8, precision=0.5 / len(problem.batch.y), least=0.1)

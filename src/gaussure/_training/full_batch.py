@@ -37,7 +37,7 @@ def warm_start(model: Model, method: Method, rows: Rows, watch: Watch, seed: int
     shrunk = float((spreads(patch)[1] / spreads(wide)[1]).min())
     starts = [
         _from_sample(model, wide, len(rows), watch, seed),
-        _from_sample(_scaled(model, {"length": shrunk}), patch, len(rows), watch, seed),
+        _from_sample(scaled(model, {"length": shrunk}), patch, len(rows), watch, seed),
     ]
     with torch.no_grad():
         return max(starts, key=lambda m: float(method._objective(at_start(m), rows, seed)()))
@@ -101,7 +101,7 @@ def best_of(
     for length, noise in itertools.product(lengths, (1, 5)):
         if watch.left_to_train <= 0:
             break
-        candidate = _scaled(model, {"length": length, "noise": noise})
+        candidate = scaled(model, {"length": length, "noise": noise})
         with torch.no_grad():
             value = float(method._objective(at_start(candidate), rows, seed)())
         if value > top:
@@ -109,7 +109,9 @@ def best_of(
     return best
 
 
-def _scaled(model: Model, factors: dict[Role, float]) -> Model:
+def scaled(model: Model, factors: dict[Role, float]) -> Model:
+    """With the starts that were left unset multiplied, each by the factor for its role."""
+
     def change(tunable: Tunable, role: Role) -> Tunable:
         return tunable.at(tunable.start * factors.get(role, 1)) if tunable.guessed else tunable
 
