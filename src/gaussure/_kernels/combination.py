@@ -63,7 +63,8 @@ class Combination(Kernel):
             own = scales.of_columns(part._index)
             # Twins that started alike would never part, so each later one starts shorter.
             twins = sum((type(p), p._index) == (type(part), part._index) for p in self.parts[:i])
-            own = own._replace(length=own.length / 4**twins, variance=self._share(own.variance, i))
+            length = own.length / 4 ** min(twins, 12)
+            own = own._replace(length=length, variance=self._share(own.variance, i))
             parts.append(part._started(own))
         return self._with(parts=tuple(parts))
 

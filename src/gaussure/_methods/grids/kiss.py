@@ -57,8 +57,9 @@ class Kiss(Method):
 
     def __post_init__(self) -> None:
         if self.grid is not None:
-            sizes = [whole_number("Kiss's grid", n, low=4) for n in np.ravel(self.grid).tolist()]
-            self._set(grid=tuple(sizes) if np.ndim(self.grid) else sizes[0])
+            listed = np.iterable(self.grid) and list(self.grid)
+            sizes = [whole_number("Kiss's grid", n, low=4) for n in listed or [self.grid]]
+            self._set(grid=tuple(sizes) if listed else sizes[0])
 
     def _settled(self, columns: int, learned: bool) -> Self:
         if columns > len(_NODES):
