@@ -1,6 +1,5 @@
 """The point process, against known intensities, plain geometry and Poisson regression."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +20,6 @@ from gaussure._cli.flags import Format, Settings
 from gaussure._points.axes import Coordinates
 from gaussure._points.mesh import Mesh
 from gaussure._points.window import Window
-from gaussure._store import container
 
 SQUARE = [(0, 1), (0, 1)]
 ELL = [(0, 0), (1, 0), (1, 0.5), (0.5, 0.5), (0.5, 1), (0, 1)]
@@ -227,16 +225,6 @@ def test_bad_input_is_named(change, message):
 def test_a_pair_that_cannot_work_is_refused(parts):
     with pytest.raises(gs.GaussureError, match="use "):
         quick(*parts).fit(FEW, SQUARE)
-
-
-@pytest.mark.parametrize("version", range(1, container.FORMAT + 1))
-def test_the_saved_model_predicts_as_it_did(version):
-    path = Path(__file__).parent / "models" / f"points-{version}.gaussure"
-    gp, was = gs.load(path), json.loads(path.with_suffix(".json").read_text())
-    answers = [*gp.predict(was["X"], True), *gp.predict_interval(was["X"], 0.9)]
-    np.testing.assert_allclose(answers, was["answers"], rtol=1e-8)
-    np.testing.assert_allclose(gp.expected_count(return_std=True), was["count"], rtol=1e-8)
-    assert gp.effects_ == {name: pytest.approx(own) for name, own in was["effects"].items()}
 
 
 def test_a_function_is_saved_by_name(tmp_path):

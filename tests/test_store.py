@@ -1,29 +1,38 @@
 """The model file."""
 
+import functools
+import hashlib
 import importlib
 import json
+import operator
 import os
 import pkgutil
+import re
 import runpy
 import subprocess
 import sys
+import tomllib
 from collections import Counter
 from pathlib import Path
 
+import fuzz
 import numpy as np
-import pyarrow as pa
 import pytest
 import safetensors.torch
 import torch
 from support import QUICK, Net, held, table
 
 import gaussure as gs
-from gaussure._estimators.saving import own_values
-from gaussure._store import container
-from gaussure.kernels import Deep
+from gaussure._store import container, tree
+from gaussure._values.value import Value, fields_of
+from gaussure.kernels import RBF, Deep, Kernel
 
 X, y, T = table()
 HERE = Path(__file__).parent
+MODELS = HERE / "models"
+MADE = runpy.run_path(str(MODELS / "make.py"))
+MIGRATE = "so a migration is needed: keep the name, or raise FORMAT and convert the older files."
+LIST = f"list it in tests/models/format-{container.FORMAT}.toml."
 
 
 @pytest.fixture
@@ -32,32 +41,151 @@ def path(tmp_path):
     return tmp_path / "model.gaussure"
 
 
-@pytest.mark.parametrize("kind", runpy.run_path(str(HERE / "models" / "make.py"))["KINDS"])
+def close(found, expected):
+    if isinstance(expected, dict):
+        return found.keys() == expected.keys() and all(close(found[k], expected[k]) for k in found)
+    if np.asarray(expected).dtype.kind != "f":
+        return found == expected
+    return np.shape(found) == np.shape(expected) and np.allclose(found, expected, 1e-8, 0)
+
+
+@pytest.mark.parametrize("kind", [*MADE["KINDS"], *MADE["CLASSIFIERS"], *MADE["PATTERNS"]])
 @pytest.mark.parametrize("version", range(1, container.FORMAT + 1))
 def test_saved_models_predict_as_they_did(kind, version):
-    path = HERE / "models" / f"{kind}-{version}.gaussure"
-    gp, expected = gs.load(path), json.loads(path.with_suffix(".json").read_text())
-    rows = pa.table(expected["X"]) if isinstance(expected["X"], dict) else expected["X"]
-    answers = [*gp.predict(rows, True), *gp.predict_interval(rows, 0.9)]
-    np.testing.assert_allclose(answers, expected["answers"], rtol=1e-8)
-    assert np.ravel(gp.certificate_)[0].kl == expected["kl"]
+    path = MODELS / f"{kind}-{version}.gaussure"
+    expected = json.loads(path.with_suffix(".json").read_text())
+    found = MADE["answers"](gs.load(path, MADE["CUSTOM"]), expected.pop("X"))
+    assert close(found, expected), (found, expected)
 
 
-@pytest.mark.parametrize("kind", ["classes", "labels"])
-@pytest.mark.parametrize("version", range(1, container.FORMAT + 1))
-def test_saved_classifiers_predict_as_they_did(kind, version):
-    path = HERE / "models" / f"{kind}-{version}.gaussure"
-    gp, expected = gs.load(path), json.loads(path.with_suffix(".json").read_text())
-    np.testing.assert_allclose(gp.predict_proba(expected["X"]), expected["chances"], rtol=1e-8)
-    assert gp.predict(expected["X"]).tolist() == expected["predicted"]
+def listed():
+    """The format's classes with their fields, and the names of those that no file holds."""
+    held = tomllib.loads((MODELS / f"format-{container.FORMAT}.toml").read_text())
+    return {name: set(own.split()) for name, own in held["saved"].items()}, held["never_saved"]
 
 
-def test_no_two_parts_of_a_model_share_a_name():
+@pytest.fixture(scope="module")
+def kinds():
     for module in pkgutil.walk_packages(gs.__path__, "gaussure."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
-    names = Counter(kind.__name__ for kind in set(own_values()))
-    assert names.most_common(1)[0][1] == 1, names.most_common(1)
+    return tree.own_values()
+
+
+def test_the_classes_and_fields_of_the_format_keep_their_names(kinds):
+    for name, promised in listed()[0].items():
+        present = {field.name for field in fields_of(kinds[name])} if name in kinds else set()
+        assert name in kinds, f"Users' files hold {name}, {MIGRATE}"
+        assert not (gone := promised - present), f"Users' files hold {name}'s {gone}, {MIGRATE}"
+        assert present == promised, f"{name} has a new field. Give it a default, and {LIST}"
+
+
+def test_every_class_that_can_be_saved_is_in_a_saved_model(kinds):
+    headers = (container.read(path)[0] for path in MODELS.glob(f"*-{container.FORMAT}.gaussure"))
+    seen = set(re.findall(r'"value": "(\w+)", "fields"', json.dumps(list(headers))))
+    saved, never = listed()
+    bases = {name for name, kind in kinds.items() if kind.__subclasses__()}
+    new = kinds.keys() - bases - {*saved, *never}
+    assert not new, f"{new} is new. If files can hold it, add a model to make.py; then {LIST}"
+    assert seen == saved.keys()
+
+
+def test_no_two_parts_of_a_model_share_a_name(kinds):
+    family = [Value]
+    for kind in family:
+        family += kind.__subclasses__()
+    assert {k for k in family[1:] if k.__module__.startswith("gaussure.")} == set(kinds.values())
+
+
+def test_the_checksum_is_as_the_manual_says(path):
+    content = path.read_bytes()
+    size = int.from_bytes(content[:8], "little")
+    index, data = json.loads(content[8 : 8 + size]), content[8 + size :]
+    metadata, types = index.pop("__metadata__"), {"F64": "float64", "I64": "int64"}
+    hashed = metadata["gaussure"].encode()
+    for key, own in sorted(index.items()):
+        hashed += f"{key} torch.{types[own['dtype']]} {own['shape']}".encode()
+        hashed += data[slice(*own["data_offsets"])]
+    assert hashlib.sha256(hashed).hexdigest() == metadata["sha256"]
+
+
+def rewritten(path, old, new, kind="exact"):
+    """A saved model with other text in its header, and a checksum to suit."""
+    header, tensors = container.read(MODELS / f"{kind}-1.gaussure")
+    text, count = re.subn(old, new, json.dumps(header), count=1)
+    assert count
+    container.write(path, json.loads(text), tensors)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"format": 1', '"format": 2'),
+        ('"kind": "GPRegressor"', '"kind": "GPRanker"'),
+        ('"value": "Matern"', '"value": "Wendland"'),
+        ('"nu": ', '"taper": 2, "nu": '),
+        ('"tensor": ', '"sparse": '),
+        ('"optimize": ', '"warm_start": false, "optimize": '),
+    ],
+)
+def test_what_a_later_release_adds_gets_a_message_to_upgrade(tmp_path, old, new):
+    with pytest.raises(gs.GaussureError, match="upgrade gaussure"):
+        gs.load(rewritten(tmp_path / "model", old, new))
+
+
+def test_a_field_that_a_file_lacks_takes_its_default(tmp_path):
+    gp = gs.load(rewritten(tmp_path / "model", '"ard": null', '"columns": null'))
+    assert gp.kernel_ == gs.load(MODELS / "exact-1.gaussure").kernel_
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new", "cause"),
+    [
+        ("exact", '"kind": "GPRegressor"', '"kind": "rl.Bandit"', "no rl.Bandit"),
+        ("exact", '"jitter": 0.0', '"jitter": "none"', "jitter has the wrong type"),
+        ("exact", '"jitter": 0.0, ', "", "jitter"),
+        ("exact", '"nu": 1.5', '"nu": 7', "0.5, 1.5 or 2.5"),
+        ("exact", r"posterior\.noise", "posterior.X", "KeyError"),
+        ("dot", '"depth": 2', '"depth": 2000000000', "depth"),
+    ],
+)
+def test_a_header_that_describes_no_model_is_refused(tmp_path, kind, old, new, cause):
+    with pytest.raises(gs.GaussureError, match=f"does not describe a model.*{cause}"):
+        gs.load(rewritten(tmp_path / "model", old, new, kind))
+
+
+def test_changed_headers_end_in_a_model_or_our_error(tmp_path):
+    ends = Counter(fuzz.attempt("header", 0, number, tmp_path) for number in range(120))
+    assert min(ends["accepted"], ends["refused"]) > 10
+
+
+def test_a_sum_of_many_kernels_loads_as_it_was_given(tmp_path):
+    kernel = functools.reduce(operator.add, (RBF(1 + j, 1) for j in range(60)))
+    held(kernel, "Exact").fit(X[:9], y[:9]).save(tmp_path / "model")
+    assert gs.load(tmp_path / "model").kernel == kernel
+
+
+class Weighted(Kernel):
+    weights: object = None
+
+    def gram(self, a, b):
+        return a * self.weights @ b.mT
+
+
+def test_a_users_kernel_may_hold_what_its_text_cannot_spell(tmp_path):
+    gp = held(Weighted(torch.ones(X.shape[1], dtype=torch.float64)), "Exact").fit(X, y)
+    gp.save(path := tmp_path / "model")
+    np.testing.assert_allclose(gs.load(path, {"Weighted": Weighted}).predict(T), gp.predict(T))
+    with pytest.raises(gs.GaussureError, match="must be your class"):
+        gs.load(path, {"Weighted": len})
+    with pytest.raises(gs.GaussureError, match="other fields"):
+        gs.load(path, {"Weighted": MADE["Linear"]})
+
+
+def test_a_users_class_is_never_taken_for_ours_of_the_same_name():
+    with pytest.raises(gs.GaussureError, match="your own Linear"):
+        gs.load(MODELS / "own-kernel-1.gaussure", {"Bend": MADE["Bend"]()})
 
 
 def test_a_new_process_predicts_the_same(tmp_path):
@@ -70,6 +198,7 @@ def test_a_new_process_predicts_the_same(tmp_path):
     script = f"""
 import json, gaussure, support
 models = [gaussure.load(name, custom={{"Net": support.Net()}}) for name in {list(fits)}]
+assert gaussure._store.tree.own_values().keys() >= {set(listed()[0])}, "load must import them all"
 print(json.dumps([[a.tolist() for a in gp.predict(support.table()[2], True)] for gp in models]))
 """
     environment = os.environ | {"PYTHONPATH": str(HERE)}
@@ -102,12 +231,11 @@ def test_a_changed_byte_is_refused(path):
             gs.load(path)
 
 
-def test_other_files_and_newer_formats(path, monkeypatch):
-    gp = gs.load(path)
-    with monkeypatch.context() as patch:
-        patch.setattr(container, "FORMAT", 99)
-        gp.save(path)
-    with pytest.raises(gs.GaussureError, match="upgrade gaussure"):
+def test_other_files(path):
+    with pytest.raises(gs.GaussureError, match="given by its path"):
+        gs.load(99)
+    container.write(path, {"kind": "checkpoint"}, {})
+    with pytest.raises(gs.GaussureError, match="a checkpoint, not a model"):
         gs.load(path)
     safetensors.torch.save_file({"w": torch.zeros(1)}, path)
     with pytest.raises(gs.GaussureError, match="not a gaussure model"):

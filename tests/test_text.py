@@ -1,9 +1,10 @@
 """The text form of values."""
 
-import contextlib
+from collections import Counter
 
+import fuzz
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from gaussure import Bounded, Fixed, GaussureError, Training
@@ -20,8 +21,8 @@ scalar = (
 vector = st.lists(number, min_size=1, max_size=3)
 length = scalar | vector | st.builds(Fixed, vector)
 ard = st.none() | st.booleans()
-shallow = st.builds(RBF, length, scalar, ard) | st.builds(
-    Matern, st.sampled_from([0.5, 1.5, 2.5]), length, scalar, ard
+shallow = st.builds(RBF, length, scalar, ard=ard) | st.builds(
+    Matern, st.sampled_from([0.5, 1.5, 2.5]), length, scalar, ard=ard
 )
 rank = st.none() | st.integers(1, 999).map(lambda n: 2 * n)
 values = st.one_of(
@@ -58,7 +59,7 @@ def test_spellings(text, value):
         ("Matren", "did you mean Matern"),
         ("RBF(", "Cannot read"),
         ("", "Cannot read"),
-        ("RBF(scale=1)", "'scale'; its arguments are: lengthscale, variance, ard"),
+        ("RBF(scale=1)", "'scale'; its arguments are: lengthscale, variance"),
         ("RBF(ard=True, ard=False)", "twice|repeated"),
         ("RBF(-1)", "must be positive"),
         ("RBF(0)", "must be positive"),
@@ -78,7 +79,10 @@ def test_spellings(text, value):
         pytest.param("-" * 60 + "1", "50 levels", id="signs"),
         pytest.param("-" * 900_000 + "1", "50 levels", id="many signs"),
         pytest.param("1" + "/1" * 400_000, "50 levels", id="a long chain"),
-        pytest.param("RBF(" + "9" * 400 + ")", "must be a number", id="a huge number"),
+        pytest.param("RBF(columns=0x" + "f" * 5000 + ")", "too large", id="a huge number"),
+        pytest.param("[" + "RBF," * 2001 + "]", "2,000 names", id="many names"),
+        ("Kiss([[4], [5, 6]])", "whole number"),
+        ("Kiss([])", "whole number"),
     ],
 )
 def test_bad_text_gets_one_short_line(text, message):
@@ -88,26 +92,6 @@ def test_bad_text_gets_one_short_line(text, message):
     assert "\n" not in str(caught.value)
 
 
-atoms = st.sampled_from([*BUILT_IN, "1", "-2.5", "0", "None", "True", "'a'", "1e999", "[]", "1/3"])
-keys = st.sampled_from(["", "", "", "rank=", "dim=", "nu=", "variance=", "hidden=", "scaling="])
-
-
-def calls(inner):
-    arguments = st.lists(st.tuples(keys, inner).map("".join), max_size=3).map(", ".join)
-    return st.builds("{}({})".format, atoms, arguments) | arguments.map("[{}]".format)
-
-
-@settings(max_examples=500)
-@given(st.recursive(atoms, calls, max_leaves=6) | st.text(max_size=20))
-def test_any_text_ends_in_a_value_or_our_error(text):
-    with contextlib.suppress(GaussureError):
-        value = parse(text, BUILT_IN)
-        assert type(value).__name__ in {
-            *BUILT_IN,
-            "tuple",
-            "int",
-            "float",
-            "str",
-            "bool",
-            "NoneType",
-        }
+def test_any_text_ends_in_a_value_or_our_error():
+    ends = Counter(fuzz.attempt("text", 0, number, None) for number in range(400))
+    assert min(ends["accepted"], ends["refused"]) > 40

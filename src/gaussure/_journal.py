@@ -11,14 +11,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from gaussure._errors import GaussureError
 from gaussure._store import container
 from gaussure._team import Team
 
-_KIND = "checkpoint"
+CHECKPOINT = "checkpoint"  # the kind of its file
 _SOONEST, _LATEST = 1.0, 30.0  # seconds between writes
 
 Entry = dict[str, Tensor]
@@ -79,11 +78,11 @@ class Journal:
         if self._path is None:
             return
         tensors = {
-            f"{i}/{name}": tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+            f"{i}/{name}": tensor
             for i, (_, entry) in enumerate(self._entries)
             for name, tensor in entry.items()
         }
-        header = {"kind": _KIND, "about": self._about, "keys": [key for key, _ in self._entries]}
+        header = {"kind": CHECKPOINT, "about": self._about, "keys": [k for k, _ in self._entries]}
         try:
             container.write(self._path, header, tensors)
         except GaussureError as error:  # The fit itself may still finish, and find room.
@@ -94,7 +93,7 @@ class Journal:
     def _read(self) -> list[tuple[int, Entry]]:
         assert self._path is not None
         header, tensors = container.read(self._path)
-        if header.get("kind") != _KIND:
+        if header.get("kind") != CHECKPOINT:
             raise GaussureError(f"{self._path} is a model, not a checkpoint; name another file.")
         for name, value in self._about.items():
             if header["about"].get(name) != value:

@@ -5,7 +5,7 @@ import os
 import pathlib
 import warnings
 from collections.abc import Iterator
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -31,7 +31,7 @@ class _NotFittedError(GaussureError, NotFittedError):  # type: ignore[misc]
 
 
 class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
-    """Its whole fit is one immutable `_state`, which has a `summary` and can `try_out` a row."""
+    """Its whole fit is one immutable `_state`, which has a `summary`."""
 
     _kind: ClassVar[str]  # the public name that a model file holds
     _state: S
@@ -40,14 +40,6 @@ class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
         """Writes the model file, whole or not at all. `gaussure.load` reads it."""
         now = self._fitted
         saving.save(path, self._kind, now, now.summary(), self.get_params(deep=False))
-
-    @classmethod
-    def _restored(cls, state: Any, arguments: dict[str, Any], try_out: bool) -> Self:
-        if try_out:
-            state.try_out()
-        model = cls(**arguments)
-        model._state = state
-        return model
 
     @contextlib.contextmanager
     def _training(self, team: Team = Team()) -> Iterator[Watch]:

@@ -33,9 +33,6 @@ class ClassState(Value):
     def notes(self) -> list[str]:
         return notes_of(self)
 
-    def try_out(self) -> None:
-        self.latents.by_chunk(np.zeros((1, self.schema.width)))
-
     @property
     def names(self) -> list[str]:
         """Of the classes or the labels, as text."""

@@ -32,9 +32,6 @@ class PointState(Value):
     history: tuple[dict[str, Any], ...]
     tried: tuple[dict[str, Any], ...]
 
-    def try_out(self) -> None:
-        self.cox.intensity(self.cox.mesh.pieces(1).X[:1])
-
     @property
     def effects(self) -> dict[str, tuple[float, float]]:
         found = zip(self.cox.design.covariates, *self.cox.effects, strict=True)

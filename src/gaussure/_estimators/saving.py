@@ -1,22 +1,24 @@
 """The passage of any model, as a value and its settings, to and from a file."""
 
 import contextlib
-import os
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gaussure._errors import GaussureError, brief
 from gaussure._estimators.settings import BUILT_IN
+from gaussure._journal import CHECKPOINT
 from gaussure._store import container, tree
+from gaussure._store.container import Path
+from gaussure._store.fields import UnknownPartError
 from gaussure._values.text import parse
 from gaussure._values.value import Value
+from gaussure._version import __version__
 
-Path = str | os.PathLike[str]
-_FIRST_KIND = "GPRegressor"
+__all__ = ["Contents", "Path", "Saved", "save"]
 
 
 def save(
@@ -33,12 +35,21 @@ def save(
     container.write(path, header, tensors)
 
 
+class Contents(NamedTuple):
+    state: Any
+    settings: dict[str, Any]
+    borrowed: bool  # whether the state holds a user's own code
+
+
 class Saved:
     """A model file whose checksum holds."""
 
     def __init__(self, path: Path) -> None:
         self._path, (self._header, self._tensors) = path, container.read(path)
-        self.kind = self._header.get("kind", _FIRST_KIND)
+        with self.checked():
+            self.kind = str(self._header["kind"])
+        if self.kind == CHECKPOINT:
+            raise GaussureError(f"{path} is a checkpoint, not a model; resume the fit with it.")
 
     def summary(self) -> dict[str, Any]:
         """The model in words, which needs none of a user's code."""
@@ -46,34 +57,28 @@ class Saved:
             about = {name: self._header[name] for name in ("written_by", "format")}
             return {"kind": self.kind, **self._header["summary"], **about}
 
-    def decoded(
-        self, custom: Mapping[str, Any], device: torch.device
-    ) -> tuple[Any, dict[str, Any]]:
-        """The state and the settings."""
-        custom = {name: _supplied(name, thing) for name, thing in custom.items()}
-        kinds = {kind.__name__: kind for kind in own_values()} | BUILT_IN
-        state = tree.Decoder(self._tensors, kinds, custom, device)(self._header["state"])
-        return state, {name: _argument(v, custom) for name, v in self._header["settings"].items()}
+    def decoded(self, custom: Mapping[str, Any], device: torch.device) -> Contents:
+        decoder = tree.Decoder(self._tensors, custom, device)
+        settings = {name: _argument(v, custom) for name, v in self._header["settings"].items()}
+        return Contents(decoder(self._header["state"]), settings, decoder.borrowed)
 
     @contextlib.contextmanager
     def checked(self) -> Iterator[None]:
         """Words any failure inside as a fault of the file."""
         try:
             yield
-        except GaussureError:
+        except (GaussureError, Warning):
             raise
-        except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        except UnknownPartError as error:
             raise GaussureError(
-                f"{self._path} does not describe a model that works ({brief(error)}); fit it again."
+                f"{self._path} holds {brief(str(error))}, which gaussure {__version__} does not "
+                f"know; upgrade gaussure to {brief(self._header.get('written_by'))} or later."
+            ) from None
+        except Exception as error:  # Parts that do not fit together can fail in any way.
+            cause = brief(f"{type(error).__name__}: {error}")
+            raise GaussureError(
+                f"{self._path} does not describe a model that works ({cause}); fit it again."
             ) from error
-
-
-def own_values(base: type[Value] = Value) -> Iterator[type[Value]]:
-    """The library's values. The names of those in a model, and of their fields, are its format."""
-    for kind in base.__subclasses__():
-        if kind.__module__.startswith("gaussure."):
-            yield kind
-        yield from own_values(kind)
 
 
 def _setting(value: object) -> object:
@@ -91,20 +96,11 @@ def _setting(value: object) -> object:
 
 def _argument(setting: Any, custom: Mapping[str, Any]) -> Any:
     match setting:
-        case {"text": text}:
-            return parse(text, BUILT_IN | dict(custom))
+        case {"text": str(text)}:
+            try:
+                return parse(text, BUILT_IN | dict(custom))
+            except GaussureError:  # Text cannot spell every field of a user's kernel, and only
+                return text  # another fit needs this setting.
         case {"pairs": pairs}:
             return dict(pairs)
     return setting
-
-
-def _supplied(name: str, thing: Any) -> Any:
-    """A network as an instance, a kernel as its class, or a function."""
-    if isinstance(thing, Value):
-        return type(thing)
-    if callable(thing) and not (isinstance(thing, type) and issubclass(thing, nn.Module)):
-        return thing
-    raise GaussureError(
-        f"custom[{name!r}] must be a network, as in {name}(), a kernel class or a function, "
-        f"not {brief(thing)}."
-    )

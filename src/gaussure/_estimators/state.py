@@ -39,9 +39,6 @@ class State(Value):
     def counts(self) -> bool:
         return isinstance(self.fits[0].lead.likelihood, Linked)
 
-    def try_out(self) -> None:
-        self.each(lambda fit: fit.mean(np.zeros((1, self.schema.width))))
-
     def baseline(self, X: Any) -> Distribution | None:
         """What a linear model of the same training rows predicts."""
         return None if self.line is None else self.line.distribution(self.schema.inputs(X))

@@ -1,5 +1,6 @@
 """`Agent`."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +31,9 @@ class AgentState(Value):
     beliefs: Beliefs | None = None
     plans: Plans | None = None  # those of `act`
 
+    def __post_init__(self) -> None:
+        self._set(horizon=whole_number("horizon", self.horizon, high=10_000))
+
 
 class Agent:
     """Learns to control a Gymnasium environment by posterior sampling.
@@ -51,7 +55,6 @@ class Agent:
     """
 
     def __init__(self, env: Any, *, horizon: int = 80, random_state: int | None = 0) -> None:
-        horizon = whole_number("horizon", horizon, high=10_000)
         self._env = env
         self._state = AgentState(Spaces.of(env), horizon, settings.seed(random_state))
         self._mean: tuple[Beliefs, World] | None = None
@@ -61,6 +64,10 @@ class Agent:
 
         `env` takes the place of the agent's environment; a loaded agent has none. An episode
         is truncated after `max_steps`. An error or an interrupt loses only the current episode.
+
+        >>> import gymnasium
+        >>> Agent(gymnasium.make("CartPole-v1")).learn(1, max_steps=3).returns_
+        array([3.])
         """
         episodes = whole_number("episodes", episodes, low=0)
         max_steps = whole_number("max_steps", max_steps)
@@ -81,8 +88,14 @@ class Agent:
     def act(self, observation: Any) -> Any:
         """The best action found for one observation: an int, or an array in the action space.
 
+        Both are in the environment's own shapes and units.
         It plans in the posterior mean, and learns nothing. Each call builds on the plans of the
         last, so use one agent for one episode at a time. A new episode needs no notice.
+
+        >>> import gymnasium
+        >>> agent = Agent(gymnasium.make("CartPole-v1"), horizon=5).learn(1, max_steps=3)
+        >>> agent.act([0.0, 0.0, 0.1, 0.0]) in (0, 1)
+        True
         """
         now = self._state
         seen = now.spaces.observation(observation)
@@ -102,7 +115,14 @@ class Agent:
         return np.array(self._state.returns)
 
     def save(self, path: Path) -> None:
-        """Writes the agent, with all its steps but not its environment, for `gaussure.load`."""
+        """Writes the agent, with all its steps but not its environment, for `gaussure.load`.
+
+        >>> import gaussure, gymnasium, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Agent(gymnasium.make("CartPole-v1")).save(f"{folder}/agent")
+        ...     gaussure.load(f"{folder}/agent").returns_.shape
+        (0,)
+        """
         now = self._state
         summary = {
             "observation_size": len(now.spaces.low),
@@ -116,13 +136,14 @@ class Agent:
         saving.save(path, "rl.Agent", now, summary, {})
 
     @classmethod
-    def _restored(cls, state: AgentState, arguments: dict[str, Any], try_out: bool) -> Self:
-        agent, state = object.__new__(cls), on_cpu(state)
-        agent._env, agent._state, agent._mean = None, state, None
-        if try_out and state.beliefs is not None:
-            agent.act(state.beliefs.centre)
-            agent._state = state
+    def _restored(cls, state: AgentState) -> Self:
+        agent = object.__new__(cls)
+        agent._env, agent._state, agent._mean = None, on_cpu(state), None
         return agent
+
+    def _try_out(self) -> None:
+        if self._state.beliefs is not None:
+            copy.copy(self).act(self._state.beliefs.centre)
 
 
 def _after_episode(now: AgentState, env: Any, max_steps: int) -> AgentState:

@@ -1,5 +1,6 @@
 """`Bandit`."""
 
+import copy
 import numbers
 import threading
 from collections.abc import Iterable
@@ -91,9 +92,12 @@ class Bandit:
         self._hold(BanditState(labels, chosen, rank, exploration, settings.seed(random_state)))
 
     def act(self, context: Any) -> Any:
-        """The arm whose drawn function is highest at this context.
+        """The arm whose drawn function is highest at this context, which is one row (d,).
 
         Choices are uniformly random until 16 rewards have come, not all of them equal.
+
+        >>> Bandit(["tea", "juice"]).act({"degrees": 12.5}) in ("tea", "juice")
+        True
         """
         with self._lock, torch.inference_mode():
             now, x = _read(self._state, context)
@@ -111,7 +115,9 @@ class Bandit:
         """Learns that `arm` paid `reward` in this context. Higher rewards are better.
 
         Rewards may come late, in any order, or from a log of another policy's choices.
-        An error leaves the bandit as it was.
+        An error leaves the bandit as it was. Rewards are in any one unit.
+
+        >>> Bandit(["tea", "juice"]).update({"degrees": 12.5}, "tea", reward=2.40)
         """
         reward = float(finite("The reward", reward, 1)[0])
         with self._lock, torch.inference_mode(False), torch.no_grad():
@@ -130,7 +136,14 @@ class Bandit:
         return list(self._state.labels)
 
     def save(self, path: Path) -> None:
-        """Writes the bandit for `gaussure.load`. It then chooses as this one would have."""
+        """Writes the bandit for `gaussure.load`. It then chooses as this one would have.
+
+        >>> import gaussure, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Bandit(["tea", "juice"]).save(f"{folder}/bandit")
+        ...     gaussure.load(f"{folder}/bandit").arms
+        ['tea', 'juice']
+        """
         with self._lock:
             now = self._state
             summary = {
@@ -142,17 +155,17 @@ class Bandit:
                 "updates": now.updates,
                 "holds_training_rows": now.early is not None,
             }
-            # A kernel that is not fitted goes as its text, which can spell every setting.
-            saving.save(path, "rl.Bandit", now._with(kernel=None), summary, {"kernel": now.kernel})
+            saving.save(path, "rl.Bandit", now, summary, {})
 
     @classmethod
-    def _restored(cls, state: BanditState, arguments: dict[str, Any], try_out: bool) -> Self:
+    def _restored(cls, state: BanditState) -> Self:
         bandit = object.__new__(cls)
-        bandit.__setstate__(state._with(kernel=arguments["kernel"]))
-        now = bandit._state
-        if try_out and now.arms is not None and now.layout is not None:
-            now.arms.scores(torch.zeros(now.layout.count, dtype=torch.float64), now.exploration)
+        bandit.__setstate__(state)
         return bandit
+
+    def _try_out(self) -> None:
+        if (layout := self._state.layout) is not None:
+            copy.deepcopy(self).act(np.zeros(layout.count))
 
     def __getstate__(self) -> BanditState:
         with self._lock:

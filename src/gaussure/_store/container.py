@@ -17,42 +17,59 @@ from gaussure._version import __version__
 
 FORMAT = 1
 
+Path = str | os.PathLike[str]
 
-def write(path: str | os.PathLike[str], header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+
+def write(path: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """The tensors may be on any device, and may share their memory."""
+    # safetensors refuses a tensor that has strides, or that overlaps another.
+    own = {
+        key: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for key, tensor in tensors.items()
+    }
     text = json.dumps({"format": FORMAT, "written_by": __version__, **header})
-    metadata = {"gaussure": text, "sha256": _digest(text, tensors)}
-    with replacing(path) as file:
-        file.write(safetensors.torch.save(tensors, metadata))
+    metadata = {"gaussure": text, "sha256": digest(text, own)}
+    with replacing(_checked(path)) as file:
+        file.write(safetensors.torch.save(own, metadata))
 
 
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     try:
         # Opened here first, because safetensors words a missing file as a damaged one.
-        with open(path, "rb"), safetensors.safe_open(path, "pt") as file:
+        with open(_checked(path), "rb"), safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
+            header = json.loads(metadata["gaussure"])
+            # Before all else, since a newer format may have other tensors or another checksum.
+            if header["format"] > FORMAT:
+                raise GaussureError(
+                    f"{path} has format {brief(header['format'])}, newer than gaussure "
+                    f"{__version__} reads; upgrade gaussure."
+                )
             # Copies: a mapped tensor would change, or fault, if the file were rewritten.
             tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-        header = json.loads(metadata["gaussure"])
-        newer = header["format"] > FORMAT
+    except GaussureError:
+        raise
     except OSError as error:
         raise GaussureError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError):
         raise GaussureError(
             f"{path} is cut off, or is not a gaussure model file; copy or fit it again."
         ) from None
-    if newer:
-        raise GaussureError(
-            f"{path} has format {brief(header['format'])}, newer than gaussure "
-            f"{__version__} reads; upgrade gaussure."
-        )
-    if metadata.get("sha256") != _digest(metadata["gaussure"], tensors):
+    if metadata.get("sha256") != digest(metadata["gaussure"], tensors):
         raise GaussureError(f"{path} is damaged: its checksum fails; copy or fit it again.")
     return header, tensors
 
 
-def _digest(text: str, tensors: dict[str, Tensor]) -> str:
-    digest = hashlib.sha256(text.encode(errors="replace"))
+def digest(text: str, tensors: dict[str, Tensor]) -> str:
+    """docs/model-file.md gives this recipe."""
+    total = hashlib.sha256(text.encode())
     for key, tensor in sorted(tensors.items()):
-        digest.update(f"{key} {tensor.dtype} {list(tensor.shape)}".encode())
-        digest.update(np.ascontiguousarray(tensor.reshape(-1).view(torch.uint8)).data)
-    return digest.hexdigest()
+        total.update(f"{key} {tensor.dtype} {list(tensor.shape)}".encode())
+        total.update(np.ascontiguousarray(tensor.reshape(-1).view(torch.uint8)).data)
+    return total.hexdigest()
+
+
+def _checked(path: Path) -> Path:
+    if not isinstance(path, str | os.PathLike):  # `open` would take a number for a descriptor.
+        raise GaussureError(f"A model file is given by its path, not by {brief(path)}.")
+    return path

@@ -1,97 +1,123 @@
 """Turns a tree of values into JSON and tensors, and back. Reading runs no stored code."""
 
 import copy
-from collections.abc import Mapping
-from dataclasses import MISSING
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gaussure._errors import GaussureError, brief
 from gaussure._kernels.network import Perceptron
-from gaussure._values.value import Value, fields_of, items_of
+from gaussure._store import fields
+from gaussure._values.value import Value, items_of
+
+
+def own_values(base: type[Value] = Value) -> dict[str, type[Value]]:
+    """The library's values by name. Those names, and their fields', are the format."""
+    found = {base.__name__: base} if base is not Value and _is_own(base) else {}
+    for kind in base.__subclasses__():
+        found |= own_values(kind)
+    return found
+
+
+def _is_own(kind: type) -> bool:
+    return kind.__module__.startswith("gaussure.")
 
 
 def encode(thing: Any, tensors: dict[str, Tensor], path: str) -> Any:
     """The JSON for `thing`. Its tensors are added to `tensors`, named by their path."""
 
-    def parts(items: Any) -> dict[str, Any]:
+    def parts(items: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
         return {key: encode(part, tensors, f"{path}.{key}") for key, part in items}
 
     match thing:
         case None | bool() | int() | float() | str():
             return thing
+        case np.bool_() | np.integer() | np.floating():
+            return thing.item()
         case Tensor():
-            tensors[path] = thing.detach().cpu().clone(memory_format=torch.contiguous_format)
+            tensors[path] = thing
             return {"tensor": path}
         case Value():
-            return {"value": type(thing).__name__, "fields": parts(items_of(thing))}
+            # A user's class may have the name of one of ours, now or in a later release.
+            whose = "value" if _is_own(type(thing)) else "custom"
+            return {whose: type(thing).__name__, "fields": parts(items_of(thing))}
+        case Perceptron():
+            return {"perceptron": parts(thing.state_dict().items())}
         case nn.Module():
-            kind = "perceptron" if isinstance(thing, Perceptron) else "network"
-            return {
-                kind: type(thing).__name__,
-                "state": parts(thing.state_dict().items()),
-            }
-        case dict():
+            return {"network": type(thing).__name__, "state": parts(thing.state_dict().items())}
+        case dict() if all(isinstance(key, str) for key in thing):
             return {"mapping": parts(thing.items())}
         case tuple() | list():
             return list(parts(enumerate(thing)).values())
-    if callable(thing) and getattr(thing, "__name__", "").isidentifier():
-        return {"function": thing.__name__}
-    raise GaussureError(
-        f"A model file cannot hold {brief(thing)}; a function needs a name, so define it by def."
-    )
+    if not callable(thing):
+        raise GaussureError(
+            f"A model file cannot hold {brief(thing)}, in {path.rpartition('.')[2]}; keep it as "
+            "numbers, text, tensors or lists of those."
+        )
+    if not getattr(thing, "__name__", "").isidentifier():
+        raise GaussureError(
+            f"A model file cannot hold {brief(thing)}; a function needs a name, so define it by def."
+        )
+    return {"function": thing.__name__}
 
 
 class Decoder:
+    """`custom` holds a user's kernels, networks and functions. `borrowed` says if any was used."""
+
     def __init__(
-        self,
-        tensors: Mapping[str, Tensor],
-        kinds: Mapping[str, type[Value]],
-        custom: Mapping[str, Any],
-        device: torch.device,
+        self, tensors: Mapping[str, Tensor], custom: Mapping[str, Any], device: torch.device
     ) -> None:
-        self.tensors, self.kinds, self.custom, self.device = (
-            tensors,
-            kinds,
-            custom,
-            device,
-        )
+        self._tensors, self._custom, self._device = dict(tensors), custom, device
+        self._kinds, self.borrowed = own_values(), False
 
     def __call__(self, node: Any) -> Any:
         match node:
             case list():
                 return tuple(map(self, node))
             case {"tensor": key}:
-                return self.tensors[key].to(self.device)
-            case {"function": name}:
-                return self._supplied(name)
+                # Each serves once, so that a small file cannot unfold into a huge model.
+                return self._tensors.pop(key).to(self._device)
             case {"mapping": parts}:
                 return self._parts(parts)
-            case {"value": name, "fields": parts}:
-                return self._value(name, self._parts(parts))
-            case {"perceptron": _, "state": parts}:
+            case {"value": str(name), "fields": parts}:
+                if name not in self._kinds:
+                    raise fields.UnknownPartError(name)
+                fields.check(value := fields.rebuilt(self._kinds[name], self._parts(parts)))
+                return value
+            case {"perceptron": parts}:
                 return Perceptron(self._parts(parts)).eval()
-            case {"network": name, "state": parts}:
+            case {"custom": str(name), "fields": parts}:
+                return self._custom_value(name, self._parts(parts))
+            case {"network": str(name), "state": parts}:
                 return self._network(name, self._parts(parts))
+            case {"function": str(name)}:
+                return self._supplied(name, "a function", callable)
+            case dict():
+                raise fields.UnknownPartError(*list(node)[:1])
         return node
 
     def _parts(self, parts: dict[str, Any]) -> dict[str, Any]:
         return {key: self(part) for key, part in parts.items()}
 
-    def _value(self, name: str, fields: dict[str, Any]) -> Value:
-        kind = self.custom.get(name) or self.kinds.get(name) or self._supplied(name)
-        # A field that was added after the file was written takes its default.
-        defaults = {f.name: f.default for f in fields_of(kind) if f.default is not MISSING}
-        if set(defaults | fields) != {field.name for field in fields_of(kind)}:
-            raise GaussureError(f"The saved {name} has other fields than the class {name}.")
-        value: Value = object.__new__(kind)
-        value._set(**defaults | fields)
-        return value
+    def _custom_value(self, name: str, saved: dict[str, Any]) -> Value:
+        kind = self._supplied(
+            name, "your class", lambda given: isinstance(given, type) and issubclass(given, Value)
+        )
+        try:
+            return fields.rebuilt(kind, saved)
+        except LookupError as error:
+            raise GaussureError(
+                f"The saved {name} has other fields than the class given in custom=, such as "
+                f"{error.args[0]}; give the class as it was."
+            ) from None
 
     def _network(self, name: str, state: dict[str, Tensor]) -> nn.Module:
-        network: nn.Module = copy.deepcopy(self._supplied(name))
+        wanted = f"a network, as in {name}()"
+        given = self._supplied(name, wanted, lambda given: isinstance(given, nn.Module))
+        network: nn.Module = copy.deepcopy(given)
         try:
             network.load_state_dict(state, assign=True)
         except RuntimeError as error:
@@ -99,12 +125,17 @@ class Decoder:
             raise GaussureError(
                 f"The {name} given in custom= does not fit the saved weights: {cause}."
             ) from None
-        return network.to(self.device).eval()
+        return network.to(self._device).eval()
 
-    def _supplied(self, name: str) -> Any:
-        if name not in self.custom:
+    def _supplied(self, name: str, wanted: str, suits: Any) -> Any:
+        if not name.isidentifier():
+            raise ValueError(f"{brief(name)} is not a name")
+        if name not in self._custom:
             raise GaussureError(
                 f"This model uses your own {name}, and a model file holds no code; open it "
                 f"in Python with gaussure.load(path, custom={{{name!r}: ...}})."
             )
-        return self.custom[name]
+        if not suits(given := self._custom[name]):
+            raise GaussureError(f"custom[{name!r}] must be {wanted}, not {brief(given)}.")
+        self.borrowed = True
+        return given

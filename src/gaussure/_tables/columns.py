@@ -29,6 +29,10 @@ class Column(Value):
         """From cells of this kind to (rows, width)."""
         return cells.cast(pa.float64()).to_numpy(False)[:, None]
 
+    def example(self) -> pa.Array:
+        """One cell that it accepts."""
+        return pa.array([0.0])
+
     def joined_by(self, cells: Any) -> Self:
         """The column after more rows have joined the model. Its encoding stays the same."""
         return self
@@ -65,6 +69,9 @@ class Category(Column):
     @functools.cached_property
     def _levels(self) -> pa.Array:
         return pa.array(self.levels, pa.string())
+
+    def example(self) -> pa.Array:
+        return self._levels[:1]
 
     def codes(self, cells: Any) -> Any:
         """Each cell's place among the levels, or −1. Letter case counts only to tell them apart."""
@@ -116,8 +123,11 @@ class Date(Column):
             return self
         return self._with(last=max(self.last, _latest(self._local(cells))))
 
+    def example(self) -> pa.Array:
+        return pa.array([self.last], pa.timestamp("us", self.zone))
+
     def future(self, count: int) -> pa.Array:
-        last = pa.array([self.last], pa.timestamp("us", self.zone))
+        last = self.example()
         step = calendar.days(self.pace.after(last, 1))[0] - self.last / calendar.DAY
         if self.last / calendar.DAY + count * step > 7000 * YEAR:
             raise GaussureError(f"{count:,} steps reach thousands of years ahead; ask for fewer.")

@@ -73,6 +73,16 @@ class Schema(Value):
         dates = [s[0] for s, c in zip(spans, self.columns, strict=True) if isinstance(c, Date)]
         return Heading(self.names, self.image, tuple(spans), tuple(dates))
 
+    def made_up(self) -> Inputs:
+        """A row that the model accepts. If gaps can be filled it is all gaps, and so typical."""
+        cells: Any
+        if self.encoders is None:
+            cells = np.full((1, self.count), np.nan if self.gaps else 0.0)
+        else:
+            each = [pa.nulls(1) if self.gaps else column.example() for column in self.encoders]
+            cells = pa.table(each, [column.name for column in self.encoders])
+        return Inputs(cells, Heading(self.names))
+
     def inputs(self, X: Any) -> Array:
         return self.encode(X).X
 

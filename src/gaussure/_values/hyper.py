@@ -37,6 +37,9 @@ _RANGE = {
 class Fixed(Value):
     """Holds a hyperparameter at `value`, a number or one number a column.
 
+    It is in the data's own units: a length in those of its column, and a variance in the
+    target's, squared. On a date column a length may be a duration, as in `Fixed("1y")`.
+
     >>> from gaussure.kernels import RBF
     >>> RBF(lengthscale=Fixed(12))
     RBF(lengthscale=Fixed(12.0))
@@ -52,8 +55,12 @@ class Fixed(Value):
 class Bounded(Value):
     """Confines a hyperparameter to [low, high]. It starts at `start`, or from the data.
 
-    >>> Bounded(0.1, 5)
-    Bounded(0.1, 5.0)
+    The ends are positive numbers in the data's own units, or durations such as "3d" on a date
+    column, and hold for every column. `start` is a number or one number a column.
+
+    >>> from gaussure.kernels import RBF
+    >>> RBF(lengthscale=Bounded(0.1, 5))
+    RBF(lengthscale=Bounded(0.1, 5.0))
     """
 
     low: float
@@ -126,7 +133,17 @@ def hyper(role: Role) -> Hyper:
     """Declares a field as a positive hyperparameter, unset by default.
 
     The role says where it starts: "length" (one a column) at the columns' spread,
-    "variance" at the target's variance, "noise" at a tenth of that, "ratio" at 1.
+    "variance" at the target's variance, "noise" at a tenth of that, "ratio" at 1. A user gives it
+    in the data's units. Inside `gram` it is a float64 tensor: of shape () or, for a length,
+    () or (columns,).
+
+    >>> from gaussure.kernels import Kernel
+    >>> class Laplace(Kernel):
+    ...     lengthscale: Tensor = hyper("length")
+    ...     def gram(self, a, b):
+    ...         return torch.exp(-torch.cdist(a / self.lengthscale, b / self.lengthscale, p=1))
+    >>> Laplace(lengthscale=2)([[0.0]], [[2.0]]).round(2)
+    array([[0.37]])
     """
     one_of("role", role, ("length", "variance", "noise", "ratio"))
     return hyper_array(role, dimensions=int(role == "length"))

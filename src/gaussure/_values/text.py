@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import functools
 import inspect
 import operator
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from gaussure._values.value import Value
 
 MAX_LENGTH = 1_000_000
 MAX_DEPTH = 50
+MAX_NAMES = 2000
 _TOO_DEEP = f"The text is nested more than {MAX_DEPTH} levels deep."
 
 
@@ -36,6 +38,8 @@ def parse(text: str, names: Mapping[str, Any]) -> Any:
         raise GaussureError(
             f"Cannot read {brief(text)} ({cause}); write it like RBF(lengthscale=0.3)."
         ) from None
+    if sum(isinstance(node, ast.Name) for node in ast.walk(tree)) > MAX_NAMES:
+        raise GaussureError(f"The text has more than {MAX_NAMES:,} names, which is the limit.")
     return _Reader(names).read(tree.body, 1)
 
 
@@ -48,6 +52,8 @@ class _Reader:
         if depth > MAX_DEPTH:
             raise GaussureError(_TOO_DEEP)
         match node:
+            case ast.Constant(value=int(whole)) if whole.bit_length() > 1000:
+                raise GaussureError(f"The number at character {node.col_offset + 1} is too large.")
             case ast.Constant(value=None | int() | float() | str()):
                 return node.value
             case ast.List(elts=parts) | ast.Tuple(elts=parts):
@@ -57,15 +63,14 @@ class _Reader:
             case ast.BinOp(left=left, op=ast.Div(), right=right):
                 sides = self.read(left, depth + 1), self.read(right, depth + 1)
                 return _arithmetic(lambda a, b: a / b, *sides)
-            case ast.BinOp(left=left, op=ast.Add() | ast.Mult() as sign, right=right):
-                sides = self.read(left, depth + 1), self.read(right, depth + 1)
-                if not all(isinstance(side, Value) for side in sides):
+            case ast.BinOp(op=ast.Add() | ast.Mult() as sign):
+                terms = [self.read(term, depth + 1) for term in _chain(node, type(sign))]
+                if not all(isinstance(term, Value) for term in terms):
                     raise GaussureError(
                         "Only kernels combine by + and *; a number is written Constant(2)."
                     )
-                return _arithmetic(
-                    operator.add if isinstance(sign, ast.Add) else operator.mul, *sides
-                )
+                join = operator.add if isinstance(sign, ast.Add) else operator.mul
+                return functools.reduce(functools.partial(_arithmetic, join), terms)
             case ast.Name(id=name):
                 found = self.look_up(name)
                 return _build(found, [], {}) if _is_value_class(found) else found
@@ -92,6 +97,15 @@ class _Reader:
             else f"known here: {', '.join(self.names)}."
         )
         raise GaussureError(f"Unknown name {brief(name)}; {hint}")
+
+
+def _chain(node: ast.expr, sign: type[ast.operator]) -> list[ast.expr]:
+    """The terms of a + b + c, which Python nests though a reader would not."""
+    terms = []
+    while isinstance(node, ast.BinOp) and isinstance(node.op, sign):
+        terms.append(node.right)
+        node = node.left
+    return [node, *reversed(terms)]
 
 
 def _is_value_class(thing: object) -> bool:

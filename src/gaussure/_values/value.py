@@ -22,7 +22,8 @@ class Value:
 
     def __repr__(self) -> str:
         parts = []
-        given = sorted((f for f in fields_of(self) if f.init), key=lambda f: bool(f.kw_only))
+        given = [field for field in fields_of(self) if field.init]
+        given.sort(key=lambda field: (bool(field.kw_only), field.name == "columns"))
         for place, field in enumerate(given):
             value = getattr(self, field.name)
             if place < self._positional:
