@@ -1,4 +1,4 @@
-"""What every kernel and method must do, with or without a network."""
+"""What every kernel, method and likelihood must do, with or without a network."""
 
 import copy
 import pickle
@@ -7,6 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from cauchy import Cauchy
+from gamma import Gamma
+from sines import Sines
 from support import table, truth
 
 import gaussure as gs
@@ -33,22 +36,39 @@ PAIRS = [(k, m) for k in ("RBF()", "Deep(RBF(), dim=2, hidden=[32, 32])") for m 
 PAIRS += [("RBF()", m) for m in SHALLOW]
 PAIRS += [("Deep(RBF(), dim=2, hidden=[32, 32], joint=False)", "Mercer(rank=60)")]
 PAIRS += [("RBF(columns=0)", "Toeplitz()")]
+# The examples of docs/contributing.md.
+CUSTOM = {"Cauchy": Cauchy, "Sines": Sines, "Gamma": Gamma}
+PAIRS += [
+    (Cauchy(), "Inducing(rank=40)"),
+    ("RBF()", Sines(rank=60)),
+    ("Deep(RBF(), dim=2, hidden=[32, 32])", Sines(rank=60)),
+    ("RBF()", "Inducing(rank=40)", Gamma(shape=2500.0)),
+]
 X, _, T = table(300)
 X = np.round(X * 5) / 5  # on a grid, with missing and repeated cells
 
 
 def observed(X, method):
-    signal = truth(X[:, :1] if "Toeplitz" in method else X)
+    signal = truth(X[:, :1] if "Toeplitz" in str(method) else X)
     return 50 + 10 * signal + np.random.default_rng(0).normal(size=len(X))
 
 
-def build(kernel, method):
-    stochastic = "Deep" in kernel + method or "Variational" in method
+def build(kernel, method, likelihood="auto"):
+    stochastic = "Deep" in f"{kernel}{method}" or "Variational" in str(method)
     deep = gs.Training(epochs=40, batch_size=64) if stochastic else gs.Training(epochs=20)
-    return gs.GPRegressor(kernel, method, training=deep)
+    return gs.GPRegressor(kernel, method, likelihood, training=deep)
 
 
-@pytest.fixture(scope="module", params=PAIRS, ids=" ".join)
+def linked(gp):
+    return isinstance(gp.likelihood_, gs.likelihoods.Family)
+
+
+def spelled(value):
+    """Its text, which knows only the built-in names and holds no network."""
+    return value if type(value) in (*CUSTOM.values(), gs.kernels.Deep) else repr(value)
+
+
+@pytest.fixture(scope="module", params=PAIRS, ids=lambda parts: " ".join(map(str, parts)))
 def gp(request):
     return build(*request.param).fit(X, observed(X, request.param[1]))
 
@@ -67,7 +87,10 @@ def test_its_answers_agree(gp):
     latent = gp.predict(T, return_std=True, latent=True)[1]
     covariance, normal = gp.predict(T, return_cov=True)[1], gp.predict_distribution(T)
     np.testing.assert_allclose(gp.predict(T), mean)
-    np.testing.assert_allclose(std**2 - latent**2, gp.likelihood_.variance)
+    noise = gp.likelihood_.variance
+    if linked(gp):  # a gamma's own, and that of its log-normal mean
+        noise = (np.exp(noise) * (1 + 1 / gp.likelihood_.shape) - 1) * (mean**2 + latent**2)
+    np.testing.assert_allclose(std**2 - latent**2, noise)
     np.testing.assert_allclose(np.diag(covariance), std**2, rtol=2e-6)
     np.testing.assert_allclose((normal.mean, normal.std), (mean, std))
     np.testing.assert_allclose(gp.predict_interval(T, 0.8), normal.quantile([[0.1], [0.9]]))
@@ -75,11 +98,11 @@ def test_its_answers_agree(gp):
 
 
 def test_features_are_in_the_targets_units(gp):
-    if "DeepGP" in gp.method:
+    if "DeepGP" in str(gp.method):
         pytest.skip("its kernel is that of one layer")
     F, K = gp.features(X[:50]), gp.kernel_(X[:50])
     assert np.abs(F @ F.T - K).mean() < 0.1 * K.max()
-    assert gp.embed(T).shape == (40, 1 if "columns" in gp.kernel else 2)
+    assert gp.embed(T).shape == (40, 1 if "columns" in str(gp.kernel) else 2)
 
 
 def test_a_row_does_not_depend_on_the_others(gp):
@@ -105,9 +128,9 @@ def test_function_draws_follow_the_posterior(gp):
 
 def test_has_a_certificate(gp):
     certificate = gp.certificate_
-    if "DeepGP" in gp.method:
+    if "DeepGP" in str(gp.method) or linked(gp):
         assert (certificate.kind, certificate.kl) == ("none", None)
-        assert "no one exact GP" in str(certificate)
+        assert ("normal noise" if linked(gp) else "no one exact GP") in str(certificate)
         return
     whole = gp.method in ("Exact()", "Kronecker()", "Toeplitz()")
     assert certificate.kind == ("exact" if whole else "bound")
@@ -121,18 +144,17 @@ def test_has_a_certificate(gp):
 
 
 def test_the_fitted_values_rebuild_it(gp):
-    if gp.method_._epochs or "learn" in gp.method:
+    if gp.method_._epochs or "learn" in str(gp.method):
         pytest.skip("a learned basis is kept by the model file, and not by its text")
-    kernel = gp.kernel_ if "Deep" in gp.kernel else repr(gp.kernel_)
-    twin = gs.GPRegressor(kernel, repr(gp.method_), repr(gp.likelihood_), optimize=False).fit(
-        X, observed(X, gp.method)
-    )
-    np.testing.assert_allclose(twin.predict(T, return_std=True), gp.predict(T, return_std=True))
+    parts = map(spelled, (gp.kernel_, gp.method_, gp.likelihood_))
+    twin = gs.GPRegressor(*parts, optimize=False).fit(X, observed(X, gp.method))
+    close = 1e-4 if linked(gp) else 1e-7  # Its posterior is iterated.
+    np.testing.assert_allclose(twin.predict(T, True), gp.predict(T, True), rtol=close)
 
 
 def test_survives_saving_and_pickling(gp, tmp_path):
     gp.save(tmp_path / "model")
-    for twin in gs.load(tmp_path / "model"), pickle.loads(pickle.dumps(gp)):
+    for twin in gs.load(tmp_path / "model", custom=CUSTOM), pickle.loads(pickle.dumps(gp)):
         np.testing.assert_allclose(twin.predict(T, True), gp.predict(T, True), rtol=1e-9)
         np.testing.assert_allclose(twin.sample_functions(2)(T), gp.sample_functions(2)(T))
         assert twin.certificate_ == gp.certificate_
@@ -144,7 +166,7 @@ def test_survives_saving_and_pickling(gp, tmp_path):
 def test_more_rows_join_it_before_and_after_saving(gp, tmp_path):
     gp.save(tmp_path / "model")
     new, kept = X[:30], gp.predict(T)
-    twins = copy.deepcopy(gp), gs.load(tmp_path / "model")
+    twins = copy.deepcopy(gp), gs.load(tmp_path / "model", custom=CUSTOM)
     for twin in twins:
         twin.partial_fit(new, gp.predict(new) + 1)
         assert twin.certificate_.rows == 330
@@ -154,13 +176,15 @@ def test_more_rows_join_it_before_and_after_saving(gp, tmp_path):
 
 
 def test_left_out_rows_are_harder_than_fitted_ones(gp):
+    if linked(gp):
+        pytest.skip("loo is refused under a link")
     y = observed(X, gp.method)
     assert gs.metrics.rmse(y, gp.predict(X)) < gs.metrics.rmse(y, gp.loo().mean) < 2.5
 
 
 def test_many_threads_predict_at_once(gp, tmp_path):
     gp.save(tmp_path / "model")
-    fresh = gs.load(tmp_path / "model")
+    fresh = gs.load(tmp_path / "model", custom=CUSTOM)
     parts = [T[i:] for i in range(32)]
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda part: fresh.predict(part, return_std=True), parts))
@@ -171,7 +195,7 @@ def test_many_threads_predict_at_once(gp, tmp_path):
 def test_the_seed_decides_and_global_state_is_untouched(gp):
     before = torch.get_rng_state(), torch.get_num_threads(), torch.get_default_dtype()
     with torch.inference_mode():
-        twin = build(gp.kernel, gp.method).fit(X, observed(X, gp.method))
+        twin = build(gp.kernel, gp.method, gp.likelihood).fit(X, observed(X, gp.method))
     np.testing.assert_allclose(twin.predict(T), gp.predict(T), rtol=1e-9)
     assert torch.equal(torch.get_rng_state(), before[0])
     assert (torch.get_num_threads(), torch.get_default_dtype()) == before[1:]

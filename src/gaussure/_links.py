@@ -42,6 +42,9 @@ class Linked(Likelihood):
         """From f of shape (..., n, outputs), to terms that add up over the last axis."""
         raise NotImplementedError
 
+    def _check_targets(self, y: Tensor) -> None:
+        """Refuses targets (n,) of a regression that it has no density for."""
+
     def _level(self, batch: Batch) -> Tensor:
         """The constant f, of shape (outputs,), that suits these rows."""
         return batch.y.new_zeros(batch.y.shape[1])
@@ -193,6 +196,14 @@ class Poisson(Linked):
 
     def _log_density(self, y: Tensor, f: Tensor) -> Tensor:
         return y * f - f.clamp_max(200).exp() - (y + 1).lgamma()
+
+    def _check_targets(self, y: Tensor) -> None:
+        if (bad := (y < 0) | (y != y.round()) | (y > 2**52)).any():
+            raise GaussureError(
+                f"Poisson needs counts, which are whole numbers of 0 or more, and one target is "
+                f"{float(y[bad][0]):g}; for a rate, give the count as y and its divisor as "
+                "exposure."
+            )
 
     def _expected(self, y: Tensor, mean: Tensor, variance: Tensor) -> Expected:
         rate = (mean + variance / 2).clamp_max(200).exp()

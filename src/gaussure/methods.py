@@ -2,6 +2,7 @@
 
 from gaussure._methods.deep_gp import DeepGP
 from gaussure._methods.exact import Exact
+from gaussure._methods.expansion import Expansion
 from gaussure._methods.families import Fastfood, Fourier, Inducing, Mercer
 from gaussure._methods.grids.kiss import Kiss
 from gaussure._methods.grids.structured import Kronecker, Toeplitz
@@ -14,6 +15,7 @@ __all__ = [
     "Basis",
     "DeepGP",
     "Exact",
+    "Expansion",
     "Fastfood",
     "Fourier",
     "Inducing",

@@ -16,9 +16,12 @@ from gaussure._auto.choices import SMALL
 from gaussure._auto.finish import Finished, finish, report
 from gaussure._auto.recipe import Recipe
 from gaussure._errors import GaussureError
+from gaussure._family import Family
 from gaussure._fitted.base import Fitted
-from gaussure._fitted.counted import Counted, as_counts
+from gaussure._fitted.counted import Counted
+from gaussure._fitted.linked import as_batch
 from gaussure._fitted.logged import Logged, logarithm
+from gaussure._fitted.mixed import Mixed
 from gaussure._likelihoods import StudentT
 from gaussure._links import Classes, Linked
 from gaussure._methods.neighbors.method import SPATIAL
@@ -37,8 +40,9 @@ def fit(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Fitted]:
     if isinstance(recipe.likelihood, Classes):
         raise GaussureError(f"{recipe.likelihood!r} is for classes; use GPClassifier.")
     if isinstance(recipe.likelihood, Linked):
-        batches = list(map(as_counts, targets))
-        return [Counted.of(linked.fit(recipe, *pair)) for pair in watch.shared(batches)]
+        batches = [as_batch(recipe.likelihood, rows) for rows in targets]
+        kind = Mixed if isinstance(recipe.likelihood, Family) else Counted
+        return [kind.of(linked.fit(recipe, *pair)) for pair in watch.shared(batches)]
     if recipe.tolerance and recipe.likelihood and isinstance(recipe.likelihood._typical, StudentT):
         raise GaussureError(
             "The certificate is derived for normal noise, so StudentT cannot meet a tolerance; "

@@ -34,7 +34,9 @@ class Measured(NamedTuple):
 
     def read(self, rows: int, counts: bool) -> list[Array | None]:
         if self.noise_variance is not None and counts:
-            raise GaussureError("Counts have their own noise, so Poisson takes no noise_variance.")
+            raise GaussureError(
+                "Poisson, like a Family, has its own noise and takes no noise_variance."
+            )
         if self.exposure is not None and not counts:
             raise GaussureError("An exposure is for counts; fit with likelihood='Poisson'.")
         return [read_row_values(name, given, rows) for name, given in self._asdict().items()]

@@ -39,7 +39,8 @@ def _grows(state: State) -> bool:
 def left_out(state: State, rows: Labelled | None) -> Distribution:
     """For the given training rows, or else the remembered ones."""
     if state.counts:
-        raise GaussureError("loo has no formula under Poisson counts; cross-validate instead.")
+        name = type(state.fits[0].lead.likelihood).__name__
+        raise GaussureError(f"loo has no formula under {name}; cross-validate instead.")
     if state.digest is None:
         raise GaussureError(
             "This model has no record of which rows it was fitted to; loo needs a fit in memory."

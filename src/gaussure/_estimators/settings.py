@@ -22,7 +22,8 @@ from gaussure._values.value import Value
 
 
 def _offered(module: ModuleType) -> dict[str, type[Value]]:
-    found = {name: getattr(module, name) for name in module.__all__ if name != "Kernel"}
+    bases = "Kernel", "Expansion", "Family"  # for users to subclass
+    found = {name: getattr(module, name) for name in module.__all__ if name not in bases}
     return {name: kind for name, kind in found.items() if isinstance(kind, type)}
 
 
