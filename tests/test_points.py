@@ -1,5 +1,6 @@
 """The point process, against known intensities, plain geometry and Poisson regression."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,6 @@ from scipy.optimize import minimize
 from scipy.spatial import ConvexHull
 
 import gaussure as gs
-from gaussure._cli import judging
-from gaussure._cli import points as commands
-from gaussure._cli.flags import Format, Settings
 from gaussure._points.axes import Coordinates
 from gaussure._points.mesh import Mesh
 from gaussure._points.window import Window
@@ -233,45 +231,49 @@ def test_a_function_is_saved_by_name(tmp_path):
     assert gs.load(tmp_path / "model", {"east": east}).effects_ == gp.effects_
 
 
-PLAIN = Settings(kernel="Matern(lengthscale=0.4)", optimize=False)
+PLAIN = "--kernel Matern(lengthscale=0.4) --no-optimize -o model"
 
 
-def test_the_commands(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    name, data, model = "<b>$x$", [Path("trees.csv")], Path("model")
+def test_the_commands(command):
+    name = "<b>$x$"
     table = pd.DataFrame(FEW / 2, columns=[name, "y"])
-    table.assign(kind="oak").to_csv(data[0], index=False)
+    table.assign(kind="oak").to_csv("trees.csv", index=False)
     pd.DataFrame(ELL, columns=[name, "y"]).to_csv("plot.csv", index=False)
     np.savez("land.npz", **{name: TICKS, "y": TICKS, "<i>wet": np.outer(TICKS, TICKS)})
-    commands.fit(PLAIN, data, Format(), [name, "Y"], "plot.csv", Path("land.npz"), model)
-    gp = gs.load(model)
-    judging.inspect(model, as_json=False)
-    assert "a polygon of 6 corners" in capsys.readouterr().out
-    found = commands.predictions(gp, data, Format(), 0.5)[1]
+    flags = f"--point {name} --point Y --window plot.csv --covariates land.npz --cells 64"
+    command(f"fit trees.csv {flags} {PLAIN}")
+    gp = gs.load("model")
+    assert gp.cells == 64
+    assert "a polygon of 6 corners" in command("inspect model").out
+    command("predict model trees.csv --level 0.5 -o found.csv")
     np.testing.assert_allclose(
-        [*found.values()], [*gp.predict(table, True), *gp.predict_interval(table, 0.5)]
+        pd.read_csv("found.csv").T, [*gp.predict(table, True), *gp.predict_interval(table, 0.5)]
     )
-    scores = commands.scores(gp, data, Format())
+    scores = json.loads(command("evaluate model trees.csv --json").out)
     assert scores["log_likelihood"] == pytest.approx(gp.score(table))
     assert scores["uniform_log_likelihood"] == pytest.approx(60 * np.log(60 / 0.75) - 60)
-    page = commands.report(gp, data, Format(), "Trees", 0.9)
+    command("report model trees.csv --level 0.9")
+    page = Path("report.html").read_text("utf-8")
     assert page.count("<img") == 2
     assert "&lt;i&gt;wet" in page
     assert name not in page
 
 
-def test_the_window_flag(tmp_path):
-    data, model = tmp_path / "calls.csv", tmp_path / "model"
-    data.write_text("when,id\n2024-01-02 10:00,1\n2024-01-05 11:30,2\n")
+def test_the_window_flag(command):
+    Path("calls.csv").write_text("when,id\n2024-01-02 10:00,1\n2024-01-05 11:30,2\n")
+    fit = f"fit calls.csv --point when {PLAIN}"
     for window in ("2024-01-01:2024-01-09", "2024-01-01T00:00..2024-01-09 00:00"):
-        commands.fit(PLAIN, [data], Format(), ["when"], window, None, model)
-        scores = commands.scores(gs.load(model), [data], Format())
+        command(f"{fit} --window '{window}'")
+        scores = json.loads(command("evaluate model calls.csv --json").out)
         assert scores["uniform_log_likelihood"] == pytest.approx(2 * np.log(2 / 8) - 2)
-    assert "<img" in commands.report(gs.load(model), [data], Format(), "Calls", 0.9)
-    for flags, window, message in [
-        (PLAIN, "lost.csv", "neither a file"),
-        (PLAIN, "0:9", "must be a date"),
-        (Settings(tolerance=0.1), None, "--tolerance does not apply"),
+    command("report model calls.csv")
+    assert "<img" in Path("report.html").read_text("utf-8")
+    for line, message in [
+        (f"{fit} --window lost.csv", "neither a file"),
+        (f"{fit} --window 0:9", "must be a date"),
+        (f"{fit} --tolerance 0.1", "--tolerance does not apply"),
+        ("predict model --horizon 3", "--horizon does not apply"),
+        ("evaluate model calls.csv --folds 2", "--folds does not apply"),
+        ("calibrate model calls.csv", "no targets"),
     ]:
-        with pytest.raises(gs.GaussureError, match=message):
-            commands.fit(flags, [data], Format(), ["when"], window, None, model)
+        assert message in command(line, 2).err

@@ -1,12 +1,8 @@
-"""Scores of predictions. Each is a mean over rows and targets, in the target's units.
+"""Scores of predictions. Each is a mean over rows and targets.
 
+`y` holds the truth, (n,) or (n, targets), and every other array has its shape and units.
 A `prediction` is what `predict_distribution` returns, or an array of means. With `std`
 beside the means it is a normal distribution, so any library's output can be scored.
-
->>> rmse([1.0, 2.0], [1.0, 4.0]), mae([1.0, 2.0], [1.0, 4.0])
-(1.4142135623730951, 1.0)
->>> round(nlpd([0.0], [0.0], std=[1.0]), 4)
-0.9189
 """
 
 import numpy as np
@@ -19,29 +15,49 @@ __all__ = ["coverage", "crps", "mae", "nlpd", "rmse"]
 
 
 def rmse(y: ArrayLike, prediction: Distribution | ArrayLike) -> float:
-    """The root mean squared error of the predicted mean."""
+    """The root mean squared error of the predicted mean, in y's units.
+
+    >>> rmse([1, 2, 3, 4], [1, 2, 3, 10])
+    3.0
+    """
     return float(np.sqrt(np.mean(_errors(y, prediction) ** 2)))
 
 
 def mae(y: ArrayLike, prediction: Distribution | ArrayLike) -> float:
-    """The mean absolute error of the predicted mean."""
+    """The mean absolute error of the predicted mean, in y's units.
+
+    >>> mae([1, 2, 3, 4], [1, 2, 3, 10])
+    1.5
+    """
     return float(np.mean(np.abs(_errors(y, prediction))))
 
 
 def nlpd(y: ArrayLike, prediction: Distribution | ArrayLike, std: ArrayLike | None = None) -> float:
-    """The mean negative log predictive density, in nats; lower is better."""
+    """The mean negative log predictive density, in nats; lower is better.
+
+    >>> round(nlpd([0], [0], std=[1]), 4)
+    0.9189
+    """
     truth, distribution = _distribution(y, prediction, std)
     return -float(np.mean(distribution.log_prob(truth)))
 
 
 def crps(y: ArrayLike, prediction: Distribution | ArrayLike, std: ArrayLike | None = None) -> float:
-    """The mean continuous ranked probability score; lower is better."""
+    """The mean continuous ranked probability score, in y's units; lower is better.
+
+    >>> round(crps([0], [0], std=[1]), 4)
+    0.2337
+    """
     truth, distribution = _distribution(y, prediction, std)
     return float(np.mean(distribution.crps(truth)))
 
 
 def coverage(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
-    """The share of rows with lower <= y <= upper."""
+    """The share of rows with lower <= y <= upper.
+
+    >>> coverage([1, 5], lower=[0, 0], upper=[2, 2])
+    0.5
+    """
     truth, low, high = _aligned(y=y, lower=lower, upper=upper)
     return float(np.mean((low <= truth) & (truth <= high)))
 
@@ -56,9 +72,8 @@ def _distribution(
     y: ArrayLike, prediction: Distribution | ArrayLike, std: ArrayLike | None
 ) -> tuple[Array, Distribution]:
     if isinstance(prediction, Distribution):
-        return _aligned(y=y, prediction=prediction.mean)[0].reshape(
-            prediction.mean.shape
-        ), prediction
+        truth = _aligned(y=y, prediction=prediction.mean)[0]
+        return truth.reshape(prediction.mean.shape), prediction
     if std is None:
         raise GaussureError("This score needs std beside the means, or a distribution.")
     truth, mean, spread = _aligned(y=y, prediction=prediction, std=std)

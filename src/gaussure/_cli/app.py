@@ -11,7 +11,8 @@ import typer
 from gaussure._cli import flags
 from gaussure._cli.console import say
 from gaussure._cli.flags import (
-    Data,
+    Case,
+    Columns,
     Device,
     Folds,
     Format,
@@ -22,7 +23,6 @@ from gaussure._cli.flags import (
     Noise,
     Pattern,
     Settings,
-    Targets,
     column,
     grouped,
 )
@@ -67,61 +67,29 @@ def demo(
 def fit(
     *,
     train: Annotated[list[Path], typer.Argument(metavar="TRAIN...", help=flags.FILES)],
-    target: Annotated[list[str] | None, column("The column to predict; repeatable.")] = None,
     output: Annotated[Path, flags.output("The model file to write.")],
-    drop: Annotated[list[str] | None, column("A column to leave out; repeatable.")] = None,
-    types: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--type",
-            metavar="COL=KIND",
-            help="Read a column as number, category, boolean or date, or ignore it; repeatable.",
-        ),
-    ] = None,
-    class_weight: Annotated[
-        str | None, typer.Option(help="balanced gives every class the same total weight.")
-    ] = None,
+    columns: Columns,
     resume: Annotated[
         bool, typer.Option("--resume", help="Carry on from the checkpoint of a fit that stopped.")
     ] = False,
-    noise: Noise,
     pattern: Pattern,
     settings: Settings,
     form: Format,
 ) -> None:
     """Fit a model to a table, and save it. A target of text or booleans means classes."""
-    if target and not any(pattern):
+    if columns.target and pattern == Pattern():
         from gaussure._cli import fitting
 
-        columns = fitting.Columns(target, drop or [], types or [], noise)
-        fitting.fit(settings, class_weight, train, form, columns, output, resume)
-    elif pattern.point and not any([target, drop, types, class_weight, *noise]):
-        from gaussure._cli import points
+        fitting.fit(settings, train, form, columns, output, resume)
+    elif pattern.point and columns == Columns():
+        from gaussure._cli import patterns
 
-        points.fit(settings, train, form, pattern.point, pattern.window, pattern.covariates, output)
+        patterns.fit(settings, train, form, pattern, output)
     else:
         raise GaussureError(
             "Give --target, the column to predict; or for a point pattern --point, with no flags "
             "for other columns."
         )
-
-
-@app.command()
-@grouped
-def update(
-    *,
-    model: Model,
-    data: Data,
-    output: InPlace = None,
-    target: Targets = None,
-    noise: Noise,
-    device: Device = "auto",
-    form: Format,
-) -> None:
-    """Add new rows to a model, keeping its encoding and hyperparameters."""
-    from gaussure._cli import fitting
-
-    fitting.update(model, data, form, target, noise, output or model, device)
 
 
 @app.command()
@@ -144,81 +112,61 @@ def predict(
     form: Format,
 ) -> None:
     """Write mean, std, lower and upper for each row; or its class and probabilities."""
-    from gaussure._cli import predicting
+    from gaussure._cli import using
 
     if (horizon is None) == (not data) or (horizon is not None and (keep or any(noise))):
         raise GaussureError("Give either DATA, with any of its columns, or --horizon.")
-    asked = predicting.Asked(model, output, level, latent, device)
-    if horizon is None:
-        predicting.predict(asked, data or [], form, keep or [], noise)
-    else:
-        predicting.forecast(asked, horizon)
+    case = Case(model, data or [], None, noise, device, form)
+    using.predict(case, horizon, keep or [], level, latent, output)
 
 
 @app.command()
 @grouped
-def evaluate(
-    *,
-    model: Model,
-    data: Data,
-    as_json: Json = False,
-    target: Targets = None,
-    level: Level = 0.95,
-    folds: Folds,
-    noise: Noise,
-    device: Device = "auto",
-    form: Format,
-) -> None:
+def evaluate(*, as_json: Json = False, level: Level = 0.95, folds: Folds, case: Case) -> None:
     """Score a model on rows with known targets, or on another point pattern."""
-    from gaussure._cli import judging
+    from gaussure._cli import using
 
-    judging.evaluate(model, data, form, target, noise, folds, level, as_json, device)
+    using.evaluate(case, folds, level, as_json)
 
 
 @app.command()
 @grouped
 def report(
     *,
-    model: Model,
-    data: Data,
     output: Annotated[Path, flags.output("The page to write.")] = Path("report.html"),
-    target: Targets = None,
     level: Level = 0.95,
-    noise: Noise,
-    device: Device = "auto",
-    form: Format,
+    case: Case,
 ) -> None:
     """Write one HTML page on how a model does on rows that it did not see."""
-    from gaussure._cli import judging
+    from gaussure._cli import using
 
-    judging.report(model, data, form, target, noise, level, output, device)
+    using.report(case, level, output)
 
 
 @app.command()
 @grouped
-def calibrate(
-    *,
-    model: Model,
-    data: Data,
-    output: InPlace = None,
-    target: Targets = None,
-    level: Level = 0.95,
-    noise: Noise,
-    device: Device = "auto",
-    form: Format,
-) -> None:
-    """Give intervals the conformal promise, from rows that the fit did not see."""
-    from gaussure._cli import fitting
+def update(*, output: InPlace = None, case: Case) -> None:
+    """Add new rows to a model, keeping its encoding and hyperparameters."""
+    from gaussure._cli import using
 
-    fitting.calibrate(model, data, form, target, noise, level, output or model, device)
+    using.update(case, output or case.model)
+
+
+@app.command()
+@grouped
+def calibrate(*, output: InPlace = None, level: Level = 0.95, case: Case) -> None:
+    """Give intervals the conformal promise, from rows that the fit did not see."""
+    from gaussure._cli import using
+
+    using.calibrate(case, level, output or case.model)
 
 
 @app.command()
 def inspect(model: Model, as_json: Json = False) -> None:
     """Describe a model and state its certificate."""
-    from gaussure._cli import judging
+    from gaussure._cli import inspecting
 
-    judging.inspect(model, as_json)
+    inspecting.inspect(model, as_json)
 
 
 def main() -> None:

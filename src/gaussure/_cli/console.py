@@ -1,6 +1,7 @@
 """Text for the terminal, where a user's column names must stay text."""
 
 import sys
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -18,3 +19,12 @@ def show(pairs: dict[str, object]) -> None:
     for name, value in pairs.items():
         text = f"{value:.6g}" if isinstance(value, float) else str(value)
         print(f"{name:<{width}}  {printable(text)}")
+
+
+def certify(gp: Any) -> None:
+    """Prints the certificate; of several targets, each after its name."""
+    if not isinstance(certificates := gp.certificate_, list):
+        print(certificates)
+        return
+    for target, certificate in zip(gp._fitted.names, certificates, strict=True):
+        print(printable(f"{target}: {certificate}"))

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.datasets import load_diabetes
 
+from gaussure import metrics
 from gaussure._atomic import replacing
-from gaussure._cli.judging import scores
 from gaussure._cli.sources import check_output
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError
@@ -37,9 +37,11 @@ def run(output: Path) -> None:
 
 
 def _report(title: str, gp: GPRegressor, X: Array, y: Array) -> None:
-    figures = "  ".join(
-        f"{name} {value:.3f}" for name, value in scores(y, *gp._predictions(X, 0.95))[0].items()
-    )
+    predicted = gp.predict_distribution(X)
+    each = metrics.rmse, metrics.mae, metrics.nlpd, metrics.crps
+    scores = {score.__name__: score(y, predicted) for score in each}
+    scores["coverage"] = metrics.coverage(y, *gp.predict_interval(X))
+    figures = "  ".join(f"{name} {value:.3f}" for name, value in scores.items())
     print(f"{title}\n  {figures}\n  {gp.certificate_}\n", flush=True)
 
 

@@ -1,17 +1,17 @@
-"""The commands that write a model: fit, update and calibrate."""
+"""The command that fits a table."""
 
 import time
 import warnings
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussure._cli import sources
-from gaussure._cli.console import printable, say
-from gaussure._cli.flags import Format, Noise, Settings
+from gaussure._cli.console import certify, say
+from gaussure._cli.flags import Columns, Format, Noise, Settings
 from gaussure._errors import GaussureError, brief, counted, one_of
+from gaussure._estimators import outline
 from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._estimators.settings import recipe
@@ -22,18 +22,8 @@ from gaussure._tables.roles import Roles
 from gaussure._team import Team
 
 
-class Columns(NamedTuple):
-    """What the flags say of a table's columns."""
-
-    targets: list[str]
-    drop: list[str]
-    types: list[str]
-    noise: Noise
-
-
 def fit(
     settings: Settings,
-    class_weight: str | None,
     paths: list[Path],
     form: Format,
     columns: Columns,
@@ -41,7 +31,8 @@ def fit(
     resume: bool,
 ) -> None:
     # A slip in a flag is reported before any file is read.
-    likelihood, asked = recipe(settings._asdict()).likelihood, dict(map(_type, columns.types))
+    likelihood, asked = recipe(settings._asdict()).likelihood, dict(map(_type, columns.types or ()))
+    targets, drop = columns.target or [], columns.drop or []
     usual = None if likelihood is None or isinstance(likelihood, Classes) else "number"
     with Team.joined() as team, warnings.catch_warnings():
         checkpoint = Checkpoint(output.with_name(f"{output.name}.checkpoint"), resume)
@@ -49,13 +40,12 @@ def fit(
             sources.check_output(output, paths)
         else:
             warnings.simplefilter("ignore")
-        began, source = time.perf_counter(), sources.source(paths, form, columns.targets, team)
+        began, source = time.perf_counter(), sources.source(paths, form, targets, team)
         sheet, noise = source.sheet, columns.noise
-        roles = Roles.of(sheet, columns.targets, columns.drop, asked, noise._asdict(), usual)
+        roles = Roles.of(sheet, targets, drop, asked, noise._asdict(), usual)
         y = roles._replace(measures={}).sample(sheet).y
-        gp = _estimator(
-            settings, class_weight, noise, _are_classes(y) or isinstance(likelihood, Classes)
-        )
+        classes = _are_classes(y) or isinstance(likelihood, Classes)
+        gp = _estimator(settings, columns.class_weight, noise, classes)
         gp.set_params(column_types=roles.types)
         # Beside a device such as /dev/null there is no place for one.
         kept = checkpoint if team.leaders(output.is_file() or not output.exists()) else None
@@ -74,10 +64,10 @@ def fit(
     for note in gp.notes_:
         say(note)
     now, seconds = gp._fitted, time.perf_counter() - began
-    size = f"{counted(now.summary()['rows'], 'row')} of {counted(len(now.schema.used), 'column')}"
+    size = f"{counted(outline.rows(now), 'row')} of {counted(len(now.schema.used), 'column')}"
     task = " as classes" * isinstance(gp, GPClassifier)
     say(f"Fitted {size}{task} by {gp.method_} in {seconds:.1f} s, and wrote {output}.")
-    _certify(gp)
+    certify(gp)
 
 
 def _estimator(
@@ -110,54 +100,8 @@ def _are_classes(y: pa.Table) -> bool:
     return not any(numbers)
 
 
-def update(
-    model: Path,
-    paths: list[Path],
-    form: Format,
-    targets: list[str] | None,
-    noise: Noise,
-    output: Path,
-    device: str,
-) -> None:
-    sources.check_output(output, paths)
-    gp = sources.open_model(model, device)
-    if not isinstance(gp, GPRegressor):
-        raise GaussureError(f"A {gp._kind} cannot be updated; fit it again on all the rows.")
-    rows = sources.labelled(gp, paths, form, targets, noise)[1]
-    gp.partial_fit(rows.X, rows.y, **rows.noise).save(output)
-    say(f"Added {counted(rows.counted.sum(), 'row')}, and wrote {output}.")
-    _certify(gp)
-
-
-def calibrate(
-    model: Path,
-    paths: list[Path],
-    form: Format,
-    targets: list[str] | None,
-    noise: Noise,
-    level: float,
-    output: Path,
-    device: str,
-) -> None:
-    sources.check_output(output, paths)
-    gp = sources.open_model(model, device)
-    if not isinstance(gp, GPRegressor | GPClassifier):
-        raise GaussureError("A point process has no targets to calibrate on; use evaluate.")
-    rows = sources.labelled(gp, paths, form, targets, noise)[1]
-    gp.calibrate(rows.X, rows.y, level, **rows.noise).save(output)
-    say(f"Calibrated it on {rows.counted.sum():,} rows, and wrote {output}.")
-
-
 def _type(flag: str) -> tuple[str, str]:
     name, equals, kind = flag.rpartition("=")
     if not equals:
         raise GaussureError(f"--type takes COL=KIND, as in zip=category, not {brief(flag)}.")
     return name, one_of(f"The type of column {brief(name)}", kind.strip(), KINDS)
-
-
-def _certify(gp: GPRegressor | GPClassifier) -> None:
-    if not isinstance(certificates := gp.certificate_, list):
-        print(certificates)
-        return
-    for target, certificate in zip(gp._fitted.schema.targets, certificates, strict=True):
-        print(printable(f"{target}: {certificate}"))

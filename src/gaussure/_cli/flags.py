@@ -2,11 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import typer
+
+from gaussure._errors import positive_number
 
 
 def column(text: str) -> Any:
@@ -17,14 +19,16 @@ def output(text: str) -> Any:
     return typer.Option("--output", "-o", help=text)
 
 
+def _level(given: float) -> float:
+    return positive_number("--level", given, below=1)
+
+
 FILES = "CSV, TSV, Parquet or .xlsx files; - is standard input."
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `fit` wrote.")]
-Data = Annotated[list[Path], typer.Argument(metavar="DATA...", help=FILES)]
-Level = Annotated[float, typer.Option(help="The probability that an interval should cover.")]
+Level = Annotated[float, typer.Option(callback=_level, help="The chance that intervals cover.")]
 Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 InPlace = Annotated[Path | None, output("Where to save; else MODEL itself.")]
-Targets = Annotated[list[str] | None, column("A target, if not the model's own name for it.")]
 
 
 class Format(NamedTuple):
@@ -46,6 +50,36 @@ class Noise(NamedTuple):
     exposure: Annotated[str | None, column("The time or size behind each count.")] = None
 
 
+class Case(NamedTuple):
+    """A fitted model, and files of rows for it."""
+
+    model: Model
+    data: Annotated[list[Path], typer.Argument(metavar="DATA...", help=FILES)]
+    target: Annotated[list[str] | None, column("A target, if not the model's name for it.")] = None
+    noise: Noise = Noise()
+    device: Device = "auto"
+    form: Format = Format()
+
+
+class Columns(NamedTuple):
+    """The parts that a table's columns play in a fit."""
+
+    target: Annotated[list[str] | None, column("The column to predict; repeatable.")] = None
+    drop: Annotated[list[str] | None, column("A column to leave out; repeatable.")] = None
+    types: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--type",
+            metavar="COL=KIND",
+            help="Read a column as number, category, boolean or date, or ignore it; repeatable.",
+        ),
+    ] = None
+    class_weight: Annotated[
+        str | None, typer.Option(help="balanced gives every class the same total weight.")
+    ] = None
+    noise: Noise = Noise()
+
+
 class Pattern(NamedTuple):
     """A point pattern, which has no target."""
 
@@ -56,6 +90,7 @@ class Pattern(NamedTuple):
     covariates: Annotated[
         Path | None, typer.Option(help="A table of places with values, or .npz rasters.")
     ] = None
+    cells: Annotated[int | None, typer.Option(help="How many cells points are counted in.")] = None
 
 
 class Settings(NamedTuple):
@@ -88,23 +123,30 @@ class Folds(NamedTuple):
     forward: Annotated[str | None, column("Cross-validate forward along this time.")] = None
 
 
+_GROUPS = (Format, Noise, Case, Columns, Pattern, Settings, Folds)
+
+
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Shows typer each group as its flags, and hands the command the group."""
-    groups: dict[str, Any] = {}
-    flat: list[inspect.Parameter] = []
-    for name, parameter in inspect.signature(command).parameters.items():
-        if parameter.annotation in (Format, Noise, Settings, Folds, Pattern):
-            groups[name] = parameter.annotation
-            flat += inspect.signature(parameter.annotation).parameters.values()
-        else:
-            flat.append(parameter)
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
-        made = {name: group(*map(given.pop, group._fields)) for name, group in groups.items()}
-        command(**given, **made)
+        _called(command, given)
 
+    flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in _flat(command)]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
-    run.__signature__ = signature  # type: ignore[attr-defined]
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     return run
+
+
+def _flat(whole: Callable[..., Any]) -> Iterator[inspect.Parameter]:
+    for part in inspect.signature(whole).parameters.values():
+        yield from _flat(part.annotation) if part.annotation in _GROUPS else [part]
+
+
+def _called(whole: Callable[..., Any], given: dict[str, Any]) -> Any:
+    arguments = {
+        name: _called(part.annotation, given) if part.annotation in _GROUPS else given[name]
+        for name, part in inspect.signature(whole).parameters.items()
+    }
+    return whole(**arguments)

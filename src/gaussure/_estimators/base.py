@@ -1,11 +1,14 @@
-"""What the estimators of tables share."""
+"""What the estimators share."""
 
 import contextlib
+import copy
 import os
 import pathlib
+import threading
 import warnings
-from collections.abc import Iterator
-from typing import Any, ClassVar, Generic, TypeVar
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -14,16 +17,23 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import estimator_html_repr
 
-from gaussure._errors import GaussureError
-from gaussure._estimators import display, saving, settings, update
+from gaussure import _conformal as conformal
+from gaussure._distributions.base import Array
+from gaussure._errors import GaussureError, positive_number
+from gaussure._estimators import display, outline, saving, settings
 from gaussure._estimators.progress import reporter
 from gaussure._estimators.saving import Path
 from gaussure._journal import Checkpoint, Journal, checksum
 from gaussure._team import Team
 from gaussure._training.watch import Watch
+from gaussure._values.hyper import as_numbers
 from gaussure._version import __version__
 
 S = TypeVar("S", bound=Any)
+
+# Kept outside the estimators, which could not be pickled or copied with a lock inside.
+_LOCKS: "weakref.WeakKeyDictionary[object, threading.RLock]" = weakref.WeakKeyDictionary()
+_LOOKING = threading.Lock()
 
 
 class _NotFittedError(GaussureError, NotFittedError):  # type: ignore[misc]
@@ -31,15 +41,27 @@ class _NotFittedError(GaussureError, NotFittedError):  # type: ignore[misc]
 
 
 class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
-    """Its whole fit is one immutable `_state`, which has a `summary`."""
+    """Its whole fit is one immutable `_state`, which has `outlines` and a `summary`."""
 
     _kind: ClassVar[str]  # the public name that a model file holds
     _state: S
 
     def save(self, path: Path) -> None:
-        """Writes the model file, whole or not at all. `gaussure.load` reads it."""
+        """Writes the model file, whole or not at all. `gaussure.load` reads it.
+
+        >>> import gaussure, tempfile
+        >>> gp = gaussure.GPRegressor("RBF", optimize=False).fit([[0], [1]], [10, 12])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     gp.save(f"{folder}/model.gaussure")
+        ...     gaussure.load(f"{folder}/model.gaussure").kernel_ == gp.kernel_
+        True
+        """
         now = self._fitted
         saving.save(path, self._kind, now, now.summary(), self.get_params(deep=False))
+
+    def _seed(self, given: int | None) -> int:
+        """For a call that draws: the one given, or else the estimator's own."""
+        return settings.seed(self.random_state if given is None else given)
 
     @contextlib.contextmanager
     def _training(self, team: Team = Team()) -> Iterator[Watch]:
@@ -78,6 +100,21 @@ class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
         return Journal(checkpoint, about, team)
 
     @property
+    def kernel_(self) -> Any:
+        """The fitted kernel, with plain numbers in the data's units as hyperparameters."""
+        return outline.each(self._fitted, lambda own: as_numbers(copy.deepcopy(own.kernel)))
+
+    @property
+    def method_(self) -> Any:
+        """The method used, with its rank; for a `Stack`, the whole recipe."""
+        return outline.each(self._fitted, lambda own: own.method)
+
+    @property
+    def certificate_(self) -> Any:
+        """The `Certificate` of the distance from the exact GP. Only normal noise has a bound."""
+        return outline.each(self._fitted, lambda own: own.certificate)
+
+    @property
     def history_(self) -> list[dict[str, Any]]:
         """Training's log: `stage`, `step`, `seconds`, and `loss` in nats a row."""
         return [dict(entry) for entry in self._fitted.history]
@@ -100,10 +137,16 @@ class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
 
 
 class TableEstimator(Estimator[S]):
-    """Its state has a `schema`, `notes`, and conformal `scores` or None."""
+    """Its state has a `schema`, a count of `skipped` rows, and conformal `scores` or None."""
+
+    @property
+    def _lock(self) -> "threading.RLock":
+        """Held by whoever replaces the state. Readers need none."""
+        with _LOOKING:
+            return _LOCKS.setdefault(self, threading.RLock())
 
     def _replace(self, new: S, cause: str) -> None:
-        with update.lock(self):
+        with self._lock:
             if self.__sklearn_is_fitted__() and self._state.scores is not None:
                 warnings.warn(
                     f"{cause} voids the calibration; calibrate on unseen rows to renew it.",
@@ -111,10 +154,31 @@ class TableEstimator(Estimator[S]):
                 )
             self._state = new
 
+    def _calibrated(self, scores_of: Callable[[S], Array], level: float | None) -> Self:
+        with self._lock:
+            scores = scores_of(now := self._fitted)
+            if level is not None:
+                conformal.multiplier(scores, positive_number("level", level, below=1))
+            self._state = now._with(scores=torch.from_numpy(scores))
+        return self
+
+    @property
+    def likelihood_(self) -> Any:
+        """The fitted likelihood, with plain numbers in the data's units as hyperparameters."""
+        return outline.each(self._fitted, lambda own: as_numbers(own.likelihood))
+
+    @property
+    def log_evidence_(self) -> Any:
+        """The log density of the training targets in nats, under the model as computed.
+
+        For classes and counts it is the variational bound, or Laplace's estimate.
+        """
+        return outline.each(self._fitted, lambda own: own.log_evidence)
+
     @property
     def notes_(self) -> list[str]:
         """A sentence for each column that was left out, and for rows that were skipped."""
-        return self._fitted.notes
+        return outline.notes(self._fitted)
 
     @property
     def column_types_(self) -> dict[str, str]:

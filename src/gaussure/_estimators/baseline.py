@@ -36,6 +36,10 @@ class Baseline(Value):
         levels, stds = y.mean(0) + ridge.intercept_ * unit, np.sqrt(-ridge.best_score_) * unit
         return cls(*(torch.tensor(np.array(a)) for a in (centre, slopes, levels, stds)))
 
+    def alone(self, place: int) -> "Baseline":
+        own = slice(place, place + 1)
+        return Baseline(self.centre, self.slopes[:, own], self.levels[own], self.stds[own])
+
     def distribution(self, X: Array) -> Distribution:
         centre, slopes, levels, stds = (
             t.cpu().numpy() for t in (self.centre, self.slopes, self.levels, self.stds)

@@ -8,12 +8,11 @@ from torch import Tensor
 
 from gaussure._distributions.base import Array
 from gaussure._estimators.baseline import Logistic
-from gaussure._estimators.state import certificate_summary, notes_of, table_summary
+from gaussure._estimators.outline import Outline, table_summary
 from gaussure._fitted.latents import Latents
 from gaussure._links import Classes
 from gaussure._tables.labels import LabelSet, read_labels
 from gaussure._tables.schema import Schema
-from gaussure._values.hyper import as_numbers
 from gaussure._values.value import Value
 
 _SURE = 1e-12  # No quadrature resolves a smaller chance.
@@ -30,8 +29,10 @@ class ClassState(Value):
     scores: Tensor | None = None  # sorted conformal scores, once calibrated
 
     @property
-    def notes(self) -> list[str]:
-        return notes_of(self)
+    def outlines(self) -> list[Outline]:
+        own = self.latents
+        rest = own.likelihood, own.evidence, own.posteriors[0].holds_rows
+        return [Outline(own.kernel, own.method, own.certificate, *rest)]
 
     @property
     def names(self) -> list[str]:
@@ -83,16 +84,4 @@ class ClassState(Value):
         return chances / chances.sum(1, keepdims=True)
 
     def summary(self) -> dict[str, Any]:
-        latents = self.latents
-        return {
-            "kernel": repr(as_numbers(latents.kernel)),
-            "method": repr(latents.method),
-            "likelihood": repr(latents.likelihood),
-            "classes": None if self.labels.several else self.labels.values,
-            **table_summary(self),
-            "rows": latents.rows,
-            "log_evidence": latents.evidence,
-            "certificate": certificate_summary(latents.certificate),
-            "holds_training_rows": latents.posteriors[0].holds_rows,
-            "tried": self.tried,
-        }
+        return table_summary(self, {"classes": None if self.labels.several else self.labels.values})

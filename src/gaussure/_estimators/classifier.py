@@ -1,6 +1,5 @@
 """`GPClassifier`."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -12,7 +11,6 @@ from sklearn.base import ClassifierMixin
 from gaussure import _conformal as conformal
 from gaussure._auto import linked
 from gaussure._auto.recipe import Recipe
-from gaussure._certificate import Certificate
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief, positive_number
 from gaussure._estimators import intake, settings
@@ -26,7 +24,6 @@ from gaussure._methods.base import Method
 from gaussure._tables.arrays import read_row_values
 from gaussure._tables.labels import LabelSet, read_labels
 from gaussure._training.settings import Training
-from gaussure._values.hyper import as_numbers
 
 
 class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore[misc]
@@ -93,8 +90,12 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
         """Fits the model. An error or an interrupt leaves the previous fit in place.
 
-        A row of weight 2 counts as two rows, and a weight of zero drops it. `checkpoint` is as in
-        `GPRegressor.fit`.
+        X is a table (n, columns), and y is (n,) or (n, labels). In `sample_weight` (n,), a row of
+        weight 2 counts as two rows, and zero drops it. `checkpoint` is as in `GPRegressor.fit`.
+
+        >>> gp = GPClassifier("RBF", optimize=False).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
+        >>> gp.classes_.tolist()
+        ['a', 'b']
         """
         plan, device = settings.recipe(self.get_params(deep=False)), settings.device(self.device)
         schema, labels, rows = intake.classed(
@@ -112,11 +113,21 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
         return self
 
     def predict_proba(self, X: Any) -> Array:
-        """(n, classes), in the order of `classes_`; or (n, labels), each label's chance."""
+        """(n, classes), in the order of `classes_`; or (n, labels), each label's chance.
+
+        >>> gp = GPClassifier("RBF", optimize=False).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
+        >>> gp.predict_proba([[4.5]]).round(2)
+        array([[0.5, 0.5]])
+        """
         return self._fitted.probabilities(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The likeliest class of each row (n,); or (n, labels), on where its chance is over ½."""
+        """The likeliest class of each row (n,); or (n, labels), on where its chance is over ½.
+
+        >>> gp = GPClassifier("RBF", optimize=False).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
+        >>> gp.predict([[2], [7]]).tolist()
+        ['a', 'b']
+        """
         now = self._fitted
         chances = now.probabilities(X)
         if now.labels.several:
@@ -124,7 +135,12 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
         return now.labels.array[chances.argmax(1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the rows with a label whose class, or every label, is predicted right."""
+        """The share of the rows with a label whose class, or every label, is predicted right.
+
+        >>> gp = GPClassifier("RBF", optimize=False).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
+        >>> gp.score([[2], [7]], ["a", "a"])
+        0.5
+        """
         predicted = self.predict(X)
         cells, present, _ = read_labels(y, len(predicted))
         weight = read_row_values("sample_weight", sample_weight, len(cells))
@@ -136,34 +152,37 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
 
         The rows must be unseen by the fit, and exchangeable with those to be predicted. One call
         serves every level; give `level` to be told now if the rows are too few for it.
-        Probabilities do not change.
+        Probabilities do not change. X and y are as in `fit`, with one class a row.
+
+        >>> gp = GPClassifier("RBF", optimize=False).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
+        >>> gp.calibrate([[1], [2], [7], [8]], ["a", "a", "b", "b"]).predict_set([[0]], level=0.8)
+        array([[ True, False]])
         """
-        now = _of_one_label(self._fitted)
-        chances = now.probabilities(X)
-        given = read_labels(y, len(chances))
-        codes = now.labels.codes(given.cells[given.present])
-        if given.cells.shape[1] > 1 or not (codes >= 0).any():
-            raise GaussureError(
-                f"No row of y has one of the classes {brief(list(now.labels.values))}."
-            )
-        scores = conformal.class_scores(chances[given.present], codes)
-        if level is not None:
-            conformal.multiplier(scores, positive_number("level", level, below=1))
-        self._state = now._with(scores=torch.from_numpy(scores))
-        return self
+        return self._calibrated(lambda now: _conformal_scores(now, X, y), level)
 
     def predict_set(self, X: Any, level: float = 0.95) -> NDArray[np.bool_]:
         """(n, classes): which classes are in each row's set. The likeliest always is.
 
         After `calibrate`, the sets hold the true class of at least `level` of new rows. Before,
         each is the fewest classes whose probabilities add up to `level`, with no such promise.
+
+        >>> gp = GPClassifier("RBF", optimize=False).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
+        >>> gp.predict_set([[4.5]], level=0.9)
+        array([[ True,  True]])
         """
         now, level = _of_one_label(self._fitted), positive_number("level", level, below=1)
         scores = None if now.scores is None else now.scores.cpu().numpy()
         return conformal.class_sets(now.probabilities(X), scores, level)
 
     def embed(self, X: Any) -> Array:
-        """A deep kernel's latent z, of shape (n, dim). For other kernels this is X."""
+        """A deep kernel's latent z, of shape (n, dim) and with no units.
+
+        Other kernels give the encoded columns as they read them.
+
+        >>> gp = GPClassifier("Deep(RBF(), dim=2)", optimize=False).fit([[0], [9]], ["a", "b"])
+        >>> gp.embed([[1], [4], [7]]).shape
+        (3, 2)
+        """
         now = self._fitted
         return now.latents.by_chunk(now.schema.inputs(X), embedded=True).cpu().numpy()
 
@@ -171,31 +190,6 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
     def classes_(self) -> NDArray[Any]:
         """The classes in order; for several labels, their positions."""
         return self._fitted.labels.array
-
-    @property
-    def kernel_(self) -> Kernel:
-        """The fitted kernel, with plain numbers as hyperparameters."""
-        return as_numbers(copy.deepcopy(self._fitted.latents.kernel))
-
-    @property
-    def likelihood_(self) -> Likelihood:
-        """The likelihood used."""
-        return self._fitted.latents.likelihood
-
-    @property
-    def method_(self) -> Method:
-        """The method used, with its rank."""
-        return self._fitted.latents.method
-
-    @property
-    def log_evidence_(self) -> float:
-        """The variational bound on the log probability of the labels, or Laplace's estimate."""
-        return self._fitted.latents.evidence
-
-    @property
-    def certificate_(self) -> Certificate:
-        """Of the kind "none", since the bound is derived for normal noise."""
-        return self._fitted.latents.certificate
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -214,6 +208,15 @@ def _likelihood(plan: Recipe, labels: LabelSet) -> Likelihood:
             f"{kind.__name__}, not {brief(plan.likelihood)}; leave it as 'auto'."
         )
     return plan.likelihood
+
+
+def _conformal_scores(now: ClassState, X: Any, y: Any) -> Array:
+    chances = _of_one_label(now).probabilities(X)
+    given = read_labels(y, len(chances))
+    codes = now.labels.codes(given.cells[given.present])
+    if given.cells.shape[1] > 1 or not (codes >= 0).any():
+        raise GaussureError(f"No row of y has one of the classes {brief(list(now.labels.values))}.")
+    return conformal.class_scores(chances[given.present], codes)
 
 
 def _of_one_label(state: ClassState) -> ClassState:

@@ -3,27 +3,24 @@
 import html
 from typing import Any
 
+from gaussure._estimators import outline
+
 _LONGEST = 400
 _CELL = 'style="text-align:left;vertical-align:top;overflow-wrap:anywhere"'
 
 
 def as_html(name: str, state: Any) -> str:
-    summary = state.summary()
-    several = isinstance(summary["kernel"], list)
-    lines = [("rows", f"{summary['rows']:,}"), ("columns", _columns(state))]
-    for j, target in enumerate(state.schema.targets if several else [_joined(state)]):
-        own: dict[str, Any] = {
-            key: summary[key][j] if several else summary.get(key)
-            for key in ("kernel", "method", "likelihood", "target_transform", "certificate")
-        }
-        scale = " (on a log scale)" if own["target_transform"] == "log" else ""
-        lines.append(("target", f"{target or (f'y[{j}]' if several else 'y')}{scale}"))
-        lines += [(key, own[key]) for key in ("kernel", "method", "likelihood")]
-        lines.append(("certificate", own["certificate"]["sentence"]))
-    if summary["calibration_rows"]:
-        lines.append(("calibrated", f"on {summary['calibration_rows']:,} rows"))
-    if state.notes:
-        lines.append(("notes", " ".join(state.notes)))
+    lines = [("rows", f"{outline.rows(state):,}"), ("columns", _columns(state))]
+    several = len(state.outlines) > 1
+    for j, own in enumerate(state.outlines):
+        target = (state.schema.targets[j] or f"y[{j}]") if several else _joined(state) or "y"
+        lines.append(("target", target + " (on a log scale)" * (own.transform == "log")))
+        lines += [(choice, own.text(choice)) for choice in ("kernel", "method", "likelihood")]
+        lines.append(("certificate", str(own.certificate)))
+    if state.scores is not None:
+        lines.append(("calibrated", f"on {len(state.scores):,} rows"))
+    if notes := outline.notes(state):
+        lines.append(("notes", " ".join(notes)))
     rows = "".join(f"<tr><th {_CELL}>{k}</th><td {_CELL}>{_text(v)}</td></tr>" for k, v in lines)
     # These classes keep Jupyter from typesetting what lies between two dollar signs.
     return (

@@ -1,6 +1,5 @@
 """`GPPointProcess`."""
 
-import copy
 from typing import Any, Self
 
 import numpy as np
@@ -8,12 +7,11 @@ import pyarrow as pa
 import torch
 
 from gaussure._auto.recipe import Recipe
-from gaussure._certificate import Certificate
 from gaussure._distributions.base import Array
 from gaussure._errors import positive_number, whole_number
-from gaussure._estimators import settings
+from gaussure._estimators import outline, settings
 from gaussure._estimators.base import Estimator
-from gaussure._estimators.state import certificate_summary
+from gaussure._estimators.outline import Outline
 from gaussure._kernels.base import Kernel
 from gaussure._methods.base import Method
 from gaussure._points import covariates as surfaces
@@ -21,7 +19,6 @@ from gaussure._points import fitting
 from gaussure._points.axes import Coordinates
 from gaussure._points.cox import Cox
 from gaussure._points.window import Window
-from gaussure._values.hyper import as_numbers
 from gaussure._values.value import Value
 
 _IMPLIED = {"likelihood": "auto", "mean": "constant", "training": None}
@@ -33,6 +30,10 @@ class PointState(Value):
     tried: tuple[dict[str, Any], ...]
 
     @property
+    def outlines(self) -> list[Outline]:
+        return [Outline(self.cox.design.kernel, self.cox.design.method, self.cox.certificate)]
+
+    @property
     def effects(self) -> dict[str, tuple[float, float]]:
         found = zip(self.cox.design.covariates, *self.cox.effects, strict=True)
         return {covariate.name: (float(mean), float(std)) for covariate, mean, std in found}
@@ -40,19 +41,15 @@ class PointState(Value):
     def summary(self) -> dict[str, Any]:
         cox = self.cox
         effects = (f"{name} {mean:.3g} ± {std:.2g}" for name, (mean, std) in self.effects.items())
-        return {
-            "kernel": repr(as_numbers(cox.design.kernel)),
-            "method": repr(cox.design.method),
+        own = {
             "columns": list(cox.axes.names),
             "column_types": {column.name: column.kind for column in cox.axes.columns},
             "window": cox.window.words(cox.axes),
             "points": cox.points,
             "cells": len(cox.mesh),
             "effects": ", ".join(effects) or None,
-            "certificate": certificate_summary(cox.certificate),
-            "holds_training_rows": False,
-            "tried": self.tried,
         }
+        return outline.summary(self, own)
 
 
 class GPPointProcess(Estimator[PointState]):
@@ -120,6 +117,11 @@ class GPPointProcess(Estimator[PointState]):
                 indexed [y, x] with their coordinates, as in `{"x": x, "y": y, "height": h}`; a
                 table of coordinates and values; or a list of such. Rasters and tables may leave
                 out an axis, and are saved with the model. A function is saved by its name.
+
+        >>> trees, plot = [(1, 1), (2, 1.5), (1.5, 3), (8, 2)], [(0, 10), (0, 4)]
+        >>> gp = GPPointProcess(cells=16, optimize=False)
+        >>> list(gp.fit(trees, plot, covariates={"east": lambda xy: xy[:, 0]}).effects_)
+        ['east']
         """
         plan, device = self._recipe(), settings.device(self.device)
         cells = None if self.cells is None else whole_number("cells", self.cells, 16, 2**20)
@@ -137,12 +139,23 @@ class GPPointProcess(Estimator[PointState]):
         """The posterior mean (n,) of the intensity at places X, which are given as points are.
 
         With `return_std`, its standard deviation too. Places may lie outside the window.
+
+        >>> gp = GPPointProcess(cells=16, optimize=False).fit([1, 2, 2.5, 3, 8], window=(0, 10))
+        >>> early, late = gp.predict([2, 9])  # points a unit of time
+        >>> bool(early > late)
+        True
         """
         found = self._predictions(X)
         return (found["mean"], found["std"]) if return_std else found["mean"]
 
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Array, Array]:
-        """The lower and upper ends, each (n,), of a credible interval for the intensity."""
+        """The lower and upper ends, each (n,), of a credible interval for the intensity.
+
+        >>> gp = GPPointProcess(cells=16, optimize=False).fit([1, 2, 2.5, 3, 8], window=(0, 10))
+        >>> lower, upper = gp.predict_interval([2], level=0.9)
+        >>> lower < gp.predict([2]), upper > gp.predict([2])
+        (array([ True]), array([ True]))
+        """
         found = self._predictions(X, level)
         return found["lower"], found["upper"]
 
@@ -151,6 +164,10 @@ class GPPointProcess(Estimator[PointState]):
 
         With `return_std`, also its posterior standard deviation. The count of a new pattern
         has the variance std² + mean. A region may reach outside the window, as for a forecast.
+
+        >>> gp = GPPointProcess(cells=16, optimize=False).fit([1, 2, 2.5, 3, 8], window=(0, 10))
+        >>> round(gp.expected_count((0, 5)) + gp.expected_count((5, 10)))
+        5
         """
         mean, std = self._fitted.cox.count(self._region(region))
         return (mean, std) if return_std else mean
@@ -160,16 +177,25 @@ class GPPointProcess(Estimator[PointState]):
 
         That is Σ log λ(point) − ∫λ, where λ is what `predict` gives. Higher is better. It depends
         on the units, and the difference between two models does not.
+
+        >>> gp = GPPointProcess(cells=16, optimize=False).fit([1, 2, 2.5, 3, 8], window=(0, 10))
+        >>> gp.score([1.5, 2.2]) > gp.score([6.5, 9.9])
+        True
         """
         cox = self._fitted.cox
         return cox.log_likelihood(cox.axes.read(points))
 
-    def simulate(self, region: Any = None, random_state: int | None = 0) -> Any:
+    def simulate(self, region: Any = None, *, random_state: int | None = None) -> Any:
         """A new pattern (m, d) in a region or the window, from one posterior draw of the intensity.
 
-        It is an array, or an Arrow table if a coordinate is a date. A seed gives one pattern.
+        It is an array, or an Arrow table if a coordinate is a date. A seed gives one pattern;
+        it is the estimator's own unless `random_state` is given.
+
+        >>> gp = GPPointProcess(cells=16, optimize=False).fit([1, 2, 2.5, 3, 8], window=(0, 10))
+        >>> gp.simulate(random_state=1).shape[1]
+        1
         """
-        cox, random = self._fitted.cox, np.random.default_rng(settings.seed(random_state))
+        cox, random = self._fitted.cox, np.random.default_rng(self._seed(random_state))
         points = cox.simulate(self._region(region), random)
         if not cox.axes.dates:
             return points
@@ -182,21 +208,6 @@ class GPPointProcess(Estimator[PointState]):
         One more unit of the covariate multiplies the intensity by exp(slope).
         """
         return self._fitted.effects
-
-    @property
-    def kernel_(self) -> Kernel:
-        """The fitted kernel of the log intensity, with lengths in the coordinates' units."""
-        return as_numbers(copy.deepcopy(self._fitted.cox.design.kernel))
-
-    @property
-    def method_(self) -> Method:
-        """The method used, with its rank."""
-        return self._fitted.cox.design.method
-
-    @property
-    def certificate_(self) -> Certificate:
-        """Of the kind "none", since the bound is derived for normal noise."""
-        return self._fitted.cox.certificate
 
     def _recipe(self) -> Recipe:
         return settings.recipe(self.get_params(deep=False) | _IMPLIED)

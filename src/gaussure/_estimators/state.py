@@ -1,20 +1,18 @@
 """Everything that a fitted regressor knows."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from torch import Tensor
 
-from gaussure._certificate import Certificate
 from gaussure._distributions.base import Array, Distribution
-from gaussure._errors import counted
 from gaussure._estimators.baseline import Baseline
+from gaussure._estimators.outline import Outline, table_summary
 from gaussure._fitted.base import Fitted
 from gaussure._fitted.transient import Transient
 from gaussure._links import Linked
 from gaussure._tables.schema import Schema
-from gaussure._values.hyper import as_numbers
 from gaussure._values.value import Value
 
 
@@ -32,12 +30,40 @@ class State(Value):
     pieces: ClassVar[Transient] = Transient()  # those rows, as each call brought them
 
     @property
-    def notes(self) -> list[str]:
-        return notes_of(self)
+    def outlines(self) -> list[Outline]:
+        return [
+            Outline(
+                fit.lead.kernel,
+                fit.method,
+                fit.guarantee,
+                fit.lead.likelihood,
+                fit.lead.posterior.log_evidence,
+                any(member.lead.posterior.holds_rows for member in fit.members),
+                fit.transform,
+            )
+            for fit in self.fits
+        ]
+
+    @property
+    def names(self) -> list[str]:
+        """Of the targets."""
+        given = self.schema.targets
+        return [name or ("y" if len(given) == 1 else f"y{j}") for j, name in enumerate(given)]
 
     @property
     def counts(self) -> bool:
         return isinstance(self.fits[0].lead.likelihood, Linked)
+
+    def alone(self, place: int) -> Self:
+        """The model of one target."""
+        if len(self.fits) == 1:
+            return self
+        return self._with(
+            fits=(self.fits[place],),
+            schema=self.schema._with(targets=(self.schema.targets[place],)),
+            scores=None if self.scores is None else self.scores[:, place],
+            line=self.line and self.line.alone(place),
+        )
 
     def baseline(self, X: Any) -> Distribution | None:
         """What a linear model of the same training rows predicts."""
@@ -53,39 +79,4 @@ class State(Value):
         return np.stack(self.each(answer), -1) if len(self.fits) > 1 else answer(self.fits[0])
 
     def summary(self) -> dict[str, Any]:
-        """The model in words and plain numbers, readable without a user's own code."""
-        members = [m for fit in self.fits for m in fit.members]
-        return {
-            "kernel": self.each(lambda fit: repr(as_numbers(fit.lead.kernel))),
-            "method": self.each(lambda fit: repr(fit.method)),
-            "likelihood": self.each(lambda fit: repr(as_numbers(fit.lead.likelihood))),
-            "target_transform": self.each(lambda fit: fit.transform),
-            **table_summary(self),
-            "rows": self.fits[0].guarantee.rows,
-            "log_evidence": self.each(lambda fit: fit.lead.posterior.log_evidence),
-            "certificate": self.each(lambda fit: certificate_summary(fit.guarantee)),
-            "holds_training_rows": any(member.lead.posterior.holds_rows for member in members),
-            "tried": self.tried,
-        }
-
-
-def notes_of(state: Any) -> list[str]:
-    skipped = [f"Skipped {counted(state.skipped, 'row')} with no target."] if state.skipped else []
-    return skipped + [column.note for column in state.schema.columns if column.note]
-
-
-def table_summary(state: Any) -> dict[str, Any]:
-    """What any model of a table says of its columns."""
-    schema = state.schema
-    return {
-        "target": schema.targets if len(schema.targets) > 1 else schema.targets[0],
-        "columns": schema.names or schema.count,
-        "column_types": {c.name: c.kind for c in schema.encoders or ()} or None,
-        "notes": state.notes,
-        "calibration_rows": 0 if state.scores is None else len(state.scores),
-    }
-
-
-def certificate_summary(certificate: Certificate) -> dict[str, Any]:
-    figures = ("kind", "reason", "rank", "kl", "kl_per_row", "log_evidence", "tolerance", "met")
-    return {name: getattr(certificate, name) for name in figures} | {"sentence": str(certificate)}
+        return table_summary(self, {"target_transform": self.each(lambda fit: fit.transform)})

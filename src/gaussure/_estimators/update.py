@@ -1,8 +1,6 @@
 """The state after more rows have joined a fitted model."""
 
-import threading
 import warnings
-import weakref
 
 import torch
 
@@ -14,16 +12,6 @@ from gaussure._fitted.base import Fitted
 from gaussure._fitted.single import Fit
 from gaussure._linalg import JITTERED
 from gaussure._tables.schema import Schema
-
-# Kept outside the estimators, which could not be pickled or copied with a lock inside.
-_LOCKS: "weakref.WeakKeyDictionary[object, threading.RLock]" = weakref.WeakKeyDictionary()
-_LOOKING = threading.Lock()
-
-
-def lock(estimator: object) -> "threading.RLock":
-    """Held by whoever replaces the estimator's state. Readers need none."""
-    with _LOOKING:
-        return _LOCKS.setdefault(estimator, threading.RLock())
 
 
 def updated(state: State, schema: Schema, rows: Labelled, seed: int) -> State:

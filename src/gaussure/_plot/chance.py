@@ -1,9 +1,10 @@
-"""One class's probability, dressed as a regression so that the same pictures serve it."""
+"""A classifier as the subject of a picture."""
 
-from types import SimpleNamespace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 from scipy import stats
@@ -12,30 +13,59 @@ from gaussure import _chances as chances
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief, positive_number
 from gaussure._estimators.class_state import ClassState
+from gaussure._estimators.classifier import GPClassifier
+from gaussure._estimators.intake import Measured
+from gaussure._estimators.regressor import GPRegressor
 from gaussure._plot import canvas
+from gaussure._plot.subject import Key, Subject
 
 
-class Chance:
-    def __init__(self, state: ClassState, target: Any) -> None:
-        names, labels = state.names, state.labels
-        if target is None and (labels.several or len(names) > 2):
-            raise GaussureError(f"This model tells apart {brief(names)}; choose with target=.")
-        known = [*names, *labels.values]
-        if target is not None and target not in known:
-            raise GaussureError(f"The model has no class {brief(target)}, but {brief(names)}.")
-        self._fitted, self.place = state, 1 if target is None else known.index(target) % len(names)
-        self.name = f"chance of {names[self.place]}"
+@dataclass(frozen=True)
+class Chance(Subject):
+    """Its curve is one class's probability, and its y marks the rows of that class."""
 
-    def predict(self, X: Any) -> Array:
-        return self._fitted.probabilities(X)[:, self.place]
+    whole_truth: Array  # (the caller's rows, classes), as 0 and 1
+    loss: ClassVar[str] = "log loss"
 
-    def _predictions(self, X: Any, level: float, *_: Any) -> tuple[Any, Array, Array]:
-        ends = self._fitted.bands(X, positive_number("level", level, below=1))[..., self.place]
-        return SimpleNamespace(mean=self.predict(X)), ends[0], ends[1]
+    @staticmethod
+    def at(now: ClassState, X: Any, y: Any, place: int = 0) -> "Chance":
+        rows = len(table := now.schema.table(X))
+        truth, present = np.zeros((rows, len(now.names))), np.zeros(rows, bool)
+        if y is not None:
+            truth, present = now.truth(y, rows)
+        name, marks = f"chance of {now.names[place]}", np.where(present, truth[:, place], np.nan)
+        return Chance(now, place, name, table, np.arange(rows), marks, Measured(), truth)
+
+    @property
+    def truth(self) -> Array:
+        return self.whole_truth[self.index]
+
+    def curve(self, rows: pa.Table, level: float, latent: bool) -> tuple[Array, Array, Array]:
+        ends = self.state.bands(rows, positive_number("level", level, below=1))[..., self.place]
+        return self.state.probabilities(rows)[:, self.place], ends[0], ends[1]
+
+    def losses(self) -> Array:
+        """Of all the classes together."""
+        now = self.state
+        return chances.surprise(now.probabilities(self.table), self.truth, now.labels.several)
 
 
-def draw_reliability(given: Array, truth: Array, several: bool, ax: Axes | None) -> Axes:
-    counts, said, seen = chances.binned(*chances.claims(given, truth, several))
+def either(gp: GPRegressor | GPClassifier, X: Any, y: Any, target: Key | None) -> Subject:
+    """A regressor's target, or a classifier's chance of the class `target`."""
+    if not isinstance(gp, GPClassifier):
+        return Subject.of(gp, X, y, target)
+    names, labels = (now := gp._fitted).names, now.labels
+    if target is None and (labels.several or len(names) > 2):
+        raise GaussureError(f"This model tells apart {brief(names)}; choose with target=.")
+    known = [*names, *labels.values]
+    if target is not None and target not in known:
+        raise GaussureError(f"The model has no class {brief(target)}, but {brief(names)}.")
+    return Chance.at(now, X, y, 1 if target is None else known.index(target) % len(names))
+
+
+def draw_reliability(some: Chance, ax: Axes | None) -> Axes:
+    given, several = some.state.probabilities(some.table), some.state.labels.several
+    counts, said, seen = chances.binned(*chances.claims(given, some.truth, several))
     low, high = np.array(stats.binom.interval(0.95, counts, said)) / counts
     ax = canvas.axes(ax)
     ax.plot(said, seen, "o", color=canvas.MODEL, ms=4.5, zorder=3, label="model")

@@ -9,9 +9,10 @@ from scipy import stats
 
 from gaussure import _conformal as conformal
 from gaussure._estimators.classifier import GPClassifier
+from gaussure._estimators.intake import Measured
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._plot import canvas
-from gaussure._plot.chance import draw_reliability
+from gaussure._plot.chance import Chance, draw_reliability
 from gaussure._plot.subject import Key, Subject
 
 _LEVELS = np.array([*range(5, 100, 5), 99]) / 100
@@ -37,23 +38,21 @@ def calibration(
 
     >>> from matplotlib.figure import Figure
     >>> X, y = np.random.default_rng(0).normal(size=(2, 80, 1))
-    >>> gp = GPRegressor("RBF").fit(X[:40], y[:40])
+    >>> gp = GPRegressor("RBF", optimize=False).fit(X[:40], y[:40])
     >>> calibration(gp, X[40:], y[40:], ax=Figure().subplots()).get_ylabel()
     'rows inside it'
     """
     if isinstance(gp, GPClassifier):
-        given = gp.predict_proba(X)
-        truth, present = gp._fitted.truth(y, len(given))
-        return draw_reliability(given[present], truth[present], gp._fitted.labels.several, ax)
-    subject = Subject.of(gp, X, y, target, sample_weight, noise_variance, exposure)
+        return draw_reliability(Chance.at(gp._fitted, X, y).scored(), ax)
+    subject = Subject.of(gp, X, y, target, Measured(sample_weight, noise_variance, exposure))
     return draw_calibration(subject, ax)
 
 
 def draw_calibration(subject: Subject, ax: Axes | None) -> Axes:
     some = subject.scored().sample(_ROWS)
-    predicted, scores = some.predictions(0.5)[0], some.gp._fitted.scores
+    predicted, scores = some.predictions(0.5)[0], some.state.scores
     # One prediction serves every level.
-    if scores is None and some.gp._fitted.counts:
+    if scores is None and some.state.counts:
         levels = _LEVELS
         inside = np.abs(predicted._standard(some.y))[:, None] <= stats.norm.ppf((1 + levels) / 2)
     elif scores is None:
@@ -96,11 +95,11 @@ def residuals(
 
     >>> from matplotlib.figure import Figure
     >>> X, y = np.random.default_rng(0).normal(size=(2, 40, 1))
-    >>> gp = GPRegressor("RBF").fit(X, y)
+    >>> gp = GPRegressor("RBF", optimize=False).fit(X, y)
     >>> residuals(gp, X, y, ax=Figure().subplots()).get_xlabel()
     'predicted y'
     """
-    subject = Subject.of(gp, X, y, target, sample_weight, noise_variance, exposure)
+    subject = Subject.of(gp, X, y, target, Measured(sample_weight, noise_variance, exposure))
     return draw_residuals(subject, column, level, ax)
 
 

@@ -6,9 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gaussure._errors import GaussureError, brief, one_of, whole_number
+from gaussure._estimators import answers
 from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._plot import canvas
+from gaussure._plot.chance import either
 from gaussure._plot.columns import Column
 from gaussure._plot.subject import Key, Subject
 
@@ -40,12 +42,12 @@ def fit(
 
     >>> from matplotlib.figure import Figure
     >>> X = np.linspace(0, 6, 30)[:, None]
-    >>> gp = GPRegressor("RBF").fit(X, y := np.sin(X[:, 0]))
+    >>> gp = GPRegressor("RBF", optimize=False).fit(X, y := np.sin(X[:, 0]))
     >>> ax = fit(gp, X, y, extend=0.5, ax=Figure().subplots())
     >>> float(ax.lines[0].get_xdata()[-1])
     9.0
     """
-    subject = Subject.of(gp, X, y, target, classes=True)
+    subject = either(gp, X, y, target)
     return draw_fit(subject, _one(subject, column), extend, level, latent, ax)
 
 
@@ -54,9 +56,9 @@ def draw_fit(
 ) -> Axes:
     grid = along.grid(_POINTS, extend)
     rows = subject.typical_rows((along, grid))
-    predicted, lower, upper = subject.gp._predictions(rows, level, latent)
+    mean, lower, upper = subject.curve(rows, level, latent)
     ax = canvas.axes(ax)
-    ax.plot(grid, predicted.mean, color=canvas.MODEL, lw=1.3, label="mean")
+    ax.plot(grid, mean, color=canvas.MODEL, lw=1.3, label="mean")
     band = f"{canvas.percent(level)} {'band of the function' if latent else 'interval'}"
     ax.fill_between(grid, lower, upper, color=canvas.MODEL, alpha=0.22, lw=0, label=band)
     return _finished(ax, subject, along, grid)
@@ -78,7 +80,7 @@ def draws(
 
     >>> from matplotlib.figure import Figure
     >>> X = np.linspace(0, 6, 30)[:, None]
-    >>> gp = GPRegressor("RBF").fit(X, np.sin(X[:, 0]))
+    >>> gp = GPRegressor("RBF", optimize=False).fit(X, np.sin(X[:, 0]))
     >>> len(draws(gp, X, count=3, ax=Figure().subplots()).lines)
     3
     """
@@ -116,7 +118,7 @@ def surface(
 
     >>> from matplotlib.figure import Figure
     >>> X = np.random.default_rng(0).normal(size=(40, 2))
-    >>> gp = GPRegressor("RBF").fit(X, np.sin(X).sum(1))
+    >>> gp = GPRegressor("RBF", optimize=False).fit(X, np.sin(X).sum(1))
     >>> surface(gp, X, show="std", ax=Figure().subplots()).get_ylabel()
     'column 1'
     """
@@ -128,7 +130,7 @@ def surface(
     across, up = chosen
     xs, ys = across.grid(_SIDE), up.grid(_SIDE)
     rows = subject.typical_rows((across, np.tile(xs, len(ys))), (up, np.repeat(ys, len(xs))))
-    values = getattr(subject.gp.predict_distribution(rows, latent=latent), show)
+    values = getattr(answers.distribution(subject.state, rows, latent), show)
 
     ax = canvas.axes(ax)
     colours = "viridis" if show == "mean" else "magma_r"

@@ -1,18 +1,17 @@
 """What each column does to the predictions, found by changing it and predicting again."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from gaussure._chances import surprise
-from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, whole_number
 from gaussure._estimators.classifier import GPClassifier
+from gaussure._estimators.intake import Measured
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._plot import canvas
+from gaussure._plot.chance import Chance, either
 from gaussure._plot.columns import Column
 from gaussure._plot.subject import Key, Subject, with_cells
 
@@ -25,7 +24,7 @@ _NUMBERS, _DATES, _LEVELS, _SHUFFLES = 40, 200, 15, 3
 class Importance(NamedTuple):
     name: str
     title: str
-    rises: np.ndarray  # in the mean absolute error, one for each shuffle
+    rises: np.ndarray  # in the mean loss, one for each shuffle
 
 
 def effect(
@@ -45,11 +44,11 @@ def effect(
 
     >>> from matplotlib.figure import Figure
     >>> X = np.random.default_rng(0).normal(size=(40, 2))
-    >>> gp = GPRegressor("RBF").fit(X, np.sin(X).sum(1))
+    >>> gp = GPRegressor("RBF", optimize=False).fit(X, np.sin(X).sum(1))
     >>> effect(gp, X, 1, ax=Figure().subplots()).get_xlabel()
     'column 1'
     """
-    subject = Subject.of(gp, X, None, target, classes=True)
+    subject = either(gp, X, None, target)
     return draw_effect(subject, subject.column(column), level, ax)
 
 
@@ -63,8 +62,7 @@ def draw_effect(subject: Subject, column: Column, level: float, ax: Axes | None)
     others = subject.sample(count).table
     rows = others.take(np.tile(np.arange(len(others)), len(values)))
     rows = with_cells(rows, column.name, column.as_cells(values.repeat(len(others))))
-    predicted, *ends = subject.gp._predictions(rows, level, True)
-    mean, lower, upper = np.reshape([predicted.mean, *ends], (3, len(values), -1)).mean(2)
+    mean, lower, upper = np.reshape(subject.curve(rows, level, True), (3, len(values), -1)).mean(2)
 
     ax = canvas.axes(ax)
     if column.is_ordered:
@@ -108,19 +106,15 @@ def importance(
     'column 2'
     """
     count = whole_number("count", count)
-    if isinstance(gp, GPClassifier):
-        subject = Subject.of(gp, X, y, gp._fitted.names[0], classes=True)
-        found = class_importances(subject, gp._fitted.truth(y, len(subject))[0])
-        return draw_importance(found[:count], ax, "log loss")
-    return draw_importance(importances(Subject.of(gp, X, y, target, exposure=exposure))[:count], ax)
+    subject = (
+        Chance.at(gp._fitted, X, y)
+        if isinstance(gp, GPClassifier)
+        else Subject.of(gp, X, y, target, Measured(exposure=exposure))
+    )
+    return draw_importance(importances(subject)[:count], subject.loss, ax)
 
 
-def _misses(some: Subject) -> Array:
-    """Not their squares, which a few wild predictions for shuffled rows would decide."""
-    return np.abs(some.y - some.gp.predict(some.table, exposure=some.exposure))
-
-
-def importances(subject: Subject, losses: Callable[[Subject], Array] = _misses) -> list[Importance]:
+def importances(subject: Subject) -> list[Importance]:
     """Every column's, the largest first."""
     names = subject.names
     if len(names) > MAX_COLUMNS:
@@ -129,28 +123,17 @@ def importances(subject: Subject, losses: Callable[[Subject], Array] = _misses) 
             f"{MAX_COLUMNS}; use plot.effect on those that interest you."
         )
     some = subject.scored().sample(min(max(_SHUFFLE_BUDGET // _SHUFFLES // len(names), 100), 2000))
-    random, before = np.random.default_rng(0), losses(some).mean()
+    random, before = np.random.default_rng(0), some.losses().mean()
     shuffled = np.concatenate([random.permutation(len(some)) for _ in range(_SHUFFLES)])
     copies, found = some.take(np.tile(np.arange(len(some)), _SHUFFLES)), []
     for column in map(some.column, names):
         table = with_cells(copies.table, column.name, column.cells.take(shuffled))
-        after = losses(replace(copies, table=table)).reshape(_SHUFFLES, -1).mean(1)
+        after = replace(copies, table=table).losses().reshape(_SHUFFLES, -1).mean(1)
         found.append(Importance(column.name, column.title, after - before))
     return sorted(found, key=lambda each: -each.rises.mean())
 
 
-def class_importances(subject: Subject, truth: Array) -> list[Importance]:
-    """By the log loss of all classes. `truth` is that of the subject's rows."""
-    now = subject.gp._fitted
-
-    def losses(some: Subject) -> Array:
-        own = truth[subject.index.searchsorted(some.index)]
-        return surprise(now.probabilities(some.table), own, now.labels.several)
-
-    return importances(subject, losses)
-
-
-def draw_importance(found: list[Importance], ax: Axes | None, loss: str = "MAE") -> Axes:
+def draw_importance(found: list[Importance], loss: str, ax: Axes | None) -> Axes:
     ax, heights = canvas.axes(ax), np.arange(len(found))
     rises = np.array([each.rises for each in found])
     ax.barh(heights, rises.mean(1), height=0.65, color=canvas.MODEL, alpha=0.75)

@@ -1,29 +1,22 @@
 """How the model computes: its latent space, and what rank buys."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from gaussure._auto.tolerance import certified
-from gaussure._certificate import Certificate
+from gaussure._auto import sweep
 from gaussure._errors import GaussureError, brief, whole_number
-from gaussure._estimators import intake, settings
+from gaussure._estimators import answers, intake, settings
 from gaussure._estimators.regressor import GPRegressor
-from gaussure._fitted.logged import logarithm
 from gaussure._methods.base import Method
-from gaussure._methods.families import Fourier, Inducing, Mercer
-from gaussure._methods.finite import FiniteMethod
 from gaussure._plot import canvas
 from gaussure._plot.subject import Key, Subject
-from gaussure._rows import Batch, Rows, as_tensor
 
 _DOTS, _ROWS = 3000, 20_000
 _RANKS = (4, 8, 16, 32, 64, 128, 256, 512)
-_FAMILIES = (Inducing, Mercer, Fourier)
 _ROUNDING = 1e-16  # stands for a bound of zero, which a log scale has no place for
 
 
@@ -42,16 +35,16 @@ def latent(
     'latent dimension 1'
     """
     subject = Subject.of(gp, X, y, target)
-    if not subject.gp._fitted.fits[0].lead.kernel._networks():
+    if not (lead := subject.state.fits[0].lead).kernel._networks():
         raise GaussureError(
             "This model has no network, and so no latent space; fit a Deep kernel, or use "
             "plot.surface."
         )
     some = (subject if y is None else subject.scored()).sample(_DOTS)
-    z, names = some.gp.embed(some.table), "latent dimension"
+    z, names = lead.by_chunk(some.state.schema.inputs(some.table), lead.embed), "latent dimension"
     title, values = some.name, some.y
     if y is None:
-        title, values = f"predicted {some.name}", some.gp.predict(some.table)
+        title, values = f"predicted {some.name}", answers.mean(some.state, some.table)
     if z.shape[1] > 2:
         z, names = z - z.mean(0), "principal component"
         z = z @ np.linalg.eigh(z.T @ z)[1][:, :-3:-1]
@@ -98,22 +91,18 @@ def certificate(
     >>> ax.lines[0].get_xdata().tolist()
     [4, 8]
     """
-    subject = Subject.of(gp, X, y, target, sample_weight, noise_variance).scored().sample(_ROWS)
-    fitted = subject.gp._fitted.fits[0]
-    own = fitted.guarantee
+    given = Subject.of(gp, X, y, target, intake.Measured(sample_weight, noise_variance))
+    some, (fit,) = given.scored().sample(_ROWS), given.state.fits
+    own = fit.guarantee
     if own.kind == "none":
         raise GaussureError(
             "This model has no certificate to draw, as certificate_.reason explains; fit one GP "
             "with normal noise, by method Exact, Inducing, Mercer or Fourier."
         )
-    usual = fitted.method if isinstance(fitted.method, _FAMILIES) else Inducing()
-    family = settings.choice("method", method) or usual
-    if not isinstance(family, _FAMILIES):
-        raise GaussureError(
-            f"{brief(family)} has no rank to vary; use Inducing, Mercer, Fourier or Fastfood."
-        )
+    family = sweep.family(fit, settings.choice("method", method))
     tried = sorted({whole_number("Each rank", rank) for rank in np.ravel(ranks).tolist()})
-    found = list(_certificates(subject, family, tried))
+    (rows,) = intake.more(some.state, some.table, some.y, some.measured)[1].targets(fit.lead.device)
+    found = list(sweep.certificates(fit, rows.all(), family, tried, gp._seed(None)))
     if not found:
         raise GaussureError(
             f"{family!r} is certified at none of the ranks {brief(tried)}; try Inducing."
@@ -134,38 +123,3 @@ def certificate(
     ax.set(xlabel="rank", ylabel="certified KL, nats a row")
     canvas.legend(ax)
     return ax
-
-
-@torch.no_grad()
-def _certificates(
-    subject: Subject, family: FiniteMethod, ranks: list[int]
-) -> Iterator[Certificate]:
-    rows, seed = _as_conditioned(subject), settings.seed(subject.gp.random_state)
-    model = subject.gp._fitted.fits[0].lead.posterior.model._with(basis=None)
-    for rank in ranks:
-        method = family._with(rank=rank + -rank % family._rank_step)
-        method._check(model, rows)
-        found = certified(method, model, rows, None, seed).certificate
-        if found.kl is not None:
-            yield found
-        if found.rank < rank:
-            return
-
-
-def _as_conditioned(subject: Subject) -> Rows:
-    """The rows as a method sees them: embedded, on the model's scale and less its trend."""
-    now = subject.gp._fitted
-    rows = intake.more(
-        now, subject.table, subject.y, intake.Measured(subject.weight, subject.known)
-    )[1]
-    lead, X, weight = now.fits[0].lead, rows.X, rows.weight
-    if lead.shape is not None:
-        noise = lead.by_chunk(X, lead.clues)[:, 2] / (1 if weight is None else weight)
-        weight = float(lead.posterior.model.likelihood.variance) / noise
-    parts = lead.by_chunk(X, lead.embed), subject.y, weight, rows.noise(0)
-    batch = Batch(*(None if a is None else as_tensor(a, lead.device) for a in parts))  # type: ignore[arg-type]
-    if now.fits[0].transform == "log":
-        if subject.y.min() <= 0:
-            raise GaussureError("This model takes the log of y; pass rows where y is above zero.")
-        batch = logarithm(batch)
-    return Rows(batch._replace(y=batch.y - as_tensor(lead.by_chunk(X, lead.trend), lead.device)))

@@ -23,6 +23,11 @@ def intensity(
 
     One coordinate gives a curve with a credible band at `level`. Two give a map of the
     posterior mean, and three a map of its integral over time.
+
+    >>> from matplotlib.figure import Figure
+    >>> gp = GPPointProcess(cells=16, optimize=False).fit(times := [1, 2, 3, 8], window=(0, 10))
+    >>> intensity(gp, times, ax=Figure().subplots()).get_ylabel()
+    'points per unit of t'
     """
     cox, level = _fitted(gp), positive_number("level", level, below=1)
     X = cox.axes.read([] if points is None else points)
@@ -39,6 +44,12 @@ def covariate_effects(gp: GPPointProcess, *, level: float = 0.95, ax: Axes | Non
     """The factor on a point process's intensity for each covariate, with a credible interval.
 
     It is that of a rise by the covariate's standard deviation over the window.
+
+    >>> from matplotlib.figure import Figure
+    >>> gp = GPPointProcess(cells=16, optimize=False)
+    >>> gp = gp.fit([1, 2, 3, 8], (0, 10), covariates={"late": lambda t: t[:, 0]})
+    >>> covariate_effects(gp, ax=Figure().subplots()).get_xlabel()
+    'factor on the intensity, 95% interval'
     """
     cox, level = _fitted(gp), positive_number("level", level, below=1)
     if not cox.design.covariates:

@@ -1,91 +1,56 @@
 """What a picture is of: a model of one target, and rows."""
 
-import copy
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
 from gaussure._distributions.base import Array, Distribution
 from gaussure._errors import GaussureError, brief
-from gaussure._estimators.classifier import GPClassifier
+from gaussure._estimators import answers
+from gaussure._estimators.intake import Measured
 from gaussure._estimators.regressor import GPRegressor
-from gaussure._plot.chance import Chance
 from gaussure._plot.columns import Column
-from gaussure._tables.arrays import read_row_values, read_targets
+from gaussure._tables.arrays import read_targets
 
 Key = str | int
 
 
 @dataclass(frozen=True)
 class Subject:
-    gp: Any  # a regressor of one target, or a `Chance`
+    state: Any  # of this target alone
     place: int  # of the target, among those of the whole model
     name: str
     table: pa.Table
     index: np.ndarray  # each row's place in the caller's X
     y: Array  # NaN throughout if none was given
-    weight: Array | None
-    known: Array | None
-    exposure: Array | None = None
+    measured: Measured  # as arrays
+    loss: ClassVar[str] = "MAE"
 
-    @classmethod
+    @staticmethod
     def of(
-        cls,
-        gp: GPRegressor | GPClassifier,
+        gp: GPRegressor,
         X: Any,
         y: Any = None,
         target: Key | None = None,
-        sample_weight: Any = None,
-        noise_variance: Any = None,
-        exposure: Any = None,
-        classes: bool = False,
-    ) -> Self:
-        """With `classes`, a classifier is taken as the chance of its class `target`."""
-        if classes and isinstance(gp, GPClassifier):
-            chance = Chance(gp._fitted, target)
-            table = chance._fitted.schema.table(X)
-            marks = np.full(len(table), np.nan)
-            if y is not None:
-                truth, present = chance._fitted.truth(y, len(table))
-                marks[present] = truth[present, chance.place]
-            return cls(
-                chance, chance.place, chance.name, table, np.arange(len(table)), marks, None, None
-            )
+        measured: Measured = answers.PLAIN,
+    ) -> "Subject":
         if not isinstance(gp, GPRegressor):
             raise GaussureError(
                 f"This plot needs a fitted GPRegressor first, not a {type(gp).__name__}; from a "
                 "Pipeline, pass its last step and the rows as that step sees them."
             )
         now = gp._fitted
-        names = target_names(gp)
-        if target is None and len(names) > 1:
+        if len(names := now.names) > 1 and target is None:
             raise GaussureError(f"This model has the targets {brief(names)}; choose with target=.")
         place = _place("target", 0 if target is None else target, names)
-        # A copy with this target alone. A refit in another thread leaves it as it is.
-        alone = copy.copy(gp)
-        if len(names) > 1:
-            alone._state = now._with(
-                fits=(now.fits[place],),
-                schema=now.schema._with(targets=(now.schema.targets[place],)),
-                scores=None if now.scores is None else now.scores[:, place],
-            )
-        table = now.schema.table(X)
-        rows = len(table)
-        return cls(
-            alone,
-            place,
-            names[place],
-            table,
-            np.arange(rows),
-            np.full(rows, np.nan) if y is None else _target(y, rows, place, names),
-            read_row_values("sample_weight", sample_weight, rows),
-            read_row_values("noise_variance", noise_variance, rows),
-            read_row_values("exposure", exposure, rows),
-        )
+        rows = len(table := now.schema.table(X))
+        y = np.full(rows, np.nan) if y is None else _target(y, rows, place, names)
+        measured = Measured(*measured.read(rows, now.counts))
+        return Subject(now.alone(place), place, names[place], table, np.arange(rows), y, measured)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -93,15 +58,12 @@ class Subject:
     @property
     def names(self) -> list[str]:
         """Those of the columns that the model uses."""
-        return [column.name for column in self.gp._fitted.schema.used]
+        return [column.name for column in self.state.schema.used]
 
     def take(self, which: np.ndarray) -> Self:
-        measures = self.weight, self.known, self.exposure
-        weight, known, exposure = (None if a is None else a[which] for a in measures)
+        measured = Measured(*(None if a is None else a[which] for a in self.measured))
         table, index, y = self.table.take(which), self.index[which], self.y[which]
-        return replace(
-            self, table=table, index=index, y=y, weight=weight, known=known, exposure=exposure
-        )
+        return replace(self, table=table, index=index, y=y, measured=measured)
 
     def sample(self, most: int) -> Self:
         if len(self) <= most:
@@ -110,7 +72,8 @@ class Subject:
 
     def scored(self) -> Self:
         """The rows that a prediction can be judged on."""
-        usable = ~np.isnan(self.y) & (True if self.weight is None else self.weight > 0)
+        weight = self.measured.sample_weight
+        usable = ~np.isnan(self.y) & (True if weight is None else weight > 0)
         if not usable.any():
             raise GaussureError(
                 f"No row has both a value of {brief(self.name)} and a weight above zero; "
@@ -120,24 +83,31 @@ class Subject:
 
     def predictions(self, level: float) -> tuple[Distribution, Array, Array]:
         """Each row's distribution, and the ends of its interval."""
-        return self.gp._predictions(
-            self.table, level, False, self.weight, self.known, self.exposure
-        )
+        return answers.intervals(self.state, self.table, level, False, self.measured)
+
+    def curve(self, rows: pa.Table, level: float, latent: bool) -> tuple[Array, Array, Array]:
+        """The mean and the ends of its band, at made-up rows."""
+        predicted, lower, upper = answers.intervals(self.state, rows, level, latent)
+        return predicted.mean, lower, upper
+
+    def losses(self) -> Array:
+        """Each row's miss. Squares would let a few wild predictions for shuffled rows decide."""
+        return np.abs(self.y - answers.mean(self.state, self.table, self.measured.exposure))
 
     def column(self, key: Key) -> Column:
         """A place counts among all the columns that the model was fitted to."""
-        columns = self.gp._fitted.schema.columns
+        columns = self.state.schema.columns
         found = columns[_place("column", key, [column.name for column in columns])]
         if found.kind == "ignore":
             raise GaussureError(f"The model leaves out column {brief(found.name)}; choose another.")
-        title = found.name if self.gp._fitted.schema.names else f"column {found.name}"
+        title = found.name if self.state.schema.names else f"column {found.name}"
         return Column(found.name, title, self.table[found.name])
 
     def along(self, keys: Sequence[Key] | None, count: int) -> list[Column]:
         """The columns asked for, or else the only ones that have an order."""
         if keys is not None:
             return [self.column(key) for key in keys]
-        used = self.gp._fitted.schema.used
+        used = self.state.schema.used
         ordered = [column.name for column in used if column.kind in ("number", "date")]
         dates = [column.name for column in used if column.kind == "date"]
         for choice in (ordered, dates):
@@ -162,11 +132,6 @@ class Subject:
                 for name, cells in zip(some.column_names, some.columns, strict=True)
             }
         )
-
-
-def target_names(gp: GPRegressor) -> list[str]:
-    given = gp._fitted.schema.targets
-    return [name or ("y" if len(given) == 1 else f"y{j}") for j, name in enumerate(given)]
 
 
 def with_cells(table: pa.Table, name: str, cells: Any) -> pa.Table:

@@ -8,14 +8,13 @@ import numpy as np
 from gaussure import _chances as chances
 from gaussure import _conformal as conformal
 from gaussure._distributions.base import Array
-from gaussure._errors import counted, positive_number
+from gaussure._errors import positive_number
 from gaussure._estimators.class_state import ClassState
 from gaussure._estimators.classifier import GPClassifier
-from gaussure._plot import effects
 from gaussure._plot.canvas import percent
-from gaussure._plot.chance import draw_reliability
+from gaussure._plot.chance import Chance, draw_reliability
 from gaussure._plot.subject import Subject
-from gaussure._report import model, words
+from gaussure._report import model, table, words
 from gaussure._report.document import (
     Block,
     Cell,
@@ -28,7 +27,7 @@ from gaussure._report.document import (
     render,
 )
 
-_SCORED, _BARS, _EFFECTS, _CLASSES, _WORST, _CELLS = 100_000, 12, 4, 40, 10, 20
+_EFFECTS, _CLASSES = 4, 40
 _SCORES = {
     "accuracy": ("Right (accuracy)", "The share of rows whose likeliest class is the true one."),
     "hamming_loss": ("Wrong labels (Hamming loss)", "The share of labels called wrongly."),
@@ -40,38 +39,34 @@ _SCORES = {
 def page(gp: GPClassifier, X: Any, y: Any, *, title: str, level: float = 0.95) -> str:
     """The report on a fitted classifier, judged on these rows, as HTML that needs no other file."""
     level, now = positive_number("level", level, below=1), gp._fitted
-    truth, present = now.truth(y, len(now.schema.table(X)))
-    target = now.names[truth.sum(0).argmax()] if now.labels.several or len(now.names) > 2 else None
-    subject = Subject.of(gp, X, y, target, classes=True).scored().sample(_SCORED)
-    truth, own = truth[subject.index], now.probabilities(subject.table)
+    given = Chance.at(now, X, y, -1)
+    if now.labels.several or len(now.names) > 2:  # The pictures are of the commonest class.
+        given = Chance.at(now, X, y, int(given.truth.sum(0).argmax()))
+    subject = (usable := given.scored()).sample(table.SCORED)
+    truth, own = subject.truth, now.probabilities(subject.table)
     ours, theirs = (
-        chances.scores(given, truth, now.labels.several)
-        for given in (own, now.baseline(subject.table))
+        chances.scores(each, truth, now.labels.several)
+        for each in (own, now.baseline(subject.table))
     )
     reliability = Picture.of(
-        functools.partial(draw_reliability, own, truth, now.labels.several),
+        functools.partial(draw_reliability, subject),
         "How often the model was right, against how sure it was.",
         "Honest probabilities follow the dashed line, give or take the grey bars. Below it the "
         "model is surer than it should be.",
     )
-    skipped = f", after skipping {(~present).sum():,} with no target" * (not present.all())
     blocks = [
         Text(_verdict(now, own, truth, theirs, level), "lead"),
-        Text(
-            f"The model is judged on {counted(len(own), 'row')}{skipped}. That is a fair test "
-            "only if it was not fitted to them.",
-            "aside",
-        ),
+        table.used(given, len(usable), len(subject)),
         *_scores(ours, theirs),
         Text("Can the probabilities be trusted?", "heading"),
         Pictures([reliability]),
         *_classes(now, own, truth),
-        *_columns(subject, truth, level),
+        *table.drivers(subject, level, "surprise", _EFFECTS),
         *_worst(now, subject, own, truth),
     ]
     name = words.listed([name or "y" for name in now.schema.targets], 3)
     sections = [Section(f"Predicting {name}", blocks), model.class_section(now)]
-    return render(words.short(title, 200), sections)
+    return render(title, sections)
 
 
 def _verdict(now: ClassState, own: Array, truth: Array, theirs: Any, level: float) -> str:
@@ -123,46 +118,14 @@ def _classes(now: ClassState, own: Array, truth: Array) -> list[Block]:
     return [Text("Class by class", "heading"), *text, Table(head, rows)]
 
 
-def _columns(subject: Subject, truth: Array, level: float) -> list[Block]:
-    heading = Text("What drives the predictions", "heading")
-    if (count := len(subject.names)) > effects.MAX_COLUMNS:
-        return [heading, Text(f"With {count:,} columns, there are too many to try in turn.")]
-    found = effects.class_importances(subject, truth)
-    pictures = [
-        Picture.of(
-            functools.partial(effects.draw_importance, found[:_BARS], loss="log loss"),
-            f"Bars of importance, longest first: {words.listed([f.title for f in found[:_BARS]])}.",
-            "How much the surprise grows when a column is shuffled among the rows.",
-        )
-    ]
-    for each in found[:_EFFECTS]:
-        if (column := subject.column(each.name)).has_values:
-            text = f"The {words.short(subject.name)} at each value of {words.short(each.title)}."
-            draw = functools.partial(effects.draw_effect, subject, column, level)
-            pictures.append(Picture.of(draw, text, text))
-    text = (
-        "The first picture ranks the columns. In the others, one column is set to a value and the "
-        "rest stay as they are. These are patterns in the data, and need not be causes."
-    )
-    return [heading, Text(text), Pictures(pictures)]
-
-
 def _worst(now: ClassState, subject: Subject, own: Array, truth: Array) -> list[Block]:
     def named(flags: Any) -> Cell:
         fallback = "none" if now.labels.several else "a new class"
         return Cell(words.listed([now.names[j] for j in np.flatnonzero(flags)], 5) or fallback)
 
     rows, called = [], _called(now, own)
-    for i in np.argsort(-chances.surprise(own, truth, now.labels.several), kind="stable")[:_WORST]:
-        cells = subject.table.slice(i, 1).select(subject.names[:_CELLS]).to_pylist()[0]
-        note = [(words.short(k), words.cell(v)) for k, v in cells.items()]
-        rows.append(Row([Cell(str(subject.index[i] + 1)), named(truth[i]), named(called[i])], note))
-    text = (
-        "The rows that surprised the model most, which are worth checking for wrong labels. Rows "
-        "count from 1, not counting a header."
-    )
-    return [
-        Text("The worst rows", "heading"),
-        Text(text),
-        Table(["Row", "Actual", "Predicted"], rows),
-    ]
+    surprise = chances.surprise(own, truth, now.labels.several)
+    for i in np.argsort(-surprise, kind="stable")[: table.WORST]:
+        rows.append(table.quoted(subject, i, [named(truth[i]), named(called[i])]))
+    text = "The rows that surprised the model most, which are worth checking for wrong labels."
+    return table.worst(subject, text, ["Actual", "Predicted"], rows)

@@ -10,6 +10,7 @@ import jinja2
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gaussure._report.words import short
 from gaussure._version import __version__
 
 # Lettering on a figure this small is still legible at a phone's width.
@@ -82,5 +83,5 @@ def render(title: str, sections: Sequence[Section]) -> str:
     )
     source = resources.files(__package__).joinpath("page.html.j2").read_text("utf-8")
     return environment.from_string(source).render(
-        title=title, sections=sections, version=__version__
+        title=short(title, 200), sections=sections, version=__version__
     )

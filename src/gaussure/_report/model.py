@@ -1,18 +1,16 @@
 """The model and its guarantees, for a reader who knows no Gaussian process."""
 
-from typing import Any
-
 from gaussure._certificate import Certificate
 from gaussure._errors import counted
+from gaussure._estimators import outline
 from gaussure._estimators.class_state import ClassState
-from gaussure._estimators.regressor import GPRegressor
+from gaussure._estimators.outline import Outline
+from gaussure._estimators.state import State
 from gaussure._fitted.base import Fitted
 from gaussure._likelihoods import StudentT
 from gaussure._links import Linked
-from gaussure._plot.subject import target_names
 from gaussure._report import words
 from gaussure._report.document import Block, Facts, Section, Text
-from gaussure._values.hyper import as_numbers
 
 _KINDS = {"number": "Numbers", "category": "Categories", "boolean": "Yes or no", "date": "Dates"}
 _LONGEST = 1500
@@ -23,8 +21,7 @@ _LIMIT = Text(
 )
 
 
-def section(gp: GPRegressor) -> Section:
-    now = gp._fitted
+def section(now: State) -> Section:
     blocks: list[Block] = [
         Text(
             "The model is a Gaussian process. It predicts a row from the rows that it was fitted "
@@ -32,18 +29,17 @@ def section(gp: GPRegressor) -> Section:
             "an interval, which is wider where it has seen few such rows or they disagree."
         )
     ]
-    facts = _table_facts(now, now.fits[0].guarantee.rows)
+    facts = _table_facts(now)
     facts.append(("Intervals", _promise(0 if now.scores is None else len(now.scores))))
     blocks.append(Facts(facts))
-    for name, fit in zip(target_names(gp), now.fits, strict=True):
+    for name, fit, own in zip(now.names, now.fits, now.outlines, strict=True):
         blocks += [Text(f"How {words.short(name)} is predicted", "heading"), _of_target(fit)]
-        recipe = _recipe(fit.lead.kernel, fit.lead.likelihood, fit.method, fit.guarantee)
-        blocks += [Text("For a specialist:"), recipe]
+        blocks += recipe(own)
     return Section("The model and its guarantees", [*blocks, _LIMIT])
 
 
 def class_section(now: ClassState) -> Section:
-    latents = now.latents
+    (own,) = now.outlines
     text = (
         "The model is a Gaussian process. It judges a row by the rows that it was fitted to, and "
         "has learned from them which rows count as alike. Its probabilities are more even where "
@@ -56,19 +52,17 @@ def class_section(now: ClassState) -> Section:
             "fit never saw those, and new rows are drawn as they were, sets hold the true class of "
             "at least their stated share of new rows."
         )
-    facts = [*_table_facts(now, latents.rows), ("Promise", promise)]
-    facts.append(("Exactness", _exactness(latents.certificate)))
-    recipe = _recipe(latents.kernel, latents.likelihood, latents.method, latents.certificate)
-    blocks: list[Block] = [Text(text), Facts(facts), Text("For a specialist:"), recipe, _LIMIT]
+    facts = [*_table_facts(now), ("Promise", promise), ("Exactness", _exactness(own.certificate))]
+    blocks: list[Block] = [Text(text), Facts(facts), *recipe(own), _LIMIT]
     return Section("The model and its guarantees", blocks)
 
 
-def _table_facts(now: Any, rows: int) -> list[tuple[str, str]]:
-    facts = [("Fitted to", counted(rows, "row") + ".")]
+def _table_facts(now: State | ClassState) -> list[tuple[str, str]]:
+    facts, notes = [("Fitted to", counted(outline.rows(now), "row") + ".")], outline.notes(now)
     for kind, term in _KINDS.items():
         if names := [column.name for column in now.schema.columns if column.kind == kind]:
             facts.append((term, words.listed(names)))
-    return facts + [("Notes", words.short(" ".join(now.notes), _LONGEST))] * bool(now.notes)
+    return facts + [("Notes", words.short(" ".join(notes), _LONGEST))] * bool(notes)
 
 
 def _of_target(fit: Fitted) -> Facts:
@@ -95,10 +89,11 @@ def _of_target(fit: Fitted) -> Facts:
     return Facts([("In words", " ".join(traits)), ("Exactness", _exactness(fit.guarantee))])
 
 
-def _recipe(kernel: Any, likelihood: Any, method: Any, certificate: Certificate) -> Facts:
-    recipe = {"Kernel": as_numbers(kernel), "Likelihood": as_numbers(likelihood), "Method": method}
-    pairs = [(term, words.short(words.rounded(repr(v)), _LONGEST)) for term, v in recipe.items()]
-    return Facts([*pairs, ("Certificate", str(certificate))], small=True)
+def recipe(own: Outline) -> list[Block]:
+    choices = [name for name in ("kernel", "likelihood", "method") if getattr(own, name)]
+    pairs = [(c.title(), words.short(words.rounded(own.text(c)), _LONGEST)) for c in choices]
+    pairs.append(("Certificate", str(own.certificate)))
+    return [Text("For a specialist:"), Facts(pairs, small=True)]
 
 
 def _promise(rows: int) -> str:

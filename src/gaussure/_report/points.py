@@ -10,7 +10,7 @@ from gaussure._estimators.point_process import GPPointProcess
 from gaussure._plot import points as plots
 from gaussure._plot.canvas import percent
 from gaussure._points.cox import Cox
-from gaussure._report import words
+from gaussure._report import model, words
 from gaussure._report.document import (
     Cell,
     Facts,
@@ -121,10 +121,4 @@ def _model(gp: GPPointProcess) -> Section:
             words.short(f"{rate} {plots.unit_of(cox, [*range(len(cox.lengths))])}.", 400),
         ),
     ]
-    details = [
-        ("Kernel", words.short(words.rounded(repr(gp.kernel_)), 1500)),
-        ("Method", repr(gp.method_)),
-        ("Certificate", str(gp.certificate_)),
-    ]
-    blocks = Text(text), Facts(facts), Text("For a specialist:"), Facts(details, small=True)
-    return Section("The model", blocks)
+    return Section("The model", [Text(text), Facts(facts), *model.recipe(*gp._fitted.outlines)])

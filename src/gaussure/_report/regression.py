@@ -8,13 +8,13 @@ from scipy import stats
 
 from gaussure import metrics
 from gaussure._distributions.base import Array, Distribution, Normal
-from gaussure._distributions.derived import Several
-from gaussure._errors import counted, positive_number
+from gaussure._errors import positive_number
+from gaussure._estimators.intake import Measured
 from gaussure._estimators.regressor import GPRegressor
-from gaussure._plot import checks, curves, effects
+from gaussure._plot import checks, curves
 from gaussure._plot.canvas import percent
-from gaussure._plot.subject import Subject, target_names
-from gaussure._report import model, words
+from gaussure._plot.subject import Subject
+from gaussure._report import model, table, words
 from gaussure._report.document import (
     Block,
     Cell,
@@ -27,7 +27,7 @@ from gaussure._report.document import (
     render,
 )
 
-_SCORED, _BARS, _EFFECTS, _WORST, _CELLS = 100_000, 12, 7, 10, 20
+_EFFECTS = 7
 _SCORES = {
     "Typical error (RMSE)": "Large misses count most.",
     "Average miss (MAE)": "All misses count by their size.",
@@ -54,39 +54,25 @@ class _Judged(NamedTuple):
         return metrics.coverage(self.y, self.lower, self.upper)
 
 
-def page(
-    gp: GPRegressor,
-    X: Any,
-    y: Any,
-    *,
-    title: str,
-    level: float = 0.95,
-    sample_weight: Any = None,
-    noise_variance: Any = None,
-    exposure: Any = None,
-) -> str:
+def page(gp: GPRegressor, X: Any, y: Any, *, title: str, level: float = 0.95, **noise: Any) -> str:
     """The report on a fitted model, judged on these rows, as HTML that needs no other file."""
-    level = positive_number("level", level, below=1)
-    sections = [
-        _of_target(gp, Subject.of(gp, X, y, place, sample_weight, noise_variance, exposure), level)
-        for place in range(len(target_names(gp)))
-    ]
-    return render(words.short(title, 200), [*sections, model.section(gp)])
+    level, now = positive_number("level", level, below=1), gp._fitted
+    subjects = (Subject.of(gp, X, y, place, Measured(**noise)) for place in range(len(now.names)))
+    return render(title, [*(_of_target(own, level) for own in subjects), model.section(now)])
 
 
-def _of_target(gp: GPRegressor, given: Subject, level: float) -> Section:
+def _of_target(given: Subject, level: float) -> Section:
     usable = given.scored()
-    subject = usable.sample(_SCORED)
+    subject = usable.sample(table.SCORED)
     own, linear = _Judged(subject.y, *subject.predictions(level)), None
-    if (baseline := gp._fitted.baseline(subject.table)) is not None:
-        baseline = baseline.parts[subject.place] if isinstance(baseline, Several) else baseline
-        if subject.exposure is not None:  # It is a model of the rate.
-            baseline = Normal(baseline.mean * subject.exposure, baseline.std * subject.exposure)
+    if (baseline := given.state.baseline(subject.table)) is not None:
+        if (exposure := subject.measured.exposure) is not None:  # It is a model of the rate.
+            baseline = Normal(baseline.mean * exposure, baseline.std * exposure)
         ends = baseline.quantile((1 - level) / 2), baseline.quantile((1 + level) / 2)
         linear = _Judged(subject.y, baseline, *ends)
     blocks = [
         Text(_verdict(own, linear, level), "lead"),
-        Text(_rows_used(given, len(usable), len(subject)), "aside"),
+        table.used(given, len(usable), len(subject)),
         *_scores(own, linear, level),
         *_checks(subject, own, level),
         *_columns(subject, level),
@@ -118,21 +104,6 @@ def _verdict(own: _Judged, linear: _Judged | None, level: float) -> str:
         f"The typical error is {words.number(error)}{beside}. The {percent(level)} intervals "
         f"hold {own.coverage:.1%} of the actual values, {judgement}."
     )
-
-
-def _rows_used(given: Subject, usable: int, scored: int) -> str:
-    sample = f"a random {scored:,} of " if scored < usable else ""
-    text = f"The model is judged on {sample}{counted(usable, 'row')}"
-    blank = int(np.isnan(given.y).sum())
-    reasons = (blank, "no target"), (len(given) - usable - blank, "a weight of zero")
-    if skipped := [f"{counted(count, 'row')} with {why}" for count, why in reasons if count]:
-        text += f", after skipping {' and '.join(skipped)}"
-    if usable == given.gp._fitted.fits[0].guarantee.rows:
-        return (
-            f"{text}. That is just as many as it was fitted to. If they are the same rows, this "
-            "page flatters it: expect larger errors on new ones."
-        )
-    return f"{text}. That is a fair test only if it was not fitted to them."
 
 
 def _scores(own: _Judged, linear: _Judged | None, level: float) -> list[Block]:
@@ -175,63 +146,31 @@ def _checks(subject: Subject, own: _Judged, level: float) -> list[Block]:
 
 
 def _columns(subject: Subject, level: float) -> list[Block]:
-    heading, names = Text("What drives the predictions", "heading"), subject.names
-    if len(names) > effects.MAX_COLUMNS:
-        return [heading, Text(f"With {len(names):,} columns, there are too many to try in turn.")]
-    target = words.short(subject.name)
-    lone = len(names) == 1 and subject.exposure is None
+    names, target = subject.names, words.short(subject.name)
+    lone = len(names) == 1 and subject.measured.exposure is None
     if lone and (only := subject.column(names[0])).is_ordered and only.has_values:
         picture = Picture.of(
             functools.partial(curves.draw_fit, subject, only, 0, level, False),
             f"The predictions and the actual values of {target} along {words.short(only.title)}.",
             f"The prediction along {words.short(only.title)}, its interval, and the actual values.",
         )
-        return [heading, Pictures([picture])]
-
-    found = effects.importances(subject)
-    pictures = [
-        Picture.of(
-            functools.partial(effects.draw_importance, found[:_BARS]),
-            f"Bars of importance, longest first: {words.listed([f.title for f in found[:_BARS]])}.",
-            "How much the average miss grows when a column is shuffled among the rows. Columns "
-            "that move together can each look more important than they are.",
-        )
-    ]
-    for each in found[:_EFFECTS]:
-        if (column := subject.column(each.name)).has_values:
-            name, rise = words.short(each.title), words.number(float(each.rises.mean()))
-            draw = functools.partial(effects.draw_effect, subject, column, level)
-            alt = f"The average prediction of {target} at each value of {name}."
-            pictures.append(
-                Picture.of(draw, alt, f"{name}: shuffling it adds {rise} to the average miss.")
-            )
-    text = (
-        "The first picture ranks the columns. Each of the others shows the average prediction "
-        "when one column is set to a value and the rest stay as they are. The shading is the "
-        "model's doubt, and ticks at the foot split the rows into tenths. These are patterns in "
-        "the data, and need not be causes."
-    )
-    return [heading, Text(text), Pictures(pictures)]
+        return [table.DRIVERS, Pictures([picture])]
+    return table.drivers(subject, level, "average miss", _EFFECTS)
 
 
 def _worst(subject: Subject, own: _Judged, level: float) -> list[Block]:
     mean, rows = own.predicted.mean, []
-    worst = np.argsort(-np.abs(own.y - mean), kind="stable")[:_WORST]
+    worst = np.argsort(-np.abs(own.y - mean), kind="stable")[: table.WORST]
     scale = float(np.maximum(own.upper - own.lower, np.abs(own.y - mean))[worst].min())
     for i in worst:
         actual, guess, low, high = (
             words.number(a[i], scale) for a in (own.y, mean, own.lower, own.upper)
         )
-        cells = subject.table.slice(i, 1).select(subject.names[:_CELLS])
-        note = [(words.short(k), words.cell(v)) for k, v in cells.to_pylist()[0].items()]
         outside = not own.lower[i] <= own.y[i] <= own.upper[i]
         shown = Cell(actual, strong=outside), Cell(guess), Cell(f"{low} to {high}")
-        rows.append(Row([Cell(str(subject.index[i] + 1)), *shown], note))
+        rows.append(table.quoted(subject, i, shown))
     text = (
-        "The largest misses, which are worth checking for mistakes in the data. Rows count from "
-        "1, not counting a header. A value in bold lies outside its interval."
+        "The largest misses, which are worth checking for mistakes in the data. A value in bold "
+        "lies outside its interval."
     )
-    if len(subject.names) > _CELLS:
-        text += f" The first {_CELLS} columns are shown."
-    head = ["Row", "Actual", "Predicted", f"{percent(level)} interval"]
-    return [Text("The worst rows", "heading"), Text(text), Table(head, rows)]
+    return table.worst(subject, text, ["Actual", "Predicted", f"{percent(level)} interval"], rows)

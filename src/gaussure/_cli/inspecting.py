@@ -1,0 +1,29 @@
+"""The command that describes a model, from its file's header alone."""
+
+import json
+from pathlib import Path
+
+from gaussure._cli.console import printable, show
+from gaussure._estimators.saving import Saved
+
+
+def inspect(model: Path, as_json: bool) -> None:
+    summary = Saved(model).summary()
+    if as_json:
+        print(json.dumps(summary, indent=2))
+        return
+    if isinstance(summary.get("columns"), list):
+        kinds = summary.pop("column_types", None) or dict.fromkeys(summary["columns"], "number")
+        named = (name if kind == "number" else f"{name} ({kind})" for name, kind in kinds.items())
+        summary["columns"] = ", ".join(named)
+    certificates, tried = summary.get("certificate", []), summary.pop("tried", ())
+    listed = certificates if isinstance(certificates, list) else [certificates]
+    summary["certificate"] = " ".join(certificate["sentence"] for certificate in listed) or None
+    summary["notes"] = " ".join(summary.get("notes", ())) or None
+    summary |= {name: "yes" if v else "no" for name, v in summary.items() if isinstance(v, bool)}
+    summary["written_by"] = f"gaussure {summary['written_by']}"
+    show({name.replace("_", " "): v for name, v in summary.items() if v is not None})
+    for entry in tried:
+        choice = ", ".join(entry[name] for name in ("kernel", "method", "likelihood"))
+        scale = " on the log scale" * (entry["target_transform"] == "log")
+        print(printable(f"tried {choice}{scale}: {entry['score']:.3f} by {entry['by']}"))

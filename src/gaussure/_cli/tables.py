@@ -1,0 +1,124 @@
+"""What the commands do alike with a regressor and a classifier."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+from sklearn.base import clone
+
+from gaussure._cli import sources
+from gaussure._cli.console import say
+from gaussure._cli.flags import Folds
+from gaussure._cli.folds import splits
+from gaussure._cli.task import Columns, Scores, Task
+from gaussure._errors import GaussureError, brief, counted
+from gaussure._tables.columns import Date
+from gaussure._tables.files import Sheet
+from gaussure._tables.roles import Roles, Sample
+from gaussure._tables.schema import Schema
+from gaussure._tables.source import Source
+
+Held = Iterable[tuple[Any, Sample]]  # states, each with rows to judge it on
+
+
+class TableTask(Task):
+    @property
+    def target_kind(self) -> str:
+        raise NotImplementedError
+
+    def results(self, X: pa.Table, noise: dict[str, Any], level: float, latent: bool) -> Columns:
+        raise NotImplementedError
+
+    def pooled(self, parts: Held, level: float) -> dict[str, Scores]:
+        raise NotImplementedError
+
+    def predictions(self, level: float, latent: bool) -> Iterator[tuple[Sheet, Columns]]:
+        source = self._source()
+        roles = self._roles(source.sheet, [])
+        for sheet in source.sheets():
+            rows = roles.sample(sheet)
+            yield sheet, self.results(rows.X, rows.noise, level, latent)
+
+    def forecast(self, steps: int, level: float, latent: bool) -> tuple[Columns, Columns]:
+        date, *others = used = self._schema.used
+        if others or not isinstance(date, Date):
+            raise GaussureError(
+                "--horizon needs a model whose only input is a date, and this one reads "
+                f"{brief([column.name for column in used])}; give a file of future rows, or fit "
+                "with --drop for the others and --type COL=date."
+            )
+        future = {date.name: date.future(steps)}
+        return future, self.results(pa.table(future), {}, level, latent)
+
+    def scores(self, folds: Folds, level: float) -> dict[str, Scores]:
+        if folds == Folds():
+            source, now = self._source(), self.gp._fitted
+            parts = self._labelled_parts(source.sheet, source.sheets())
+            return self.pooled(((now, own.take(own.counted.nonzero()[0])) for own in parts), level)
+        sheet, rows = self.labelled()
+        pairs = splits(folds, sheet, rows.counted.nonzero()[0])
+        return self.pooled(((self._refitted(rows.take(a)), rows.take(b)) for a, b in pairs), level)
+
+    def calibrate(self, level: float) -> int:
+        rows = self.labelled()[1]
+        self.gp.calibrate(rows.X, rows.y, level, **rows.noise)
+        return int(rows.counted.sum())
+
+    def labelled(self) -> tuple[Sheet, Sample]:
+        """All rows, with their targets."""
+        sheet = sources.load(self.case.data, self.case.form, self._known)
+        (rows,) = self._labelled_parts(sheet, [sheet])
+        return sheet, rows
+
+    @property
+    def _schema(self) -> Schema:
+        return self.gp._fitted.schema
+
+    @property
+    def _known(self) -> list[str]:
+        """The names that a header should have."""
+        return [column.name for column in self._schema.used] if self._schema.names else []
+
+    def _source(self) -> Source:
+        return sources.source(self.case.data, self.case.form, self._known)
+
+    def _roles(self, sheet: Sheet, targets: list[str]) -> Roles:
+        """The model's columns, as the kinds that it knows them by."""
+        schema, noise = self._schema, self.case.noise
+        kinds: dict[str, str | None] = {column.name: column.kind for column in schema.used}
+        if schema.names is None:
+            others = {sheet.find(name) for name in (*targets, *noise) if name}
+            names = [name for name in sheet.names if name not in others]
+            if len(names) != schema.count:
+                raise GaussureError(
+                    f"The model takes {schema.count} columns by position, as it was fitted without "
+                    f"names, and {sheet.where} has {len(names)}."
+                )
+            pairs = zip(names, schema.columns, strict=True)
+            kinds = {name: column.kind if column.width else "category" for name, column in pairs}
+        return Roles(kinds, [(name, self.target_kind) for name in targets], noise._asdict())
+
+    def _labelled_parts(self, first: Sheet, sheets: Iterable[Sheet]) -> Iterator[Sample]:
+        """Of each of `sheets` that has a row with a target. `first` shows their names."""
+        own = self._schema.targets
+        if len(targets := self.case.target or [name for name in own if name]) != len(own):
+            raise GaussureError(
+                f"Name the model's {counted(len(own), 'target')} by --target, in order."
+            )
+        used = skipped = 0
+        for rows in map(self._roles(first, targets).sample, sheets):
+            used, skipped = used + int(rows.counted.sum()), skipped + int((~rows.counted).sum())
+            if rows.counted.any():
+                yield rows
+        if not used:
+            raise GaussureError(f"No row of {first.where} has a target and a weight above zero.")
+        if skipped:
+            say(f"Skipped {counted(skipped, 'row')} with no target or no weight.")
+
+    def _refitted(self, rows: Sample) -> Any:
+        """The state of a model with the same settings and column types, from these rows alone."""
+        columns = self._schema.used if self._schema.names else self._schema.columns
+        types = {name: c.kind for name, c in zip(rows.X.column_names, columns, strict=True)}
+        say(f"Fitting a fold of {len(rows.X):,} rows.")
+        gp = clone(self.gp).set_params(column_types=types)
+        return gp.fit(rows.X, rows.y, **rows.noise)._fitted

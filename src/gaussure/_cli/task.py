@@ -1,0 +1,40 @@
+"""What the commands ask of a fitted model. Each kind of estimator has a subclass."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gaussure._cli.flags import Case, Folds
+from gaussure._errors import GaussureError
+from gaussure._tables.files import Sheet
+
+Columns = dict[str, Any]
+Scores = dict[str, float]
+
+
+class Task:
+    def __init__(self, gp: Any, case: Case) -> None:
+        self.gp, self.case = gp, case
+
+    def predictions(self, level: float, latent: bool) -> Iterator[tuple[Sheet, Columns]]:
+        """Each piece of the data, with the results for its rows."""
+        raise NotImplementedError
+
+    def forecast(self, steps: int, level: float, latent: bool) -> tuple[Columns, Columns]:
+        """The next dates, and the results for them."""
+        raise NotImplementedError
+
+    def scores(self, folds: Folds, level: float) -> dict[str, Scores]:
+        """By target."""
+        raise NotImplementedError
+
+    def page(self, title: str, level: float) -> str:
+        """It imports the report, and so matplotlib, which the other commands do without."""
+        raise NotImplementedError
+
+    def calibrate(self, level: float) -> int:
+        """Also gives the number of rows that counted."""
+        raise NotImplementedError
+
+    def update(self) -> int:
+        """Also gives the number of rows that joined."""
+        raise GaussureError(f"A {self.gp._kind} cannot be updated; fit it again on all the rows.")

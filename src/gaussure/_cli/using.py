@@ -1,0 +1,105 @@
+"""The commands that take a fitted model and rows."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+
+from gaussure import _loading
+from gaussure._atomic import replacing
+from gaussure._cli import sources
+from gaussure._cli.classes import Classification
+from gaussure._cli.console import certify, say, show
+from gaussure._cli.flags import Case, Folds
+from gaussure._cli.points import Points
+from gaussure._cli.regression import Regression
+from gaussure._cli.task import Columns, Task
+from gaussure._errors import GaussureError, brief, counted, whole_number
+from gaussure._estimators.classifier import GPClassifier
+from gaussure._estimators.point_process import GPPointProcess
+from gaussure._estimators.regressor import GPRegressor
+from gaussure._tables import files
+
+MAX_HORIZON = 1_000_000
+_TASKS = {GPRegressor: Regression, GPClassifier: Classification, GPPointProcess: Points}
+
+
+def predict(
+    case: Case,
+    horizon: int | None,
+    keep: list[str],
+    level: float,
+    latent: bool,
+    output: Path | None,
+) -> None:
+    if output:
+        sources.check_output(output, [case.model, *case.data])
+        files.check_output(output)
+    tables: Iterable[pa.Table]
+    if horizon is None:
+        tables = (
+            _joined({sheet.find(name): sheet.column(name) for name in keep}, results)
+            for sheet, results in _task(case).predictions(level, latent)
+        )
+    else:
+        steps = whole_number("--horizon", horizon, high=MAX_HORIZON)
+        tables = [_joined(*_task(case).forecast(steps, level, latent))]
+    if output:
+        files.write(tables, output)
+    else:
+        files.write_csv(tables, sys.stdout)
+
+
+def evaluate(case: Case, folds: Folds, level: float, as_json: bool) -> None:
+    scores = _task(case).scores(folds, level)
+    if as_json:
+        plain = {
+            target: {name: value if math.isfinite(value) else None for name, value in own.items()}
+            for target, own in scores.items()
+        }
+        print(json.dumps(plain if len(plain) > 1 else plain.popitem()[1]))
+        return
+    for target, own in scores.items():
+        show({**({"target": target} if len(scores) > 1 else {}), **own})
+
+
+def report(case: Case, level: float, output: Path) -> None:
+    sources.check_output(output, [case.model, *case.data])
+    title = case.model.name + f" on {case.data[0].name}" * (str(case.data[0]) != "-")
+    text = _task(case).page(title, level)
+    with replacing(output) as file:
+        file.write(text.encode(errors="replace"))
+    say(f"Wrote {output}.")
+
+
+def update(case: Case, output: Path) -> None:
+    sources.check_output(output, case.data)
+    rows = (task := _task(case)).update()
+    task.gp.save(output)
+    say(f"Added {counted(rows, 'row')}, and wrote {output}.")
+    certify(task.gp)
+
+
+def calibrate(case: Case, level: float, output: Path) -> None:
+    sources.check_output(output, case.data)
+    rows = (task := _task(case)).calibrate(level)
+    task.gp.save(output)
+    say(f"Calibrated it on {counted(rows, 'row')}, and wrote {output}.")
+
+
+def _task(case: Case) -> Task:
+    gp = _loading.load(case.model, device=case.device)
+    if type(gp) not in _TASKS:
+        raise GaussureError(
+            f"{case.model} holds a model that acts; use it from Python, or inspect it."
+        )
+    return _TASKS[type(gp)](gp, case)
+
+
+def _joined(kept: Columns, results: Columns) -> pa.Table:
+    if clash := sorted(kept.keys() & results.keys()):
+        raise GaussureError(f"{brief(clash[0])} is the name of an output column too; rename it.")
+    return pa.table(kept | results)

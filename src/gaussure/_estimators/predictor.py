@@ -1,0 +1,187 @@
+"""The calls of `GPRegressor` that ask a fitted model and leave it as it is."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
+
+from gaussure._distributions.base import Array, Distribution
+from gaussure._errors import GaussureError, whole_number
+from gaussure._estimators import answers, intake, memory
+from gaussure._estimators.answers import Functions
+from gaussure._estimators.base import TableEstimator
+from gaussure._estimators.intake import Measured
+from gaussure._estimators.state import State
+from gaussure._estimators.tensors import Query
+from gaussure._tables.arrays import read_row_values, read_targets
+
+_MAX_DRAWS = 100_000
+
+
+class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator[State]):  # type: ignore[misc]
+    def predict(
+        self,
+        X: Any,
+        return_std: bool = False,
+        return_cov: bool = False,
+        *,
+        latent: bool = False,
+        sample_weight: Any = None,
+        noise_variance: Any = None,
+        exposure: Any = None,
+    ) -> Any:
+        """The mean (n,) in y's units; also the std (n,) or the covariance (n, n) if asked for.
+
+        The spread is that of a new observation with the given weight and known noise,
+        by default 1 and 0. With `latent=True` it is that of the function alone. Counts are for
+        the given `exposure`, by default 1, and their function is the expected count.
+
+        >>> from gaussure import GPRegressor
+        >>> gp = GPRegressor("RBF(1, 9)", "Exact", "Gaussian(16)", optimize=False)
+        >>> gp.fit([[0], [1]], [10, 12]).predict([[50]], return_std=True)  # far from the rows
+        (array([11.]), array([5.]))
+        """
+        if return_std and return_cov:
+            raise GaussureError("Ask for return_std or return_cov, not both.")
+        if not (return_std or return_cov):
+            return answers.mean(self._fitted, X, exposure)
+        measured = Measured(sample_weight, noise_variance, exposure)
+        return answers.spread(self._fitted, X, latent, measured, return_cov)
+
+    def predict_distribution(
+        self,
+        X: Any,
+        *,
+        latent: bool = False,
+        sample_weight: Any = None,
+        noise_variance: Any = None,
+        exposure: Any = None,
+    ) -> Distribution:
+        """Each row's `Distribution`, of shape (n,) and in y's units. Keywords are as in `predict`.
+
+        >>> from gaussure import GPRegressor
+        >>> gp = GPRegressor("RBF", optimize=False).fit([[0], [1]], [10, 12])
+        >>> gp.predict_distribution([[0.5]]).cdf(11).round(2)
+        array([0.5])
+        """
+        measured = Measured(sample_weight, noise_variance, exposure)
+        return answers.distribution(self._fitted, X, latent, measured)
+
+    def predict_interval(
+        self,
+        X: Any,
+        level: float = 0.95,
+        *,
+        latent: bool = False,
+        sample_weight: Any = None,
+        noise_variance: Any = None,
+        exposure: Any = None,
+    ) -> tuple[Any, Any]:
+        """The lower and upper ends (n,), in y's units, of central intervals of probability `level`.
+
+        After `calibrate`, intervals for observations carry the conformal promise. Those
+        for the latent function cannot, since it is never observed. Keywords are as in `predict`.
+
+        >>> from gaussure import GPRegressor
+        >>> gp = GPRegressor("RBF(1, 9)", "Exact", "Gaussian(16)", optimize=False)
+        >>> np.round(gp.fit([[0], [1]], [10, 12]).predict_interval([[50]]), 1).tolist()
+        [[1.2], [20.8]]
+        """
+        measured = Measured(sample_weight, noise_variance, exposure)
+        return answers.intervals(self._fitted, X, level, latent, measured)[1:]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> float:
+        """The R² of the mean, on the rows of X (n, columns) that have a target in y (n,).
+
+        >>> from gaussure import GPRegressor
+        >>> X, y = [[0], [1], [2]], [1, 3, 2]
+        >>> gp = GPRegressor("RBF", "Exact", "Gaussian(1e-6)", optimize=False).fit(X, y)
+        >>> round(gp.score(X, y), 3)
+        1.0
+        """
+        X = X.detach().cpu() if hasattr(X, "detach") else X
+        predicted = np.asarray(self.predict(X, exposure=exposure))
+        truth = read_targets(y, len(predicted))[0]
+        keep = ~np.isnan(truth).any(1)
+        weight = read_row_values("sample_weight", sample_weight, len(truth))
+        weight = None if weight is None else weight[keep]
+        return float(r2_score(truth[keep], predicted[keep], sample_weight=weight))
+
+    def loo(
+        self, X: Any = None, y: Any = None, sample_weight: Any = None, noise_variance: Any = None
+    ) -> Distribution:
+        """Each training row's `Distribution` as an observation, predicted from all the others.
+
+        They are in y's units and in the order of the rows that were used, which leaves out those
+        with no target or a weight of zero. Nothing is fitted again: the mean, the basis and the
+        hyperparameters have seen every row. So has a trained network or a `Stack`'s gate, whose
+        errors here are therefore smaller than on new rows.
+
+        After `fit` it takes no arguments. A model that was loaded, or updated with a finite
+        basis, needs all of its rows again, as they were given.
+
+        >>> from gaussure import GPRegressor
+        >>> X, y = np.arange(7.0)[:, None], np.array([0, 1, 2, 30, 4, 5, 6])
+        >>> int(GPRegressor("RBF", optimize=False).fit(X, y).loo().log_prob(y).argmin())
+        3
+        """
+        now, measured = self._fitted, Measured(sample_weight, noise_variance)
+        given = None if X is None and y is None else intake.more(now, X, y, measured)[1]
+        return memory.left_out(now, given)
+
+    def sample_functions(self, count: int = 1, *, random_state: int | None = None) -> Functions:
+        """`count` whole functions from the posterior, as a callable X → (count, n) in y's units.
+
+        They are the same functions on every call. The seed is the estimator's own
+        unless `random_state` is given.
+
+        >>> from gaussure import GPRegressor
+        >>> f = GPRegressor("RBF", optimize=False).fit([[0], [1]], [10, 12]).sample_functions(8)
+        >>> np.allclose(f([[0.2], [0.7]])[:, 1:], f([[0.7]]))
+        True
+        """
+        count = whole_number("count", count, high=_MAX_DRAWS)
+        return Functions(self._fitted, count, self._seed(random_state))
+
+    def features(self, X: Any) -> Any:
+        """Φ, of shape (n, rank) and in y's units, such that ΦΦᵀ approximates k(X, X).
+
+        >>> from gaussure import GPRegressor
+        >>> gp = GPRegressor("RBF", "Fourier(rank=8)", optimize=False).fit([[0], [1]], [10, 12])
+        >>> gp.features([[0.2], [0.5], [0.7]]).shape
+        (3, 8)
+        """
+        return Query.of(self._fitted, X).each(
+            lambda _, fit, x: fit.lead.posterior.features(fit.lead.embed(x))
+        )
+
+    def embed(self, X: Any) -> Any:
+        """A deep kernel's latent z, of shape (n, dim) and with no units.
+
+        Other kernels give the encoded columns as they read them.
+
+        >>> from gaussure import GPRegressor
+        >>> gp = GPRegressor("Deep(RBF(), dim=2)", optimize=False).fit([[0], [1]], [10, 12])
+        >>> gp.embed([[0.2], [0.5], [0.7]]).shape
+        (3, 2)
+        """
+        return Query.of(self._fitted.alone(0), X).each(lambda _, fit, x: fit.lead.embed(x))
+
+    def exact_std_bounds(self, X: Any) -> tuple[Array, Array]:
+        """Lower and upper bounds (n,) on the latent std that the exact GP would give.
+
+        They are in y's units, or on the log scale under a log target.
+
+        >>> from gaussure import GPRegressor
+        >>> X, y = np.linspace(0, 6, 40)[:, None], np.linspace(0, 1, 40)
+        >>> gp = GPRegressor("RBF(1)", "Inducing(rank=12)", optimize=False).fit(X, y)
+        >>> lower, upper = gp.exact_std_bounds([[3]])
+        >>> exact = gp.set_params(method="Exact").fit(X, y).predict([[3]], True, latent=True)[1]
+        >>> bool(lower[0] <= exact[0] <= upper[0])
+        True
+        """
+        now = self._fitted
+        X = now.schema.inputs(X)
+        lower, upper = np.sqrt(now.joined(lambda fit: fit.exact_variance_bounds(X)))
+        return lower, upper
