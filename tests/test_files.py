@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from gaussure import GaussureError
@@ -141,7 +142,7 @@ def test_another_encoding_is_settled_by_the_flag(tmp_path):
         (CLEAN.replace("b", "c"), r"no column 'b'; the columns are \['a', 'c', 'y'\]"),
         ("a,a,b,y\n1,2,3,4\n", "2 columns named 'a'"),
         ("k,a,b,y\np,1,2,3\nq,4,5,6\nTotal,5,7,9\n", "last row .* is a total"),
-        ("PAR1 and no more", "cut off"),
+        ("PAR1\x15 and no more", "cut off"),
     ],
     ids=lambda value: ascii(value)[-20:] if isinstance(value, str) else "bytes",
 )
@@ -241,3 +242,38 @@ def test_damaged_text_is_read_or_refused_in_words(tmp_path):
         with contextlib.suppress(GaussureError):
             sheet = load(tmp_path, bytes(content))
             assert all(len(c) == sheet.rows for c in sheet.typed(dict.fromkeys(sheet.names)))
+
+
+def parquet(columns, **options):
+    pq.write_table(pa.table(columns), buffer := io.BytesIO(), **options)
+    return buffer.getvalue()
+
+
+def test_sparks_times_keep_their_year(tmp_path):
+    times = [dt.datetime(9999, 12, 31), dt.datetime(1500, 1, 1)]
+    content = parquet({"a": times}, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert read(tmp_path, content, ["a"]) == [times]
+
+
+@pytest.mark.parametrize("kind", [pa.binary(), pa.string_view(), pa.binary_view()])
+def test_text_of_any_storage_type_can_be_sampled(tmp_path, kind):
+    try:
+        content = parquet({"a": pa.array(["oak", "elm"], kind)})
+    except pa.ArrowNotImplementedError:
+        pytest.skip("This PyArrow writes no views.")
+    assert load(tmp_path, content).tables[0].take([1]).to_pydict() == {"a": ["elm"]}
+
+
+def test_a_parquet_page_that_fails_its_checksum_is_refused(tmp_path):
+    content = parquet({"a": [1.5, 2.5]}, write_page_checksum=True, compression="none")
+    with pytest.raises(GaussureError, match="CRC"):
+        load(tmp_path, content.replace(np.float64(1.5).tobytes(), np.float64(7).tobytes()))
+
+
+def test_text_may_begin_as_parquet_does(tmp_path):
+    assert read(tmp_path, "PAR1,PAR2\n1,2\n", ["PAR1", "PAR2"]) == [[1], [2]]
+
+
+def test_a_quote_may_follow_a_space(tmp_path):
+    text = 'a, "b", y\n"1.5", "x, z", "2"\n3, "w, ""v""", "4"\n'
+    assert read(tmp_path, text) == [[1.5, 3], ["x, z", 'w, "v"'], [2, 4]]

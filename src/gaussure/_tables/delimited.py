@@ -51,7 +51,10 @@ def read_delimited(
         raise GaussureError(f"{where} has a header and no rows.")
     rows = 0
     for following in itertools.chain(filter(None, blocks), [bytearray()]):
-        columns = _parse(pa.py_buffer(content)[start:], len(names), separator, where).columns
+        body = pa.py_buffer(content)[start:]
+        if separator != " " and f'{separator} "' in head:
+            body = _without_spaces_before_quotes(body, separator)
+        columns = _parse(body, len(names), separator, where).columns
         # Arrow lets a quote that never closes swallow every later row.
         last, rows = columns[-1][-1].as_py() if len(columns[-1]) else "", rows + len(columns[-1])
         if "\n" in last.rstrip() and content.endswith(last[last.index("\n") :].encode()):
@@ -104,6 +107,12 @@ def _sample(text: str, start: int, separator: str) -> list[Record]:
             if len(records) == header.SAMPLE:
                 break
     return records
+
+
+def _without_spaces_before_quotes(body: pa.Buffer, separator: str) -> pa.Buffer:
+    """Arrow takes a quote for one only at the very start of a cell."""
+    pattern = rf'("[^"]*")|(?<={re.escape(separator)}) +(?=")'.encode()
+    return pa.py_buffer(re.sub(pattern, rb"\1", body.to_pybytes()))
 
 
 def _parse(body: pa.Buffer, width: int, separator: str, where: str) -> pa.Table:

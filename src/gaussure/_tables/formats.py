@@ -21,6 +21,7 @@ from gaussure._errors import GaussureError, brief
 from gaussure._tables import limits
 from gaussure._tables.delimited import read_delimited
 from gaussure._tables.origin import Part, Reading
+from gaussure._tables.text import computable
 from gaussure._tables.workbooks import read_workbook
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -33,6 +34,7 @@ _CODECS: dict[bytes, Callable[[BinaryIO], Any]] = {
     rb"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
 }
 _ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_PARQUET = re.compile(rb"PAR1[^ -~\t\r\n]")  # and not text whose first column has that name
 # zipfile raises RuntimeError for a password, and for a codec that it lacks.
 _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
@@ -119,22 +121,28 @@ def _read(
         )
     if start.startswith(_ZIP):
         return iter([(read_workbook(stream, where, reading, known), "")])
-    if start.startswith(b"PAR1") or where.lower().endswith(PARQUET_SUFFIXES):
+    if _PARQUET.match(start) or where.lower().endswith(PARQUET_SUFFIXES):
         return ((table, "") for table in _parquet(stream, where, whole))
     return read_delimited(stream, where, reading, known, math.inf if whole else PIECE_BYTES)
 
 
 def _parquet(stream: BinaryIO, where: str, whole: bool) -> Iterator[pa.Table]:
     try:
-        # With a buffer, even one huge row group is decoded a little at a time.
-        file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+        file = pyarrow.parquet.ParquetFile(
+            stream,
+            buffer_size=2**16,  # Even one huge row group is then decoded a little at a time.
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",  # Spark's times overflow nanoseconds past 2262.
+            page_checksum_verification=True,
+        )
         limits.check_columns(columns := file.metadata.num_columns, where)
         if whole:
             limits.check_memory(file.metadata.num_rows * columns * 8, where)
-            yield file.read(use_threads=False)
-            return
         size = max(PIECE_BYTES // 8 // max(columns, 16), 256)
-        for batch in file.iter_batches(size, use_threads=False):
-            yield pa.Table.from_batches([batch])
-    except (pa.ArrowException, OSError):
-        raise GaussureError(f"{where} is cut off, or is not a Parquet file.") from None
+        for piece in (
+            [file.read(use_threads=False)] if whole else file.iter_batches(size, use_threads=False)
+        ):
+            yield pa.table([*map(computable, piece.columns)], piece.schema.names)
+    except (pa.ArrowException, OSError) as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")[:100]
+        raise GaussureError(f"{where} is cut off, or is not a Parquet file ({cause}).") from None

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from gaussure._errors import GaussureError, brief, one_of
 from gaussure._tables import dates, numbers
 from gaussure._tables.origin import Column, Origin, Reading
-from gaussure._tables.text import is_text, labels, present
+from gaussure._tables.text import computable, is_text, labels, present
 
 __all__ = ["KINDS", "Reading", "typed"]
 
@@ -79,7 +79,7 @@ def _decoded(column: Column) -> Column:
     """The column without the storage types that few compute functions take."""
     cells = column.cells
     if pa.types.is_dictionary(cells.type):
-        chunks = [_storable(chunk.dictionary).take(chunk.indices) for chunk in cells.chunks]
+        chunks = [computable(chunk.dictionary).take(chunk.indices) for chunk in cells.chunks]
         cells = pa.chunked_array(chunks) if chunks else pa.chunked_array([], pa.string())
     if cells.null_count == len(cells):  # A column with no value has any type by chance.
         return column._replace(cells=pa.chunked_array([pa.nulls(len(cells), pa.string())]))
@@ -90,13 +90,7 @@ def _decoded(column: Column) -> Column:
         values = cells.to_pandas().array if extension == "pandas.interval" else cells.to_pylist()
         text = pa.array(map(str, values), pa.string())
         cells = pc.if_else(cells.is_valid(), text, None)
-    return column._replace(cells=_storable(cells))
-
-
-def _storable(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    if cells.type == pa.float16():
-        return cells.cast(pa.float32())
-    return cells.cast(pa.large_string()) if cells.type == pa.string_view() else cells
+    return column._replace(cells=computable(cells))
 
 
 def _infer(cells: pa.ChunkedArray) -> str:

@@ -1,5 +1,6 @@
 """Cells as text: the spellings of missing, and the labels of categories."""
 
+import contextlib
 import unicodedata
 from collections.abc import Callable
 
@@ -13,10 +14,24 @@ _NO_LABEL = (
     *("?", "-", "--", "–", "—", ".", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
 )
 _NO_VALUE = (*map(str.lower, _NO_LABEL), "none", "n.a.", "-nan", "missing", "(null)", "..", "...")
+_WIDER = {
+    pa.float16().id: pa.float32(),
+    pa.string_view().id: pa.large_string(),
+    pa.binary_view().id: pa.large_binary(),
+}
 
 
 def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def computable(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The cells in a type that Arrow's functions take. Hive and Impala save text as bytes."""
+    cells = cells.cast(_WIDER[cells.type.id]) if cells.type.id in _WIDER else cells
+    if pa.types.is_binary(cells.type) or pa.types.is_large_binary(cells.type):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return cells.cast(pa.large_string())
+    return cells
 
 
 def present(cells: pa.ChunkedArray) -> pa.ChunkedArray:
