@@ -24,9 +24,9 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
-import pyarrow as pa
 import safetensors.torch
 import torch
+from models import make
 
 import gaussure as gs
 from gaussure._estimators import settings
@@ -174,20 +174,8 @@ def header(draw, folder):
         content[draw.randrange(8 + int.from_bytes(content[:8], "little"))] = draw.randrange(256)
     (folder / "model").write_bytes(content)
     yield f"{source.name}: {'; '.join(changes)}"
-    use(gs.load(folder / "model"), json.loads(source.with_suffix(".json").read_text()))
-
-
-def use(model, recorded):
-    if isinstance(model, gs.rl.Agent):
-        model.act([0.1])
-    elif isinstance(model, gs.rl.Bandit):
-        model.update([1.0, 2.0], model.act([1.0, 2.0]), 1.0)
-    else:
-        X = pa.table(recorded["X"]) if isinstance(recorded["X"], dict) else recorded["X"]
-        if isinstance(model, gs.GPClassifier):
-            model.predict(X), model.predict_set(X)
-        else:
-            model.predict(X, True), model.predict_interval(X, 0.9)
+    X = json.loads(source.with_suffix(".json").read_text())["X"]
+    make.answers(gs.load(folder / "model"), X if isinstance(X, dict) else X[:4])
 
 
 # The runs.
@@ -200,7 +188,7 @@ class SlowError(BaseException):
 
 
 def attempt(target, seed, number, folder, limit=contextlib.nullcontext):
-    """ "accepted" or "refused". Any other end is a fault, and is raised with the input in a note."""
+    """Says "accepted" or "refused". Any other end is raised, with the input in a note."""
     steps = TARGETS[target](random.Random(f"{seed} {number}"), folder)
     given = next(steps)
     try:

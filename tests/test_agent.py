@@ -1,7 +1,5 @@
 """The agent, its world model and its planner."""
 
-import json
-import runpy
 from pathlib import Path
 
 import gymnasium
@@ -9,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from models.make import Ledge
 from scipy.special import expit
 
 import gaussure as gs
@@ -17,14 +16,16 @@ from gaussure._rl.waves import Functions
 from gaussure.rl import Agent
 
 MODELS = Path(__file__).parent / "models"
-MADE = runpy.run_path(str(MODELS / "make_rl.py"))
-Ledge, steer = MADE["Ledge"], MADE["steer"]
 
 
 @pytest.fixture(autouse=True)
 def small_fits(monkeypatch):
     monkeypatch.setattr(world, "_rank", lambda columns: 24)
     monkeypatch.setattr(fitting, "_ITERATIONS", 10)
+
+
+def steer(agent):
+    return [agent.act([place]) for place in (-0.4, 0.1, 0.4, 0.95)]
 
 
 def saved():
@@ -128,10 +129,6 @@ def test_resumes_exactly_and_leaves_global_state_alone(tmp_path):
     assert (np.random.get_state()[1] == before[1]).all()
 
 
-def test_saved_agent_acts_as_it_did():
-    assert steer(saved()) == json.loads((MODELS / "agent-1.json").read_text())
-
-
 @pytest.mark.parametrize(
     ("env", "cause"),
     [
@@ -140,6 +137,7 @@ def test_saved_agent_acts_as_it_did():
             gymnasium.wrappers.TransformObservation(Ledge(), lambda x: x + np.nan, None),
             "observation of episode 5.*NaN",
         ),
+        (type("Old", (Ledge,), {"step": lambda *_: ([0], 0, False, {})})(), "env.step must return"),
     ],
 )
 def test_a_nan_costs_only_its_episode(env, cause):

@@ -1,9 +1,7 @@
 """The contextual bandit."""
 
-import json
 import pickle
 import re
-import runpy
 import sys
 from pathlib import Path
 
@@ -12,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
+from models import make
 
 import gaussure as gs
 from gaussure._estimators.saving import Saved
@@ -21,7 +20,10 @@ from gaussure.rl import Bandit
 
 MODELS = Path(__file__).parent / "models"
 DRINKS = ["tea", "juice"]
-serve = runpy.run_path(str(MODELS / "make_rl.py"))["serve"]
+
+
+def serve(bandit, steps, seed):
+    return make.serve(bandit, np.random.default_rng(seed).uniform(0, 30, (steps, 2)))
 
 
 @pytest.fixture(autouse=True)
@@ -98,11 +100,6 @@ def test_resumes_exactly_and_leaves_global_state_alone(steps, tmp_path):
         assert twin._state.arms.swings.equal(bandit._state.arms.swings)
     assert torch.get_rng_state().equal(before[0])
     assert (np.random.get_state()[1] == before[1]).all()
-
-
-def test_saved_bandit_acts_as_it_did():
-    recorded = json.loads((MODELS / "bandit-1.json").read_text())
-    assert serve(gs.load(MODELS / "bandit-1.gaussure"), 40, seed=1) == recorded
 
 
 def test_every_form_of_a_context_is_the_same_row():

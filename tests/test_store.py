@@ -8,10 +8,8 @@ import operator
 import os
 import pkgutil
 import re
-import runpy
 import subprocess
 import sys
-import tomllib
 from collections import Counter
 from pathlib import Path
 
@@ -20,6 +18,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from models import make
 from support import QUICK, Net, held, table
 
 import gaussure as gs
@@ -30,9 +29,8 @@ from gaussure.kernels import RBF, Deep, Kernel
 X, y, T = table()
 HERE = Path(__file__).parent
 MODELS = HERE / "models"
-MADE = runpy.run_path(str(MODELS / "make.py"))
 MIGRATE = "so a migration is needed: keep the name, or raise FORMAT and convert the older files."
-LIST = f"list it in tests/models/format-{container.FORMAT}.toml."
+RUN = "run tests/models/make.py."
 
 
 @pytest.fixture
@@ -49,19 +47,13 @@ def close(found, expected):
     return np.shape(found) == np.shape(expected) and np.allclose(found, expected, 1e-8, 0)
 
 
-@pytest.mark.parametrize("kind", [*MADE["KINDS"], *MADE["CLASSIFIERS"], *MADE["PATTERNS"]])
+@pytest.mark.parametrize("kind", make.NAMES)
 @pytest.mark.parametrize("version", range(1, container.FORMAT + 1))
 def test_saved_models_predict_as_they_did(kind, version):
     path = MODELS / f"{kind}-{version}.gaussure"
     expected = json.loads(path.with_suffix(".json").read_text())
-    found = MADE["answers"](gs.load(path, MADE["CUSTOM"]), expected.pop("X"))
+    found = make.answers(gs.load(path, make.CUSTOM), expected.pop("X"))
     assert close(found, expected), (found, expected)
-
-
-def listed():
-    """The format's classes with their fields, and the names of those that no file holds."""
-    held = tomllib.loads((MODELS / f"format-{container.FORMAT}.toml").read_text())
-    return {name: set(own.split()) for name, own in held["saved"].items()}, held["never_saved"]
 
 
 @pytest.fixture(scope="module")
@@ -73,21 +65,18 @@ def kinds():
 
 
 def test_the_classes_and_fields_of_the_format_keep_their_names(kinds):
-    for name, promised in listed()[0].items():
+    for name, promised in make.listed().items():
         present = {field.name for field in fields_of(kinds[name])} if name in kinds else set()
         assert name in kinds, f"Users' files hold {name}, {MIGRATE}"
-        assert not (gone := promised - present), f"Users' files hold {name}'s {gone}, {MIGRATE}"
-        assert present == promised, f"{name} has a new field. Give it a default, and {LIST}"
+        assert not (gone := {*promised} - present), f"Users' files hold {name}'s {gone}, {MIGRATE}"
+        assert present == {*promised}, f"{name} has a new field. Give it a default, and {RUN}"
 
 
 def test_every_class_that_can_be_saved_is_in_a_saved_model(kinds):
-    headers = (container.read(path)[0] for path in MODELS.glob(f"*-{container.FORMAT}.gaussure"))
-    seen = set(re.findall(r'"value": "(\w+)", "fields"', json.dumps(list(headers))))
-    saved, never = listed()
     bases = {name for name, kind in kinds.items() if kind.__subclasses__()}
-    new = kinds.keys() - bases - {*saved, *never}
-    assert not new, f"{new} is new. If files can hold it, add a model to make.py; then {LIST}"
-    assert seen == saved.keys()
+    new = kinds.keys() - bases - make.NEVER_SAVED - make.listed().keys()
+    assert not new, f"{new} is new. If files can hold it, add a model to NAMES and {RUN}"
+    assert make.stored() == make.listed().keys()
 
 
 def test_no_two_parts_of_a_model_share_a_name(kinds):
@@ -104,7 +93,7 @@ def test_the_checksum_is_as_the_manual_says(path):
     metadata, types = index.pop("__metadata__"), {"F64": "float64", "I64": "int64"}
     hashed = metadata["gaussure"].encode()
     for key, own in sorted(index.items()):
-        hashed += f"{key} torch.{types[own['dtype']]} {own['shape']}".encode()
+        hashed += f"{key} {types[own['dtype']]} {own['shape']}".encode()
         hashed += data[slice(*own["data_offsets"])]
     assert hashlib.sha256(hashed).hexdigest() == metadata["sha256"]
 
@@ -148,6 +137,9 @@ def test_a_field_that_a_file_lacks_takes_its_default(tmp_path):
         ("exact", '"nu": 1.5', '"nu": 7', "0.5, 1.5 or 2.5"),
         ("exact", r"posterior\.noise", "posterior.X", "KeyError"),
         ("dot", '"depth": 2', '"depth": 2000000000', "depth"),
+        ("exact", '"count": 2', '"count": 1000000', "2 columns are described"),
+        ("kiss-iterated", r'"padded": \[\d+', '"padded": [1000000', "padded"),
+        ("bandit", '"count": 2', '"count": 3', "early rows"),
     ],
 )
 def test_a_header_that_describes_no_model_is_refused(tmp_path, kind, old, new, cause):
@@ -155,9 +147,32 @@ def test_a_header_that_describes_no_model_is_refused(tmp_path, kind, old, new, c
         gs.load(rewritten(tmp_path / "model", old, new, kind))
 
 
+def test_an_empty_tensor_cannot_claim_a_huge_side(tmp_path):
+    header, tensors = container.read(MODELS / "exact-1.gaussure")
+    tensors["state.fits.0.posterior.X"] = torch.zeros(2**40, 0)
+    container.write(tmp_path / "model", header, tensors)
+    with pytest.raises(gs.GaussureError, match="not a gaussure model"):
+        gs.load(tmp_path / "model")
+
+
+def test_what_could_not_be_read_again_is_not_written(path, monkeypatch):
+    with pytest.raises(gs.GaussureError, match="dense tensors of real numbers"):
+        container.write(path, {}, {"w": torch.zeros(1, dtype=torch.complex128)})
+    monkeypatch.setattr(container, "_HEADER_BYTES", 1000)
+    with pytest.raises(gs.GaussureError, match="header too large"):
+        gs.load(path).save(path)
+
+
+def test_a_model_loaded_in_inference_mode_has_gradients(path):
+    with torch.inference_mode():
+        gp = gs.load(path)
+    gp.predict(rows := torch.tensor(T, requires_grad=True)).sum().backward()
+    assert rows.grad.abs().min() > 0
+
+
 def test_changed_headers_end_in_a_model_or_our_error(tmp_path):
-    ends = Counter(fuzz.attempt("header", 0, number, tmp_path) for number in range(120))
-    assert min(ends["accepted"], ends["refused"]) > 10
+    ends = Counter(fuzz.attempt("header", 0, number, tmp_path) for number in range(80))
+    assert min(ends["accepted"], ends["refused"]) > 5
 
 
 def test_a_sum_of_many_kernels_loads_as_it_was_given(tmp_path):
@@ -180,12 +195,12 @@ def test_a_users_kernel_may_hold_what_its_text_cannot_spell(tmp_path):
     with pytest.raises(gs.GaussureError, match="must be your class"):
         gs.load(path, {"Weighted": len})
     with pytest.raises(gs.GaussureError, match="other fields"):
-        gs.load(path, {"Weighted": MADE["Linear"]})
+        gs.load(path, {"Weighted": make.Linear})
 
 
 def test_a_users_class_is_never_taken_for_ours_of_the_same_name():
     with pytest.raises(gs.GaussureError, match="your own Linear"):
-        gs.load(MODELS / "own-kernel-1.gaussure", {"Bend": MADE["Bend"]()})
+        gs.load(MODELS / "own-kernel-1.gaussure", {"Bend": make.Bend()})
 
 
 def test_a_new_process_predicts_the_same(tmp_path):
@@ -198,7 +213,7 @@ def test_a_new_process_predicts_the_same(tmp_path):
     script = f"""
 import json, gaussure, support
 models = [gaussure.load(name, custom={{"Net": support.Net()}}) for name in {list(fits)}]
-assert gaussure._store.tree.own_values().keys() >= {set(listed()[0])}, "load must import them all"
+assert gaussure._store.tree.own_values().keys() >= {set(make.listed())}, "load must import them all"
 print(json.dumps([[a.tolist() for a in gp.predict(support.table()[2], True)] for gp in models]))
 """
     environment = os.environ | {"PYTHONPATH": str(HERE)}

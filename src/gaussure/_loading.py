@@ -20,6 +20,7 @@ from gaussure._store.fields import UnknownPartError
 from gaussure._values.value import Value
 
 
+@torch.inference_mode(False)  # or its tensors could take no part in a later gradient
 def load(
     path: Path,
     custom: Mapping[str, Any] | None = None,

@@ -1,19 +1,34 @@
-"""Writes one small model of each kind for the current format, with its predictions.
+"""Writes one small model of each kind with its answers, and the list of the names that they store.
 
-It writes only the files that are missing. Those of a released format are never rewritten.
+python tests/models/make.py                   # adds what is missing
+python tests/models/make.py --again [NAME...] # rewrites; never once the format is released
 """
 
+import argparse
 import json
+import re
+import tomllib
 from pathlib import Path
+from unittest import mock
 
+import gymnasium
 import numpy as np
 import pyarrow as pa
 import torch
 
 import gaussure as gs
-from gaussure._store.container import FORMAT
+from gaussure._rl import world
+from gaussure._store import container, tree
+from gaussure._values.value import fields_of
 from gaussure.kernels import Deep, Kernel, hyper
-from gaussure.methods import Basis
+from gaussure.likelihoods import Family
+from gaussure.methods import Basis, Expansion
+
+HERE = Path(__file__).parent
+LIST = HERE / f"format-{container.FORMAT}.toml"
+# Values that live only during a fit, are saved as text, or are only a base of a user's class.
+NEVER_SAVED = {"Expansion", "Family", "Heads", "InterpolatedMap", "Models", "NetworkAlone"}
+NEVER_SAVED |= {"Readout", "Together", "Training", "_EachArm", "_Likeliest", "_OnBasis"}
 
 
 class Linear(Kernel):
@@ -34,6 +49,42 @@ class Bend(torch.nn.Module):
         return (X @ self.weight).tanh()
 
 
+class Waves(Expansion):
+    def place(self, kernel, X, random):
+        return torch.randn(X.shape[1], self.rank, generator=random).to(X)
+
+    def features(self, kernel, X, placed):
+        return (X / kernel.lengthscale @ placed).cos() * (kernel.variance / self.rank).sqrt()
+
+
+class Skewed(Family):
+    def distribution(self, f):
+        return torch.distributions.LogNormal(f, 0.3)
+
+
+class Ledge(gymnasium.Env):
+    """A walk on a line, which pays more towards the right and ends with a fine past the edge."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+
+    def __init__(self, action_space=None, unit=1.0):
+        self.action_space = action_space or gymnasium.spaces.Discrete(3, start=-1)
+        self.unit, self.place = unit, np.zeros(1)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place[:], self.steps = self.unit * self.np_random.uniform(-0.5, 0.5), 0
+        return self.place, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.place += 0.2 * self.unit * np.ravel(action)[0]  # in place, as some environments do
+        self.steps += 1
+        fell = bool(self.place[0] > self.unit)
+        reward = -5 * self.unit if fell else self.unit + self.place[0]
+        return self.place, reward, fell, self.steps == 15, {}
+
+
 def squares(X):
     return np.c_[X, X**2]
 
@@ -42,7 +93,7 @@ def east(places):
     return places[:, 0]
 
 
-CUSTOM = {"Linear": Linear, "Bend": Bend(), "squares": squares, "east": east}
+CUSTOM = {own.__name__: own for own in (Linear, Waves, Skewed, squares, east)} | {"Bend": Bend()}
 BRIEF = "Training(epochs=20)"
 KINDS = {
     "exact": {"kernel": "Matern(1.5)", "method": "Exact", "mean": "linear"},
@@ -81,6 +132,8 @@ KINDS = {
     },
     "deep": {"kernel": "Deep(RBF(), dim=2, hidden=[6])", "method": "Fourier(10)"},
     "own-kernel": {"kernel": Deep(Linear(), network=Bend()), "method": "Exact", "training": BRIEF},
+    "own-expansion": {"kernel": "RBF", "method": Waves(6)},
+    "own-family": {"kernel": "RBF", "method": "Exact", "likelihood": Skewed()},
     "own-basis": {"method": Basis(features=squares)},
 }
 CLASSIFIERS = {
@@ -88,6 +141,7 @@ CLASSIFIERS = {
     "labels": {"method": "Inducing(5)"},
 }
 PATTERNS = ("points", "own-covariate")
+NAMES = [*KINDS, *CLASSIFIERS, *PATTERNS, "bandit", "agent"]
 
 RAW = {"c": list("abcdefghijklmnopqrstuvwxyz"), "b": [True, False, None]}
 
@@ -99,8 +153,21 @@ def raw(X):
     return pa.table(cycled | {"d": days, "k": [1] * len(X), "x": [None, *np.array(X)[1:, 0]]})
 
 
+def serve(bandit, weather):
+    chosen = []
+    for degrees, wind in weather:
+        context = {"degrees": degrees, "wind": wind}
+        chosen.append(arm := bandit.act(context))
+        bandit.update(context, arm, (arm == "tea") == (degrees < 15))
+    return chosen
+
+
 def answers(gp, X):
     """What a model is held to, as JSON. `X` is a list of rows, or a dict of columns."""
+    if isinstance(gp, gs.rl.Agent):
+        return {"actions": [gp.act(row) for row in X]}
+    if isinstance(gp, gs.rl.Bandit):
+        return {"arms": serve(gp, X)}
     X = pa.table(X) if isinstance(X, dict) else X
     if isinstance(gp, gs.GPClassifier):
         return {"chances": gp.predict_proba(X).tolist(), "predicted": gp.predict(X).tolist()}
@@ -113,6 +180,14 @@ def answers(gp, X):
 def fitted(name):
     """The model, and rows to ask it about."""
     random = np.random.default_rng(0)
+    if name == "bandit":
+        serve(bandit := gs.rl.Bandit(["tea", "juice"], rank=16), random.uniform(0, 30, (70, 2)))
+        return bandit, random.integers(30, size=(40, 2)).tolist()
+    if name == "agent":
+        with mock.patch.object(world, "_rank", return_value=16):  # keeps the file small
+            agent = gs.rl.Agent(Ledge(), horizon=8).learn(4)
+        agent.act([0.0])
+        return agent, [[-0.4], [0.1], [0.4], [0.95]]
     if name in PATTERNS:
         points = random.random((80, 2)) ** 2
         points = points[points.sum(1) < 1]
@@ -128,6 +203,7 @@ def fitted(name):
     y = np.sin(X[:, 0]) + X[:, 1] + 0.1 * random.normal(size=60)
     y = {
         "targets": np.exp(np.c_[y, -y]),
+        "own-family": np.exp(y),
         "counts": np.exp(y).round(),
         "labels": np.c_[y > 0, y > 1],
         "classes": np.array(list("abc"))[np.digitize(y, [-1, 1])],
@@ -138,9 +214,37 @@ def fitted(name):
     return gs.GPRegressor(**KINDS[name]).fit(X[:40], y[:40]).calibrate(X[40:], y[40:]), T
 
 
+def stored():
+    """The library's classes that the saved models of this format hold."""
+    headers = [container.read(HERE / f"{name}-{container.FORMAT}.gaussure")[0] for name in NAMES]
+    return set(re.findall(r'"value": "(\w+)", "fields"', json.dumps(headers)))
+
+
+def listed():
+    """Each class of the format, with its fields."""
+    return {name: own.split() for name, own in tomllib.loads(LIST.read_text()).items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--again", nargs="*", choices=NAMES, metavar="NAME")
+    again = parser.parse_args().again
+    for name in NAMES:
+        path = HERE / f"{name}-{container.FORMAT}.gaussure"
+        if not path.exists() or (again is not None and name in (again or NAMES)):
+            model, X = fitted(name)
+            model.save(path)
+            path.with_suffix(".json").write_text(json.dumps({"X": X} | answers(model, X)) + "\n")
+        gs.load(path, CUSTOM)
+    names, kinds = listed() if again is None and LIST.exists() else {}, tree.own_values()
+    for name in stored():
+        names[name] = dict.fromkeys(
+            [*names.get(name, ()), *(f.name for f in fields_of(kinds[name]))]
+        )
+    lines = [f'{name} = "{" ".join(own)}"\n' for name, own in sorted(names.items())]
+    top = "# Each class that a model file can hold, with its fields. make.py writes this.\n"
+    LIST.write_text("".join([top, *lines]))
+
+
 if __name__ == "__main__":
-    for name in [*KINDS, *CLASSIFIERS, *PATTERNS]:
-        if not (path := Path(__file__).with_name(f"{name}-{FORMAT}.gaussure")).exists():
-            gp, X = fitted(name)
-            gp.save(path)
-            path.with_suffix(".json").write_text(json.dumps({"X": X} | answers(gp, X)) + "\n")
+    main()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gaussure._distributions.base import Array
-from gaussure._errors import GaussureError, whole_number
+from gaussure._errors import GaussureError, brief, whole_number
 from gaussure._estimators import saving, settings
 from gaussure._estimators.saving import Path
 from gaussure._rl.checks import finite
@@ -18,6 +18,10 @@ from gaussure._rl.world import Beliefs, Experience, Step, World
 from gaussure._values.value import Value
 
 _WAIT, _WAIT_SHARE = 6, 25
+_PARTS = {
+    "reset": ("observation", "info"),
+    "step": ("observation", "reward", "terminated", "truncated", "info"),
+}
 
 
 class AgentState(Value):
@@ -146,10 +150,20 @@ class Agent:
             copy.copy(self).act(self._state.beliefs.centre)
 
 
+def _returned(call: str, found: Any) -> Any:
+    """Environments written for the old Gym return fewer parts."""
+    if not isinstance(found, tuple | list) or len(found) != len(_PARTS[call]):
+        raise GaussureError(
+            f"env.{call} must return ({', '.join(_PARTS[call])}), as Gymnasium asks, and "
+            f"returned {brief(found)}."
+        )
+    return found
+
+
 def _after_episode(now: AgentState, env: Any, max_steps: int) -> AgentState:
     spaces, beliefs, number = now.spaces, now.beliefs, len(now.returns) + 1
     random = np.random.default_rng([now.seed, 2, number])
-    start = env.reset(seed=int(random.integers(2**31)))[0]
+    start, _ = _returned("reset", env.reset(seed=int(random.integers(2**31))))
     before = spaces.observation(start, f"The first observation of episode {number}")
     world = None if beliefs is None else beliefs.world(spaces, random)
     plans = Plans.fresh(spaces, now.horizon, random)
@@ -160,7 +174,7 @@ def _after_episode(now: AgentState, env: Any, max_steps: int) -> AgentState:
             code = spaces.code(random.uniform(-1, 1, (spaces.codes, 1)))[:, 0]
         else:
             code, plans = plans.step(world, spaces, beliefs.scaled(before), random)
-        after, reward, terminated, truncated, _ = env.step(spaces.action(code))
+        after, reward, terminated, truncated, _ = _returned("step", env.step(spaces.action(code)))
         when = f"at step {count} of episode {number}"
         after = spaces.observation(after, f"The observation {when}")
         reward = finite(f"The reward {when}", reward, 1).item()

@@ -43,6 +43,11 @@ class BanditState(Value):
     early: Tensor | None = None  # (n, d + 2): context, arm and reward, until the last fit
     next_fit: int | None = _FIRST_FIT  # at this many early rows
 
+    def __post_init__(self) -> None:
+        width = self.layout and self.layout.count + 2
+        if self.early is not None and self.early.shape[1:] != (width,):
+            raise ValueError("the early rows do not have the context's columns")
+
 
 class Bandit:
     """A contextual bandit that chooses by Thompson sampling, from one GP for each arm.

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 from typing import Any
 
@@ -16,6 +17,7 @@ from gaussure._errors import GaussureError, brief
 from gaussure._version import __version__
 
 FORMAT = 1
+_HEADER_BYTES = 100_000_000  # safetensors reads no longer one
 
 Path = str | os.PathLike[str]
 
@@ -28,9 +30,17 @@ def write(path: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> Non
         for key, tensor in tensors.items()
     }
     text = json.dumps({"format": FORMAT, "written_by": __version__, **header})
-    metadata = {"gaussure": text, "sha256": digest(text, own)}
+    try:
+        content = safetensors.torch.save(own, {"gaussure": text, "sha256": digest(text, own)})
+        if int.from_bytes(content[:8], "little") > _HEADER_BYTES:  # Older releases would write it.
+            raise ValueError("header too large")
+    except (safetensors.SafetensorError, KeyError, ValueError, RuntimeError) as error:
+        raise GaussureError(
+            f"Cannot save {path} ({brief(str(error))}); a model file holds dense tensors of real "
+            f"numbers, and up to {_HEADER_BYTES // 10**6} MB of text, such as category levels."
+        ) from None
     with replacing(_checked(path)) as file:
-        file.write(safetensors.torch.save(own, metadata))
+        file.write(content)
 
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -47,6 +57,10 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
                 )
             # Copies: a mapped tensor would change, or fault, if the file were rewritten.
             tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+        # An empty tensor takes no room, whatever its other sides would make us allocate.
+        size = os.path.getsize(path)
+        if any(math.prod(filter(None, tensor.shape)) > size for tensor in tensors.values()):
+            raise ValueError
     except GaussureError:
         raise
     except OSError as error:
@@ -64,7 +78,8 @@ def digest(text: str, tensors: dict[str, Tensor]) -> str:
     """docs/model-file.md gives this recipe."""
     total = hashlib.sha256(text.encode())
     for key, tensor in sorted(tensors.items()):
-        total.update(f"{key} {tensor.dtype} {list(tensor.shape)}".encode())
+        kind = str(tensor.dtype).removeprefix("torch.")
+        total.update(f"{key} {kind} {list(tensor.shape)}".encode())
         total.update(np.ascontiguousarray(tensor.reshape(-1).view(torch.uint8)).data)
     return total.hexdigest()
 

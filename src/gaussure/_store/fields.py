@@ -20,12 +20,11 @@ def rebuilt(kind: type[Value], saved: dict[str, Any]) -> Value:
     if unknown := saved.keys() - declared.keys():
         raise UnknownPartError(f"{kind.__name__}.{min(unknown)}")
     # A field that was added after the file was written takes its default.
-    if lacking := [
-        name for name, part in (declared | saved).items() if part is dataclasses.MISSING
-    ]:
+    whole = declared | saved
+    if lacking := [name for name, part in whole.items() if part is dataclasses.MISSING]:
         raise KeyError(f"{kind.__name__}.{lacking[0]}")
     value: Value = object.__new__(kind)
-    value._set(**declared | saved)
+    value._set(**whole)
     return value
 
 

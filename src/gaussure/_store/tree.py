@@ -59,7 +59,7 @@ def encode(thing: Any, tensors: dict[str, Tensor], path: str) -> Any:
         )
     if not getattr(thing, "__name__", "").isidentifier():
         raise GaussureError(
-            f"A model file cannot hold {brief(thing)}; a function needs a name, so define it by def."
+            f"A model file cannot hold {brief(thing)}; give the function a name, by def."
         )
     return {"function": thing.__name__}
 

@@ -10,13 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from gaussure._distributions.base import Array
-from gaussure._errors import GaussureError
+from gaussure._errors import GaussureError, whole_number
 from gaussure._kernels.base import Heading
 from gaussure._tables.arrays import Inputs, read_inputs
 from gaussure._tables.columns import Column, Date, Number
 from gaussure._tables.gaps import Gaps
 from gaussure._tables.kinds import typed
 from gaussure._values.value import Value
+
+_MOST_COLUMNS = 2**24
 
 
 class Encoded(NamedTuple):
@@ -42,6 +44,12 @@ class Schema(Value):
     encoders: tuple[Column, ...] | None = None  # None if every column is a number
     gaps: Gaps | None = None
     flagged: tuple[int, ...] = ()  # encoded columns whose absence is a last 0/1 column
+
+    def __post_init__(self) -> None:
+        listed = self.encoders or self.names or (self.gaps and self.gaps.knots)
+        whole_number("The number of columns", self.count, high=_MOST_COLUMNS)
+        if listed is not None and len(listed) != self.count:
+            raise ValueError(f"{len(listed):,} columns are described, and not {self.count:,}")
 
     @functools.cached_property
     def columns(self) -> tuple[Column, ...]:

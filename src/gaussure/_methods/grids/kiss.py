@@ -170,7 +170,12 @@ class IteratedKiss(GridPosterior):
     padded: tuple[int, ...]
     X: Tensor
     noise: Tensor
-    y: Tensor | None = None
+    y: Tensor
+
+    def __post_init__(self) -> None:
+        sizes = zip(self.axes, self.lattice.shape, self.padded, strict=True)
+        if not all(len(axis) == n <= wide <= 4 * n for axis, n, wide in sizes):
+            raise ValueError("the padded grid does not suit the axes")
 
     @functools.cached_property
     def _system(self) -> Circulant:
@@ -190,10 +195,6 @@ class IteratedKiss(GridPosterior):
 
     def updated(self, rows: Rows, seed: int) -> Posterior:
         """Conditions on all the rows, with the grid stretched over any that lie beyond it."""
-        if self.y is None:
-            raise GaussureError(
-                "This Kiss model was saved without the targets that an update needs; fit it again."
-            )
         both = Rows(appended(noisy(self.X, self.y, self.noise), rows.all()))
         self.method._check(self.model, both)
         return self.method._condition(self.model, both, seed)
