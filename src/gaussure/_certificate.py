@@ -19,6 +19,11 @@ class Certificate(Value):
             distributions of the training targets. None if the kind is "none".
         log_evidence: (lower, upper) for the exact GP's log evidence, or None.
         tolerance: the KL a row that the fit was asked for, or None.
+
+    >>> from gaussure import GPRegressor
+    >>> gp = GPRegressor("RBF", "Exact", optimize=False).fit([[0], [1], [2]], [1, 3, 2])
+    >>> gp.certificate_.kind, gp.certificate_.kl
+    ('exact', 0.0)
     """
 
     kind: str
@@ -31,6 +36,7 @@ class Certificate(Value):
 
     @property
     def kl_per_row(self) -> float | None:
+        """`kl` over `rows`, in nats a row."""
         return None if self.kl is None else self.kl / self.rows
 
     @property

@@ -118,6 +118,7 @@ class VaryingNoise(Likelihood):
 
     @property
     def variance(self) -> Any:
+        """That of `base`, which is the noise of a typical row, in y's units squared."""
         return self._typical.variance
 
     @property
