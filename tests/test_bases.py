@@ -12,6 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 import gaussure as gs
 from gaussure._bases.mercer import _cheapest
+from gaussure._bases.staged import Staged
+from gaussure._methods import bounds
 from gaussure.kernels import RBF, Matern
 
 
@@ -95,6 +97,31 @@ def test_pivots_find_a_row_that_no_sample_holds():
     X[[7, 31_001, 50_003], 0] = 40, -60, 90
     F = held("RBF(1, 1)", "Inducing(40)").fit(X, y).features(X)
     assert (1 - (F**2).sum(1)).max() < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("method", "columns", "lengthscale", "noise", "staged"),
+    [
+        ("Inducing(260)", 6, 2.5, 0.1, True),
+        ("Inducing(260)", 3, 1.5, 1e-6, None),
+        ("Mercer(260)", 3, 1.5, 0.1, False),
+    ],
+)
+def test_wide_sums_keep_within_the_certificates_rounding(
+    method, columns, lengthscale, noise, staged, monkeypatch
+):
+    """Whitening all of these sums afterwards would not."""
+    used, rest = [], Staged.rest.fget
+    monkeypatch.setattr(Staged, "rest", property(lambda self: used.append(self) or rest(self)))
+    X, y, _ = table(4400, columns)
+    weight = np.random.default_rng(1).uniform(0.2, 5, len(y))
+    gp = held(f"RBF({lengthscale}, 1)", method, noise).fit(X, y, sample_weight=weight)
+    F = np.vstack([gp.features(part) for part in np.array_split(X, 8)])
+    sums = gp._fitted.fits[0].posterior.sums
+    error = sums.gram.cpu().numpy() - F.T * (weight / noise) @ F
+    assert max(abs(error.trace()), np.linalg.norm(error, 2)) < bounds.rounding(sums) / 4
+    np.testing.assert_allclose(sums.projection.cpu(), (y * weight / noise) @ F, atol=1e-9 / noise)
+    assert staged in (None, bool(used))
 
 
 class Largest(TorchFunctionMode):

@@ -16,7 +16,8 @@ NOT_DEFINITE = (
     "The covariance is not finite and positive definite, even with jitter; check "
     "the kernel's values, or lower the learning rate if a network is training."
 )
-_TILE, _STRIP = 256, 64
+_TILE, _STRIP, _WIDE_STRIP = 256, 64, 96
+_CACHED_CELLS = 2**16  # for each thread
 _MOST_AT_ONCE = 1024
 _JITTERS = (0.0, 1e-12, 1e-10, 1e-8, 1e-6)
 
@@ -31,6 +32,15 @@ def free_memory(device: torch.device) -> int:
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
     return int(psutil.virtual_memory().available)
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Once glibc has seen a block this large freed, it keeps the pages of smaller ones.
+
+    Otherwise every chunk may fault them in anew, which can take a third of a pass.
+    """
+    torch.empty(30 << 20, dtype=torch.uint8)
 
 
 def solve_lower(factor: Tensor, rows: Tensor, overwrite: bool = False) -> Tensor:
@@ -62,47 +72,55 @@ def log_determinant(factor: Tensor) -> Tensor:
     return factor.diagonal().log().sum() * 2.0
 
 
+def in_cache(matrix: Tensor) -> tuple[Tensor, ...]:
+    """Blocks of rows, each small enough that many passes over it cost one trip to memory."""
+    cells = _CACHED_CELLS * torch.get_num_threads()
+    if not matrix.is_cpu or matrix.numel() <= cells:
+        return (matrix,)
+    return matrix.tensor_split(min(math.ceil(matrix.numel() / cells), len(matrix)))
+
+
 def cross_product(rows: Tensor) -> Tensor:
     """`rows`ᵀ `rows`."""
     return mirrored(half_product(rows))
 
 
-def half_product(rows: Tensor) -> Tensor:
-    """The same, but a wide one lacks the blocks below its diagonal until it is `mirrored`.
+def half_product(rows: Tensor, total: Tensor | None = None) -> Tensor:
+    """The same, added in place to any earlier `total`.
 
-    Torch has no symmetric product, so this goes by strips of columns.
+    A wide one lacks the blocks below its diagonal until it is `mirrored`. Torch has no
+    symmetric product, so this goes by strips of columns.
     """
     width = rows.shape[1]
     if not _by_strips(rows):
-        return rows.mT @ rows
-    product = _padded(rows, width, width).zero_()
+        return rows.mT @ rows if total is None else total.addmm_(rows.mT, rows)
     if rows.stride(0) == 1:  # Stored by column, they are quickest as they are, in tall strips.
-        for i in range(0, width, _STRIP):
-            product[i:, i : i + _STRIP].addmm_(rows[:, i:].mT, rows[:, i : i + _STRIP])
-        return product.mT
+        total = _padded(rows, width, width).zero_().mT if total is None else total
+        for i in range(0, width, _WIDE_STRIP):
+            total[i : i + _WIDE_STRIP, i:].addmm_(rows[:, i : i + _WIDE_STRIP].mT, rows[:, i:])
+        return total
     # Every strip reads the rows again, so they go a tile at a time through a buffer in cache.
+    total = _padded(rows, width, width).zero_() if total is None else total
     parts = rows.tensor_split(max(math.ceil(len(rows) / _TILE), 1))
     tile = _padded(rows, len(parts[0]), width)
     strips = [
-        (product[i : i + _STRIP, i:], tile[:, i : i + _STRIP].mT, tile[:, i:])
+        (total[i : i + _STRIP, i:], tile[:, i : i + _STRIP].mT, tile[:, i:])
         for i in range(0, width, _STRIP)
     ]
     for part in parts:
         tile[: len(part)], tile[len(part) :] = part, 0
         for strip, left, right in strips:
             strip.addmm_(left, right)
-    return product
+    return total
 
 
 def mirrored(half: Tensor) -> Tensor:
-    """Completes a `half_product`, or a sum of them, in place."""
-    for i in range(_STRIP, len(half), _STRIP) if _by_strips(half) else ():
-        half[i:, i - _STRIP : i] = half[i - _STRIP : i, i:].mT
-    return half.contiguous()
+    """The whole of a `half_product`, which it may overwrite."""
+    return half.triu_().add(half.triu(1).mT).contiguous() if _by_strips(half) else half
 
 
 def _by_strips(rows: Tensor) -> bool:
-    return rows.shape[1] >= 256 and rows.device.type == "cpu"
+    return rows.shape[1] >= 256 and rows.is_cpu
 
 
 def _padded(like: Tensor, height: int, width: int) -> Tensor:

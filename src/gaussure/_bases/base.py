@@ -23,6 +23,7 @@ class FeatureMap(Value):
 
     complete: ClassVar[bool] = False  # ΦΦᵀ = K
     holds_rows: ClassVar[bool] = False
+    calls_users_code: ClassVar[bool] = True  # It may, as it does by any kernel's `gram`.
 
     @property
     def dominated(self) -> bool:
@@ -109,10 +110,11 @@ class Features(WithConstants):
     def __call__(self, X: Tensor) -> Tensor:
         if torch.is_grad_enabled():
             return whiten(self.whitener, self.basis.raw(self.kernel, X))
-        return whiten(self.whitener, self._raw(X), overwrite=True)
+        return whiten(self.whitener, self.raw(X), overwrite=True)
 
     @constant
-    def _raw(self) -> Callable[[Tensor], Tensor]:
+    def raw(self) -> Callable[[Tensor], Tensor]:
+        """ψ, with no graph to the hyperparameters."""
         return self.basis.at(self.kernel)
 
     def residual(self, X: Tensor, features: Tensor) -> Tensor:

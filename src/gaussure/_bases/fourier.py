@@ -18,6 +18,7 @@ class FourierMap(FeatureMap):
     draws: Any  # tensors that the kernel turns into them
     centre: Tensor  # (d,); keeps phases small
     shift: Hyper = hyper_array("unbounded", 2)  # (count, d), what training has added to them
+    calls_users_code = False
 
     @classmethod
     def draw(cls, kernel: Kernel, X: Tensor, rank: int, seed: int) -> "FourierMap":

@@ -24,7 +24,7 @@ from gaussure._kernels.stationary import RBF
 from gaussure._rows import Rows, moments
 
 _RESCALE_EVERY = 32
-_BLOCK_CELLS = 2**16
+_LONG_ROW = 1024
 
 
 class MercerMap(FeatureMap, WithConstants):
@@ -107,13 +107,12 @@ def _products(orders: np.ndarray, device: torch.device) -> Callable[[list[Tensor
 
 
 def _paired(left: Tensor, i: Tensor, right: Tensor, j: Tensor) -> Tensor:
-    """`left[i] * right[j]`. Where nothing forbids it, blocks spare a second table of that size."""
-    product = left.index_select(0, i)
-    if torch.is_grad_enabled() or product.device.type != "cpu":
-        return product * right.index_select(0, j)
-    size = max(_BLOCK_CELLS // max(product.shape[1], 1), 1)
-    for block, which in zip(product.split(size), j.split(size), strict=True):
-        block.mul_(right.index_select(0, which))
+    """`left[i] * right[j]`. Long rows are multiplied where they lie, which spares two copies."""
+    if torch.is_grad_enabled() or not left.is_cpu or left.shape[1] < _LONG_ROW:
+        return left.index_select(0, i) * right.index_select(0, j)
+    product, lefts, rights = left.new_empty(len(i), left.shape[1]), left.unbind(), right.unbind()
+    for row, k, m in zip(product.unbind(), i.tolist(), j.tolist(), strict=True):
+        torch.mul(lefts[k], rights[m], out=row)
     return product
 
 

@@ -6,7 +6,6 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from gaussure._bases.fourier import FourierMap
 from gaussure._certificate import Certificate
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError
@@ -18,12 +17,10 @@ from gaussure._fitted.stand_in import StandIn
 from gaussure._fitted.transient import Transient
 from gaussure._kernels.base import Kernel
 from gaussure._kernels.constants import constant
-from gaussure._kernels.network import Perceptron
 from gaussure._likelihoods import Gaussian, Likelihood, StudentT
 from gaussure._linalg import JITTERED
 from gaussure._methods.base import Draws, Posterior
 from gaussure._methods.draws import normal
-from gaussure._methods.finite import FinitePosterior
 from gaussure._rows import Batch, Rows, generator
 from gaussure._trend import Trend
 
@@ -51,12 +48,7 @@ class Fit(Fitted):
 
     @constant
     def _keeps_nothing(self) -> bool:
-        # Other bases call a kernel's `gram`, which like a network may be a user's own code.
-        return (
-            isinstance(self.posterior, FinitePosterior)
-            and isinstance(self.posterior.phi.basis, FourierMap)
-            and all(isinstance(network, Perceptron) for network in self.kernel._networks())
-        )
+        return self.posterior.keeps_nothing and not self.kernel._has_users_network
 
     def embed(self, x: Tensor) -> Tensor:
         return self.posterior.method._expand(self.kernel._embed(x))

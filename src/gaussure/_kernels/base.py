@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gaussure._cells import find_column
 from gaussure._errors import GaussureError, brief, whole_number
+from gaussure._kernels.network import Perceptron
 from gaussure._rows import generator
 from gaussure._values.hyper import Parametric, Role, Scales, at_start, duration_in, tunable
 from gaussure._values.value import fields_of
@@ -195,6 +196,11 @@ class Kernel(Parametric):
 
     def _networks(self) -> list[torch.nn.Module]:
         return []
+
+    @property
+    def _has_users_network(self) -> bool:
+        """Such a network may draw random numbers, or cache tensors."""
+        return not all(isinstance(network, Perceptron) for network in self._networks())
 
     @property
     def _joint(self) -> bool:

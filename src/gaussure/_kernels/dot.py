@@ -1,5 +1,6 @@
 """Kernels of the inner product of two rows. They are not stationary."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -61,6 +62,7 @@ class Linear(DotProduct):
 
     variance: Hyper = hyper_array("variance", 1)
     centre: Any = None
+    _: dataclasses.KW_ONLY
     ard: bool | None = None
 
     def _typical(self, scales: Scales) -> dict[str, Tensor]:
@@ -90,6 +92,7 @@ class Polynomial(DotProduct):
     variance: Hyper = hyper("variance")
     offset: Hyper = hyper("ratio")
     centre: Any = None
+    _: dataclasses.KW_ONLY
     ard: bool | None = None
     _always = ("degree",)
 
@@ -120,6 +123,7 @@ class InfiniteNetwork(DotProduct):
     bias: Hyper = hyper("ratio")
     gain: Hyper = hyper("ratio")
     centre: Any = None
+    _: dataclasses.KW_ONLY
     ard: bool | None = None
     _always = ("activation", "depth")
 

@@ -12,6 +12,7 @@ from torch.quasirandom import SobolEngine
 from gaussure._errors import GaussureError, brief
 from gaussure._kernels.base import Kernel
 from gaussure._kernels.distance import anchor, distance_adjoints, squared_distances
+from gaussure._linalg import in_cache
 from gaussure._rows import generator
 from gaussure._values.hyper import Hyper, hyper
 
@@ -73,7 +74,9 @@ class RBF(Stationary):
     ard: bool | None = None
 
     def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
-        value = squared_distances(a, b, -0.5, cusp=False).clamp_(-_FAR, 0).exp_().mul_(variance)
+        value = squared_distances(a, b, -0.5, cusp=False)
+        for block in in_cache(value):
+            block.clamp_(-_FAR, 0).exp_().mul_(variance)
         return value, value, -0.5
 
 

@@ -131,6 +131,11 @@ class Posterior(Value):
         """Whether training inputs, or their embeddings, are among its tensors."""
         raise NotImplementedError
 
+    @property
+    def keeps_nothing(self) -> bool:
+        """Whether `mean` and `moments` are known to cache no tensor that is not a `constant`."""
+        return False
+
     def mean(self, X: Tensor) -> Tensor:
         raise NotImplementedError
 

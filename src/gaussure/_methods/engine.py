@@ -4,8 +4,8 @@ With each row of Φ and y divided by its noise standard deviation, G = ΦᵀΦ, 
 M = I + G and w = M⁻¹b. Only one chunk of Φ exists at a time.
 """
 
-import functools
 import math
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
@@ -13,12 +13,16 @@ from torch import Tensor
 
 from gaussure import _linalg as linalg
 from gaussure._bases.base import FeatureMap, Features, whiten
+from gaussure._bases.staged import Staged
 from gaussure._methods.base import push
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows, chunk_rows
 from gaussure._values.value import Value, items_of
 
-_LEAST_CHUNK = 3072
+# Each chunk costs many small calls, whatever its size. Columns that lay a multiple of 512 numbers
+# apart would share a few sets of the cache.
+_LEAST_CHUNK = 3080
+_STAGED_ROWS = 16  # for each feature; with fewer, choosing the stages costs more than they save
 
 
 class Sums(Value):
@@ -33,28 +37,27 @@ class Sums(Value):
     @classmethod
     def of(cls, features: Tensor, y: Tensor, noise: Tensor, prior: Tensor) -> "Sums":
         """`noise` is one number a row, or one for all, which saves a pass over Φ."""
-        return cls.half(features, y, noise, prior).mirrored()
+        return cls.over([(features, y, noise, prior)])
 
     @classmethod
-    def half(cls, features: Tensor, y: Tensor, noise: Tensor, prior: Tensor) -> "Sums":
-        """Sums that add like any others, and whose G is whole only once `mirrored`."""
-        log_noise = (noise * math.tau).log_()
-        if noise.ndim:
-            scale = noise.rsqrt()
-            features, y = features * scale.unsqueeze(1), y * scale
-            products = linalg.half_product(features), features.t().mv(y), y.dot(y)
-            return cls(*products, log_noise.sum(), (prior / noise).sum())
-        return cls(
-            linalg.half_product(features).div_(noise),
-            features.t().mv(y).div_(noise),
-            y.dot(y).div_(noise),
-            log_noise.mul_(float(y.shape[0])),
-            prior.sum().div_(noise),
-        )
-
-    def mirrored(self) -> "Sums":
-        gram = linalg.mirrored(self.gram)
-        return self if gram is self.gram else self._with(gram=gram)
+    def over(cls, chunks: Iterable[tuple[Tensor, Tensor, Tensor, Tensor]]) -> "Sums":
+        """The same for many chunks. If the noise is one number, it is the same in all."""
+        gram, count = None, 0
+        totals: list[Tensor] = []
+        for features, y, noise, prior in chunks:
+            if noise.ndim:
+                scale = noise.rsqrt()
+                features, y, prior = features * scale.unsqueeze(1), y * scale, prior / noise
+            gram, count = linalg.half_product(features, gram), count + y.shape[0]
+            own = [features.t().mv(y), y.dot(y), prior.sum()]
+            own += [(noise * math.tau).log_().sum()] if noise.ndim else []
+            totals = [*map(torch.add, totals, own)] if totals else own
+        assert gram is not None
+        parts = [linalg.mirrored(gram), *totals]
+        if not noise.ndim:
+            parts = [part.div_(noise) for part in parts]
+            parts.append((noise * math.tau).log_().mul_(float(count)))
+        return cls(*parts[:3], log_noise=parts[4], prior=parts[3])
 
     def whitened(self, whitener: Tensor) -> "Sums":
         """From the sums of raw features to those of L⁻¹ times them."""
@@ -80,24 +83,24 @@ class Solution(NamedTuple):
 
 @torch.no_grad()
 def accumulate(model: Model, features: Features, rows: Rows) -> Sums:
-    def part(chunk: Batch) -> Sums:
-        phi = features(chunk.X)
+    """The sums of φ over the rows."""
+    if len(rows) >= _STAGED_ROWS * features.basis.rank and not features.basis.absorbed:
+        sample = rows.sample(256, seed=0).all()
+        if staged := Staged.cheapest(features, sample.X, model.noise(sample)):
+            sums = _added(model, features, staged, rows)
+            if staged.is_safe(sums.gram.diagonal()[staged.first :], sums.prior, len(rows)):
+                return sums.whitened(staged.rest)
+    return _added(model, features, features, rows)
+
+
+def _added(model: Model, features: Features, of: Callable[[Tensor], Tensor], rows: Rows) -> Sums:
+    def part(chunk: Batch) -> _Chunk:
+        phi = of(chunk.X)
         noise = features.noise(model.noise(chunk), chunk.X, phi)
-        return Sums.half(phi, chunk.y, noise, model.kernel.diagonal(chunk.X))
+        return _Chunk(phi, chunk.y, noise, model.kernel.diagonal(chunk.X))
 
-    keep_freed_memory()
-    # Each chunk costs a few passes over G, whatever its size.
-    chunks = rows.chunks(features.basis.rank, least=_LEAST_CHUNK)
-    return functools.reduce(Sums.plus, map(part, chunks)).mirrored()
-
-
-@functools.cache
-def keep_freed_memory() -> None:
-    """Once glibc has seen a block this large freed, it keeps the pages of smaller ones.
-
-    Otherwise every chunk may fault them in anew, which can take a third of a pass.
-    """
-    torch.empty(30 << 20, dtype=torch.uint8)
+    linalg.keep_freed_memory()
+    return Sums.over(map(part, rows.chunks(features.basis.rank, least=_LEAST_CHUNK)))
 
 
 def solve(sums: Sums) -> Solution:

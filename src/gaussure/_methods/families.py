@@ -1,5 +1,7 @@
 """The finite bases as methods: their settings, and how each is built from rows."""
 
+import dataclasses
+
 from gaussure._bases.base import FeatureMap
 from gaussure._bases.fastfood import FastfoodMap
 from gaussure._bases.fourier import FourierMap
@@ -24,6 +26,7 @@ class Fourier(FiniteMethod):
     Fourier(rank=40)
     """
 
+    _: dataclasses.KW_ONLY
     learn: bool = False
     _rank_step = 2
 
@@ -111,6 +114,7 @@ class Inducing(FiniteMethod):
     """
 
     kind: str = "sgpr"
+    _: dataclasses.KW_ONLY
     learn: bool = False
     _adapts = True
     _holds_rows = True

@@ -132,6 +132,10 @@ class FinitePosterior(Posterior):
     def holds_rows(self) -> bool:
         return self.phi.basis.holds_rows
 
+    @property
+    def keeps_nothing(self) -> bool:
+        return not self.phi.basis.calls_users_code
+
     def mean(self, X: Tensor) -> Tensor:
         return self.phi(X) @ self.weights
 

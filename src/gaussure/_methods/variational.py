@@ -1,5 +1,6 @@
 """Stochastic variational inference (Hensman et al., 2013), with natural gradients."""
 
+import dataclasses
 from typing import Self
 
 import torch
@@ -85,6 +86,7 @@ class Variational(FiniteMethod):
     Variational(rank=500)
     """
 
+    _: dataclasses.KW_ONLY
     learn: bool = True
     _holds_rows = _remembers = True
 

@@ -11,9 +11,8 @@ from torch import Tensor
 from gaussure._errors import GaussureError
 from gaussure._journal import Entry
 from gaussure._kernels.base import Kernel
-from gaussure._kernels.network import Perceptron
+from gaussure._linalg import keep_freed_memory
 from gaussure._methods.base import ROUND, Method
-from gaussure._methods.engine import keep_freed_memory
 from gaussure._rows import Batch, Rows
 from gaussure._team import Team
 from gaussure._training.parameters import Parameters
@@ -236,7 +235,7 @@ def _set_mode(kernel: Kernel, training: bool) -> None:
 @contextlib.contextmanager
 def _own_randomness(kernel: Kernel, device: torch.device, seed: int) -> Iterator[torch.Generator]:
     """Dropout draws on torch's global state: seed it, and put it back afterwards."""
-    if all(isinstance(network, Perceptron) for network in kernel._networks()):
+    if not kernel._has_users_network:
         yield torch.Generator()
         return
     with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
