@@ -31,6 +31,7 @@ nav:
       - Benchmarks: benchmarks.md
       - The model file: model-file.md
       - Architecture: architecture.md
+      - Contributing: contributing.md
   - API reference: api.md
 plugins:
   - search

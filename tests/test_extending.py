@@ -1,10 +1,14 @@
 """A user's own basis and likelihood, against oracles, and their mistakes."""
 
+import inspect
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from cauchy import Cauchy
 from gamma import Gamma
 from scipy import integrate, stats
 from sines import Sines
@@ -141,3 +145,17 @@ def test_an_expansion_that_cannot_work_is_refused(features, cause):
 def test_an_expansion_refuses_a_kernel_in_its_own_words():
     with pytest.raises(gs.GaussureError, match="Sines expands RBF"):
         gs.GPRegressor("Matern", Sines()).fit(X, y)
+
+
+@pytest.mark.parametrize("kind", [Cauchy, Sines, Gamma])
+def test_the_guide_shows_each_example_whole_and_it_uses_public_names_only(kind):
+    source = Path(inspect.getfile(kind)).read_text("utf-8")
+    assert source in (Path(__file__).parents[1] / "docs" / "contributing.md").read_text("utf-8")
+    assert not re.search(r"\b_\w", source)
+
+
+def test_the_examples_serve_the_other_methods_and_tasks():
+    for kernel, method in [(Cauchy(), "Neighbors"), (gs.kernels.Deep(Cauchy()), "Exact")]:
+        gp = gs.GPRegressor(kernel, method, training=gs.Training(epochs=15)).fit(X, y)
+        assert gp.score(X, y) > 0.8
+    assert gs.GPClassifier("RBF", Sines(rank=30)).fit(X, y > 0).score(X, y > 0) > 0.8
