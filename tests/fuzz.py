@@ -12,6 +12,7 @@ import argparse
 import contextlib
 import functools
 import inspect
+import io
 import itertools
 import json
 import math
@@ -29,6 +30,7 @@ import torch
 from models import make
 
 import gaussure as gs
+from gaussure._cli import inspecting
 from gaussure._estimators import settings
 from gaussure._store import container
 
@@ -131,7 +133,7 @@ def places(node):
     """Each (holder, key) in a tree, but for what is inside the long logs."""
     for key in list(node) if isinstance(node, dict) else range(len(node)):
         yield node, key
-        if isinstance(node[key], dict | list) and key not in ("history", "tried", "summary"):
+        if isinstance(node[key], dict | list) and key not in ("history", "tried"):
             yield from places(node[key])
 
 
@@ -174,6 +176,8 @@ def header(draw, folder):
         content[draw.randrange(8 + int.from_bytes(content[:8], "little"))] = draw.randrange(256)
     (folder / "model").write_bytes(content)
     yield f"{source.name}: {'; '.join(changes)}"
+    with contextlib.redirect_stdout(io.StringIO()):
+        inspecting.inspect(folder / "model", as_json=draw.random() < 0.2)
     X = json.loads(source.with_suffix(".json").read_text())["X"]
     make.answers(gs.load(folder / "model"), X if isinstance(X, dict) else X[:4])
 

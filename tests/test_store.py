@@ -140,6 +140,7 @@ def test_a_field_that_a_file_lacks_takes_its_default(tmp_path):
         ("exact", '"count": 2', '"count": 1000000', "2 columns are described"),
         ("kiss-iterated", r'"padded": \[\d+', '"padded": [1000000', "padded"),
         ("bandit", '"count": 2', '"count": 3', "early rows"),
+        ("bandit", r'"labels": \["tea", ', '"labels": [', "do not suit the arms"),
     ],
 )
 def test_a_header_that_describes_no_model_is_refused(tmp_path, kind, old, new, cause):

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from gaussure import GaussureError
-from gaussure._tables import files, limits
-from gaussure._tables.kinds import Reading
+from gaussure._tables import files, limits, writing
+from gaussure._tables.origin import Reading
 
 DAY = dt.datetime(2020, 3, 4)
 
@@ -101,6 +101,6 @@ def test_bad_workbooks(path, monkeypatch):
 
 
 def test_numbers_copied_from_text_are_written_as_numbers(path):
-    files.write(pa.table({"x": ["-1.5", ""], "zip": ["007", "12"]}), path)
+    writing.write(pa.table({"x": ["-1.5", ""], "zip": ["007", "12"]}), path)
     rows = [*openpyxl.load_workbook(path).active.values]
     assert rows[1:] == [(-1.5, "007"), (None, "12")]

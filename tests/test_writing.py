@@ -10,13 +10,13 @@ import pyarrow as pa
 import pytest
 
 from gaussure import GaussureError
-from gaussure._tables import files
+from gaussure._tables import files, writing
 
 DAY = dt.datetime(2020, 3, 4)
 
 
 def written(cells):
-    files.write_csv(pa.table({"c": cells}), stream := io.StringIO(newline=""))
+    writing.write_csv(pa.table({"c": cells}), stream := io.StringIO(newline=""))
     stream.seek(0)
     return [row[0] for row in csv.reader(stream)][1:]
 
@@ -25,17 +25,17 @@ def written(cells):
 def test_what_is_written_reads_back(tmp_path, suffix):
     at = pa.array([DAY, DAY.replace(hour=5)], pa.timestamp("us", "+01:00"))
     table = pa.table({"x": [-1.5, None], "k": ['a,"b"\tc', "é"], "day": [DAY, None], "at": at})
-    files.write(table, path := tmp_path / f"out.{suffix}")
+    writing.write(table, path := tmp_path / f"out.{suffix}")
     assert files.load([path]).typed(dict.fromkeys(table.column_names)).equals(table)
 
 
 def test_the_suffix_is_obeyed_or_refused(tmp_path):
     table = pa.table({"a": [1], "b": [2]})
-    files.write(table, tmp_path / "t.tsv.gz")
+    writing.write(table, tmp_path / "t.tsv.gz")
     assert gzip.decompress((tmp_path / "t.tsv.gz").read_bytes()) == b"a\tb\n1\t2\n"
     for name in ("t.xls", "t.json", "t.parquet.gz"):
         with pytest.raises(GaussureError, match="Cannot write"):
-            files.write(table, tmp_path / name)
+            writing.write(table, tmp_path / name)
     assert [path.name for path in tmp_path.iterdir()] == ["t.tsv.gz"]
 
 
@@ -52,7 +52,7 @@ def test_text_stays_text_and_numbers_stay_numbers(tmp_path):
     assert written(formulas) == ["'" + cell for cell in formulas]
     harmless = ["-1.5", "-1,5e-3", "-5%", "a\r=1"]
     assert written(harmless) == harmless
-    files.write(pa.table({"=a": ["=1+1"], "b": [-2.5]}), path := tmp_path / "t.xlsx")
+    writing.write(pa.table({"=a": ["=1+1"], "b": [-2.5]}), path := tmp_path / "t.xlsx")
     cells = [cell for row in openpyxl.load_workbook(path).active for cell in row]
     assert [cell.value for cell in cells] == ["=a", "b", "=1+1", -2.5]
     assert [cell.data_type for cell in cells] == ["s", "s", "s", "n"]

@@ -2,16 +2,22 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from gaussure._cli.console import printable, show
 from gaussure._estimators.saving import Saved
 
 
 def inspect(model: Path, as_json: bool) -> None:
-    summary = Saved(model).summary()
+    saved = Saved(model)
     if as_json:
-        print(json.dumps(summary, indent=2))
+        print(json.dumps(saved.summary(), indent=2))
         return
+    with saved.checked():
+        _tell(saved.summary())
+
+
+def _tell(summary: dict[str, Any]) -> None:
     if isinstance(summary.get("columns"), list):
         kinds = summary.pop("column_types", None) or dict.fromkeys(summary["columns"], "number")
         named = (name if kind == "number" else f"{name} ({kind})" for name, kind in kinds.items())

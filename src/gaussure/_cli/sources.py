@@ -11,6 +11,7 @@ from gaussure._errors import GaussureError
 from gaussure._estimators.base import Estimator
 from gaussure._tables import files
 from gaussure._tables.files import Sheet
+from gaussure._tables.origin import Reading
 from gaussure._tables.source import Source
 from gaussure._team import Team
 
@@ -34,13 +35,13 @@ def configured(gp: E, settings: Settings, what: str) -> E:
 
 
 def load(paths: Sequence[Path], form: Format, known: Sequence[str] = ()) -> Sheet:
-    return files.load(files.expanded(paths), files.Reading(*form), known)
+    return files.load(files.expanded(paths), Reading(*form), known)
 
 
 def source(
     paths: Sequence[Path], form: Format, known: Sequence[str], team: Team = Team()
 ) -> Source:
-    return Source(files.expanded(paths), files.Reading(*form), known, team)
+    return Source(files.expanded(paths), Reading(*form), known, team)
 
 
 def check_output(output: Path, inputs: Sequence[Path]) -> None:

@@ -21,7 +21,7 @@ from gaussure._errors import GaussureError, brief, counted, whole_number
 from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.point_process import GPPointProcess
 from gaussure._estimators.regressor import GPRegressor
-from gaussure._tables import files
+from gaussure._tables import writing
 
 MAX_HORIZON = 1_000_000
 _TASKS = {GPRegressor: Regression, GPClassifier: Classification, GPPointProcess: Points}
@@ -37,7 +37,7 @@ def predict(
 ) -> None:
     if output:
         sources.check_output(output, [case.model, *case.data])
-        files.check_output(output)
+        writing.check_output(output)
     tables: Iterable[pa.Table]
     if horizon is None:
         tables = (
@@ -48,9 +48,9 @@ def predict(
         steps = whole_number("--horizon", horizon, high=MAX_HORIZON)
         tables = [_joined(*_task(case).forecast(steps, level, latent))]
     if output:
-        files.write(tables, output)
+        writing.write(tables, output)
     else:
-        files.write_csv(tables, sys.stdout)
+        writing.write_csv(tables, sys.stdout)
 
 
 def evaluate(case: Case, folds: Folds, level: float, as_json: bool) -> None:

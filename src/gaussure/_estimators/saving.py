@@ -67,7 +67,7 @@ class Saved:
         """Words any failure inside as a fault of the file."""
         try:
             yield
-        except (GaussureError, Warning):
+        except (GaussureError, Warning, OSError):
             raise
         except UnknownPartError as error:
             raise GaussureError(

@@ -47,6 +47,10 @@ class BanditState(Value):
         width = self.layout and self.layout.count + 2
         if self.early is not None and self.early.shape[1:] != (width,):
             raise ValueError("the early rows do not have the context's columns")
+        if (arms := self.arms) is not None:
+            shape = len(self.labels), arms.basis.rank + 1
+            if (arms.means.shape, arms.swings.shape, arms.roots.shape[:2]) != (shape,) * 3:
+                raise ValueError("the weights do not suit the arms")
 
 
 class Bandit:

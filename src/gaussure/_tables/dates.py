@@ -13,7 +13,7 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaussure._tables.origin import Column
+from gaussure._tables.origin import RawColumn
 from gaussure._tables.text import each_distinct, labels, present
 
 ORDERS = ("dmy", "mdy", "ymd")
@@ -51,7 +51,7 @@ def look_like(text: pa.ChunkedArray) -> int:
     return pc.sum(pc.match_substring_regex(_folded(text), _DATE), min_count=0).as_py()
 
 
-def parse(column: Column) -> pa.ChunkedArray:
+def parse(column: RawColumn) -> pa.ChunkedArray:
     """Microseconds, in the column's own zone or in none."""
     cells = column.cells
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
@@ -98,14 +98,14 @@ def _each(text: pa.ChunkedArray, read: Callable[[str], int]) -> pa.ChunkedArray:
 
 
 def _checked(
-    column: Column, text: pa.ChunkedArray, read: Callable[[str], int], fault: str
+    column: RawColumn, text: pa.ChunkedArray, read: Callable[[str], int], fault: str
 ) -> pa.ChunkedArray:
     values = _each(text, read)
     column.require(pc.or_(values.is_valid(), text.is_null()), fault)
     return values
 
 
-def _days(column: Column, text: pa.ChunkedArray) -> pa.ChunkedArray:
+def _days(column: RawColumn, text: pa.ChunkedArray) -> pa.ChunkedArray:
     """Days since 1970, in the one order that reads the most cells."""
     if order := column.origin.reading.date_order:
         return _checked(column, text, lambda c: _day(c, order), f"is not a date in {order} order")

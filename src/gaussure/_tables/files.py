@@ -19,9 +19,6 @@ from gaussure._tables.formats import read_file
 from gaussure._tables.kinds import typed
 from gaussure._tables.origin import Origin, Reading
 from gaussure._tables.text import as_text, is_text
-from gaussure._tables.writing import check_output, write, write_csv
-
-__all__ = ["Reading", "Sheet", "check_output", "load", "write", "write_csv"]
 
 _INDEX = re.compile(r"|__index_level_\d+__|Unnamed: \d+")
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)

@@ -1,5 +1,6 @@
 """What a missing cell may have been, given the rest of its row."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,7 +19,6 @@ _FACTORS = 32
 _DRAWS = 16
 _ROUNDS = 4
 _CELLS = 2**22
-_QUANTILES = stats.zscore(special.ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS))
 
 
 class Gaps(Value):
@@ -61,11 +61,11 @@ class Gaps(Value):
     def draws(self, X: Array) -> Iterator[tuple[Any, Array]]:
         """The places of some rows that have gaps, and their completions (rows, draws, columns)."""
         knots, scores = self.knots.cpu().numpy(), self.scores.cpu().numpy()
-        even = np.broadcast_to(np.linspace(0, 1, _KNOTS), knots.shape)
+        even = np.broadcast_to(np.linspace(0, 1, knots.shape[1]), knots.shape)
         for rows in self._batches(X):
             gappy = np.isnan(X[rows]).any(0)
             shares = special.ndtr(self._scores(_interpolated(X[rows], knots, scores))[..., gappy])
-            draws = X[rows, None].repeat(_DRAWS, 1)
+            draws = X[rows, None].repeat(len(self.prior), 1)
             drawn = _interpolated(shares, even[gappy], knots[gappy])
             draws[..., gappy] = np.where(np.isnan(draws[..., gappy]), drawn, draws[..., gappy])
             yield rows, draws
@@ -102,7 +102,12 @@ class Gaps(Value):
         mean = (reach @ (pulls @ np.nan_to_num(z)[..., None])).mT
         std = np.sqrt((reach * loadings).sum(2) + own)[:, None]
         order = (prior - (reach @ (pulls @ prior.T)).mT).argsort(1).argsort(1)
-        return np.where(missing[:, None], mean + std * _QUANTILES[order], z[:, None])
+        return np.where(missing[:, None], mean + std * _even_normals(len(prior))[order], z[:, None])
+
+
+@functools.cache
+def _even_normals(count: int) -> Array:
+    return stats.zscore(special.ndtri((np.arange(count) + 0.5) / count))
 
 
 def _interpolated(X: Array, knots: Array, values: Array) -> Array:

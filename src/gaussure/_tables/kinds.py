@@ -10,10 +10,8 @@ import pyarrow.compute as pc
 
 from gaussure._errors import GaussureError, brief, one_of
 from gaussure._tables import dates, numbers
-from gaussure._tables.origin import Column, Origin, Reading
+from gaussure._tables.origin import Origin, RawColumn
 from gaussure._tables.text import computable, is_text, labels, present
-
-__all__ = ["KINDS", "Reading", "typed"]
 
 KINDS = ("number", "category", "boolean", "date", "ignore")
 
@@ -31,13 +29,13 @@ def typed(table: pa.Table, kinds: Mapping[str, str | None], origin: Origin = _FR
     A number is float64, a category string, a boolean bool and a date timestamp[us]. Whatever is
     missing is null.
     """
-    columns: list[tuple[Column, str | None]] = []
+    columns: list[tuple[RawColumn, str | None]] = []
     schema = table.schema
     for name, kind in kinds.items():
         kind = kind and one_of(f"The kind of column {brief(name)}", kind, KINDS)
         if kind == "ignore":
             continue
-        column = Column(name, table.column(name), origin)
+        column = RawColumn(name, table.column(name), origin)
         if kind in (None, "category") and _is_labelled(schema.field(name)):
             columns.append((column, None))
             continue
@@ -62,7 +60,7 @@ def names_a_key(name: str) -> bool:
     return bool(_KEY.fullmatch(name.strip()[-100:]))
 
 
-def _is_long_key(column: Column) -> bool:
+def _is_long_key(column: RawColumn) -> bool:
     """Whether it holds identifiers with more digits than a float keeps."""
     kind = column.cells.type
     if not names_a_key(column.name) or not (is_text(kind) or pa.types.is_integer(kind)):
@@ -75,7 +73,7 @@ def _is_labelled(field: pa.Field) -> bool:
     return field.type == pa.string() and field.metadata == _LABELLED
 
 
-def _decoded(column: Column) -> Column:
+def _decoded(column: RawColumn) -> RawColumn:
     """The column without the storage types that few compute functions take."""
     cells = column.cells
     if pa.types.is_dictionary(cells.type):
@@ -118,7 +116,7 @@ def _are_words(text: pa.ChunkedArray) -> bool:
     return bool(pc.all(pc.is_in(pc.ascii_lower(text), pa.array(_WORDS))).as_py())
 
 
-def _convert(column: Column, kind: str, marks: Callable[[], dict[str, str]]) -> pa.ChunkedArray:
+def _convert(column: RawColumn, kind: str, marks: Callable[[], dict[str, str]]) -> pa.ChunkedArray:
     cells = column.cells
     try:
         if kind == "category":
@@ -142,7 +140,7 @@ def _starts_with_words(cells: pa.ChunkedArray) -> bool:
     return 2 * sum(cell in _WORDS for cell in first) > len(first)
 
 
-def _booleans(column: Column) -> pa.ChunkedArray:
+def _booleans(column: RawColumn) -> pa.ChunkedArray:
     if pa.types.is_boolean(column.cells.type):
         return column.cells
     text = pc.ascii_lower(present(labels(column.cells)))

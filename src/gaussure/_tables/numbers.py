@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gaussure._cells import LARGEST, unusable
 from gaussure._errors import GaussureError, brief
-from gaussure._tables.origin import Column, Origin, Part
+from gaussure._tables.origin import Origin, Part, RawColumn
 from gaussure._tables.text import is_text, present
 
 _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
@@ -36,7 +36,7 @@ def look_like(text: pa.ChunkedArray) -> int:
     return _count(_bare(text), shapes)
 
 
-def decimal_marks(columns: Sequence[Column], origin: Origin) -> dict[str, str]:
+def decimal_marks(columns: Sequence[RawColumn], origin: Origin) -> dict[str, str]:
     """For each separator, the decimal mark that these columns show in the files that use it."""
     cells: dict[str, list[pa.Array]] = defaultdict(list)
     for column in columns:
@@ -72,7 +72,7 @@ def _vote(cells: pa.ChunkedArray, separator: str, origin: Origin) -> str:
     )
 
 
-def parse(column: Column, marks: Callable[[], dict[str, str]]) -> pa.ChunkedArray:
+def parse(column: RawColumn, marks: Callable[[], dict[str, str]]) -> pa.ChunkedArray:
     """Finite float64 values, with null for the missing."""
     cells = column.cells
     if is_text(cells.type):
@@ -92,7 +92,7 @@ def parse(column: Column, marks: Callable[[], dict[str, str]]) -> pa.ChunkedArra
     return pa.chunked_array([pa.array(array, mask=~usable)])
 
 
-def _from_text(column: Column, marks: dict[str, str]) -> pa.ChunkedArray:
+def _from_text(column: RawColumn, marks: dict[str, str]) -> pa.ChunkedArray:
     pointed = set(marks.values()) == {"."}
     if pointed and (values := _plain(column.cells)) is not None:
         return values
@@ -144,7 +144,9 @@ def _with_point(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
     return pc.replace_substring(text, mark, ".")
 
 
-def _in_one_unit(column: Column, text: pa.ChunkedArray, values: pa.ChunkedArray) -> pa.ChunkedArray:
+def _in_one_unit(
+    column: RawColumn, text: pa.ChunkedArray, values: pa.ChunkedArray
+) -> pa.ChunkedArray:
     """Refuses a mix of currencies. A percentage is a fraction, as it is in a spreadsheet."""
     if not _count(text, _UNIT):
         return values
@@ -156,7 +158,7 @@ def _in_one_unit(column: Column, text: pa.ChunkedArray, values: pa.ChunkedArray)
     return pc.divide(values, 100.0) if unit == "%" else values
 
 
-def _hours(column: Column, text: pa.ChunkedArray) -> pa.ChunkedArray:
+def _hours(column: RawColumn, text: pa.ChunkedArray) -> pa.ChunkedArray:
     column.require(_match(text, _CLOCK), "is not a time of day")
     found = pc.extract_regex(text, _CLOCK)
     h, m, s = (_floats(pc.utf8_lpad(pc.struct_field(found, f), 1, "0")).to_numpy() for f in "hms")

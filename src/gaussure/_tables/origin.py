@@ -49,7 +49,7 @@ class Origin(NamedTuple):
         return f"column_types={{{brief(name)}: {kind!r}}}"
 
 
-class Column(NamedTuple):
+class RawColumn(NamedTuple):
     """Cells as they were saved, with what a message needs to point at one."""
 
     name: str
