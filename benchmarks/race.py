@@ -194,6 +194,7 @@ def main():
         f"but the SVGP of 100 epochs was capped at about {budgets} s a set, and most would "
         "improve with longer. Each point of GPyTorch and celerite2 is a "
         "checkpoint of one run, and every other a whole fit. Prediction is off the clock. "
+        "GPBoost estimates its kernel on a subset, and conditions on all rows as it predicts. "
         "Peak MB is what fitting and predicting add to the imports and the data."
     )
     for name, found in results.items():

@@ -165,10 +165,13 @@ class Projected(peers.Regression):
 
 
 def kiss(data, device, budget):
-    """On 8,000 random rows, which leaves it time for some steps. LOVE gives its variances."""
-    rows = np.random.default_rng(0).permutation(len(data.y))[:8000]
+    """On 4,000 random rows, which leaves it time for some steps. LOVE gives its variances.
+
+    Its preconditioner costs several times what it saves here.
+    """
+    rows = np.random.default_rng(0).permutation(len(data.y))[:4000]
     love = gpytorch.settings.fast_pred_var
-    with gpytorch.settings.use_toeplitz(False):
+    with gpytorch.settings.use_toeplitz(False), gpytorch.settings.max_preconditioner_size(0):
         steps = _by_evidence(Projected, data.X[rows], data.y[rows], device, love)
         yield from checkpoints(steps, budget, 3)
 
