@@ -1,5 +1,8 @@
 """The conformal promise."""
 
+import copy
+import warnings
+
 import numpy as np
 import pytest
 from support import held, table
@@ -56,3 +59,15 @@ def test_a_new_fit_voids_it_and_says_so():
     with pytest.warns(UserWarning, match="voids the calibration"):
         gp.fit(X[40:], y[40:])
     np.testing.assert_array_equal(gp.predict_interval(T), plain)
+
+
+def test_rows_that_the_fit_saw_are_pointed_out():
+    X, y, _ = table(40)
+    X[3, 0] = np.nan
+    gp = held("RBF", "Exact").fit(X[:20], y[:20])
+    with pytest.warns(UserWarning, match="too narrow"):
+        copy.copy(gp).calibrate(X[:20], y[:20])
+    with pytest.warns(UserWarning, match="count twice"):
+        copy.copy(gp).partial_fit(X[:20], y[:20])
+    with warnings.catch_warnings(action="error"):
+        gp.partial_fit(X[20:], y[20:])

@@ -1,6 +1,7 @@
 """Classes and labels, against scikit-learn's Laplace classifier and numerical integration."""
 
 import itertools
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -208,3 +209,9 @@ def test_scikit_learns_checks():
         )
         > 40
     )
+
+
+def test_a_quantity_taken_for_classes_is_pointed_out():
+    gp, prices = gs.GPClassifier("RBF", optimize=False), np.arange(21) * 100
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="21 classes"):
+        gp.fit(prices[:, None], prices)

@@ -189,6 +189,8 @@ def test_kept_text_cannot_become_a_formula(run):
         (f"{FIT} --noise-std a --noise-variance a", "not both"),
         ("predict model", "either DATA"),
         ("predict model train.csv --horizon 3", "either DATA"),
+        ("predict model --horizon 3 --keep x", "--keep does not apply"),
+        ("report model train.csv -o report.pdf", "name an .html file"),
         ("predict model --horizon 3", "only input is a date"),
         ("evaluate model train.csv --folds 1", "--folds must be"),
         ("evaluate model test.parquet --folds 50", "at least 50 rows"),

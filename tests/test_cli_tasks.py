@@ -131,6 +131,8 @@ def test_a_bandit_can_be_inspected_and_not_asked_to_predict(command):
     [
         (["up"], "", "Give --target"),
         (["up"], "--target up --point a", "Give --target"),
+        (["up"], "--target up --window 0:1", "--window does not apply"),
+        (["up"], "--point a --drop b", "--drop does not apply"),
         (["up"], "--target up --tolerance 0.1", "--tolerance does not apply to classes"),
         (["up", "days"], "--target up --exposure days", "--exposure does not apply"),
         (["up", "days"], "--target up --target days", "Some targets are numbers"),

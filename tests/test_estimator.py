@@ -229,13 +229,16 @@ def test_bad_data(arguments, message):
     [
         ({"kernel": "RBF([1, 2, 3])"}, r"has shape \(3,\) where these columns need \(2,\)"),
         ({"kernel": "Fixed(1)"}, "kernel must be"),
-        ({"method": RBF()}, "method must be"),
+        ({"method": RBF()}, "is a kernel, and not a method"),
+        ({"kernel": "exact"}, "is a method, and not a kernel"),
+        ({"kernel": RBF}, r"such as gaussure.kernels.RBF\(\)"),
         ({"mean": "median"}, "mean must be one of"),
         ({"tolerance": 0}, "tolerance must be a number above 0"),
         ({"time_limit": float("nan")}, "time_limit must be"),
         ({"optimize": "no"}, "True or False"),
         ({"random_state": -1}, "random_state must be"),
-        ({"device": "abacus"}, "device 'abacus'"),
+        ({"device": "gpu"}, "'cpu' or 'cuda', not 'gpu'"),
+        ({"device": "meta"}, "cannot compute in float64"),
         ({"training": {"epochs": 3}}, "training must be"),
     ],
 )

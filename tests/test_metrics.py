@@ -34,6 +34,10 @@ def test_crps_is_its_integral():
     assert metrics.crps(y, mean, 0 * std) == pytest.approx(metrics.mae(y, mean))
 
 
+def test_one_std_serves_every_row():
+    assert metrics.nlpd(y, mean, 2) == pytest.approx(-stats.norm.logpdf(y, mean, 2).mean())
+
+
 def test_errors_and_coverage():
     assert metrics.rmse(y, normal) == pytest.approx(np.sqrt(1.09 / 3))
     assert metrics.mae(y[:, None], mean) == pytest.approx(1.3 / 3)
@@ -46,6 +50,8 @@ def test_errors_and_coverage():
         (lambda: metrics.rmse(y, mean[:2]), "2 values and y has 3"),
         (lambda: metrics.nlpd(y, mean), "needs std"),
         (lambda: metrics.mae([np.nan], [1]), "NaN"),
+        (lambda: metrics.mae(["a"], [1]), "y must be numbers"),
+        (lambda: normal.log_prob(y[:, None]), "y is a column"),
         (lambda: normal.quantile(95), "between 0 and 1"),
         (lambda: normal.cdf([1, 2]), "there are 3 rows"),
     ],

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import sklearn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import QUICK, dense_kernel, held, kl_divergence, log_density, table, truth
@@ -270,3 +271,6 @@ def test_the_notebook_display_is_short_and_escaped():
     assert all(words in page for words in ("&lt;script&gt;", "&lt;b&gt;", "205", "exact GP"))
     assert "<script>" not in page
     assert len(page) < 2000
+    with sklearn.config_context(display="text"):
+        assert not hasattr(gp, "_repr_html_")
+        assert list(gp._repr_mimebundle_()) == ["text/plain"]

@@ -7,13 +7,28 @@ from typing import Any
 
 
 class GaussureError(ValueError):
-    """A mistake in the data or the settings. The message names the cause."""
+    """A mistake in the data or the settings. The message names the cause.
+
+    >>> from gaussure import Training
+    >>> Training(learning_rate=-1)
+    Traceback (most recent call last):
+    gaussure.GaussureError: learning_rate must be a number above 0, not -1.
+    """
 
     __module__ = "gaussure"
 
 
 class ApproximationWarning(UserWarning):
-    """A result is less exact than was asked for, as when jitter is added."""
+    """A result is less exact than was asked for, as when jitter is added.
+
+    >>> import gaussure, warnings
+    >>> gp = gaussure.GPRegressor("RBF(0.1)", "Inducing(rank=1)", tolerance=1e-6, optimize=False)
+    >>> with warnings.catch_warnings(action="always", record=True) as caught:
+    ...     gp.fit([[0], [1], [2]], [1, 3, 2]).certificate_.met
+    False
+    >>> caught[0].category.__name__
+    'ApproximationWarning'
+    """
 
     __module__ = "gaussure"
 

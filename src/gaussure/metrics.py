@@ -2,13 +2,14 @@
 
 `y` holds the truth, (n,) or (n, targets), and every other array has its shape and units.
 A `prediction` is what `predict_distribution` returns, or an array of means. With `std`
-beside the means it is a normal distribution, so any library's output can be scored.
+beside the means, as an array or one number, it is a normal distribution, so any library's output
+can be scored.
 """
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gaussure._distributions.base import Array, Distribution, Normal
+from gaussure._distributions.base import Array, Distribution, Normal, as_floats
 from gaussure._errors import GaussureError
 
 __all__ = ["coverage", "crps", "mae", "nlpd", "rmse"]
@@ -75,7 +76,12 @@ def _distribution(
         truth = _aligned(y=y, prediction=prediction.mean)[0]
         return truth.reshape(prediction.mean.shape), prediction
     if std is None:
-        raise GaussureError("This score needs std beside the means, or a distribution.")
+        raise GaussureError(
+            "This score needs std beside the means, or a distribution; pass it what "
+            "predict_distribution returns."
+        )
+    if np.ndim(std) == 0:
+        std = np.full(np.shape(y), std)
     truth, mean, spread = _aligned(y=y, prediction=prediction, std=std)
     if np.any(spread < 0):
         raise GaussureError("std must not be negative.")
@@ -83,7 +89,7 @@ def _distribution(
 
 
 def _aligned(**given: ArrayLike) -> list[Array]:
-    arrays = {name: np.asarray(a, dtype=float).ravel() for name, a in given.items()}
+    arrays = {name: as_floats(name, a).ravel() for name, a in given.items()}
     for name, array in arrays.items():
         if len(array) != len(arrays["y"]) or not len(array):
             raise GaussureError(

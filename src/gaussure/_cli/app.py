@@ -56,7 +56,7 @@ def _root(
 def demo(
     output: Annotated[Path, flags.output("The picture to write.")] = Path("gaussure-demo.png"),
 ) -> None:
-    """Fit a toy function and a real table, print scores and write a picture."""
+    """Fit two examples, print scores and write a picture."""
     from gaussure._cli.demo import run
 
     run(output)
@@ -66,7 +66,7 @@ def demo(
 @grouped
 def fit(
     *,
-    train: Annotated[list[Path], typer.Argument(metavar="TRAIN...", help=flags.FILES)],
+    train: Annotated[list[Path], typer.Argument(metavar="TRAIN", help=flags.FILES)],
     output: Annotated[Path, flags.output("The model file to write.")],
     columns: Columns,
     resume: Annotated[
@@ -77,19 +77,19 @@ def fit(
     form: Format,
 ) -> None:
     """Fit a model to a table, and save it. A target of text or booleans means classes."""
-    if columns.target and pattern == Pattern():
-        from gaussure._cli import fitting
-
-        fitting.fit(settings, train, form, columns, output, resume)
-    elif pattern.point and columns == Columns():
-        from gaussure._cli import patterns
-
-        patterns.fit(settings, train, form, pattern, output)
-    else:
+    if bool(columns.target) == bool(pattern.point):
         raise GaussureError(
-            "Give --target, the column to predict; or for a point pattern --point, with no flags "
-            "for other columns."
+            "Give --target, the column to predict; or else --point, a coordinate of events."
         )
+    from gaussure._cli import fitting, patterns, sources
+
+    if columns.target:
+        sources.refuse(pattern._asdict(), "a table with a target")
+        fitting.fit(settings, train, form, columns, output, resume)
+    else:
+        given = {"drop": columns.drop, "type": columns.types, "class_weight": columns.class_weight}
+        sources.refuse(given | columns.noise._asdict(), "a point pattern")
+        patterns.fit(settings, train, form, pattern, output)
 
 
 @app.command()
@@ -97,7 +97,7 @@ def fit(
 def predict(
     *,
     model: Model,
-    data: Annotated[list[Path] | None, typer.Argument(metavar="DATA...", help=flags.FILES)] = None,
+    data: Annotated[list[Path] | None, typer.Argument(metavar="DATA", help=flags.FILES)] = None,
     output: Annotated[Path | None, flags.output("A file for the table; else stdout.")] = None,
     keep: Annotated[list[str] | None, column("A column to copy; repeatable.")] = None,
     horizon: Annotated[
@@ -111,11 +111,13 @@ def predict(
     device: Device = "auto",
     form: Format,
 ) -> None:
-    """Write mean, std, lower and upper for each row; or its class and probabilities."""
-    from gaussure._cli import using
+    """Predict each row. It gets mean, std, lower and upper; or its class and probabilities."""
+    if (horizon is None) == (not data):
+        raise GaussureError("Give either DATA, a file of rows to predict, or --horizon.")
+    from gaussure._cli import sources, using
 
-    if (horizon is None) == (not data) or (horizon is not None and (keep or any(noise))):
-        raise GaussureError("Give either DATA, with any of its columns, or --horizon.")
+    if horizon is not None:
+        sources.refuse({"keep": keep} | noise._asdict(), "a forecast, which reads no file")
     case = Case(model, data or [], None, noise, device, form)
     using.predict(case, horizon, keep or [], level, latent, output)
 
@@ -123,7 +125,7 @@ def predict(
 @app.command()
 @grouped
 def evaluate(*, as_json: Json = False, level: Level = 0.95, folds: Folds, case: Case) -> None:
-    """Score a model on rows with known targets, or on another point pattern."""
+    """Score a model on rows with known targets. A point process takes another pattern."""
     from gaussure._cli import using
 
     using.evaluate(case, folds, level, as_json)
@@ -137,7 +139,7 @@ def report(
     level: Level = 0.95,
     case: Case,
 ) -> None:
-    """Write one HTML page on how a model does on rows that it did not see."""
+    """Write one HTML page on how a model does. Give it rows that the fit did not see."""
     from gaussure._cli import using
 
     using.report(case, level, output)
@@ -146,7 +148,7 @@ def report(
 @app.command()
 @grouped
 def update(*, output: InPlace = None, case: Case) -> None:
-    """Add new rows to a model, keeping its encoding and hyperparameters."""
+    """Add new rows to a model. Its encoding and hyperparameters stay as they are."""
     from gaussure._cli import using
 
     using.update(case, output or case.model)
@@ -155,7 +157,7 @@ def update(*, output: InPlace = None, case: Case) -> None:
 @app.command()
 @grouped
 def calibrate(*, output: InPlace = None, level: Level = 0.95, case: Case) -> None:
-    """Give intervals the conformal promise, from rows that the fit did not see."""
+    """Give intervals the conformal promise. It needs rows that the fit did not see."""
     from gaussure._cli import using
 
     using.calibrate(case, level, output or case.model)

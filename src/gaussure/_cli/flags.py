@@ -54,7 +54,7 @@ class Case(NamedTuple):
     """A fitted model, and files of rows for it."""
 
     model: Model
-    data: Annotated[list[Path], typer.Argument(metavar="DATA...", help=FILES)]
+    data: Annotated[list[Path], typer.Argument(metavar="DATA", help=FILES)]
     target: Annotated[list[str] | None, column("A target, if not the model's name for it.")] = None
     noise: Noise = Noise()
     device: Device = "auto"
@@ -96,11 +96,17 @@ class Pattern(NamedTuple):
 class Settings(NamedTuple):
     """The estimator's own arguments."""
 
-    kernel: Annotated[str, typer.Option(help="For example 'Deep(RBF(), dim=4)'.")] = "auto"
-    method: Annotated[str, typer.Option(help="For example 'Fourier(rank=40)'.")] = "auto"
-    likelihood: Annotated[str, typer.Option(help="For example 'Gaussian(0.01)'.")] = "auto"
-    mean: Annotated[str, typer.Option(help="constant, zero or linear.")] = "constant"
-    target_transform: Annotated[str, typer.Option(help="auto, none or log.")] = "auto"
+    kernel: Annotated[str, typer.Option(help="The belief, as in 'Deep(RBF(), dim=4)'.")] = "auto"
+    method: Annotated[str, typer.Option(help="How to compute it, as in 'Fourier(rank=40)'.")] = (
+        "auto"
+    )
+    likelihood: Annotated[str, typer.Option(help="The noise, as in StudentT or Poisson.")] = "auto"
+    mean: Annotated[str, typer.Option(help="The prior mean: constant, zero or linear.")] = (
+        "constant"
+    )
+    target_transform: Annotated[
+        str, typer.Option(help="The target's scale: auto, none or log.")
+    ] = "auto"
     tolerance: Annotated[
         float | None, typer.Option(help="The KL from the exact GP to accept, in nats a row.")
     ] = None

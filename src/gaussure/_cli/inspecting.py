@@ -6,6 +6,7 @@ from typing import Any
 
 from gaussure._cli.console import printable, show
 from gaussure._estimators.saving import Saved
+from gaussure._report.words import rounded
 
 
 def inspect(model: Path, as_json: bool) -> None:
@@ -32,4 +33,4 @@ def _tell(summary: dict[str, Any]) -> None:
     for entry in tried:
         choice = ", ".join(entry[name] for name in ("kernel", "method", "likelihood"))
         scale = " on the log scale" * (entry["target_transform"] == "log")
-        print(printable(f"tried {choice}{scale}: {entry['score']:.3f} by {entry['by']}"))
+        print(printable(f"tried {rounded(choice)}{scale}: {entry['score']:.3f} by {entry['by']}"))

@@ -68,6 +68,8 @@ def evaluate(case: Case, folds: Folds, level: float, as_json: bool) -> None:
 
 def report(case: Case, level: float, output: Path) -> None:
     sources.check_output(output, [case.model, *case.data])
+    if output.suffix.lower() not in ("", ".html", ".htm"):
+        raise GaussureError(f"The report is a web page, so name an .html file, not {output}.")
     title = case.model.name + f" on {case.data[0].name}" * (str(case.data[0]) != "-")
     text = _task(case).page(title, level)
     with replacing(output) as file:

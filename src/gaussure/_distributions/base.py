@@ -14,18 +14,35 @@ Array = NDArray[np.float64]
 TINY = np.finfo(float).tiny
 
 
-@dataclass(frozen=True, eq=False)
+def as_floats(name: str, given: Any) -> Array:
+    try:
+        return np.asarray(given, dtype=float)
+    except (TypeError, ValueError):
+        raise GaussureError(f"{name} must be numbers, not {brief(given)}.") from None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Distribution:
     """Independent distributions, with `mean` and `std` of shape (n,), or (n, targets).
 
-    Each method takes one number, or anything that broadcasts against that shape.
+    Each method takes one number, or anything that broadcasts against that shape. Values are in
+    y's units.
+
+    >>> from gaussure import GPRegressor
+    >>> gp = GPRegressor("RBF(1, 9)", "Exact", "Gaussian(16)", optimize=False)
+    >>> d = gp.fit([[0], [1]], [10, 12]).predict_distribution([[50]])
+    >>> np.round([d.mean, d.std, d.log_prob(11), d.cdf(16), d.quantile(0.975), d.crps(11)], 2).T
+    array([[11.  ,  5.  , -2.53,  0.84, 20.8 ,  1.17]])
     """
 
     mean: Array
     std: Array
 
+    def __repr__(self) -> str:
+        return f"Distribution(mean={self.mean!r}, std={self.std!r})"
+
     def log_prob(self, y: ArrayLike) -> Array:
-        """The log density at `y`."""
+        """The log density at `y`, in nats; for counts, the log of its probability."""
         return self._log_prob(self._against("y", y))
 
     def cdf(self, y: ArrayLike) -> Array:
@@ -65,7 +82,12 @@ class Distribution:
         return np.asarray(self.mean + self.std * z)
 
     def _against(self, name: str, given: ArrayLike) -> Array:
-        values = np.asarray(given, dtype=float)
+        values = as_floats(name, given)
+        if name == "y" and self.mean.size > 1 and values.shape == (*self.mean.shape, 1):
+            raise GaussureError(
+                f"y is a column, of shape {values.shape}, so each value would meet every row's "
+                f"prediction; give it the shape {self.mean.shape}."
+            )
         try:
             np.broadcast_shapes(values.shape, self.mean.shape)
         except ValueError:

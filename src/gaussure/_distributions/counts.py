@@ -14,7 +14,7 @@ _BLOCKS = 96
 _LARGEST = 2.0**52  # Past it, floats are no longer every whole number.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Counts(Distribution):
     """`log_prob` is the log of a probability, and quantiles are whole numbers."""
 

@@ -10,7 +10,7 @@ from scipy import special
 from gaussure._distributions.base import TINY, Array, Distribution
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Exponentiated(Distribution):
     """The distribution of exp(z), where z follows `log`.
 
@@ -49,7 +49,7 @@ class Exponentiated(Distribution):
             return np.exp(self.log._at(z))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Several(Distribution):
     """One distribution for each target, along the last axis."""
 

@@ -27,7 +27,7 @@ def crossing(rising: Callable[[Tensor], Tensor], goal: Tensor, low: Any, high: A
     return (low + high) / 2
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _OverNormal(Distribution):
     centre: Array  # of f
     spread: Array
@@ -53,7 +53,7 @@ class _OverNormal(Distribution):
         return total
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Mixture(_OverNormal):
     """The distribution of y, which follows `given(f)`."""
 
@@ -89,7 +89,7 @@ class Mixture(_OverNormal):
         return self._by_block(quantile, q, self.mean - self.std / odds, self.mean + self.std * odds)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Warped(_OverNormal):
     """The distribution of `rising(f)`."""
 

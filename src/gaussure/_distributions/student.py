@@ -62,7 +62,7 @@ class Parts(NamedTuple):
         return Mixture(np.c_[weight, chance], np.c_[variance, wide], edge)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Student(Distribution):
     parts: Parts  # as shares of the whole variance
 

@@ -9,7 +9,7 @@ from gaussure import _conformal as conformal
 from gaussure._distributions.base import Array, Distribution
 from gaussure._distributions.derived import Several
 from gaussure._errors import GaussureError, positive_number
-from gaussure._estimators import intake, tensors
+from gaussure._estimators import intake, memory, tensors
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.state import State
 from gaussure._estimators.tensors import Query
@@ -62,6 +62,7 @@ def intervals(
 
 def conformal_scores(now: State, X: Any, y: Any, measured: Measured) -> Array:
     rows = intake.more(now, X, y, measured)[1]
+    memory.warn_if_seen(now, rows, "its intervals will be too narrow; calibrate on unseen rows")
     seen = _observed(now, Encoded(rows.X), False, Measured(rows.weight, rows.known, rows.exposure))
     doubts = np.zeros(len(now.fits)) if rows.doubt is None else rows.doubt.T
     pairs = zip(now.fits, doubts, strict=True)

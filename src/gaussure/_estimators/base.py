@@ -12,10 +12,8 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import torch
-from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import estimator_html_repr
 
 from gaussure import _conformal as conformal
 from gaussure._distributions.base import Array
@@ -197,14 +195,17 @@ class TableEstimator(Estimator[S]):
             raise AttributeError("The training table had no column names.")
         return np.array(names, dtype=object)
 
-    def _repr_html_(self) -> str:
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        """By scikit-learn's rule, it is absent unless the display is set to "diagram"."""
+        unfitted = super()._repr_html_
         if not self.__sklearn_is_fitted__():
-            return str(estimator_html_repr(self))
-        return display.as_html(self._kind, self._state)
+            return unfitted
+        return lambda: display.as_html(self._kind, self._state)
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
-        shown = get_config()["display"] == "diagram"
-        return {"text/plain": repr(self)} | ({"text/html": self._repr_html_()} if shown else {})
+        html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": repr(self)} | html
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,5 +1,6 @@
 """`GPClassifier`."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -102,6 +103,9 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
             X, y, sample_weight, self.class_weight, self.column_types, plan
         )
         plan = plan._replace(likelihood=_likelihood(plan, labels), heading=schema.heading)
+        if not labels.several and len(labels.values) > max(len(rows.y) / 2, 20):
+            many = f"{len(labels.values):,} classes in {len(rows.y):,} rows"
+            warnings.warn(f"y has {many}; if it is a quantity, use GPRegressor.", stacklevel=2)
         with self._training() as watch:
             watch.journal = self._journal(checkpoint, watch.team, plan.seed, *rows)
             latents = linked.fit(plan, rows.batch(device), watch)

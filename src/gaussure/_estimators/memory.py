@@ -1,6 +1,7 @@
 """A model's memory of its training rows, and the left-out predictions that need it."""
 
 import copy
+import warnings
 import zlib
 
 import numpy as np
@@ -16,6 +17,7 @@ from gaussure._fitted.transient import Transient
 from gaussure._tables.columns import Category, Column
 
 _BLOCK = 2**16
+_FEWEST = 20  # rows whose targets are not the same by chance
 
 
 def fitted_to(state: State, rows: Labelled) -> State:
@@ -30,6 +32,13 @@ def joined_by(state: State, rows: Labelled) -> State:
     pieces = (*old, copy.deepcopy(rows)) if old and _grows(state) else None
     digest = state.digest and _digest(rows, state.digest)
     return state._with(digest=digest, pieces=Transient(pieces))
+
+
+def warn_if_seen(state: State, rows: Labelled, harm: str) -> None:
+    """The targets tell, since training rows with gaps have an encoding of their own."""
+    as_many = len(rows.y) == state.fits[0].guarantee.rows >= _FEWEST
+    if as_many and state.digest and _digest(rows)[1] == state.digest[1]:
+        warnings.warn(f"The model was fitted to these very targets, so {harm}.", stacklevel=2)
 
 
 def _grows(state: State) -> bool:

@@ -34,7 +34,17 @@ _CHOICES: dict[str, tuple[type, dict[str, type[Value]]]] = {
     "method": (Method, _offered(methods) | _offered(kernels) | _offered(likelihoods) | _HOLDERS),
     "training": (Training, {"Training": Training}),
 }
-_EXAMPLES = {"kernel": "RBF", "likelihood": "Gaussian", "method": "Exact", "training": "Training"}
+_EXAMPLES = {
+    "kernel": "kernels.RBF",
+    "likelihood": "likelihoods.Gaussian",
+    "method": "methods.Exact",
+    "training": "Training",
+}
+_HOMES = {
+    name.lower(): what
+    for what, module in (("kernel", kernels), ("likelihood", likelihoods), ("method", methods))
+    for name in _offered(module)
+}
 BUILT_IN = {name: kind for _, names in _CHOICES.values() for name, kind in names.items()}
 
 
@@ -60,6 +70,9 @@ def choice(what: str, given: object) -> Any:
     if given is None or (isinstance(given, str) and given.strip().lower() == "auto"):
         return None
     value = given
+    name = given.partition("(")[0].strip() if isinstance(given, str) else type(given).__name__
+    if (home := _HOMES.get(name.lower(), what)) != what and not isinstance(given, kind):
+        raise GaussureError(f"{brief(given)} is a {home}, and not a {what}; give it as the {home}.")
     if isinstance(given, str):
         try:
             value = parse(given, names)
@@ -67,7 +80,8 @@ def choice(what: str, given: object) -> Any:
             raise GaussureError(f"Bad {what}: {error}") from None
     if not isinstance(value, kind):
         raise GaussureError(
-            f"{what} must be 'auto' or a value such as {_EXAMPLES[what]}(), not {brief(given)}."
+            f"{what} must be 'auto' or a value such as gaussure.{_EXAMPLES[what]}(), not "
+            f"{brief(given)}."
         )
     if isinstance(value, Stack) and value.members:
         return Stack([_member(parts) for parts in value.members])
@@ -111,7 +125,13 @@ def device(given: Any) -> torch.device:
     if given == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        probe = torch.ones(1, dtype=torch.float64, device=torch.device(given))
+        place = torch.device(given)
+    except (RuntimeError, TypeError):
+        raise GaussureError(
+            f"device must be 'auto' or a torch device such as 'cpu' or 'cuda', not {brief(given)}."
+        ) from None
+    try:
+        probe = torch.ones(1, dtype=torch.float64, device=place)
         probe.item()
     except (RuntimeError, TypeError, AssertionError, ImportError) as error:
         cause = str(error).partition("\n")[0][:100].rstrip(".")

@@ -15,6 +15,7 @@ from gaussure._tables.schema import Schema
 
 
 def updated(state: State, schema: Schema, rows: Labelled, seed: int) -> State:
+    memory.warn_if_seen(state, rows, "they now count twice; give only new rows")
     with torch.inference_mode(False), torch.no_grad():
         pairs = zip(state.fits, rows.targets(state.fits[0].lead.device, state.counts), strict=True)
         fits = tuple(fit.updated(own, seed) for fit, own in pairs)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
+from gaussure._cells import find_column, fold
 from gaussure._distributions.base import Array, Distribution
 from gaussure._errors import GaussureError, brief
 from gaussure._estimators import answers
@@ -40,8 +41,9 @@ class Subject:
     ) -> "Subject":
         if not isinstance(gp, GPRegressor):
             raise GaussureError(
-                f"This plot needs a fitted GPRegressor first, not a {type(gp).__name__}; from a "
-                "Pipeline, pass its last step and the rows as that step sees them."
+                f"This plot needs a fitted GPRegressor as its first argument, not a "
+                f"{type(gp).__name__}; from a Pipeline, pass its last step and the rows as that "
+                "step sees them."
             )
         now = gp._fitted
         if len(names := now.names) > 1 and target is None:
@@ -153,6 +155,6 @@ def _target(y: Any, rows: int, place: int, names: list[str]) -> Array:
 def _place(what: str, key: Key, names: list[str]) -> int:
     if isinstance(key, numbers.Integral) and -len(names) <= int(key) < len(names):
         return int(key) % len(names)
-    if isinstance(key, str) and key in names:
-        return names.index(key)
+    if isinstance(key, str) and fold(key) in map(fold, names):
+        return names.index(find_column(key, names))
     raise GaussureError(f"The model has no {what} {brief(key)}; choose one of {brief(names)}.")
