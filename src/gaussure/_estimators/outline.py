@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from gaussure._certificate import Certificate
 from gaussure._errors import counted
 from gaussure._kernels.base import Kernel
-from gaussure._likelihoods import Likelihood
 from gaussure._methods.base import Method
 from gaussure._values.hyper import as_numbers
 
@@ -19,7 +18,7 @@ class Outline(NamedTuple):
     kernel: Kernel
     method: Method
     certificate: Certificate
-    likelihood: Likelihood | None = None
+    likelihood: Any = None  # A point process has none to choose.
     log_evidence: float | None = None
     holds_rows: bool = False
     transform: str = "none"

@@ -11,18 +11,12 @@ from gaussure._auto.recipe import Recipe
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief
 from gaussure._kernels.base import Binding, Kernel
-from gaussure._kernels.dot import Linear
-from gaussure._kernels.stationary import RBF, Matern
 from gaussure._likelihoods import Gaussian
 from gaussure._links import Poisson
 from gaussure._methods.base import Method
-from gaussure._methods.exact import Exact
-from gaussure._methods.families import Mercer
-from gaussure._methods.finite import FiniteMethod
-from gaussure._methods.linear import Basis
 from gaussure._methods.stand_ins import Problem
 from gaussure._model import Model
-from gaussure._points import covariates
+from gaussure._points import choices, covariates
 from gaussure._points.axes import Coordinates
 from gaussure._points.cox import Cox, Design
 from gaussure._points.mesh import Mesh
@@ -34,12 +28,10 @@ from gaussure._threads import quiet_blas
 from gaussure._training.alternating import even_rows
 from gaussure._training.scales import scales_of
 from gaussure._training.watch import Watch
-from gaussure._values.hyper import Bounded, Fixed, at_start
+from gaussure._values.hyper import Fixed, at_start
 
 _PILOT = 400
-_MOST_CELLS = 2048
 _CORRECTIONS = 4
-_SPREAD = Bounded(1e-6, 25)  # More variance would put the mean intensity where no point is.
 
 
 class Pattern(NamedTuple):
@@ -55,14 +47,14 @@ def fit(
 ) -> Cox:
     """A pilot on few cells chooses the kernel of "auto", and the final cells' shape and number."""
     points, window, seed = _unrounded(pattern, recipe.seed), pattern.window, recipe.seed
-    method, lengths = _method(recipe), window.extent
-    kernels = _kernels(recipe.kernel, method)
-    piloted = recipe.optimize and recipe.kernel is None and not isinstance(method, Basis)
-    size = cells or _size(method, len(points), 0)
+    method, lengths = choices.method(recipe), window.extent
+    kernels = choices.kernels(recipe.kernel, method)
+    piloted = choices.needs_pilot(recipe)
+    size = cells or choices.size(method, len(points), 0)
     mesh, cell = Mesh.of(window, points, min(size, _PILOT) if piloted else size, lengths)
     designs = [_design(pattern, mesh, kernel, method, device, seed) for kernel in kernels]
     design, problem = designs[0], _problem(designs[0], mesh, cell)
-    finest = window.volume / max(size, _MOST_CELLS) / 2 ** len(lengths)
+    finest = window.volume / max(size, choices.MOST_CELLS) / 2 ** len(lengths)
     belief = Belief(window.extent, finest, len(points))
     tuner = FieldTuner(design.method, watch, seed, belief if piloted else None)
     models = [_started(own, problem) for own in designs]
@@ -71,7 +63,7 @@ def fit(
         model, stand_ins = tuner.searched(models, problem)[:2]
     if piloted:
         lengths = field_of(model).lengthscale.start.cpu().numpy()
-        size = cells or _size(method, len(points), window.volume / (lengths / 2).prod())
+        size = cells or choices.size(method, len(points), window.volume / (lengths / 2).prod())
     if size > len(mesh):
         pilot = tuner.settled(model, problem, stand_ins, 1, 0).posteriors[0]
         mesh, cell = Mesh.of(window, points, size, lengths)
@@ -94,18 +86,10 @@ def fit(
         problem = problem._replace(batch=batch._replace(known=exposure))
     if found.gain > 1 or not 0.8 < totals.sum() / count < 1.25:
         single.warn("The intensity changes faster than the cells can follow; raise cells.")
-    method = design.method
-    if isinstance(method, FiniteMethod):
-        method = method._reported(posterior.model.basis.field)
+    method = choices.reported(design.method, posterior.model)
     design = design._with(kernel=design.kernel._with_head(field_of(posterior.model)), method=method)
     # The likeliest level makes the intensity add up to the count.
     return cox._with(design=design, level=cox.level + math.log(count / totals.sum()))
-
-
-def _size(method: Method, points: int, needed: float) -> int:
-    """More points show more detail, and a field that changes quickly has `needed` cells of it."""
-    most = _MOST_CELLS * (4 if isinstance(method, FiniteMethod) else 1)
-    return int(np.clip(max(most * math.sqrt(points / _MOST_CELLS), needed), 256, most))
 
 
 def _unrounded(pattern: Pattern, seed: int) -> Array:
@@ -126,28 +110,6 @@ def _unrounded(pattern: Pattern, seed: int) -> Array:
             fits = left & window.holds(window.unit(moved))
             points[fits], left = moved[fits], left & ~fits
     return points
-
-
-def _method(recipe: Recipe) -> Method:
-    method = recipe.method or Exact()
-    if not method._takes_stand_ins or getattr(method, "learn", False):
-        raise GaussureError(
-            f"{brief(method)} does not work for a point process; use Exact, or a finite basis "
-            "that does not learn, such as Inducing or Fourier."
-        )
-    if recipe.kernel is not None and recipe.kernel._trains:
-        raise GaussureError("A point process trains no network; use a kernel such as Matern.")
-    return method
-
-
-def _kernels(given: Kernel | None, method: Method) -> list[Kernel]:
-    if given is not None:
-        return [given]
-    if isinstance(method, Mercer | Basis):
-        return [RBF(variance=_SPREAD) if isinstance(method, Mercer) else Linear()]
-    # A basis of few functions cannot follow a rough field.
-    orders = (1.5, 0.5, 2.5) if isinstance(method, Exact) else (2.5,)
-    return [Matern(nu, variance=_SPREAD) for nu in orders]
 
 
 def _design(
