@@ -1,6 +1,7 @@
 """Small files that are read as large ones are. Run by torchrun, it fits them in each process."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -34,11 +35,8 @@ def answers(gp):
 
 
 if __name__ == "__main__":
-    import torch.distributed
-
     for limit in LIMITS:
         setattr(*limit)
-    torch.distributed.init_process_group("gloo")
     results = {
         files: answers(gs.GPRegressor(method="Mercer(40)", **HELD).fit_files(files, "y"))
         for files in ("even-*.parquet", "uneven-*.parquet", "one.csv")
@@ -46,20 +44,7 @@ if __name__ == "__main__":
     results["deep"] = answers(
         gs.GPRegressor(method="Fourier(30)", **DEEP).fit_files("one.csv", "y")
     )
-    Path(f"{torch.distributed.get_rank()}.json").write_text(json.dumps(results))
-    sys.argv = [
-        "gaussure",
-        "fit",
-        "one.csv",
-        "--target",
-        "y",
-        "--method",
-        "Fourier(20)",
-        "--no-optimize",
-        "-o",
-        "m",
-    ]
-    try:
-        main()
-    finally:
-        torch.distributed.destroy_process_group()
+    Path(f"{os.environ['RANK']}.json").write_text(json.dumps(results))
+    line = "gaussure fit one.csv --target y --method Fourier(20) --no-optimize -o m"
+    sys.argv = line.split()
+    main()

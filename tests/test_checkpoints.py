@@ -54,7 +54,7 @@ def broken(stopping, fit, most):
         ({"kernel": "Matern", "method": "Exact", "likelihood": "VaryingNoise"}, 12),
         (DEEP | {"training": gs.Training(60, 64)}, 1),
         (DEEP | {"kernel": gs.kernels.Deep(network=Net()), "training": gs.Training(40, 64)}, 1),
-        ({"method": "Neighbors(6, 'loo')", "training": gs.Training(80)}, 1),
+        ({"method": "Neighbors(6, objective='loo')", "training": gs.Training(80)}, 1),
     ],
 )
 def test_a_resumed_fit_is_the_unbroken_one(stopping, settings, most):

@@ -66,6 +66,7 @@ def test_a_text_target_means_classes(fit, command):
     command("report m t.csv")
     page = Path("report.html").read_text("utf-8")
     assert f"right on {scores['accuracy']:.1%}" in page
+    assert f"answer on {TARGETS['pet'].value_counts().max() / 120:.1%}" in page
     assert "&lt;b&gt;dog" in page
     assert "<b>dog" not in page
     assert "cannot be updated" in command("update m t.csv", 2).err

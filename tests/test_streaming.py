@@ -17,8 +17,9 @@ from hypothesis import strategies as st
 from streamed import DEEP, HELD, answers, frame
 
 import gaussure as gs
-from gaussure._tables import formats
+from gaussure._tables import formats, source
 from gaussure._tables.origin import Reading
+from gaussure._training.minibatch import Schedule
 
 DATA, TEST = frame(20_000), frame(200, 1)
 
@@ -65,6 +66,30 @@ def test_a_sorted_file_trains_a_network_and_its_noise(likelihood):
     assert gs.metrics.rmse(TEST["y"], gp.predict(TEST)) < 0.115
     assert 0.9 < gs.metrics.coverage(TEST["y"], *gp.predict_interval(TEST)) < 0.99
     assert (repr(gp.method_), gp.certificate_.rows) == ("Fourier(rank=40)", 20_000)
+
+
+@pytest.mark.parametrize("widest", [6000, 50_000])
+def test_a_rough_series_gets_neighbours_on_as_many_rows_as_fit(monkeypatch, recwarn, widest):
+    monkeypatch.setattr(source, "WIDEST_ROWS", widest)
+    walk = np.random.default_rng(0).normal(size=8000).cumsum()
+    rough = pd.DataFrame({"t": np.arange(8000.0) ** 1.01, "y": walk})
+    test = np.arange(8000) % 20 == 7
+    rough[~test].assign(note="n" * 20).to_csv("rough.csv", index=False)
+    gp = gs.GPRegressor("Matern(0.5)", likelihood="Gaussian").fit_files(
+        "rough.csv", "y", drop="note"
+    )
+    # Between two known steps of a random walk the best error is √½.
+    assert gs.metrics.rmse(walk[test], gp.predict(rough[test])) < (0.95 if widest < 7600 else 0.78)
+    assert gp.certificate_.rows == pytest.approx(min(widest, 7600), abs=150 * (widest < 7600))
+    told = [str(warning.message) for warning in recwarn if "of the 7,600" in str(warning.message)]
+    assert len(told) == (widest < 7600)
+
+
+def test_a_smooth_map_streams_every_row(monkeypatch):
+    monkeypatch.setattr(source, "WIDEST_ROWS", 4000)
+    gp = gs.GPRegressor("RBF", likelihood="Gaussian").fit_files("one.csv", "y")
+    assert (type(gp.method_).__name__, gp.certificate_.rows) == ("Inducing", 20_000)
+    assert gs.metrics.rmse(TEST["y"], gp.predict(TEST)) < 0.11
 
 
 def test_raw_columns_are_read_alike_in_every_piece(command):
@@ -136,3 +161,19 @@ def test_two_processes_give_the_posterior_of_one():
         np.testing.assert_allclose(result, answers(alone), atol=1e-8, rtol=1e-8)
     assert done.stderr.count("Fitted 20,000 rows") == 1
     assert gs.load("m").certificate_.rows == 20_000
+
+
+def test_a_stray_world_size_is_named(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.delenv("RANK", raising=False)
+    with pytest.raises(gs.GaussureError, match="RANK is not set"):
+        gs.GPRegressor().fit_files("one.csv", "y")
+
+
+@pytest.mark.parametrize(("rows", "processes", "times"), [(2e6, 2, 2), (2e6, 32, 4), (2e4, 2, 1)])
+def test_processes_share_out_the_steps_of_a_long_training(rows, processes, times):
+    alone = Schedule.of(gs.Training(), int(rows), 50)
+    spread = alone.spread(processes)
+    assert spread.batch_size == times * alone.batch_size
+    assert spread.steps == pytest.approx(alone.steps / times, abs=1)
+    assert spread.steps * spread.weight_decay == pytest.approx(alone.steps * alone.weight_decay, 0.01)

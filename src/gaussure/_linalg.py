@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import psutil
 import torch
@@ -16,14 +17,21 @@ NOT_DEFINITE = (
     "The covariance is not finite and positive definite, even with jitter; check "
     "the kernel's values, or lower the learning rate if a network is training."
 )
+MOST_AT_ONCE = 2048  # the largest matrix that a GPU factorises without being waited for
 _TILE, _STRIP, _WIDE_STRIP = 256, 64, 96
 _CACHED_CELLS = 2**16  # for each thread
-_MOST_AT_ONCE = 1024
 _JITTERS = (0.0, 1e-12, 1e-10, 1e-8, 1e-6)
 
 
 def block_size(device: torch.device) -> int:
     return 256 if device.type == "cpu" else 4096
+
+
+@functools.lru_cache(maxsize=256)
+def placed(numbers: Any, device: torch.device, dtype: torch.dtype = torch.float64) -> Tensor:
+    """A number, or tuples of them, as a shared tensor. Each copy to a GPU would wait for it."""
+    with torch.inference_mode(False):
+        return torch.tensor(numbers, dtype=dtype, device=device)
 
 
 def free_memory(device: torch.device) -> int:
@@ -66,6 +74,13 @@ def inverse(factor: Tensor) -> Tensor:
     eye = torch.eye(factor.shape[0], dtype=factor.dtype, device=factor.device)
     root = torch.linalg.solve_triangular(factor, eye, upper=False)
     return cross_product(root)
+
+
+def shifted(matrix: Tensor, amount: Tensor | float) -> Tensor:
+    """A copy with `amount` added to its diagonal."""
+    result = matrix.clone()
+    result.diagonal().add_(amount)
+    return result
 
 
 def log_determinant(factor: Tensor) -> Tensor:
@@ -130,14 +145,10 @@ def _padded(like: Tensor, height: int, width: int) -> Tensor:
 
 def cholesky(matrix: Tensor) -> Tensor:
     """The factor of `jittered_cholesky`. A GPU is not waited for, so its failure is NaN."""
-    if matrix.device.type == "cpu" or len(matrix) > _MOST_AT_ONCE:
+    if matrix.is_cpu or len(matrix) > MOST_AT_ONCE:
         return jittered_cholesky(matrix)[0]
-    return cholesky_unwatched(matrix)
-
-
-def cholesky_unwatched(matrix: Tensor) -> Tensor:
-    """Tries every jitter at once, and leaves the choice among them to the device."""
-    jitters, diagonal = _jitters(matrix.device), matrix.diagonal().diag()
+    # Every jitter is tried at once, and the choice among them is left to the device.
+    jitters, diagonal = placed(_JITTERS, matrix.device), matrix.diagonal().diag()
     with torch.no_grad():
         failures = torch.linalg.cholesky_ex(matrix + jitters[:, None, None] * diagonal).info
         jitter = jitters.masked_fill(failures != 0, _JITTERS[-1]).amin()
@@ -146,9 +157,19 @@ def cholesky_unwatched(matrix: Tensor) -> Tensor:
     return factor.masked_fill(failed != 0, torch.nan)
 
 
-@functools.cache
-def _jitters(device: torch.device) -> Tensor:
-    return torch.tensor(_JITTERS, dtype=torch.float64, device=device)
+def pivots_unwatched(gram: Tensor, count: int) -> Tensor:
+    """The first `count` pivots of a pivoted Cholesky factorisation, found without reading back."""
+    residual, factor = gram.diagonal().clone(), gram.new_zeros(count, len(gram))
+    floor, places = 1e-12 * residual.max(), []
+    for row in factor.unbind():
+        top, place = residual.max(0, keepdim=True)
+        column = gram.index_select(0, place).addmm_(
+            factor.index_select(1, place).mT, factor, alpha=-1
+        )
+        torch.mul(column[0], top.maximum(floor).rsqrt(), out=row)
+        residual.addcmul_(row, row, value=-1).index_fill_(0, place, -torch.inf)
+        places.append(place)
+    return torch.cat(places)
 
 
 def jittered_cholesky(matrix: Tensor) -> tuple[Tensor, float]:
@@ -200,7 +221,7 @@ def invert_in_place(factor: Tensor) -> Tensor:
         corner = factor[i:j, i:j]
         lean = solve_upper(corner, factor[j:, i:j])
         below = (factor[j:, j:] @ lean).neg_()
-        top = torch.cholesky_inverse(corner).addmm_(lean.mT, below, alpha=-1)
+        top = inverse(corner).addmm_(lean.mT, below, alpha=-1)
         factor[i:j, i:j] = (top + top.mT) / 2
         factor[j:, i:j] = below
         factor[i:j, j:] = below.mT

@@ -1,5 +1,6 @@
 """The processes that share one fit, through `torch.distributed`. A team may be of one."""
 
+import atexit
 import contextlib
 import os
 from collections.abc import Iterator
@@ -16,23 +17,15 @@ class Team(NamedTuple):
     size: int = 1
 
     @classmethod
-    @contextlib.contextmanager
-    def joined(cls) -> Iterator["Team"]:
+    def joined(cls) -> "Team":
         """The process group that is open, or else the one that torchrun describes."""
-        opens = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not distributed.is_initialized()
-        if opens:
-            if cuda := torch.cuda.is_available():
-                torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
-            with _in_touch():
-                distributed.init_process_group("cpu:gloo,cuda:nccl" if cuda else "gloo")
-        if not (distributed.is_available() and distributed.is_initialized()):
-            yield cls()
-            return
-        try:
-            yield cls(distributed.get_rank(), distributed.get_world_size())
-        finally:
-            if opens:
-                distributed.destroy_process_group()
+        if not distributed.is_available():
+            return cls()
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1 and not distributed.is_initialized():
+            _open_group()
+        if not distributed.is_initialized():
+            return cls()
+        return cls(distributed.get_rank(), distributed.get_world_size())
 
     @property
     def leads(self) -> bool:
@@ -63,6 +56,25 @@ class Team(NamedTuple):
     def leaders(self, own: Any) -> Any:
         """The first process's."""
         return self.gathered(own if self.leads else None)[0]
+
+
+def _open_group() -> None:
+    """For the rest of the process, since a second group would find the first one's addresses."""
+    if unset := [name for name in ("RANK", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ]:
+        raise GaussureError(
+            f"WORLD_SIZE asks for several processes, but {unset[0]} is not set; start the job "
+            "with torchrun, or unset WORLD_SIZE."
+        )
+    if gpus := torch.cuda.device_count() * torch.cuda.is_available():
+        if (own := int(os.environ.get("LOCAL_RANK", "0"))) >= gpus:
+            raise GaussureError(
+                f"Each process needs a GPU of its own, and this machine has {gpus}; lower "
+                "--nproc-per-node, or set CUDA_VISIBLE_DEVICES to nothing to use the CPU."
+            )
+        torch.cuda.set_device(own)
+    with _in_touch():
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo")
+    atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
 
 
 @contextlib.contextmanager

@@ -10,10 +10,9 @@ from gaussure._auto import (
     spatial,
     stack,
     transform,
-    trials,
 )
 from gaussure._auto.choices import SMALL
-from gaussure._auto.finish import Finished, finish, report
+from gaussure._auto.finish import finish, report
 from gaussure._auto.recipe import Recipe
 from gaussure._errors import GaussureError
 from gaussure._family import Family
@@ -66,16 +65,13 @@ def _fit(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Fitted]:
         return [finish(*pair).fit for pair in watch.shared(single.train(recipe, targets, watch))]
     rows, kernel = targets[0], recipe.kernel
     few, free = rows.columns <= SPATIAL, recipe.tolerance is None
+    if len(rows) > SMALL and spatial.serves(recipe, rows.columns):
+        return [spatial.fit(recipe, *pair) for pair in watch.shared(targets)]
     if recipe.streams:
         trained = single.train(recipe, targets, watch.part(0.8))
         return [noise_search.best(*pair).fit for pair in watch.shared(trained)]
     if kernel is None and len(rows) <= (_SEARCHED if free and not few else SMALL):
         return [_small(recipe, *pair) for pair in watch.shared(targets)]
-    if free and few and len(rows) > SMALL and not (kernel and kernel._trains):
-        return [
-            noise_search.best(spatial.train(recipe, own, side.part(0.7)), side).fit
-            for own, side in watch.shared(targets)
-        ]
     if free and kernel is None:
         return _large(recipe, targets, watch)
     trained = single.train(recipe, targets, watch.part(0.8) if free else watch)
@@ -106,7 +102,7 @@ def _small(recipe: Recipe, rows: Rows, watch: Watch) -> Fitted:
     if noise_search.tail_gain(standard) < 0.03 or isinstance(lead.fit.likelihood, StudentT):
         return lead.fit
     others = [finish(on_all_rows(candidate, False), watch) for candidate in found[1:2]]
-    return _stack_or_leader((lead, *others), None, watch, 0.03)
+    return stack.or_leader((lead, *others), None, watch, 0.03)
 
 
 def _large(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Fitted]:
@@ -136,18 +132,4 @@ def _large(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Fitted]:
     fits += stack.fit_members(recipe, others, targets, split, watch.part(0.75))
     watch.effort = 1.0
     members = list(zip(*fits, strict=True))
-    return [_stack_or_leader(own, split, side, 0.01) for own, side in watch.shared(members)]
-
-
-def _stack_or_leader(
-    members: tuple[Finished, ...], split: held_out.Split | None, watch: Watch, least: float
-) -> Fitted:
-    """The stack, if it is clearly better or the leader's intervals clearly miss their level."""
-    lead, gated = members[0], stack.combine(members, split, watch)
-    errors, noise = lead.errors(lead.gp.judges(len(lead.gp.rows))), lead.fit.likelihood
-    alone, by = errors.scores(noise), "left-out rows" if split is None else "held-out rows"
-    trials.note(watch, lead.gp, -float(alone.mean()), by)
-    trials.note(watch, lead.gp, -float(gated.scores.mean()), by, gated.model.method)
-    covered = np.mean(np.abs(errors.distribution(noise).cdf(errors.residual) - 0.5) < 0.475)
-    misses = abs(covered - 0.95) > max(0.005, 2 * (0.05 * 0.95 / len(alone)) ** 0.5)
-    return gated.model if misses or trials.clearly_better(gated.scores, alone, least) else lead.fit
+    return [stack.or_leader(own, split, side, 0.01) for own, side in watch.shared(members)]

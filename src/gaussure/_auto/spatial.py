@@ -6,19 +6,20 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from gaussure._auto import kernel_search, seasons, single, trials
+from gaussure._auto import kernel_search, noise_search, seasons, single, stack, trials
 from gaussure._auto.left_out import Errors
 from gaussure._auto.recipe import Recipe
 from gaussure._auto.single import Trained
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError
+from gaussure._fitted.base import Fitted
 from gaussure._kernels.base import Kernel
 from gaussure._kernels.combination import Product
 from gaussure._kernels.stationary import Matern
-from gaussure._likelihoods import Gaussian
+from gaussure._likelihoods import Gaussian, StudentT
 from gaussure._methods.families import Inducing
 from gaussure._methods.grids.structured import Kronecker, Structured, Toeplitz
-from gaussure._methods.neighbors.method import Neighbors
+from gaussure._methods.neighbors.method import SPATIAL, Neighbors
 from gaussure._model import Model
 from gaussure._rows import Rows, generator, spreads
 from gaussure._training.held_out import Split
@@ -29,10 +30,26 @@ _FILLED = 0.98
 _MAX_SERIES = 20_000  # A kernel of long range takes time N² there.
 _JUDGES = 2000
 _INDUCING_ROWS = 8000
+_GATE_ROWS = 10_000
 
 
-def train(recipe: Recipe, rows: Rows, watch: Watch) -> Trained:
-    return _on_grid(recipe, rows, watch) or _by_gaps(recipe, rows, watch)
+def serves(recipe: Recipe, columns: int) -> bool:
+    """Whether the user left the choice open, and the columns are few enough."""
+    chosen = recipe.method or recipe.tolerance or (recipe.kernel and recipe.kernel._trains)
+    return columns <= SPATIAL and recipe.optimize and not chosen
+
+
+def fit(recipe: Recipe, rows: Rows, watch: Watch) -> Fitted:
+    """Neighbours show how rough the map is around each row, and a gate can scale the error so."""
+    side = watch.part(0.7)
+    gp = _on_grid(recipe, rows, side) or _by_gaps(recipe, rows, side)
+    if recipe.likelihood is not None or not isinstance(gp.method, Neighbors):
+        return noise_search.best(gp, watch).fit
+    lead = noise_search.best(gp, watch.part(0.7), only_outliers=True)
+    if watch.left_to_train <= 0 or isinstance(lead.fit.likelihood._typical, StudentT):
+        return lead.fit
+    assert gp.split is not None
+    return stack.or_leader((lead,), gp.split._replace(held=gp.split.held[:_GATE_ROWS]), watch, 0.03)
 
 
 def _on_grid(recipe: Recipe, rows: Rows, watch: Watch) -> Trained | None:

@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._auto import single
+from gaussure._auto import single, trials
 from gaussure._auto.finish import Finished, finish
 from gaussure._auto.kernel_search import SAMPLE
-from gaussure._auto.left_out import blurred
+from gaussure._auto.left_out import Errors, blurred
 from gaussure._auto.recipe import Recipe
 from gaussure._distributions.base import Array
 from gaussure._distributions.student import Parts, Student
 from gaussure._errors import GaussureError
+from gaussure._fitted.base import Fitted
 from gaussure._fitted.fence import Fence
 from gaussure._fitted.stacked import Stacked, blend, gate_inputs
 from gaussure._kernels.base import Kernel
@@ -28,7 +29,7 @@ from gaussure._methods.exact import Exact
 from gaussure._methods.families import Fourier
 from gaussure._methods.neighbors.method import Neighbors
 from gaussure._methods.stack import Stack
-from gaussure._rows import Rows, generator
+from gaussure._rows import Batch, Rows, generator
 from gaussure._training import committee, held_out
 from gaussure._training.held_out import Split
 from gaussure._training.watch import Watch
@@ -45,6 +46,7 @@ Member = tuple[Kernel | None, Method | None, Likelihood | None]
 class Gated(NamedTuple):
     model: Stacked
     scores: Array  # the log density of each gate row, from a gate that did not see it
+    alone: Errors  # the leader's, at the same rows
 
 
 def usual_members(recipe: Recipe, rows: Rows, targets: int) -> list[Member]:
@@ -88,6 +90,20 @@ def fit_members(
         trained = single.train(asked, targets, own.part(0.85), parts)
         fits.append([finish(gp, side) for gp, side in own.shared(trained)])
     return fits
+
+
+def or_leader(
+    members: tuple[Finished, ...], split: Split | None, watch: Watch, least: float
+) -> Fitted:
+    """The stack, if it is clearly better or the leader's intervals clearly miss their level."""
+    lead, (model, scores, errors) = members[0], combine(members, split, watch)
+    noise, by = lead.fit.likelihood, "left-out rows" if split is None else "held-out rows"
+    alone = errors.scores(noise)
+    trials.note(watch, lead.gp, -float(alone.mean()), by)
+    trials.note(watch, lead.gp, -float(scores.mean()), by, model.method)
+    covered = np.mean(np.abs(errors.distribution(noise).cdf(errors.residual) - 0.5) < 0.475)
+    misses = abs(covered - 0.95) > max(0.005, 2 * (0.05 * 0.95 / len(alone)) ** 0.5)
+    return model if misses or trials.clearly_better(scores, alone, least) else lead.fit
 
 
 def combine(members: tuple[Finished, ...], split: Split | None, watch: Watch) -> Gated:
@@ -144,7 +160,9 @@ def combine(members: tuple[Finished, ...], split: Split | None, watch: Watch) ->
     model = Stacked(
         tuple(m.fit for m in members), Stack(asked), gate, offset, unit, fence, (chance, added)
     )
-    return Gated(model, -losses(unseen, everyone)[0].cpu().numpy())
+    shape = moments[:, 0, 2] / members[0].fit.likelihood._typical.variance.clamp_min(1e-300)
+    alone = Errors.of(Batch(x, y, weight, known), moments[:, 0], shape)
+    return Gated(model, -losses(unseen, everyone)[0].cpu().numpy(), alone)
 
 
 def _calibration(stray: tuple[float, float], *predictions: Tensor) -> float:

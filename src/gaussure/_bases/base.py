@@ -72,7 +72,7 @@ class FeatureMap(Value):
         """A copy whose own numbers are `Tunable`s, for columns of this spread."""
         raise NotImplementedError
 
-    def carried(self, rows: Rows) -> Self | None:
+    def carried(self, kernel: Kernel, rows: Rows) -> Self | None:
         """This basis for the next minibatch, if it need not be built anew from its rows."""
         return None
 

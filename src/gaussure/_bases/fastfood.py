@@ -14,6 +14,7 @@ from torch import Tensor
 
 from gaussure._bases.base import FeatureMap
 from gaussure._bases.fourier import sinusoids
+from gaussure._kernels.base import Kernel
 from gaussure._kernels.distance import anchor
 from gaussure._kernels.stationary import even_draws
 from gaussure._rows import Rows, generator
@@ -74,7 +75,7 @@ class FastfoodMap(FeatureMap):
         radii = unbounded(self.radii, 0.3 * self.radii)
         return self._with(normal=unbounded(self.normal, spread.new_tensor(0.3)), radii=radii)
 
-    def carried(self, rows: Rows) -> Self:
+    def carried(self, kernel: Kernel, rows: Rows) -> Self:
         return self
 
     def raw(self, kernel: Any, X: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ class FourierMap(FeatureMap):
     def learnable(self, spread: Tensor) -> Self:
         return self._with(shift=unbounded(spread.new_zeros(self.count, len(spread)), 0.3 / spread))
 
-    def carried(self, rows: Rows) -> Self:
+    def carried(self, kernel: Kernel, rows: Rows) -> Self:
         return self
 
     def waves(self, kernel: Kernel, X: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from gaussure._bases.base import FeatureMap
 from gaussure._kernels.base import Kernel
-from gaussure._linalg import EPS
+from gaussure._linalg import EPS, pivots_unwatched
+from gaussure._rows import Rows
 from gaussure._values.hyper import Hyper, hyper_array, unbounded
 
 
@@ -44,6 +45,15 @@ class InducingMap(FeatureMap):
 
     def learnable(self, spread: Tensor) -> Self:
         return self._with(points=unbounded(self.points, 1.5 * spread))
+
+    def carried(self, kernel: Kernel, rows: Rows) -> Self | None:
+        """As many points among these rows. A CPU does better to choose their number anew too."""
+        return None if rows.stored.X.is_cpu else self.among(kernel, rows.all().X)
+
+    def among(self, kernel: Kernel, X: Tensor) -> Self:
+        with torch.no_grad():
+            chosen = pivots_unwatched(kernel.gram(X, X), min(self.rank, len(X)))
+        return self._with(points=X.index_select(0, chosen))
 
     @property
     def rank(self) -> int:

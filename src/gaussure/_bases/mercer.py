@@ -54,7 +54,7 @@ class MercerMap(FeatureMap, WithConstants):
     def landmarks(self) -> Tensor:
         return self.centre[None]
 
-    def carried(self, rows: Rows) -> Self:
+    def carried(self, kernel: Kernel, rows: Rows) -> Self:
         """The same eigenfunctions, under the measure of these rows."""
         centre, variance = moments(rows)
         spread = variance.clamp_min(1e-300).sqrt()

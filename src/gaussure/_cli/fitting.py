@@ -34,7 +34,8 @@ def fit(
     likelihood, asked = recipe(settings._asdict()).likelihood, dict(map(_type, columns.types or ()))
     targets, drop = columns.target or [], columns.drop or []
     usual = None if likelihood is None or isinstance(likelihood, Classes) else "number"
-    with Team.joined() as team, warnings.catch_warnings():
+    team = Team.joined()
+    with warnings.catch_warnings():
         checkpoint = Checkpoint(output.with_name(f"{output.name}.checkpoint"), resume)
         if team.leads:
             sources.check_output(output, paths)

@@ -2,13 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from gaussure._auto import search
+from gaussure._auto import search, spatial
 from gaussure._estimators import intake, memory, settings, streaming
 from gaussure._estimators.base import Estimator
 from gaussure._estimators.baseline import Baseline
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.state import State
 from gaussure._links import Linked, Poisson
+from gaussure._tables.files import Sheet
 from gaussure._tables.roles import Roles
 from gaussure._tables.source import Source
 from gaussure._team import Team
@@ -24,10 +25,20 @@ class Given(NamedTuple):
 
 
 def from_files(gp: Estimator[State], source: Source, roles: Roles, checkpoint: Any) -> State:
-    streams = source.streams and streaming.serves(settings.recipe(gp.get_params()), roles)
-    X, y, noise = roles.sample(source.sheet if streams else source.whole())
-    stream = streaming.Stream(source, roles) if streams else None
-    return fitted(gp, Given(X, y, Measured(**noise), roles.types, source.team, stream), checkpoint)
+    def given(sheet: Sheet) -> Given:
+        X, y, noise = roles.sample(sheet)
+        return Given(X, y, Measured(**noise), roles.types, source.team)
+
+    plan = settings.recipe(gp.get_params())
+    if not (source.streams and streaming.serves(plan, roles)):
+        return fitted(gp, given(source.whole()), checkpoint)
+    # Categories and dates can make more columns than the file has.
+    if spatial.serves(plan, len(roles.inputs)):
+        schema = intake.first(*given(source.sheet)[:4], plan._replace(seed=0))[0]
+        if spatial.serves(plan, schema.width):
+            source.widen()
+    stream = streaming.Stream(source, roles) if source.share < 1 else None
+    return fitted(gp, given(source.sheet)._replace(stream=stream), checkpoint)
 
 
 def fitted(gp: Estimator[State], given: Given, checkpoint: Any) -> State:
@@ -43,7 +54,8 @@ def fitted(gp: Estimator[State], given: Given, checkpoint: Any) -> State:
         if rows.known is not None and plan.transform == "auto":
             plan = plan._replace(transform="none")  # Known errors are in the target's units.
         targets = rows.targets(device, isinstance(plan.likelihood, Linked))
-        if stream and plan.optimize and (plan.kernel is None or plan.kernel._trains):
+        learns = plan.optimize and (plan.kernel is None or plan.kernel._trains)
+        if stream and learns and not spatial.serves(plan, schema.width):
             targets = stream.fed(schema, targets, watch)
         fits = search.fit(plan._replace(heading=schema.heading), targets, watch)
         del targets

@@ -171,11 +171,10 @@ class GPRegressor(Predictor):
         reading = Reading(encoding, decimal, separator, date_order, sheet)
         targets, drop = ([own] if isinstance(own, str) else list(own) for own in (target, drop))
         measures = {"weight": sample_weight, "noise_variance": noise_variance, "exposure": exposure}
-        with Team.joined() as team:
-            source = Source(files.expanded(paths), reading, targets, team)
-            types = {str(name): kind for name, kind in (self.column_types or {}).items()}
-            roles = Roles.of(source.sheet, targets, drop, types, measures, "number")
-            return self._fit_source(source, roles, checkpoint)
+        source = Source(files.expanded(paths), reading, targets, Team.joined())
+        types = {str(name): kind for name, kind in (self.column_types or {}).items()}
+        roles = Roles.of(source.sheet, targets, drop, types, measures, "number")
+        return self._fit_source(source, roles, checkpoint)
 
     def _fit_source(self, source: Source, roles: Roles, checkpoint: Any) -> Self:
         self._replace(fitting.from_files(self, source, roles, checkpoint), "Fitting again")

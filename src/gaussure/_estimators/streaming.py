@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from gaussure._auto.recipe import Recipe
+from gaussure._auto.single import warn
 from gaussure._errors import GaussureError
 from gaussure._estimators import intake, update
 from gaussure._estimators.intake import Labelled, Measured
@@ -69,7 +70,7 @@ class Stream:
 
     @torch.no_grad()
     def completed(self, state: State, watch: Watch) -> State:
-        """The state once every row has joined it."""
+        """The state once every row has been read, and has joined each model that has sums."""
         source, team, device = self.source, self.source.team, state.fits[0].lead.device
         mark = checksum(fit.lead.posterior.log_evidence for fit in state.fits)
         if len(set(team.gathered(mark))) > 1:
@@ -79,14 +80,15 @@ class Stream:
             )
         entry, schema = watch.journal.entry("sums", mark), state.schema
         dates = [j for j, column in enumerate(schema.columns) if isinstance(column, Date)]
+        takers = {j: fit for j, fit in enumerate(state.fits) if fit.method._streams}
         done = int(entry.get("done", 0))
-        totals = [entry.get(f"sums{j}", torch.zeros(())).to(device) for j in range(len(state.fits))]
-        counts = entry.get("counts", torch.zeros(2, dtype=torch.int64)).cpu()  # joined, and skipped
+        totals = {j: entry.get(f"sums{j}", torch.zeros(())).to(device) for j in takers}
+        counts = entry.get("counts", torch.zeros(2, dtype=torch.int64)).cpu()  # read, and skipped
         schema = _with_lasts(schema, dates, entry["lasts"].tolist()) if done else schema
         sheets = source.between(source.share, 1.0, skip=done)
         for start in range(done, source.pieces, _ROUND):
             watch.show("Conditioning on every row", start / source.pieces)
-            own = [fit.lead.posterior.tally(None) for fit in state.fits]
+            own = {j: fit.lead.posterior.tally(None) for j, fit in takers.items()}
             seen = torch.zeros(2, dtype=torch.int64)
             for sheet in itertools.islice(sheets, _ROUND):
                 if not sheet.rows:
@@ -96,23 +98,32 @@ class Stream:
                 if sample.counted.any():
                     now = state._with(schema=schema)
                     schema, rows = intake.more(now, sample.X, sample.y, Measured(**sample.noise))
-                    pairs = zip(own, state.fits, rows.targets(device), strict=True)
-                    own = [total + fit.tally(more) for total, fit, more in pairs]
+                    targets = rows.targets(device)
+                    own = {j: own[j] + fit.tally(targets[j]) for j, fit in takers.items()}
                     seen[0] += len(rows.X)
-            totals = [total + team.total(part) for total, part in zip(totals, own, strict=True)]
+            totals = {j: totals[j] + team.total(own[j]) for j in takers}
             counts = counts + team.total(seen)
             lasts = np.max(team.gathered([schema.columns[j].last for j in dates]), 0)  # type: ignore[attr-defined]
             schema = _with_lasts(schema, dates, lasts.tolist())
-            entry |= {f"sums{j}": total for j, total in enumerate(totals)}
+            entry |= {f"sums{j}": total for j, total in totals.items()}
             entry |= {
                 "counts": counts,
                 "lasts": torch.tensor(lasts),
                 "done": torch.tensor(start + _ROUND),
             }
             watch.journal.mark()
-        joined, skipped = counts.tolist()
-        fits = tuple(fit.plus(total, joined) for fit, total in zip(state.fits, totals, strict=True))
+        more, skipped = counts.tolist()
+        fits = tuple(
+            f.plus(totals[j], more) if j in takers else f for j, f in enumerate(state.fits)
+        )
         update.report(state.fits, fits)
+        if short := [fit for j, fit in enumerate(fits) if j not in takers]:
+            used = short[0].guarantee.rows
+            warn(
+                f"{short[0].method!r} suits these data best, but it keeps its rows, so it has a "
+                f"random {used:,} of the {used + more:,}; name that method to read them all into "
+                "memory, or Inducing to stream them."
+            )
         return state._with(fits=fits, schema=schema, skipped=state.skipped + skipped)
 
     def _samples(self, schema: Schema, sheets: Iterator[Sheet]) -> Iterator[Sample | None]:

@@ -43,8 +43,10 @@ class Stacked(Fitted):
 
     @property
     def guarantee(self) -> Certificate:
-        theirs = " ".join(f"{fit.method!r}: {fit.certificate}" for fit in self.fits)
-        reason = f"a Stack has no one exact GP. Its members have their own. {theirs[:-1]}"
+        theirs = dict.fromkeys(f"{fit.method!r}: {fit.certificate}" for fit in self.fits)
+        reason = f"a Stack has no one exact GP. Its members have their own. {' '.join(theirs)[:-1]}"
+        if all(fit.certificate.kind == "exact" for fit in self.fits):
+            reason = "a Stack has no one exact GP, though each of its members is exact"
         return Certificate("none", reason, self.lead.certificate.rows, self.lead.certificate.rank)
 
     @property

@@ -1,7 +1,6 @@
 """What every kernel offers to the layers above."""
 
 import dataclasses
-import functools
 import numbers
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -13,6 +12,7 @@ from torch import Tensor
 from gaussure._cells import find_column
 from gaussure._errors import GaussureError, brief, whole_number
 from gaussure._kernels.network import Perceptron
+from gaussure._linalg import placed
 from gaussure._rows import generator
 from gaussure._values.hyper import Parametric, Role, Scales, at_start, duration_in, tunable
 from gaussure._values.value import fields_of
@@ -177,7 +177,9 @@ class Kernel(Parametric):
         return False
 
     def _pick(self, X: Tensor) -> Tensor:
-        return X if self._index is None else X.index_select(-1, _places(self._index, X.device))
+        if self._index is None:
+            return X
+        return X.index_select(-1, placed(self._index, X.device, torch.long))
 
     def _embed(self, X: Tensor) -> Tensor:
         return self._pick(X)
@@ -226,13 +228,6 @@ class Kernel(Parametric):
                 "unscaled; name a date column in its columns=, or give a number."
             )
         return self if index is None else self._with(_index=index)
-
-
-@functools.lru_cache(maxsize=256)
-def _places(index: tuple[int, ...], device: torch.device) -> Tensor:
-    """Indexing by a list would copy it to a GPU, and wait for that, in every step."""
-    with torch.inference_mode(False):
-        return torch.tensor(index, dtype=torch.long, device=device)
 
 
 def _positions(column: str | int, heading: Heading, width: int) -> tuple[int, ...]:

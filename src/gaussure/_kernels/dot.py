@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gaussure._errors import GaussureError, one_of, whole_number
 from gaussure._kernels.base import Kernel
+from gaussure._linalg import placed
 from gaussure._values.hyper import Hyper, Scales, hyper, hyper_array, signed_numbers
 
 
@@ -36,7 +37,7 @@ class DotProduct(Kernel):
         return Kernel._started(self._with(centre=centre), scales)
 
     def _scaled(self: Any, a: Tensor) -> Tensor:
-        return (a - a.new_tensor(self.centre)) / self.lengthscale
+        return (a - placed(self.centre, a.device)) / self.lengthscale
 
     def _of_products(self, cross: Tensor, left: Tensor, right: Tensor) -> Tensor:
         raise NotImplementedError
@@ -69,7 +70,7 @@ class Linear(DotProduct):
         return {"variance": scales.variance / scales.length.square()}
 
     def _scaled(self, a: Tensor) -> Tensor:
-        return a - a.new_tensor(self.centre)
+        return a - placed(self.centre, a.device)
 
     def gram(self, a: Tensor, b: Tensor) -> Tensor:
         return self._scaled(a) * self.variance @ self._scaled(b).mT

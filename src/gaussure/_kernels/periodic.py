@@ -152,5 +152,6 @@ class SpectralMixture(Kernel):
     def _spectrum(self, draws: Any) -> tuple[Tensor, Tensor]:
         component, normal, signs = draws
         centre = 2 * math.pi * self.frequency[component] * signs
-        power = self.variance[component] / component.bincount()[component]
+        counts = normal.new_zeros(self.components).index_add_(0, component, signs[:, 0].abs())
+        power = (self.variance / counts.clamp_min(1))[component]
         return centre + normal / self.lengthscale[component], power

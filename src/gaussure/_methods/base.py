@@ -6,9 +6,9 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from gaussure import _linalg as linalg
 from gaussure._certificate import Certificate
 from gaussure._errors import GaussureError
-from gaussure._linalg import free_memory
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows, join
 from gaussure._values.value import Value
@@ -18,6 +18,8 @@ from gaussure._values.value import Value
 Objective = Callable[[], Tensor]
 # The same for one minibatch after another. It may keep a state between them.
 Step = Callable[[Model, Rows], Tensor]
+# For one minibatch after another: from the noise of its rows, to the posterior mean at them.
+Smoother = Callable[[Model, Batch], Callable[[Tensor], Tensor]]
 # Steps come in rounds of this many. Only between rounds is a GPU waited for or a checkpoint
 # written, so a step may reuse what the first of its round chose.
 ROUND = 50
@@ -87,6 +89,19 @@ class Method(Value):
         """The objective for minibatches of these rows."""
         return lambda model, batch: self._objective(model, batch, seed)()
 
+    def _smoothing(self, seed: int) -> Smoother:
+        """What training under heavy tails weighs a minibatch's rows by. This is the exact GP's."""
+
+        def smoother(model: Model, batch: Batch) -> Callable[[Tensor], Tensor]:
+            gram = model.kernel.gram(batch.X, batch.X)
+
+            def means(noise: Tensor) -> Tensor:
+                return gram @ linalg.solve(linalg.cholesky(linalg.shifted(gram, noise)), batch.y)
+
+            return means
+
+        return smoother
+
     def _condition(self, model: Model, rows: Rows, seed: int) -> "Posterior":
         raise NotImplementedError
 
@@ -100,7 +115,7 @@ class Method(Value):
             )
 
     def _need_memory(self, numbers: float, device: torch.device, cure: str) -> None:
-        need, free = 8 * numbers, free_memory(device)
+        need, free = 8 * numbers, linalg.free_memory(device)
         if need > free:
             raise GaussureError(
                 f"{self!r} needs {need / 1e9:,.1f} GB of memory for these data and "

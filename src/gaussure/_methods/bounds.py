@@ -170,7 +170,7 @@ def _evidence_bracket(sums: Sums, count: int) -> tuple[float, float]:
     # Hadamard's inequality, then Jensen's: log|I + K − Q| ≤ N log(1 + τ/N).
     lower = float(solution.log_evidence) - count * math.log1p(tau / count) / 2
 
-    inflated = linalg.cholesky(engine.shifted(sums.gram, 1 + tau))
+    inflated = linalg.cholesky(linalg.shifted(sums.gram, 1 + tau))
     explained = float(sums.projection @ linalg.solve(inflated, sums.projection))
     least = max(square - explained, 0.0) / (1 + tau)
     log_determinant = float(linalg.log_determinant(solution.factor))

@@ -155,7 +155,7 @@ class DeepGPPosterior(Posterior):
         """The hidden layers keep their posterior, and the last one's precision gains the sums."""
         self.method._need_noise(self.model, rows)
         precision, zero = self.factor @ self.factor.mT, self.weights.new_zeros(())
-        old = engine.Sums(engine.shifted(precision, -1.0), precision @ self.weights, *[zero] * 3)
+        old = engine.Sums(linalg.shifted(precision, -1.0), precision @ self.weights, *[zero] * 3)
         more = _mean_sums(self.model, [self.basis._with(white=w) for w in self.whites], rows)
         factor, weights, value, jitter = engine.solve(old.plus(more))
         bound = self.log_evidence + float(value - engine.solve(old).log_evidence)

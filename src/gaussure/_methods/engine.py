@@ -104,7 +104,7 @@ def _added(model: Model, features: Features, of: Callable[[Tensor], Tensor], row
 
 
 def solve(sums: Sums) -> Solution:
-    factor, jitter = linalg.jittered_cholesky(shifted(sums.gram, 1.0))
+    factor, jitter = linalg.jittered_cholesky(linalg.shifted(sums.gram, 1.0))
     return Solution(factor, *_solved(sums, factor), jitter)
 
 
@@ -113,12 +113,6 @@ def _solved(sums: Sums, factor: Tensor) -> tuple[Tensor, Tensor]:
     weights = torch.cholesky_solve(sums.projection.unsqueeze(1), factor).squeeze(1)
     costs = (sums.projection.dot(weights) - sums.square).sub_(sums.log_noise)
     return weights, costs.sub_(linalg.log_determinant(factor)).mul_(0.5)
-
-
-def shifted(matrix: Tensor, amount: float) -> Tensor:
-    result = matrix.clone()
-    result.diagonal().add_(amount)
-    return result
 
 
 class _Chunk(NamedTuple):
@@ -162,7 +156,7 @@ def objective_with_gradient(model: Model, basis: FeatureMap, rows: Rows) -> Tens
                 model, features if by_row is None else features._with(whitener=by_row), rows
             )
         sums = sums if folded is None else sums.whitened(folded)
-        factor = linalg.cholesky(shifted(sums.gram, 1.0))
+        factor = linalg.cholesky(linalg.shifted(sums.gram, 1.0))
         weights, value = _solved(sums, factor)
         if penalty:
             value.sub_(tau := sums.tau, alpha=0.5)
@@ -171,10 +165,10 @@ def objective_with_gradient(model: Model, basis: FeatureMap, rows: Rows) -> Tens
 
         # ∂L/∂Φ = ((y − Φw) wᵀ − Φ S) / noise, and `moment` is Φᵀ ∂L/∂Φ.
         S = linalg.inverse(factor)
-        S = shifted(S, -penalty) if penalty else S
+        S = linalg.shifted(S, -penalty) if penalty else S
         pairs: list[tuple[Tensor, Tensor]] = []
         if metric is not None and whitener is not None:
-            moment = shifted(penalty * sums.gram + S, penalty - 1).addr_(weights, weights)
+            moment = linalg.shifted(penalty * sums.gram + S, penalty - 1).addr_(weights, weights)
             pairs.append((metric, _unwhitened(whitener, moment).mul_(-0.5)))
         if alike:
             # One noise for all rows: its gradient follows from the misfit and from tr M⁻¹G.

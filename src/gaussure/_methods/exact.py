@@ -206,7 +206,11 @@ def _evidence_with_gradient(model: Model, batch: Batch, room: Tensor) -> Tensor:
     X, noise = batch.X, model.noise(batch).expand_as(batch.y)
     with torch.no_grad():
         floor = _TRAINING_JITTER * model.kernel.diagonal(X)
-        factor, _ = _factorise(model.kernel, X, noise.where(noise > 0, floor), room)
+        lifted = noise.where(noise > 0, floor)
+        if X.is_cpu or len(X) > linalg.MOST_AT_ONCE:
+            factor = _factorise(model.kernel, X, lifted, room)[0]
+        else:
+            factor = linalg.cholesky(linalg.shifted(model.kernel.gram(X, X), lifted))
         alpha, evidence = _solve(factor, batch.y)
     if not torch.is_grad_enabled():
         return evidence

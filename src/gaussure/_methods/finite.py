@@ -1,7 +1,6 @@
 """The method and the posterior that every finite basis shares."""
 
 import functools
-import itertools
 import warnings
 from typing import ClassVar, Self
 
@@ -13,8 +12,9 @@ from gaussure._bases.base import FeatureMap, Features
 from gaussure._certificate import Certificate
 from gaussure._errors import ApproximationWarning, GaussureError, brief, whole_number
 from gaussure._methods import bounds, engine
-from gaussure._methods.base import ROUND, Draws, Method, Objective, Posterior, Step
+from gaussure._methods.base import Draws, Method, Objective, Posterior, Smoother, Step
 from gaussure._methods.draws import normal, prior_draws
+from gaussure._methods.rounds import Rounds
 from gaussure._methods.slopes import root
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows, generator, spreads
@@ -89,16 +89,13 @@ class FiniteMethod(Method):
         return functools.partial(engine.objective_with_gradient, model, basis, rows)
 
     def _stepping(self, rows: Rows, seed: int) -> Step:
-        places = itertools.cycle(range(ROUND))
-        basis: FeatureMap | None = None
+        return self._rounds(seed).step
 
-        def step(model: Model, batch: Rows) -> Tensor:
-            nonlocal basis
-            carried = basis.carried(batch) if next(places) and basis else None
-            basis = model.basis or carried or self._basis(model, batch, self._size(batch), seed)
-            return engine.objective_with_gradient(model, basis, batch)
+    def _smoothing(self, seed: int) -> Smoother:
+        return self._rounds(seed).smoother
 
-        return step
+    def _rounds(self, seed: int) -> Rounds:
+        return Rounds(lambda model, batch: self._basis(model, batch, self._size(batch), seed))
 
     def _condition(self, model: Model, rows: Rows, seed: int) -> Posterior:
         basis = model.basis or self._basis(model, rows, self._size(rows), seed)

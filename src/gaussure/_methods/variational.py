@@ -11,7 +11,6 @@ from gaussure._bases.base import Features
 from gaussure._bases.inducing import InducingMap
 from gaussure._bases.pivots import choose_points
 from gaussure._kernels.stationary import even_draws
-from gaussure._methods import engine
 from gaussure._methods.base import Step, push
 from gaussure._methods.finite import FiniteMethod
 from gaussure._model import Model
@@ -37,10 +36,8 @@ class NaturalGradient:
         phi = features(batch.X)
         missed = features.residual(batch.X, phi)
         if not self.count:
-            self.gram, self.projection = (
-                phi.new_zeros(basis.rank, basis.rank),
-                phi.new_zeros(basis.rank),
-            )
+            self.gram = phi.new_zeros(basis.rank, basis.rank)
+            self.projection = phi.new_zeros(basis.rank)
             self._step(model, batch, phi, missed)
         expected, divergence = self._step(model, batch, phi, missed)
         value = expected - (divergence + basis.divergence()) * len(rows) / self.rows
@@ -51,8 +48,8 @@ class NaturalGradient:
         self, model: Model, batch: Batch, phi: Tensor, missed: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The expected log likelihood and KL(q ‖ prior) under the q that it then moves on from."""
-        factor = linalg.cholesky(engine.shifted(self.gram, 1.0))
-        inverse = torch.cholesky_inverse(factor)
+        factor = linalg.cholesky(linalg.shifted(self.gram, 1.0))
+        inverse = linalg.inverse(factor)
         weights = inverse @ self.projection
         # The spread has its gradient 2 M⁻¹φ from one product, which also gives its value.
         pulled = phi.detach() @ inverse
@@ -65,10 +62,8 @@ class NaturalGradient:
         assert sites.weight is not None
         self.count += 1
         share = len(batch.y) / self.rows
-        rate, scaled = (
-            max(1 / self.count, share, _RATE),
-            phi.detach() * sites.weight.sqrt()[:, None],
-        )
+        rate = max(1 / self.count, share, _RATE)
+        scaled = phi.detach() * sites.weight.sqrt()[:, None]
         self.gram.lerp_(linalg.cross_product(scaled) / share, rate)
         self.projection.lerp_((sites.weight * sites.y) @ phi.detach() / share, rate)
         return model.likelihood._expected(batch, mean, variance).sum(), divergence
@@ -110,9 +105,8 @@ class Variational(FiniteMethod):
             basis = InducingMap(torch.special.ndtri(uniform))
         else:
             basis = self._basis(at_start(model), rows, self._size(rows), seed)
-        return model._with(
-            basis=basis.learnable(0.2 * spread * self.learn)
-        )  # Adam's steps are small.
+        # Adam's steps are small.
+        return model._with(basis=basis.learnable(0.2 * spread * self.learn))
 
     def _stepping(self, rows: Rows, seed: int) -> Step:
         return NaturalGradient(len(rows), seed)

@@ -72,10 +72,12 @@ def page(gp: GPClassifier, X: Any, y: Any, *, title: str, level: float = 0.95) -
 def _verdict(now: ClassState, own: Array, truth: Array, theirs: Any, level: float) -> str:
     sure, right = chances.claims(own, truth, now.labels.several)
     linear = theirs["accuracy"] if "accuracy" in theirs else 1 - theirs["hamming_loss"]
+    shares = truth.mean(0)
+    blind = np.maximum(shares, 1 - shares).mean() if now.labels.several else shares.max()
     text = (
         f"It is right on {right.mean():.1%} of the {'labels' if now.labels.several else 'rows'}"
-        f", where a linear model is right on {linear:.1%}. On average it was {sure.mean():.1%} "
-        "sure."
+        f", where a linear model is right on {linear:.1%}, and always giving the commonest "
+        f"answer on {blind:.1%}. On average it was {sure.mean():.1%} sure."
     )
     if now.scores is None or len(now.scores) / (len(now.scores) + 1) < level:
         return text

@@ -24,6 +24,7 @@ from gaussure._team import Team
 
 WHOLE_ROWS, WHOLE_CELLS = 500_000, 2**26  # Up to these a table is read into memory.
 SAMPLE_ROWS, SAMPLE_CELLS, LEAST_SAMPLE = 100_000, 2**23, 16_384
+WIDEST_ROWS, WIDEST_CELLS = 2_000_000, 2**24
 _HINTS = 24  # pieces, and rows of each
 
 Piece = tuple[Array, pa.Table, Part]  # with each row's number
@@ -47,6 +48,13 @@ class Source:
 
     def whole(self) -> Sheet:
         return files.load(self._paths, self._reading, self._known) if self.streams else self.sheet
+
+    def widen(self) -> None:
+        """Draws the largest sample that the memory allows, for a model that needs close rows."""
+        most = min(WIDEST_ROWS, WIDEST_CELLS // self._columns)
+        if most > self._wanted:
+            self._wanted = most
+            self._draw_sample()
 
     def sheets(self) -> Iterator[Sheet]:
         """This process's rows in order, in parts that fit in memory."""
@@ -78,9 +86,8 @@ class Source:
                 rows += table.num_rows
                 wide = rows > 4 * LEAST_SAMPLE and rows * table.num_columns > WHOLE_CELLS
                 if rows > WHOLE_ROWS or wide:
-                    self._wanted = max(
-                        min(SAMPLE_ROWS, SAMPLE_CELLS // table.num_columns), LEAST_SAMPLE
-                    )
+                    self._columns = width = table.num_columns
+                    self._wanted = max(min(SAMPLE_ROWS, SAMPLE_CELLS // width), LEAST_SAMPLE)
                     return True
         return False
 

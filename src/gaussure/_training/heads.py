@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gaussure._methods.base import Method, Step
+from gaussure._methods.base import Method, Smoother, Step
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows
 from gaussure._values.value import Value
@@ -34,9 +34,10 @@ class Heads(Method):
 
     def _stepping(self, rows: Rows, seed: int) -> Step:
         steps = [self.inner._stepping(rows, seed) for _ in range(self.count)]
+        smoothers = [self.inner._smoothing(seed) for _ in range(self.count)]
 
         def each(j: int, model: Model, rows: Rows) -> Tensor:
-            rows = Rows(self._reweighed(model, rows.all(), seed)) if self.robust else rows
+            rows = Rows(_reweighed(smoothers[j], model, rows.all())) if self.robust else rows
             return steps[j](model, rows)
 
         def step(models: Any, rows: Rows) -> Tensor:
@@ -47,15 +48,16 @@ class Heads(Method):
 
         return step
 
-    @torch.no_grad()
-    def _reweighed(self, model: Model, batch: Batch, seed: int) -> Batch:
-        """Two steps of EM for a t, from the batch's own posterior."""
-        weighted, given = batch, 1.0 if batch.weight is None else batch.weight
-        for _ in range(2):
-            mean = self.inner._condition(model, Rows(weighted), seed).mean(batch.X)
-            squares = (batch.y - mean).square() / model.noise(batch)
-            weighted = batch._replace(weight=given * (_ROBUST_DF + 1) / (_ROBUST_DF + squares))
-        return weighted
+
+@torch.no_grad()
+def _reweighed(smoother: Smoother, model: Model, batch: Batch) -> Batch:
+    """Two steps of EM for a t, from the batch's own posterior."""
+    weighted, given = batch, 1.0 if batch.weight is None else batch.weight
+    means, noise = smoother(model, batch), model.noise(batch)
+    for _ in range(2):
+        squares = (batch.y - means(model.noise(weighted))).square() / noise
+        weighted = batch._replace(weight=given * (_ROBUST_DF + 1) / (_ROBUST_DF + squares))
+    return weighted
 
 
 def joined(targets: list[Rows]) -> Rows:

@@ -26,6 +26,7 @@ _WARM_UP = 0.4  # A short one lets the embedding collapse before a weak signal i
 _HYPER_RATE = 2.0  # Log hyperparameters have further to go than weights.
 _DECAY = 2.0
 _CHECKS = 10
+_LEAST_SPREAD = 2000  # steps
 
 
 class Schedule(NamedTuple):
@@ -48,6 +49,12 @@ class Schedule(NamedTuple):
         # Decay acts as a prior on the weights, so its share of a step falls with N.
         decay = min(_DECAY / per_epoch, 0.3)
         return cls(steps, size, training.learning_rate or LEARNING_RATE, decay)
+
+    def spread(self, processes: int) -> "Schedule":
+        """The same epochs in fewer, larger batches, since a step's fixed cost is not shared."""
+        times = max(min(processes, self.steps // _LEAST_SPREAD), 1)
+        size, decay = self.batch_size * times, self.weight_decay * times
+        return self._replace(steps=self.steps // times, batch_size=size, weight_decay=decay)
 
 
 class AdamW:
@@ -166,6 +173,8 @@ def train(
     if not training.epochs:
         schedule = schedule._replace(steps=int(schedule.steps * watch.effort))
     team, journal = watch.team, watch.journal
+    if not training.batch_size:
+        schedule = schedule.spread(team.size)
     step = Stepper(kernel, model, method, rows, schedule.weight_decay, seed, team)
     entry = (
         journal.entry(schedule, step.parameters.values, *step.state(False)) if journal.keeps else {}

@@ -10,19 +10,21 @@ import torch
 from torch import Tensor
 
 from gaussure._bases.base import Features
-from gaussure._bases.interpolation import InterpolatedMap, Lattice
+from gaussure._bases.inducing import InducingMap
+from gaussure._bases.interpolation import FollowingMap, InterpolatedMap, Lattice
 from gaussure._bases.pivots import choose_points
 from gaussure._certificate import Certificate
 from gaussure._errors import ApproximationWarning, GaussureError, whole_number
 from gaussure._likelihoods import Gaussian
 from gaussure._methods import engine
-from gaussure._methods.base import Method, Objective, Posterior, appended, noisy
+from gaussure._methods.base import Method, Objective, Posterior, Smoother, Step, appended, noisy
 from gaussure._methods.draws import normal
 from gaussure._methods.finite import FinitePosterior
 from gaussure._methods.grids import circulant
 from gaussure._methods.grids.circulant import Circulant
 from gaussure._methods.grids.layout import is_stationary
 from gaussure._methods.grids.posterior import ESTIMATED, GridPosterior
+from gaussure._methods.rounds import Rounds
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows
 
@@ -83,8 +85,7 @@ class Kiss(Method):
     def _objective(self, model: Model, rows: Rows, seed: int) -> Objective:
         batch = rows.all()
         lattice = Lattice.around(batch.X, self._shape(rows.columns))
-        moving = batch.X.requires_grad
-        if not moving and (shape := _circulant_shape(model, lattice, margin=2)):
+        if shape := _circulant_shape(model, lattice, margin=2):
 
             def estimate() -> Tensor:
                 noise = model.noise(batch).expand_as(batch.y)
@@ -92,10 +93,24 @@ class Kiss(Method):
                 return system.evidence(batch.y, seed)[0]
 
             return estimate
-        nodes = _nodes(lattice, batch.X.detach())
-        rank, pool = (_STEP_RANK, 2 * _STEP_RANK) if moving else (LOW_RANK, 8 * LOW_RANK)
-        basis = _spanning(model, lattice, nodes.sample(pool, seed), rank, seed)
+        nodes = _nodes(lattice, batch.X).sample(8 * LOW_RANK, seed)
+        basis = InterpolatedMap(lattice, _spanning(model, nodes, LOW_RANK, seed))
         return functools.partial(engine.objective_with_gradient, model, basis, rows)
+
+    def _stepping(self, rows: Rows, seed: int) -> Step:
+        moving, still = self._rounds(seed).step, super()._stepping(rows, seed)
+        return lambda model, batch: (moving if batch.all().X.requires_grad else still)(model, batch)
+
+    def _smoothing(self, seed: int) -> Smoother:
+        return self._rounds(seed).smoother
+
+    def _rounds(self, seed: int) -> Rounds:
+        def build(model: Model, batch: Rows) -> FollowingMap:
+            lattice = Lattice.around(X := batch.all().X, self._shape(batch.columns))
+            nodes = _nodes(lattice, X.detach()).sample(2 * _STEP_RANK, seed)
+            return FollowingMap(lattice, _spanning(model, nodes, _STEP_RANK, seed))
+
+        return Rounds(build)
 
     def _condition(self, model: Model, rows: Rows, seed: int) -> Posterior:
         batch = rows.all()
@@ -108,7 +123,7 @@ class Kiss(Method):
             grid = lattice.axes, alpha, error, lattice, shape
             held = batch.X.clone(), noise, batch.y.clone()
             return IteratedKiss(model, self, float(value), 0.0, *grid, *held)
-        basis = _spanning(model, lattice, _nodes(lattice, batch.X), 2 * LOW_RANK, seed)
+        basis = InterpolatedMap(lattice, _spanning(model, _nodes(lattice, batch.X), 2 * LOW_RANK, seed))
         if basis.rank == 2 * LOW_RANK:
             warnings.warn(
                 f"This kernel has no fast form on the grid, so Kiss keeps rank {basis.rank:,} of "
@@ -130,9 +145,9 @@ def _nodes(lattice: Lattice, X: Tensor) -> Rows:
     return Rows(Batch(positions, positions[:, 0]))
 
 
-def _spanning(model: Model, lattice: Lattice, nodes: Rows, rank: int, seed: int) -> InterpolatedMap:
-    unit = Model(model.kernel, Gaussian()._with(variance=lattice.low.new_ones(())))
-    return InterpolatedMap(lattice, choose_points(unit, nodes, rank, seed))
+def _spanning(model: Model, nodes: Rows, rank: int, seed: int) -> InducingMap:
+    unit = Model(model.kernel, Gaussian()._with(variance=nodes.stored.y.new_ones(())))
+    return choose_points(unit, nodes, rank, seed)
 
 
 @torch.no_grad()
@@ -158,6 +173,16 @@ class FactoredKiss(FinitePosterior):
 
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
         raise GaussureError(_NO_BRACKET)
+
+    def certify(self, rows: Rows, seed: int) -> Certificate:
+        if (missed := float(self.sums.tau / self.sums.prior)) > 0.1 and self.sums.tau > len(rows):
+            warnings.warn(
+                f"The grid of {self.method!r} misses {missed:.0%} of the prior variance, since its "
+                "nodes are too far apart for this kernel; give a larger grid, or use Inducing.",
+                ApproximationWarning,
+                stacklevel=2,
+            )
+        return super().certify(rows, seed)
 
     @property
     def _seen(self) -> Features:

@@ -1,5 +1,6 @@
 """The nearest-neighbour GP: its two objectives, and its posterior."""
 
+import dataclasses
 import functools
 import math
 from typing import Self
@@ -21,6 +22,8 @@ _MAX_MIXED = 128
 _TRAINING_ROWS = 250_000
 _REFRESH = 25
 _COARSER = 8
+_GAP = 0.4  # the distance to the second neighbour, as a share of that to the last
+_CAREFUL_ROWS, _CLOSEST = 20_000, 16
 _APART = (
     "Neighbors predicts each row from its own neighbours, so {}; use method Inducing, Fourier "
     "or Exact, or a Stack that one of them leads."
@@ -32,7 +35,7 @@ class Neighbors(Method):
 
     Args:
         count: the neighbours of a row in training. A prediction takes twice as many, and under
-            "vecchia" more from ever thinner samples of the rows, which reach across gaps.
+            "vecchia" a row in a gap takes more from ever thinner samples, which reach across it.
         objective: "vecchia" is the likelihood of Vecchia (1988), in which each row depends on
             its nearest earlier rows in a random order. "loo" is the density of each row given
             its nearest others, on minibatches. Unset, it is "vecchia" for up to three columns.
@@ -47,6 +50,7 @@ class Neighbors(Method):
     """
 
     count: int = 32
+    _: dataclasses.KW_ONLY
     objective: str | None = None
     learn: bool | None = None
     _adapts = True
@@ -198,9 +202,29 @@ class NeighborsPosterior(Posterior):
         clues = self.clues(X)
         return clues[:, 0], clues[:, 1]
 
-    def clues(self, X: Tensor, without: Batch | None = None) -> Tensor:
+    def clues(self, X: Tensor) -> Tensor:
         """After the moments: how rough the neighbours are, and how much they disagree."""
-        places = torch.cat([index.nearest(X, count) for index, count in self._levels], 1)
+        return self._clues(X, self._levels)
+
+    def _clues(
+        self, X: Tensor, levels: list[tuple[Index, int]], without: Batch | None = None
+    ) -> Tensor:
+        """Thinner samples are for rows in gaps. Elsewhere the close sites screen them off."""
+        (index, count), *coarser = levels
+        distances, places = index.search(X, count)
+        in_gap = distances[:, :2].amax(1) > _GAP * distances[:, -1]
+        if not coarser or not in_gap.any():
+            return self._from(X, places, without)
+        gap, among = in_gap.nonzero()[:, 0], (~in_gap).nonzero()[:, 0]
+        far = [places[gap], *(index.nearest(X[gap], count) for index, count in coarser)]
+        parts = [
+            self._from(X[own], near, without and without.take(own))
+            for own, near in ((gap, torch.cat(far, 1)), (among, places[among]))
+            if len(own)
+        ]
+        return torch.cat(parts)[torch.cat([gap, among]).argsort()]
+
+    def _from(self, X: Tensor, places: Tensor, without: Batch | None) -> Tensor:
         places = places.sort(1).values
         places[:, 1:].masked_fill_(places.diff(dim=1) == 0, -1)
         sites, parts = Batch(self.X, self.y, self.weight, self.known), []
@@ -217,7 +241,17 @@ class NeighborsPosterior(Posterior):
         return torch.cat(parts)
 
     def left_out(self, rows: Rows, which: Tensor) -> Tensor:
-        return torch.cat([self.clues(b.X, b) for b in rows.subset(which).chunks(self.width)])
+        """A row of a map lies among others, so where there are many its closest few will do."""
+        levels = self._levels
+        if len(which) > _CAREFUL_ROWS and self.method._local:
+            levels = [(levels[0][0], min(self.method.count, _CLOSEST) + 1)]
+        return self._each_without(rows.subset(which), levels)
+
+    def each_left_out(self, rows: Rows) -> Tensor:
+        return self._each_without(rows, self._levels)
+
+    def _each_without(self, rows: Rows, levels: list[tuple[Index, int]]) -> Tensor:
+        return torch.cat([self._clues(b.X, levels, b) for b in rows.chunks(self.width)])
 
     def covariance(self, X: Tensor) -> Tensor:
         raise GaussureError(_APART.format("it has no covariance between rows"))

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
@@ -44,11 +45,14 @@ class Sites(NamedTuple):
     @classmethod
     def of(cls, rows: Batch, seed: int) -> "Sites":
         X = np.ascontiguousarray(rows.X.cpu().numpy() + 0.0)  # The sum turns −0 into 0.
-        whole = X.view(f"V{8 * X.shape[1]}")[:, 0]
-        _, first, inverse = np.unique(whole, return_index=True, return_inverse=True)
-        # The order follows the rows and not their bytes, so it is the same in any units.
-        order = torch.from_numpy(first).argsort()[shuffle(len(first), seed)]
-        within = order.argsort()[inverse].to(rows.y.device)
+        # Codes count the sites as they first appear, so the order is the same in any units.
+        ends = pa.py_buffer(np.arange(len(X) + 1, dtype=np.int64) * X[0].nbytes)
+        whole = pa.Array.from_buffers(pa.large_binary(), len(X), [None, ends, pa.py_buffer(X)])
+        codes = whole.dictionary_encode().indices.to_numpy().astype(np.int64)
+        first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+        order = shuffle(len(first), seed)
+        places = torch.empty_like(order).index_copy_(0, order, torch.arange(len(order)))
+        within = places[codes].to(rows.y.device)
         weight = torch.ones_like(rows.y) if rows.weight is None else rows.weight
 
         def total(values: Tensor) -> Tensor:
@@ -96,10 +100,14 @@ class Index:
         self.space, self.tree = space, KDTree(points + nudge, leafsize=32, balanced_tree=False)
 
     def nearest(self, X: Tensor, count: int, slack: float = 0.0) -> Tensor:
-        """(n, count) places, nearest first. With `slack` the search is approximate."""
+        return self.search(X, count, slack)[1]
+
+    def search(self, X: Tensor, count: int, slack: float = 0.0) -> tuple[Tensor, Tensor]:
+        """(n, count) distances and places, nearest first. With `slack` it is approximate."""
         count, workers = min(count, self.tree.n), torch.get_num_threads() if len(X) > 64 else 1
-        places = self.tree.query(self.space(X), count, eps=slack, workers=workers)[1]
-        return torch.from_numpy(places.reshape(len(X), count)).to(X.device)
+        found = self.tree.query(self.space(X), count, eps=slack, workers=workers)
+        distances, places = (torch.from_numpy(a.reshape(-1, count)).to(X.device) for a in found)
+        return distances, places
 
 
 def earlier(space: Space, X: Tensor, which: Tensor, count: int) -> Tensor:
@@ -108,7 +116,7 @@ def earlier(space: Space, X: Tensor, which: Tensor, count: int) -> Tensor:
     while low < len(X):
         own = which[(low <= which) & (which < high)]
         if len(own):
-            found = Index(space, X[:high]).nearest(X[own], 2 * count)
+            found = Index(space, X[: int(own[-1]) + 1]).nearest(X[own], 2 * count)
             later = found >= own[:, None]
             first = later.byte().argsort(dim=1, stable=True)[:, :count]
             parts.append(found.masked_fill(later, -1).gather(1, first))
