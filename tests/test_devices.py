@@ -108,7 +108,7 @@ def test_a_step_never_waits_for_a_gpu(kernel, method, likelihood, monkeypatch):
     waits, _, value = third_step(gp, y, monkeypatch)
     assert not waits
     on_cpu = third_step(gp, y, monkeypatch, as_gpu=False)
-    assert value == pytest.approx(on_cpu[2], rel=1e-3)
+    assert value == pytest.approx(on_cpu[2], rel=2**-8)  # the rounding of bfloat16
     assert on_cpu[0]  # The watch can see a wait: a CPU looks at each factorisation.
 
 

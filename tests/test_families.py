@@ -54,7 +54,7 @@ def test_a_users_features_train_sample_and_save(tmp_path):
     twin = gs.load(tmp_path / "model", custom={"waves": waves})
     np.testing.assert_allclose(twin.predict(T, True), gp.predict(T, True))
     assert twin.method == gp.method_ == Basis(features=waves)
-    with pytest.raises(gs.GaussureError, match="define it by def"):
+    with pytest.raises(gs.GaussureError, match="give the function a name, by def"):
         gs.GPRegressor(method=Basis(features=lambda X: X)).fit(X, y).save(tmp_path / "model")
 
 

@@ -22,7 +22,7 @@ def test_with_every_row_a_neighbour_it_is_exact(objective, repeated):
         X[20:] = X[:20]
     random = np.random.default_rng(0)
     more = {"sample_weight": random.uniform(0.5, 2, 40)}
-    near = fixed(gs.methods.Neighbors(40, objective), X, y, **more)
+    near = fixed(gs.methods.Neighbors(40, objective=objective), X, y, **more)
     exact = fixed("Exact", X, y, **more)
     np.testing.assert_allclose(near.predict(T, True), exact.predict(T, True), atol=1e-8)
     assert near.log_evidence_ == pytest.approx(exact.log_evidence_, abs=1e-7)

@@ -176,4 +176,6 @@ def test_processes_share_out_the_steps_of_a_long_training(rows, processes, times
     spread = alone.spread(processes)
     assert spread.batch_size == times * alone.batch_size
     assert spread.steps == pytest.approx(alone.steps / times, abs=1)
-    assert spread.steps * spread.weight_decay == pytest.approx(alone.steps * alone.weight_decay, 0.01)
+    assert spread.steps * spread.weight_decay == pytest.approx(
+        alone.steps * alone.weight_decay, 0.01
+    )

@@ -28,7 +28,15 @@ HERE = Path(__file__).parent
 LIST = HERE / f"format-{container.FORMAT}.toml"
 # Values that live only during a fit, are saved as text, or are only a base of a user's class.
 NEVER_SAVED = {"Expansion", "Family", "Heads", "InterpolatedMap", "Models", "NetworkAlone"}
-NEVER_SAVED |= {"FollowingMap", "Readout", "Together", "Training", "_EachArm", "_Likeliest", "_OnBasis"}
+NEVER_SAVED |= {
+    "FollowingMap",
+    "Readout",
+    "Together",
+    "Training",
+    "_EachArm",
+    "_Likeliest",
+    "_OnBasis",
+}
 
 
 class Linear(Kernel):

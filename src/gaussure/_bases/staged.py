@@ -39,7 +39,7 @@ class Staged(NamedTuple):
                 return staged
         return None
 
-    def __call__(self, X: Tensor) -> Tensor:
+    def raw(self, X: Tensor) -> Tensor:
         raw, first = self.features.raw(X), self.first
         raw[:, :first] = head = linalg.solve_lower(self.whitener[:first, :first], raw[:, :first])
         raw[:, first:].addmm_(head, self.whitener[first:, :first].mT, alpha=-1)

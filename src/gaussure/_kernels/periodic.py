@@ -145,13 +145,15 @@ class SpectralMixture(Kernel):
     def _draws(self, count: int, columns: int, seed: int) -> Any:
         """Components take turns, each with an unbroken run of the even draws."""
         uniform = even_draws(count, 2 * columns, seed)
-        signs = 2.0 * (uniform[:, columns:] < 0.5) - 1
+        signs = 2.0 * (uniform[:, columns:] < 0.5).to(uniform) - 1
         component = torch.arange(count) * self.components // max(count, 1)
         return component, torch.special.ndtri(uniform[:, :columns]), signs
 
     def _spectrum(self, draws: Any) -> tuple[Tensor, Tensor]:
         component, normal, signs = draws
         centre = 2 * math.pi * self.frequency[component] * signs
-        counts = normal.new_zeros(self.components).index_add_(0, component, signs[:, 0].abs())
+        counts = normal.new_zeros(self.components).index_add_(
+            0, component, normal.new_ones(len(normal))
+        )
         power = (self.variance / counts.clamp_min(1))[component]
         return centre + normal / self.lengthscale[component], power

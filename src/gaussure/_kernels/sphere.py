@@ -41,7 +41,7 @@ class Sphere(Kernel):
 
     def _embed(self, X: Tensor) -> Tensor:
         longitude, latitude = self._pick(X).deg2rad().unbind(1)
-        # A training step does not wait for a GPU, and its rows come here again to be conditioned on.
+        # A training step does not wait for a GPU; its rows come here again to be conditioned on.
         looks = X.is_cpu or not torch.is_grad_enabled()
         if looks and (latitude.abs() > torch.pi / 2 + 1e-9).any():
             raise GaussureError(

@@ -57,7 +57,7 @@ class Sums(Value):
         if not noise.ndim:
             parts = [part.div_(noise) for part in parts]
             parts.append((noise * math.tau).log_().mul_(float(count)))
-        return cls(*parts[:3], log_noise=parts[4], prior=parts[3])
+        return cls(parts[0], parts[1], parts[2], log_noise=parts[4], prior=parts[3])
 
     def whitened(self, whitener: Tensor) -> "Sums":
         """From the sums of raw features to those of L⁻¹ times them."""
@@ -87,7 +87,7 @@ def accumulate(model: Model, features: Features, rows: Rows) -> Sums:
     if len(rows) >= _STAGED_ROWS * features.basis.rank and not features.basis.absorbed:
         sample = rows.sample(256, seed=0).all()
         if staged := Staged.cheapest(features, sample.X, model.noise(sample)):
-            sums = _added(model, features, staged, rows)
+            sums = _added(model, features, staged.raw, rows)
             if staged.is_safe(sums.gram.diagonal()[staged.first :], sums.prior, len(rows)):
                 return sums.whitened(staged.rest)
     return _added(model, features, features, rows)
@@ -213,7 +213,7 @@ def _can_fold(model: Model, whitener: Tensor, rows: Rows) -> bool:
     """
     rank, device = len(whitener), rows.device
     # On a GPU, waiting for the answer costs more than it could save of one chunk.
-    if len(rows) < (4 * rank if device.type == "cpu" else chunk_rows(rank, device)):
+    if len(rows) < (4 * rank if whitener.is_cpu else chunk_rows(rank, device)):
         return False
     sample = rows.sample(256, seed=0).all()
     signal = (model.kernel.diagonal(sample.X) / model.noise(sample)).mean()

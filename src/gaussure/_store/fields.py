@@ -30,7 +30,8 @@ def rebuilt(kind: type[Value], saved: dict[str, Any]) -> Value:
 
 def check(value: Value) -> None:
     """Each field must have its declared type, and pass what the constructor asks of it."""
-    hints = _hints(type(value))
+    kind: type = type(value)
+    hints = _hints(kind)
     for name, part in items_of(value):
         if not _conforms(part, hints[name]):
             raise TypeError(f"{type(value).__name__}.{name} has the wrong type")

@@ -46,7 +46,7 @@ class Schema(Value):
     flagged: tuple[int, ...] = ()  # encoded columns whose absence is a last 0/1 column
 
     def __post_init__(self) -> None:
-        listed = self.encoders or self.names or (self.gaps and self.gaps.knots)
+        listed = self.encoders or self.names or (self.gaps.knots if self.gaps else None)
         whole_number("The number of columns", self.count, high=_MOST_COLUMNS)
         if listed is not None and len(listed) != self.count:
             raise ValueError(f"{len(listed):,} columns are described, and not {self.count:,}")

@@ -38,6 +38,7 @@ class Source:
     ) -> None:
         self._paths, self._reading, self._known = paths, files.checked(reading), known
         self.team = team
+        self._columns = self._wanted = 0
         # A pipe can be read only once.
         self.streams = all(map(os.path.isfile, paths)) and self._is_large()
         if self.streams:

@@ -123,7 +123,9 @@ class Kiss(Method):
             grid = lattice.axes, alpha, error, lattice, shape
             held = batch.X.clone(), noise, batch.y.clone()
             return IteratedKiss(model, self, float(value), 0.0, *grid, *held)
-        basis = InterpolatedMap(lattice, _spanning(model, _nodes(lattice, batch.X), 2 * LOW_RANK, seed))
+        basis = InterpolatedMap(
+            lattice, _spanning(model, _nodes(lattice, batch.X), 2 * LOW_RANK, seed)
+        )
         if basis.rank == 2 * LOW_RANK:
             warnings.warn(
                 f"This kernel has no fast form on the grid, so Kiss keeps rank {basis.rank:,} of "
