@@ -22,7 +22,7 @@ from gaussure import metrics
 
 SERIES = "series"
 SETS = ["elevators", "protein", "kin40k", SERIES]
-LEAST_BUDGET = 4  # seconds
+BUDGET = 25  # seconds, which is about what our default takes
 
 
 def series(folder, rows=100_000):
@@ -134,15 +134,8 @@ def _ahead(point, ours, score):
 
 
 def capped(entrant):
-    """Our fits and the SVGP of 100 epochs run to their end. The other peers share what is left."""
+    """Our fits and the SVGP of 100 epochs run to their end. The other peers have a budget."""
     return entrant != SVGP and not entrant.startswith("gaussure")
-
-
-def fair_budget(minutes, kept):
-    """The same seconds for each. With its last step and predictions, a peer takes half again."""
-    spent = sum(r["in_all"] for found in kept.values() for e, r in found.items() if not capped(e))
-    count = sum(capped(entrant) for name in SETS for entrant in entrants(name))
-    return max(int((60 * minutes - spent) / (1.5 * count)), LEAST_BUDGET)
 
 
 def complete(args, kept):
@@ -151,7 +144,7 @@ def complete(args, kept):
     for name, entrant in sorted(jobs, key=lambda job: capped(job[1])):
         missing = args.again or entrant not in kept.get(name, {})
         if missing and any(part in entrant for part in args.only):
-            budget = (args.budget or fair_budget(args.minutes, kept)) if capped(entrant) else None
+            budget = (args.budget or BUDGET) if capped(entrant) else None
             seconds, result = timed(partial(in_forked_process, args, name, entrant, budget))
             kept.setdefault(name, {})[entrant] = result | {"in_all": seconds, "budget": budget}
             (draft := args.results.with_suffix(".part")).write_text(json.dumps(kept) + "\n")
@@ -164,8 +157,7 @@ def arguments():
     options.add_argument("--sets", nargs="+", default=SETS, choices=SETS)
     options.add_argument("--only", nargs="+", default=[""], help="parts of entrants' names to run")
     options.add_argument("--again", action="store_true", help="run those that have results too")
-    options.add_argument("--minutes", type=float, default=19, help="to aim at for the whole race")
-    options.add_argument("--budget", type=float, help="seconds for a peer, in place of --minutes")
+    options.add_argument("--budget", type=float, help=f"seconds for a peer; by default {BUDGET}")
     options.add_argument("--results", type=Path, help="by default benchmarks/race_DEVICE.json")
     options.add_argument("--picture", type=Path, help="by default docs/images/race.png")
     options.add_argument("--smoke", type=Path, metavar="FOLDER", help="try it out on a few rows")
