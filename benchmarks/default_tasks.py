@@ -112,18 +112,8 @@ def limits():
         row(f"{name}, {len(y):,} rows", f"time_limit={limit}", "", f"{seconds:.1f}")
 
 
-def protein():
-    from peers import fit_svgp
-
-    data = uci(args.data, "protein", 0)
-    row("protein", "gaussure", "", f"{timed(lambda: default().fit(data.X, data.y))[0]:.1f}")
-    X = data.standardised().X
-    seconds, _ = timed(lambda: fit_svgp(X, data.y, args.device, torch.float32))
-    row("protein", "GPyTorch's SVGP, float32", "", f"{seconds:.1f}")
-
-
 # The wide table is first, so that the peak memory is its own.
-TASKS = {task.__name__: task for task in (spectra, modis, co2, sarcos, small, limits, protein)}
+TASKS = {task.__name__: task for task in (spectra, modis, co2, sarcos, small, limits)}
 options = parser(__doc__)
 options.add_argument("--tasks", nargs="+", default=list(TASKS), choices=TASKS)
 args = options.parse_args()
