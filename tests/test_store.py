@@ -176,6 +176,25 @@ def test_changed_headers_end_in_a_model_or_our_error(tmp_path):
     assert min(ends["accepted"], ends["refused"]) > 5
 
 
+@pytest.mark.parametrize(
+    ("name", "key", "change"),
+    [
+        ("mercer", "fits.0.posterior.phi.basis.orders", lambda t: t * 10**9),
+        ("deep", "fits.0.fence.box", lambda t: t[..., None]),
+        ("image", "fits.0.fence.centres", lambda t: t.bool()),
+        ("points", "cox.mesh.boxes", lambda t: t * 0),
+        ("agent", "spaces.most", lambda t: t * 1e9),
+    ],
+)
+def test_parts_that_do_not_fit_together_are_refused_on_loading(tmp_path, name, key, change):
+    header, tensors = container.read(MODELS / f"{name}-1.gaussure")
+    tensors[f"state.{key}"] = change(tensors[f"state.{key}"])
+    container.write(tmp_path / "model", header, tensors)
+    with pytest.raises(gs.GaussureError, match="does not describe a model") as caught:
+        gs.load(tmp_path / "model")
+    assert "memory" not in repr(caught.value.__cause__).lower()
+
+
 def test_a_sum_of_many_kernels_loads_as_it_was_given(tmp_path):
     kernel = functools.reduce(operator.add, (RBF(1 + j, 1) for j in range(60)))
     held(kernel, "Exact").fit(X[:9], y[:9]).save(tmp_path / "model")

@@ -96,7 +96,7 @@ def _try_classifier(gp: GPClassifier) -> None:
 
 def _try_points(gp: GPPointProcess) -> None:
     cox = gp._fitted.cox
-    cox.summaries(cox.mesh.pieces(1).X[:1], 0.95)
+    cox.summaries(cox.mesh.pieces(cox.mesh.cuts).X[[0]], 0.95)
 
 
 _KINDS = {

@@ -32,6 +32,11 @@ class MercerMap(FeatureMap, WithConstants):
     spread: Tensor  # (d,)
     orders: Tensor  # (rank, d), whole numbers, the largest eigenvalue first
 
+    def __post_init__(self) -> None:
+        # Every lower order of a column comes before a higher one.
+        if self.orders.is_cpu and int(self.orders.max()) >= len(self.orders):
+            raise ValueError("an order is beyond the rank")
+
     @property
     def dominated(self) -> bool:
         return True

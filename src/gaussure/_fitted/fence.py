@@ -34,6 +34,13 @@ class Fence(WithConstants):
     frequencies: Tensor
     height: float  # the variance that is added far away
 
+    def __post_init__(self) -> None:
+        d, balls = len(self.origin), len(self.radii)
+        parts = self.origin, self.rates, self.box, self.centres, self.radii, self.frequencies
+        shapes = [(d,), (d,), (2, d), (balls, d), (balls,), (d, _WAVES)]
+        if [p.shape for p in parts] != shapes or any(p.dtype != torch.float64 for p in parts):
+            raise ValueError("the parts of the fence do not suit each other")
+
     @classmethod
     @torch.no_grad()
     def of(cls, rows: Rows, mean: Callable[[Tensor], Tensor], seed: int) -> "Fence":

@@ -44,6 +44,8 @@ class BanditState(Value):
     next_fit: int | None = _FIRST_FIT  # at this many early rows
 
     def __post_init__(self) -> None:
+        if min(self.seed, self.acts, self.updates) < 0:
+            raise ValueError("a seed or a count is negative")
         width = self.layout and self.layout.count + 2
         if self.early is not None and self.early.shape[1:] != (width,):
             raise ValueError("the early rows do not have the context's columns")

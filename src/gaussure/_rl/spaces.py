@@ -24,6 +24,10 @@ class Spaces(Value):
     dtype: str
     discrete: bool
 
+    def __post_init__(self) -> None:
+        if not 0 < self.codes <= _WIDEST:
+            raise ValueError("there are no actions, or too many")
+
     @classmethod
     def of(cls, env: Any) -> Self:
         if not all(hasattr(env, n) for n in ("observation_space", "action_space", "reset", "step")):
