@@ -191,6 +191,11 @@ class SlowError(BaseException):
     """No `except Exception` in the library may take it."""
 
 
+def starved(error):
+    """Whether an allocation failed in Python, NumPy, torch or C++."""
+    return isinstance(error.__cause__, MemoryError) or "alloc" in repr(error.__cause__)
+
+
 def attempt(target, seed, number, folder, limit=contextlib.nullcontext):
     """Says "accepted" or "refused". Any other end is raised, with the input in a note."""
     steps = TARGETS[target](random.Random(f"{seed} {number}"), folder)
@@ -204,8 +209,7 @@ def attempt(target, seed, number, folder, limit=contextlib.nullcontext):
                 message = str(error).replace(str(folder), "")
                 assert len(message) < 600, "The message is long."
                 assert "\n" not in message, "The message has several lines."
-                cause = repr(error.__cause__).lower()
-                assert "memory" not in cause, "It ran out of memory."
+                assert not starved(error), "It ran out of memory."
                 return "refused"
     except (Exception, SlowError) as error:
         error.add_note(f"--only {number}: {given[:300]!a}")

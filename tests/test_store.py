@@ -192,7 +192,21 @@ def test_parts_that_do_not_fit_together_are_refused_on_loading(tmp_path, name, k
     container.write(tmp_path / "model", header, tensors)
     with pytest.raises(gs.GaussureError, match="does not describe a model") as caught:
         gs.load(tmp_path / "model")
-    assert "memory" not in repr(caught.value.__cause__).lower()
+    assert not fuzz.starved(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("labels", '"several": true', '"several": false'),
+        ("points", '"name": "', r'"name": "\ud800'),
+    ],
+)
+def test_fields_that_would_fail_later_are_refused_on_loading(tmp_path, name, old, new):
+    header, tensors = container.read(MODELS / f"{name}-1.gaussure")
+    container.write(tmp_path / "model", json.loads(json.dumps(header).replace(old, new)), tensors)
+    with pytest.raises(gs.GaussureError, match="does not describe a model"):
+        gs.load(tmp_path / "model")
 
 
 def test_a_sum_of_many_kernels_loads_as_it_was_given(tmp_path):

@@ -91,7 +91,10 @@ def _try_regressor(gp: GPRegressor) -> None:
 
 
 def _try_classifier(gp: GPClassifier) -> None:
-    gp.predict(gp._fitted.schema.made_up())
+    now = gp._fitted
+    gp.predict(row := now.schema.made_up())
+    if gp.predict_proba(row).shape[1] != len(now.labels.values):
+        raise ValueError("the classes do not suit the outputs")
 
 
 def _try_points(gp: GPPointProcess) -> None:

@@ -26,6 +26,9 @@ class Coordinates(Value):
     columns: tuple[Column, ...]
     named: bool
 
+    def __post_init__(self) -> None:
+        "".join(self.names).encode()  # JSON can spell a lone surrogate, and Arrow cannot.
+
     @classmethod
     def of(cls, points: Any) -> Self:
         if is_empty(points):
