@@ -191,9 +191,13 @@ class SlowError(BaseException):
     """No `except Exception` in the library may take it."""
 
 
-def starved(error):
-    """Whether an allocation failed in Python, NumPy, torch or C++."""
-    return isinstance(error.__cause__, MemoryError) or "alloc" in repr(error.__cause__)
+def check_refusal(error, folder):
+    """One short line, and not for an allocation that failed in Python, NumPy, torch or C++."""
+    message, cause = str(error).replace(str(folder), ""), error.__cause__
+    assert len(message) < 600, "The message is long."
+    assert "\n" not in message, "The message has several lines."
+    starved = isinstance(cause, MemoryError) or "alloc" in repr(cause)
+    assert not starved, "It ran out of memory."
 
 
 def attempt(target, seed, number, folder, limit=contextlib.nullcontext):
@@ -206,10 +210,7 @@ def attempt(target, seed, number, folder, limit=contextlib.nullcontext):
             try:
                 next(steps, None)
             except gs.GaussureError as error:
-                message = str(error).replace(str(folder), "")
-                assert len(message) < 600, "The message is long."
-                assert "\n" not in message, "The message has several lines."
-                assert not starved(error), "It ran out of memory."
+                check_refusal(error, folder)
                 return "refused"
     except (Exception, SlowError) as error:
         error.add_note(f"--only {number}: {given[:300]!a}")

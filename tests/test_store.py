@@ -192,7 +192,7 @@ def test_parts_that_do_not_fit_together_are_refused_on_loading(tmp_path, name, k
     container.write(tmp_path / "model", header, tensors)
     with pytest.raises(gs.GaussureError, match="does not describe a model") as caught:
         gs.load(tmp_path / "model")
-    assert not fuzz.starved(caught.value)
+    fuzz.check_refusal(caught.value, tmp_path)
 
 
 @pytest.mark.parametrize(
