@@ -157,8 +157,10 @@ def ascend(
             raise _StopError
         began = watch.elapsed
         parameters.move(torch.from_numpy(position).to(rows.device))
+        # Small tensors that outlive a step pin its large ones in the heap, so keep none idly.
+        kept = entry if watch.journal.keeps else {}
         try:
-            value, slope = _recalled(entry, str(len(seen)), position, evaluate)
+            value, slope = _recalled(kept, str(len(seen)), position, evaluate)
         except GaussureError:
             if not seen:
                 raise
