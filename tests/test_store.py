@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from models import make
+from models import make, pins
 from support import QUICK, Net, held, table
 
 import gaussure as gs
@@ -30,7 +30,7 @@ X, y, T = table()
 HERE = Path(__file__).parent
 MODELS = HERE / "models"
 MIGRATE = "so a migration is needed: keep the name, or raise FORMAT and convert the older files."
-RUN = "run tests/models/make.py."
+RUN = "run python -m models.make in tests/."
 
 
 @pytest.fixture
@@ -54,6 +54,27 @@ def test_saved_models_predict_as_they_did(kind, version):
     expected = json.loads(path.with_suffix(".json").read_text())
     found = make.answers(gs.load(path, make.CUSTOM), expected.pop("X"))
     assert close(found, expected), (found, expected)
+
+
+@pytest.mark.parametrize("path", sorted(MODELS.glob("*.pins.json")), ids=lambda path: path.name)
+def test_saved_regressors_answer_every_question_as_they_did(path):
+    case = json.loads(path.read_text())
+    gp, expected = (
+        gs.load(str(path).replace(".pins.json", ".gaussure"), make.CUSTOM),
+        case["answers"],
+    )
+    found = pins.answered(gp, case, expected, count=400)
+    if "draws" in expected:  # Another release may draw other functions of the same distribution.
+        new, old = found.pop("draws"), expected.pop("draws")
+        assert np.abs(np.subtract(new["mean"], old["mean"]) / old["std"]).max() < 0.25
+        np.testing.assert_allclose(new["std"], old["std"], 0.2)
+    for name, answer in expected.items():
+        parts = answer.items() if isinstance(answer, dict) else [(None, answer)]
+        for part, values in parts:
+            own = found[name][part] if part else found[name]
+            # A covariance is a small difference of large numbers, whose rounding varies by machine.
+            floor = (1e-6 if "covariance" in name else 1e-8) * np.abs(values).max()
+            np.testing.assert_allclose(own, values, 1e-8, floor, err_msg=f"{name} {part}")
 
 
 @pytest.fixture(scope="module")

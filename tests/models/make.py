@@ -1,7 +1,9 @@
 """Writes one small model of each kind with its answers, and the list of the names that they store.
 
-python tests/models/make.py                   # adds what is missing
-python tests/models/make.py --again [NAME...] # rewrites; never once the format is released
+In tests/:
+
+    python -m models.make                   # adds what is missing
+    python -m models.make --again [NAME...] # rewrites; never once the format is released
 """
 
 import argparse
@@ -15,6 +17,7 @@ import gymnasium
 import numpy as np
 import pyarrow as pa
 import torch
+from models import pins
 
 import gaussure as gs
 from gaussure._rl import world
@@ -144,12 +147,32 @@ KINDS = {
     "own-family": {"kernel": "RBF", "method": "Exact", "likelihood": Skewed()},
     "own-basis": {"method": Basis(features=squares)},
 }
+NETWORK = "Deep(RBF(), dim=2, hidden=[6])"
+UNCALIBRATED = {
+    "heavy": {"kernel": "RBF", "method": "Exact", "likelihood": "StudentT"},
+    "rates": {"kernel": "RBF", "method": "Exact", "likelihood": "Poisson"},
+    "varying": {"kernel": NETWORK, "method": "Inducing(8)", "likelihood": "VaryingNoise"},
+    "varying-exact": {"kernel": "RBF", "method": "Exact", "likelihood": "VaryingNoise"},
+    "logged-stack": {
+        "method": "Stack([[RBF, Exact], [Matern(0.5), Inducing(8)]])",
+        "target_transform": "log",
+    },
+    "network-stack": {
+        "method": f"Stack([[{NETWORK}, Fourier(10), VaryingNoise], [Scaled(Matern(0.5)), "
+        "Neighbors(4, objective='loo')]])"
+    },
+}
+# Format 1 called these exact, and they are not.
+FALSE = {
+    "no-product": ("Matern(1.5, 1.0, 1.0)", "Kronecker", "Gaussian(0.01)"),
+    "moved": ("RBF(4, 1)", "Toeplitz", "Gaussian(1e-8)"),
+}
 CLASSIFIERS = {
     "classes": {"kernel": "Deep(RBF(), dim=2, hidden=[4], scaling='bins')", "method": "Fourier(6)"},
     "labels": {"method": "Inducing(5)"},
 }
 PATTERNS = ("points", "own-covariate")
-NAMES = [*KINDS, *CLASSIFIERS, *PATTERNS, "bandit", "agent"]
+NAMES = [*KINDS, *UNCALIBRATED, *FALSE, *CLASSIFIERS, *PATTERNS, "bandit", "agent"]
 
 RAW = {"c": list("abcdefghijklmnopqrstuvwxyz"), "b": [True, False, None]}
 
@@ -207,19 +230,45 @@ def fitted(name):
         gp = gs.GPPointProcess(method="Inducing(rank=8)", cells=32)
         gp.fit(points, [(0, 0), (1, 0), (0, 1)], covariates if name == "points" else east)
         return gp, points[:4].tolist()
+    X, y, T = table(name)
+    if name in CLASSIFIERS:
+        return gs.GPClassifier(**CLASSIFIERS[name]).fit(X, y), T
+    if name in FALSE:
+        return gs.GPRegressor(*FALSE[name], optimize=False).fit(X[:-20], y[:-20]), T
+    gp = gs.GPRegressor(**(KINDS | UNCALIBRATED)[name]).fit(X[:40], y[:40])
+    return gp if name in UNCALIBRATED else gp.calibrate(X[40:], y[40:]), T
+
+
+def table(name):
+    """Rows, of which a regressor is not fitted to the last 20; their targets; and new rows."""
+    random = np.random.default_rng(0)
     X, T = random.integers(-7, 8, (60, 2)) / 4, random.normal(size=(4, 2))
     y = np.sin(X[:, 0]) + X[:, 1] + 0.1 * random.normal(size=60)
     y = {
         "targets": np.exp(np.c_[y, -y]),
         "own-family": np.exp(y),
+        "logged-stack": np.exp(y),
         "counts": np.exp(y).round(),
+        "rates": np.exp(y).round(),
         "labels": np.c_[y > 0, y > 1],
         "classes": np.array(list("abc"))[np.digitize(y, [-1, 1])],
     }.get(name, y)
-    if name in CLASSIFIERS:
-        return gs.GPClassifier(**CLASSIFIERS[name]).fit(X, y), T.tolist()
-    X, T = (raw(X), raw(T).to_pydict()) if name == "table" else (X, T.tolist())
-    return gs.GPRegressor(**KINDS[name]).fit(X[:40], y[:40]).calibrate(X[40:], y[40:]), T
+    if name == "no-product":
+        X = np.stack(np.meshgrid(np.arange(100.0), np.arange(12.0)), -1).reshape(-1, 2)
+        X, y = np.r_[X, X[:20]], random.normal(size=1220).round(1)
+    if name == "moved":
+        X, T = 20_000 + np.arange(60.0)[:, None] + random.uniform(-4e-4, 4e-4, (60, 1)), T[:, :1]
+        y, T = np.sin(X[:, 0] / 2), 20_020 + 9 * T
+    return (raw(X), y, raw(T).to_pydict()) if name == "table" else (X, y, T.tolist())
+
+
+def case(name):
+    """What the questions of `pins` need, as JSON."""
+    X, y, T = table(name)
+    parts = X[:-20], X[-20:]
+    old, more = (p.to_pydict() if name == "table" else p.tolist() for p in parts)
+    targets = {"fitted": [old, y[:-20].tolist()], "more": [more, y[-20:].tolist()]}
+    return {"X": T, "y": y[-4:].tolist()} | targets
 
 
 def stored():
@@ -243,7 +292,15 @@ def main():
             model, X = fitted(name)
             model.save(path)
             path.with_suffix(".json").write_text(json.dumps({"X": X} | answers(model, X)) + "\n")
-        gs.load(path, CUSTOM)
+            path.with_suffix(".pins.json").unlink(missing_ok=True)
+        model = gs.load(path, CUSTOM)
+        if (
+            isinstance(model, gs.GPRegressor)
+            and name != "no-product"  # Its many rows would fill the file.
+            and not (own := path.with_suffix(".pins.json")).exists()
+        ):
+            asked = case(name)
+            own.write_text(json.dumps(asked | {"answers": pins.answered(model, asked)}) + "\n")
     names, kinds = listed() if again is None and LIST.exists() else {}, tree.own_values()
     for name in stored():
         names[name] = dict.fromkeys(
