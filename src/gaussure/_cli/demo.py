@@ -9,7 +9,7 @@ from sklearn.datasets import load_diabetes
 
 from gaussure import metrics
 from gaussure._atomic import replacing
-from gaussure._cli.sources import check_output
+from gaussure._cli import outputs
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError
 from gaussure._estimators.regressor import GPRegressor
@@ -23,7 +23,7 @@ def toy(x: Array) -> Array:
 
 
 def run(output: Path) -> None:
-    check_output(output, [])
+    outputs.check(output, "picture", [])
     figure = Figure(figsize=(11, 4), dpi=110, layout="constrained")
     kind = output.suffix.lower().removeprefix(".") or "png"
     if kind not in ("png", "svg", "pdf"):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaussure._cli import sources
+from gaussure._cli import outputs, sources
 from gaussure._cli.console import certify, say
 from gaussure._cli.flags import Columns, Format, Noise, Settings
 from gaussure._errors import GaussureError, brief, counted, one_of
@@ -38,7 +38,7 @@ def fit(
     with warnings.catch_warnings():
         checkpoint = Checkpoint(output.with_name(f"{output.name}.checkpoint"), resume)
         if team.leads:
-            sources.check_output(output, paths)
+            outputs.check(output, "model", paths)
         else:
             warnings.simplefilter("ignore")
         began, source = time.perf_counter(), sources.source(paths, form, targets, team)
@@ -68,6 +68,8 @@ def fit(
     size = f"{counted(outline.rows(now), 'row')} of {counted(len(now.schema.used), 'column')}"
     task = " as classes" * isinstance(gp, GPClassifier)
     say(f"Fitted {size}{task} by {gp.method_} in {seconds:.1f} s, and wrote {output}.")
+    if any(own.holds_rows for own in now.outlines):
+        say(f"{output} holds training rows, so share it only with those who may see them.")
     certify(gp)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from gaussure._cells import fold
-from gaussure._cli import sources
+from gaussure._cli import outputs, sources
 from gaussure._cli.console import certify, printable, say
 from gaussure._cli.flags import Format, Pattern, Settings
 from gaussure._errors import GaussureError, brief, counted
@@ -27,7 +27,7 @@ def fit(
     gp._recipe()  # A slip in a flag is reported before any file is read.
     parts = [] if window is None else _parts(window)
     inputs = [*paths, *map(Path, parts), *filter(None, [covariates])]
-    sources.check_output(output, inputs)
+    outputs.check(output, "model", inputs)
     sheet = sources.load(paths, form, columns)
     if len(names := {sheet.find(name): None for name in columns}) < len(columns):
         raise GaussureError(f"--point names a column twice: {brief(columns)}.")

@@ -1,7 +1,5 @@
 """From a command's files and flags to what an estimator takes."""
 
-import glob
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -42,17 +40,3 @@ def source(
     paths: Sequence[Path], form: Format, known: Sequence[str], team: Team = Team()
 ) -> Source:
     return Source(files.expanded(paths), Reading(*form), known, team)
-
-
-def check_output(output: Path, inputs: Sequence[Path]) -> None:
-    """Refuses, before the work, an output that cannot be written or would lose an input."""
-    if os.path.isdir(output):
-        raise GaussureError(f"The output {output} is a folder; name a file.")
-    if not os.path.isdir(output.parent):
-        raise GaussureError(f"The output's folder {output.parent} does not exist; create it.")
-    if not os.access(output if os.path.exists(output) else output.parent, os.W_OK):
-        raise GaussureError(f"You have no permission to write {output}.")
-    sources: list[Any] = ["/dev/stdin" if str(path) == "-" else path for path in inputs]
-    sources += [found for path in inputs for found in glob.glob(str(path), recursive=True)]
-    if output.is_file() and any(os.path.exists(p) and output.samefile(p) for p in sources):
-        raise GaussureError(f"The output {output} is also an input; choose another name.")

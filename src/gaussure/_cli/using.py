@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gaussure import _loading
 from gaussure._atomic import replacing
-from gaussure._cli import sources
+from gaussure._cli import outputs
 from gaussure._cli.classes import Classification
 from gaussure._cli.console import certify, say, show
 from gaussure._cli.flags import Case, Folds
@@ -36,7 +36,7 @@ def predict(
     output: Path | None,
 ) -> None:
     if output:
-        sources.check_output(output, [case.model, *case.data])
+        outputs.check(output, "table", [case.model, *case.data])
         writing.check_output(output)
     tables: Iterable[pa.Table]
     if horizon is None:
@@ -67,7 +67,7 @@ def evaluate(case: Case, folds: Folds, level: float, as_json: bool) -> None:
 
 
 def report(case: Case, level: float, output: Path) -> None:
-    sources.check_output(output, [case.model, *case.data])
+    outputs.check(output, "web page", [case.model, *case.data])
     if output.suffix.lower() not in ("", ".html", ".htm"):
         raise GaussureError(f"The report is a web page, so name an .html file, not {output}.")
     title = case.model.name + f" on {case.data[0].name}" * (str(case.data[0]) != "-")
@@ -78,7 +78,7 @@ def report(case: Case, level: float, output: Path) -> None:
 
 
 def update(case: Case, output: Path) -> None:
-    sources.check_output(output, case.data)
+    outputs.check(output, "model", case.data)
     rows = (task := _task(case)).update()
     task.gp.save(output)
     say(f"Added {counted(rows, 'row')}, and wrote {output}.")
@@ -86,7 +86,7 @@ def update(case: Case, output: Path) -> None:
 
 
 def calibrate(case: Case, level: float, output: Path) -> None:
-    sources.check_output(output, case.data)
+    outputs.check(output, "model", case.data)
     rows = (task := _task(case)).calibrate(level)
     task.gp.save(output)
     say(f"Calibrated it on {counted(rows, 'row')}, and wrote {output}.")

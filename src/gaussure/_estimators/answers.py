@@ -60,6 +60,12 @@ def intervals(
     return predicted, *query.pair(predicted._at(-half), predicted._at(half), twin)
 
 
+def exact_std_bounds(now: State, X: Any) -> tuple[Array, Array]:
+    X = now.schema.inputs(X)
+    lower, upper = np.sqrt(now.joined(lambda fit: fit.exact_variance_bounds(X)))
+    return lower, upper
+
+
 def conformal_scores(now: State, X: Any, y: Any, measured: Measured) -> Array:
     rows = intake.more(now, X, y, measured)[1]
     memory.warn_if_seen(now, rows, "its intervals will be too narrow; calibrate on unseen rows")

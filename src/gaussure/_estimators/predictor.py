@@ -181,7 +181,4 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator[State]):  # typ
         >>> bool(lower[0] <= exact[0] <= upper[0])
         True
         """
-        now = self._fitted
-        X = now.schema.inputs(X)
-        lower, upper = np.sqrt(now.joined(lambda fit: fit.exact_variance_bounds(X)))
-        return lower, upper
+        return answers.exact_std_bounds(self._fitted, X)
