@@ -10,20 +10,22 @@ from common import header, parser, row
 from gaussure import GPRegressor, metrics
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from soundness import outcome, slack
+import soundness
+from soundness import slack
 
 options = parser(__doc__, data=False)
 options.add_argument("--problems", type=int, default=10_000)
 args = options.parse_args()
 
-outcomes = [outcome(seed) for seed in range(args.problems)]
+outcomes = list(soundness.outcomes(range(args.problems)).values())
 violations = Counter(name for o in outcomes for name in o.violations())
 halved = sum("kl" in o._replace(kl_bound=o.kl_bound / 2).violations() for o in outcomes)
-print(f"{len(outcomes):,} problems; violations: {dict(violations) or 'none'}")
+print(f"{len(outcomes):,} of {args.problems:,} problems get a certificate.")
+print(f"Violations: {dict(violations) or 'none'}")
 print(f"With the KL bound halved, {halved:,} problems violate it.")
 
 header("method", "kernel", "problems", "median of bound / truth", "90th percentile")
-for method in ("Mercer", "Inducing", "Fourier", "FITC", "Fastfood"):
+for method in ("Mercer", "Inducing", "Fourier", "FITC", "Fastfood", "SoR", "Variational", "Kiss"):
     for kernel in ("RBF", "Matérn"):
         if ratios := slack(outcomes, method, smooth=kernel == "RBF"):
             row(method, kernel, len(ratios), *(f"{q:.4f}" for q in np.quantile(ratios, [0.5, 0.9])))

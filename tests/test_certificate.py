@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from soundness import outcome, slack
-from support import dense_kernel, held, kl_divergence, table
+import soundness
+from scipy.special import ndtr
+from soundness import slack
+from support import QUICK, dense_kernel, held, kl_divergence, log_density, table
 
 import gaussure as gs
 from gaussure._methods import bounds
@@ -11,17 +13,24 @@ from gaussure._methods import bounds
 
 @pytest.fixture(scope="module")
 def outcomes():
-    return [outcome(seed) for seed in range(500)]
+    return list(soundness.outcomes(range(600)).values())
 
 
 def test_no_bound_is_violated(outcomes):
     assert {seed: o.violations() for seed, o in enumerate(outcomes) if o.violations()} == {}
 
 
+def test_every_method_and_likelihood_with_a_certificate_is_checked(outcomes):
+    offered = {*gs.methods.__all__} - {"DeepGP", "Neighbors", "Stack"}
+    assert offered <= {o.method for o in outcomes}
+    assert len({o.method for o in outcomes if o.varying}) > 8
+    assert any(o.method == "Toeplitz" and 0 < o.kl < o.kl_bound for o in outcomes)
+
+
 def test_bounds_hold_with_a_poor_witness(monkeypatch):
     """Small problems afford a perfect witness, which would hide a fault in its error term."""
     monkeypatch.setattr(bounds, "_MAX_WITNESS", 6)
-    assert {s: v for s in range(900, 1050) if (v := outcome(s).violations())} == {}
+    assert [s for s, o in soundness.outcomes(range(900, 1050)).items() if o.violations()] == []
 
 
 def halfway(low, high):
@@ -135,3 +144,41 @@ def test_the_sentence_rounds_up():
     assert str(certificate) == (
         "At rank 5 the KL divergence from the exact GP is at most 1.24 nats, or 0.0103 a row."
     )
+
+
+def test_a_bracket_needs_a_certificate():
+    X, y, T = table(60)
+    for method, likelihood in ("Exact", "StudentT"), ("Stack([[RBF, Exact]])", "auto"):
+        with pytest.raises(gs.GaussureError, match="no bracket without a certificate"):
+            gs.GPRegressor("RBF", method, likelihood).fit(X, y).exact_std_bounds(T)
+
+
+@pytest.mark.parametrize("transform", ["none", "log"])
+@pytest.mark.parametrize("kernel", ["RBF", "Deep(RBF(), dim=2, hidden=[8])"])
+def test_the_bracket_holds_the_std_with_gaps_and_far_away(kernel, transform):
+    X, y, T = table(80)
+    T = np.r_[np.where(np.eye(40, 2), np.nan, T), 30 * T]
+    gp = gs.GPRegressor(kernel, "Inducing(30)", target_transform=transform, training=QUICK)
+    latent = gp.fit(X, np.exp(y)).predict_distribution(T, latent=True)
+    std = (
+        latent.std
+        if transform == "none"
+        else np.log(latent.quantile(ndtr(1)) / latent.quantile(0.5))
+    )
+    lower, upper = gp.exact_std_bounds(T)
+    assert np.all((lower <= std * (1 + 1e-9)) & (std <= upper * (1 + 1e-9)))
+
+
+@pytest.mark.parametrize("kernel", ["RBF", "Deep(RBF(), dim=2, hidden=[8])"])
+def test_a_varying_noise_is_conditioned_on_as_it_is_reported(kernel, tmp_path):
+    """So the exact GP under the reported noise has the model's means, also after an update."""
+    X, y, T = table(260, noise=0.01)
+    y += 0.5 * (X[:, 1] > 0.5) * np.random.default_rng(1).normal(size=260)
+    gp = gs.GPRegressor(kernel, "Exact", "VaryingNoise", mean="zero", training=QUICK)
+    gp.fit(X[:200], y[:200]).save(tmp_path / "model")
+    gp = gs.load(tmp_path / "model").partial_fit(X[200:], y[200:])
+    noise = gp.predict(X, True)[1] ** 2 - gp.predict(X, True, latent=True)[1] ** 2
+    A = gp.kernel_(X) + np.diag(noise)
+    assert noise.max() > 2 * noise.min()
+    assert gp.certificate_.log_evidence[0] == pytest.approx(log_density(y, A), abs=1e-5)
+    np.testing.assert_allclose(gp.predict(T), gp.kernel_(T, X) @ np.linalg.solve(A, y), atol=1e-6)

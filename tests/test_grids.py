@@ -10,7 +10,7 @@ from support import dense_kernel, held, kl_divergence, log_density
 import gaussure as gs
 from gaussure import _iterative
 from gaussure._kernels.base import Binding, Heading
-from gaussure._methods.grids import cells, kiss
+from gaussure._methods.grids import cells, kiss, structure
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows
 from gaussure._training.parameters import Parameters
@@ -195,3 +195,71 @@ def test_scattered_rows_are_refused(method, columns):
     X = np.random.default_rng(0).normal(size=(50, columns))
     with pytest.raises(gs.GaussureError, match="use method Kiss"):
         gs.GPRegressor("RBF", method).fit(X, X[:, 0])
+
+
+class Bump(gs.kernels.Kernel):
+    """RBF, but for one pair of columns' values at which it is neither a product nor stationary."""
+
+    height: float = 0.0
+
+    def gram(self, a, b):
+        near = [(-50 * (x - 2).square().sum(1)).exp() for x in (a, b)]
+        return (-torch.cdist(a, b).square() / 2).exp() + self.height * near[0][:, None] * near[1]
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        *(f"Matern({nu}, 0.05, 1.0)" for nu in (0.5, 1.5, 2.5)),
+        "RationalQuadratic(0.05, 1, 1e3)",
+        "RBF(0.05, 1) + RBF(0.02, 1)",
+        "RBF(0.05, 1, columns=0) + RBF(0.05, 1, columns=1)",
+        Bump(1e-3),
+    ],
+)
+def test_kronecker_refuses_a_kernel_that_is_a_product_only_at_most_cells(kernel):
+    X, y, _ = grid((100, 12), even=True)
+    with pytest.raises(gs.GaussureError, match="product over columns"):
+        held(kernel, "Kronecker").fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "method"),
+    [
+        ("(RBF(1, 1, columns=0) + Linear(1, columns=0) + Constant(1)) * RBF(1, 1)", "Kronecker"),
+        ("SpectralMixture(1) * Periodic(2, 1, 1)", "Kronecker"),
+        (Bump(), "Kronecker"),
+        (Bump(), "Toeplitz"),
+    ],
+)
+def test_kernels_that_have_the_structure_are_exact(kernel, method):
+    X, y, _ = grid((12, 9) if method == "Kronecker" else (70,), even=True)
+    certificate, exact = (
+        held(kernel, method).fit(X, y).certificate_,
+        held(kernel, "Exact").fit(X, y),
+    )
+    assert certificate.kind == "exact"
+    assert certificate.log_evidence[0] == pytest.approx(exact.log_evidence_, abs=1e-7)
+
+
+def test_a_users_kernel_is_called_exact_only_if_every_pair_of_cells_is_checked(monkeypatch):
+    X, y, _ = grid((70,), even=True)
+    with pytest.raises(gs.GaussureError, match="stationary"):
+        held(Bump(1e-3), "Toeplitz").fit(X, y)
+    monkeypatch.setattr(structure, "_PAIRS", 1000)
+    assert held(Bump(), "Toeplitz").fit(X, y).certificate_.kind == "none"
+
+
+def test_rows_that_toeplitz_moves_get_a_bound_which_updates_keep():
+    random = np.random.default_rng(0)
+    X = 20_000 + np.arange(80.0)[:, None] + random.uniform(-2e-4, 2e-4, (80, 1))
+    y, gp = np.sin(X[:, 0] / 2), held("RBF(4, 1)", "Toeplitz", 1e-4)
+    for rows in slice(60), slice(60, 80):
+        certificate = gp.partial_fit(X[rows], y[rows]).certificate_
+        exact = held("RBF(4, 1)", "Exact", 1e-4).fit(X[: rows.stop], y[: rows.stop]).log_evidence_
+        assert certificate.kind == "bound"
+        assert certificate.log_evidence[0] < exact < certificate.log_evidence[1]
+        assert abs(exact - gp.log_evidence_) > 1e-4
+    assert gp.partial_fit([[20_003.37]], [0.0]).certificate_.kind == "none"
+    hours = 20_000 + np.arange(80.0)[:, None] / 24
+    assert gp.fit(hours, y).certificate_.kind == "exact"

@@ -30,6 +30,7 @@ X, y, T = table()
 HERE = Path(__file__).parent
 MODELS = HERE / "models"
 MIGRATE = "so a migration is needed: keep the name, or raise FORMAT and convert the older files."
+WITHDRAWN = {"no-product": "none", "moved": "bound", "varying": "none", "varying-exact": "none"}
 RUN = "run python -m models.make in tests/."
 
 
@@ -53,7 +54,21 @@ def test_saved_models_predict_as_they_did(kind, version):
     path = MODELS / f"{kind}-{version}.gaussure"
     expected = json.loads(path.with_suffix(".json").read_text())
     found = make.answers(gs.load(path, make.CUSTOM), expected.pop("X"))
+    if version == 1 and kind in WITHDRAWN:
+        del found["kl"], expected["kl"]
     assert close(found, expected), (found, expected)
+
+
+@pytest.mark.parametrize(("name", "kind"), WITHDRAWN.items())
+def test_false_certificates_of_format_1_are_corrected(name, kind, command):
+    gp, (X, y, _) = gs.load(path := MODELS / f"{name}-1.gaussure"), make.table(name)
+    assert gp.certificate_.kind == kind
+    assert json.loads(command(f"inspect {path} --json").out)["certificate"]["kind"] == kind
+    if kind == "bound":
+        exact = gs.GPRegressor(gp.kernel_, "Exact", gp.likelihood_, optimize=False)
+        lower, upper = gp.certificate_.log_evidence
+        assert lower < exact.fit(X[:-20], y[:-20]).log_evidence_ < upper
+    assert gp.partial_fit(X[-20:], y[-20:]).certificate_.kind == kind
 
 
 @pytest.mark.parametrize("path", sorted(MODELS.glob("*.pins.json")), ids=lambda path: path.name)

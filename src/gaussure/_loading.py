@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from gaussure._devices import guarded
 from gaussure._errors import GaussureError, brief
-from gaussure._estimators import settings
+from gaussure._estimators import corrections, settings
 from gaussure._estimators.class_state import ClassState
 from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.point_process import GPPointProcess, PointState
@@ -20,6 +21,7 @@ from gaussure._store.fields import UnknownPartError
 from gaussure._values.value import Value
 
 
+@guarded
 @torch.inference_mode(False)  # or its tensors could take no part in a later gradient
 def load(
     path: Path,
@@ -53,6 +55,8 @@ def load(
         state, arguments, borrowed = saved.decoded(given, place)
         if not isinstance(state, kind.state):
             raise TypeError(f"it is no {saved.kind}")
+        if isinstance(state, State):
+            state = corrections.corrected(state)
         model = kind.restored(state, arguments | {"device": device})
         if not borrowed:  # A user's own code need not accept made-up rows.
             with np.errstate(all="ignore"):

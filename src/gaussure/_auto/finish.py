@@ -59,7 +59,7 @@ class Finished(NamedTuple):
 
 
 def finish(trained: Trained, watch: Watch) -> Finished:
-    gp, likelihood, voters, shape, evidence = noise.weigh(trained, watch)
+    gp, likelihood, voters, pilot, shape, evidence = noise.weigh(trained, watch)
     model, method, rows = at_start(gp.model), gp.method, gp.latent
     tolerance, seed = gp.recipe.tolerance, gp.recipe.seed
     watch.show("Conditioning and certifying", 0.0)
@@ -87,7 +87,7 @@ def finish(trained: Trained, watch: Watch) -> Finished:
             weight = rows.stored.weight
             assert weight is not None
             used = StandIn(weight, torch.ones_like(weight) if shape is None else shape)
-            fit = fit._with(used=Transient(used))
+            fit = fit._with(used=Transient(used), pilot=pilot, one_noise=True)
         if gp.learned:
             fit = fit._with(fence=Fence.of(gp.rows, fit._mean, seed))
     return Finished(fit, trained, rows, shape)

@@ -20,8 +20,8 @@ from gaussure._fitted import stand_in
 from gaussure._fitted.committee import Committee
 from gaussure._fitted.single import noise_inputs
 from gaussure._likelihoods import Gaussian, Likelihood, StudentT, VaryingNoise
+from gaussure._methods.base import Posterior
 from gaussure._model import Model
-from gaussure._rows import Batch
 from gaussure._training import committee, full_batch
 from gaussure._training.parameters import Parameters
 from gaussure._training.watch import Watch
@@ -30,12 +30,16 @@ from gaussure._values.hyper import Tunable, at_start
 _JUDGES = 4000
 _SHAPE_ROWS = 50_000
 _SHAPE_DF = 8.0  # A pattern is learned better when single large errors do not dominate it.
+# The least noise, as a share of the mean. A network was trained on even weights, and a few very
+# precise rows can bend its small basis, so behind one held-out rows choose among these.
+_FLOORS = (0.3, 0.03, 1e-3)
 
 
 class Weighed(NamedTuple):
     gp: Trained  # with the stand-in noise, and its rows' weights to match
     likelihood: Likelihood
     committee: Committee | None = None
+    pilot: Posterior | None = None
     shape: Tensor | None = None  # each training row's factor, from a network that did not see it
     evidence: float = 0.0  # what the true noise adds to the stand-in's log evidence
 
@@ -52,7 +56,7 @@ def weigh(gp: Trained, watch: Watch) -> Weighed:
         torch.arange(len(labels.y), device=labels.y.device),
         gp.judges(_JUDGES).cpu().numpy(),
     )
-    voters, shape, given = None, None, gp.latent
+    voters, pilot, shape, reported, given = None, None, None, None, gp.latent
     before = torch.zeros_like(labels.y)
     first = float(gp.model.likelihood.variance.start)
     if noise.variance.guessed:
@@ -66,15 +70,14 @@ def weigh(gp: Trained, watch: Watch) -> Weighed:
         settled = turn > 2 and moved.median() < 0.003
         last = settled or turn == rounds - 1 or watch.left_to_train <= 0
         if isinstance(wanted, VaryingNoise) and (last or not turn):
-            voters, shape = _shape(gp, labels, clues, at_start(noise), watch.part(0.4))
+            pilot = None if gp.learned else posterior  # An embedding tells as much as its mean.
+            voters, shape, reported = _shape(gp, pilot, clues, at_start(noise), watch.part(0.4))
         errors = Errors.of(labels, clues, 1.0 if shape is None else shape)
         if gp.recipe.optimize and len(judges) > 2:
             noise = _levels(noise, errors.take(judges))
         variance = noise.variance.start
-        floored = errors
-        if shape is not None:
-            floored = Errors.of(labels, clues, stand_in.floored(shape, gp.learned))
-        factor = stand_in.equivalent(*floored, at_start(noise)) if heavy else floored.factor
+        used = errors if reported is None else Errors.of(labels, clues, reported)
+        factor = stand_in.equivalent(*used, at_start(noise)) if heavy else used.factor
         held = Tunable(variance, variance, variance, "noise", False, torch.ones_like(variance))
         gp = gp._replace(
             model=gp.model._with(likelihood=Gaussian()._with(variance=held)),
@@ -88,7 +91,7 @@ def weigh(gp: Trained, watch: Watch) -> Weighed:
             gp = gp._replace(model=_retrained(gp, astray and not turn, watch.part(0.5)))
     fitted = at_start(noise)
     evidence = stand_in.evidence(*errors, factor, fitted) if heavy else 0.0
-    return Weighed(gp, wanted._with_typical(fitted), voters, shape, evidence)
+    return Weighed(gp, wanted._with_typical(fitted), voters, pilot, shape, evidence)
 
 
 def _retrained(gp: Trained, anew: bool, watch: Watch) -> Model:
@@ -105,14 +108,21 @@ def _retrained(gp: Trained, anew: bool, watch: Watch) -> Model:
 
 
 def _shape(
-    gp: Trained, labels: Batch, clues: Tensor, noise: Likelihood, watch: Watch
-) -> tuple[Committee, Tensor]:
-    """A committee for the log of the noise's factor, and the factors, whose mean is 1."""
-    means = blurred(clues[:, 0], clues[:, 1], noise._typical.variance, gp.recipe.seed)
+    gp: Trained, pilot: Posterior | None, clues: Tensor, noise: Likelihood, watch: Watch
+) -> tuple[Committee, Tensor, Tensor]:
+    """A committee for the log of the noise's factor, which has a mean of 1 over the rows.
 
-    def inputs(which: Tensor) -> Tensor:
+    Also each row's factor: from a network that did not see the row, and as it will be reported.
+    """
+    means = blurred(clues[:, 0], clues[:, 1], noise._typical.variance, gp.recipe.seed)
+    labels = gp.rows.labels()
+
+    def inputs(which: Tensor, left_out: bool) -> Tensor:
         x, z = (rows.subset(which).all().X for rows in (gp.rows, gp.latent))
-        return noise_inputs(gp.kernel, x, z, means[which])
+        if pilot is None:
+            return noise_inputs(gp.kernel, x, z, torch.zeros_like(means[which]))
+        with torch.no_grad():
+            return noise_inputs(gp.kernel, x, z, means[which] if left_out else pilot.mean(z))
 
     everyone = torch.arange(len(clues), device=clues.device)
     taught = gp.split.rest if gp.split and gp.learned else everyone
@@ -126,12 +136,32 @@ def _shape(
         own = noise._typical.variance * factor[rows] * outputs[..., 0].clamp(-20, 20).exp()
         return committee.t_loss(residual[rows], normal[rows] + own, df)
 
-    voters, unseen = committee.train(inputs(taught), 1, loss, watch, gp.recipe.seed)
-    logs = torch.cat([voters(inputs(part)) for part in everyone.split(4096)])
-    logs[taught] = unseen
-    level = logs.exp().mean()
+    voters, unseen = committee.train(inputs(taught, True), 1, loss, watch, gp.recipe.seed)
+    factors = torch.cat([voters(inputs(part, False))[:, 0] for part in everyone.split(4096)]).exp()
+    floor = _floor(gp, factors, noise) * factors.mean()
+    factors = factors.maximum(floor)
+    level = factors.mean()
     weights = (*voters.weights[:-1], voters.weights[-1] - level.log())
-    return voters._with(weights=weights, span=voters.span - level.log()), logs[:, 0].exp() / level
+    voters = voters._with(weights=weights, span=voters.span.maximum(floor.log()) - level.log())
+    honest = factors.index_copy(0, taught, unseen[:, 0].exp().maximum(floor))
+    return voters, honest / level, factors / level
+
+
+@torch.no_grad()
+def _floor(gp: Trained, factors: Tensor, noise: Likelihood) -> float:
+    """The one of `_FLOORS` under which held-out rows have the best density and squared error."""
+    if not gp.learned or gp.recipe.gated:  # A gate gives the noise its range, and needs the mean.
+        return _FLOORS[0 if gp.learned else -1]
+    which, weight, losses, first = gp.judges(_JUDGES), gp.rows.labels().weight, {}, 0.0
+    for floor in _FLOORS:
+        shape = factors.clamp_min(floor * factors.mean())
+        rows = gp.latent.reweighed((1 if weight is None else weight) / shape)
+        clues = gp.method._condition(at_start(gp.model), rows, gp.recipe.seed).left_out(rows, which)
+        errors = Errors.of(gp.rows.subset(which).labels(), clues, shape[which])
+        square = float(np.mean(errors.residual**2))
+        first = first or square + 1e-300
+        losses[floor] = square / first - errors.scores(noise).clip(-20).mean()
+    return min(losses, key=losses.__getitem__)
 
 
 def _levels(noise: Likelihood, errors: Errors) -> Likelihood:

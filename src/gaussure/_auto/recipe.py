@@ -22,3 +22,4 @@ class Recipe(NamedTuple):
     transform: str = "auto"
     heading: Heading = Heading()
     streams: bool = False  # whether the rows are a sample, which the rest will join through sums
+    gated: bool = False  # whether a stack's gate will rescale the noise

@@ -18,7 +18,8 @@ from gaussure._kernels.combination import Product
 from gaussure._kernels.stationary import Matern
 from gaussure._likelihoods import Gaussian, StudentT
 from gaussure._methods.families import Inducing
-from gaussure._methods.grids.structured import Kronecker, Structured, Toeplitz
+from gaussure._methods.grids.layout import points_of
+from gaussure._methods.grids.structured import Kronecker, Structured, Toeplitz, displacement
 from gaussure._methods.neighbors.method import SPATIAL, Neighbors
 from gaussure._model import Model
 from gaussure._rows import Rows, generator, spreads
@@ -28,6 +29,7 @@ from gaussure._values.hyper import at_start
 
 _FILLED = 0.98
 _MAX_SERIES = 20_000  # A kernel of long range takes time N² there.
+_MOVED = 1e-3  # the most that moving rows onto the grid may add to their noise, as a share of it
 _JUDGES = 2000
 _INDUCING_ROWS = 8000
 _GATE_ROWS = 10_000
@@ -79,6 +81,9 @@ def _on_grid(recipe: Recipe, rows: Rows, watch: Watch) -> Trained | None:
         try:
             gp = single.train(recipe._replace(kernel=kernel, method=method), [rows], own)[0]
         except GaussureError:  # The user's kernel does not suit the grid.
+            return best
+        placed = points_of(grid.axes)[grid.cell]
+        if displacement(at_start(gp.model), rows.all(), placed) ** 2 > _MOVED * len(rows):
             return best
         score = kernel_search.penalised_evidence(gp)
         trials.note(watch, gp, -score / len(rows), "evidence")

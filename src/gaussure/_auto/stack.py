@@ -84,6 +84,7 @@ def fit_members(
     fits = []
     for (kernel, method, likelihood), own in watch.shared(members):
         asked = recipe._replace(kernel=kernel, method=method, likelihood=likelihood or Gaussian())
+        asked = asked._replace(gated=recipe.likelihood is None or recipe.method is not None)
         parts = split
         if split and isinstance(method, Exact) and not (kernel and kernel._trains):
             parts = split._replace(rest=split.rest[:SAMPLE])

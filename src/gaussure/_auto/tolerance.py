@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from gaussure._certificate import Certificate
+from gaussure._devices import free_memory
 from gaussure._errors import GaussureError
-from gaussure._linalg import free_memory
 from gaussure._methods.base import Method, Posterior
 from gaussure._methods.exact import Exact
 from gaussure._methods.families import Inducing, Mercer

@@ -1,21 +1,34 @@
-"""The command that describes a model, from its file's header alone."""
+"""The command that describes a model."""
 
 import json
 from pathlib import Path
 from typing import Any
 
 from gaussure._cli.console import printable, show
+from gaussure._errors import GaussureError
+from gaussure._estimators.corrections import SUSPECT
 from gaussure._estimators.saving import Saved
+from gaussure._loading import load
 from gaussure._report.words import rounded
 
 
 def inspect(model: Path, as_json: bool) -> None:
     saved = Saved(model)
-    if as_json:
-        print(json.dumps(saved.summary(), indent=2))
-        return
     with saved.checked():
-        _tell(saved.summary())
+        summary = saved.summary()
+        if any(name in f"{summary.get('method')}{summary.get('likelihood')}" for name in SUSPECT):
+            summary["certificate"] = _checked_certificate(model)
+        if as_json:
+            print(json.dumps(summary, indent=2))
+        else:
+            _tell(summary)
+
+
+def _checked_certificate(model: Path) -> Any:
+    try:
+        return load(model, device="cpu")._fitted.summary()["certificate"]
+    except GaussureError:
+        return {"kind": "none", "sentence": "Load the model in Python to see its certificate."}
 
 
 def _tell(summary: dict[str, Any]) -> None:

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
 from gaussure import _conformal as conformal
+from gaussure._devices import guarded
 from gaussure._distributions.base import Array, Distribution
 from gaussure._distributions.derived import Several
 from gaussure._errors import GaussureError, positive_number
@@ -61,8 +63,19 @@ def intervals(
 
 
 def exact_std_bounds(now: State, X: Any) -> tuple[Array, Array]:
-    X = now.schema.inputs(X)
-    lower, upper = np.sqrt(now.joined(lambda fit: fit.exact_variance_bounds(X)))
+    """The upper end also holds what a missing cell adds to the reported std."""
+    rows = now.schema.encode(X)
+
+    def ends(fit: Fitted) -> Array:
+        if (certificate := fit.guarantee).kind == "none":
+            raise GaussureError(f"There is no bracket without a certificate: {certificate.reason}.")
+        lower, upper = fit.exact_variance_bounds(rows.X)
+        if rows.gappy is not None:
+            moments = torch.from_numpy(fit.by_chunk(rows.X, fit._moments))
+            upper += fit._noise(moments, Observed(latent=True, doubt=rows.doubt(fit.mean))).numpy()
+        return np.sqrt([lower, upper])
+
+    lower, upper = now.joined(ends)
     return lower, upper
 
 
@@ -76,6 +89,7 @@ def conformal_scores(now: State, X: Any, y: Any, measured: Measured) -> Array:
     return conformal.scores(rows.y if len(each) > 1 else rows.y[:, 0], Several.of(each))
 
 
+@guarded
 class Functions:
     """Whole functions drawn from a posterior, as `sample_functions` returns them.
 

@@ -38,7 +38,7 @@ class State(Value):
                 fit.guarantee,
                 fit.lead.likelihood,
                 fit.lead.posterior.log_evidence,
-                any(member.lead.posterior.holds_rows for member in fit.members),
+                any(member.lead.holds_rows for member in fit.members),
                 fit.transform,
             )
             for fit in self.fits

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from gaussure._certificate import Certificate
+from gaussure._devices import free_memory
 from gaussure._distributions.base import Array, Distribution, Normal
 from gaussure._distributions.student import Parts, Student
 from gaussure._errors import GaussureError
 from gaussure._kernels.constants import WithConstants, constant
-from gaussure._linalg import free_memory
 from gaussure._methods.base import Draws, Method
 from gaussure._methods.slopes import root
 from gaussure._rows import Rows, as_tensor, chunk_rows
@@ -104,9 +104,7 @@ class Fitted(WithConstants):
 
     def exact_variance_bounds(self, X: Array) -> Array:
         """Lower and upper ends, of shape (2, n)."""
-        raise GaussureError(
-            "A Stack has no one exact GP whose std to bracket; ask each of its members_."
-        )
+        raise NotImplementedError
 
     def mean(self, X: Array) -> Array:
         return self.by_chunk(X, self._mean, self._keeps_nothing)

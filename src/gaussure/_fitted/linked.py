@@ -5,8 +5,6 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from gaussure._distributions.base import Array
-from gaussure._errors import GaussureError
 from gaussure._fitted.base import Fitted, Observed
 from gaussure._fitted.latents import Latents
 from gaussure._fitted.single import Fit
@@ -42,10 +40,6 @@ class LinkedFit(Fitted):
     @property
     def lead(self) -> Fit:
         return self.inner
-
-    def exact_variance_bounds(self, X: Array) -> Array:
-        name = type(self.inner.likelihood).__name__
-        raise GaussureError(f"There is no bracket on the exact GP's std under {name}.")
 
     def updated(self, rows: Rows, seed: int) -> Self:
         """The new rows' stand-ins settle against the posterior, and the old rows keep theirs."""

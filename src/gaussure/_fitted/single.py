@@ -1,6 +1,5 @@
 """One fitted GP: the embedding before its posterior, and the trend and the noise after it."""
 
-from collections.abc import Callable
 from typing import ClassVar, Self
 
 import torch
@@ -36,6 +35,10 @@ class Fit(Fitted):
     certificate: Certificate
     shape: Committee | None = None  # gives the log of a varying noise's factor
     fence: Fence | None = None
+    pilot: Posterior | None = None  # an earlier fit, whose mean is an input of that committee
+    # Whether rows were conditioned on with the noise that it reports. If not, as in the first
+    # release, the committee reads the posterior's own mean, and rows got a floor under their noise.
+    one_noise: bool = False
     used: ClassVar[Transient] = Transient()  # the rows' `StandIn`, unless the noise is Gaussian
 
     @property
@@ -48,18 +51,22 @@ class Fit(Fitted):
 
     @constant
     def _keeps_nothing(self) -> bool:
-        return self.posterior.keeps_nothing and not self.kernel._has_users_network
+        both = self.posterior.keeps_nothing and (not self.pilot or self.pilot.keeps_nothing)
+        return both and not self.kernel._has_users_network
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.posterior.holds_rows or bool(self.pilot and self.pilot.holds_rows)
 
     def embed(self, x: Tensor) -> Tensor:
         return self.posterior.method._expand(self.kernel._embed(x))
 
-    def on_latent(self, X: Array, answer: Callable[[Tensor], Tensor]) -> Array:
-        return self.by_chunk(X, lambda x: answer(self.embed(x)))
-
     def exact_variance_bounds(self, X: Array) -> Array:
-        return self.on_latent(
-            X, lambda z: torch.stack(self.posterior.exact_variance_bounds(z), 1)
-        ).T
+        def ends(x: Tensor) -> Tensor:
+            lower, upper = self.posterior.exact_variance_bounds(self.embed(x))
+            return torch.stack([lower, self.fence.widened(upper, x) if self.fence else upper], 1)
+
+        return self.by_chunk(X, ends).T
 
     def clues(self, x: Tensor) -> Tensor:
         """The mean, the latent variance and the noise, then the posterior's other clues."""
@@ -74,6 +81,8 @@ class Fit(Fitted):
     def _shape(self, x: Tensor, z: Tensor, mean: Tensor) -> Tensor:
         if self.shape is None:
             return torch.ones_like(mean)
+        if self.one_noise:
+            mean = torch.zeros_like(mean) if self.pilot is None else self.pilot.mean(z)
         return self.shape(noise_inputs(self.kernel, x, z, mean))[:, 0].exp()
 
     def completed(self, x: Tensor, clues: Tensor, noise: Tensor) -> Tensor:
@@ -179,8 +188,8 @@ class Fit(Fitted):
         clues = torch.cat([self.posterior.clues(part) for part in parts])
         each = zip(rows.all().X.split(1024), parts, clues[:, 0].split(1024), strict=True)
         shape = torch.cat([self._shape(*own) for own in each])
-        factor = stand_in.floored(shape, self.fence is not None) / (1 if weight is None else weight)
-        return clues, shape, factor
+        floored = shape if self.one_noise else shape.clamp_min(0.3 if self.fence else 1e-3)
+        return clues, shape, floored / (1 if weight is None else weight)
 
     def _reweighed(self, rows: Rows, seen: Rows, seed: int) -> tuple[Posterior, StandIn]:
         """New rows get their stand-in noise as in a fit. The old ones keep theirs."""
@@ -204,12 +213,16 @@ class Fit(Fitted):
 
     def _recertified(self, posterior: Posterior, count: int) -> Certificate:
         old = self.certificate
-        if isinstance(self.likelihood._typical, StudentT):  # No bound is derived for it.
+        if old.kind == "none":  # Whatever left the old rows without a bound still does.
             return old._with(rows=count, rank=posterior.width)
         if posterior.jitter:
             reason = JITTERED.format(posterior.jitter).replace("The", "the", 1)
             return Certificate("none", reason, count, posterior.width, tolerance=old.tolerance)
-        return posterior.certificate(count)._with(tolerance=old.tolerance)
+        new = posterior.certificate(count)
+        if new.kind == "exact" != old.kind:
+            reason = "its earlier rows were moved onto a grid, which the new ones have left"
+            new = Certificate("none", reason, count, posterior.width)
+        return new._with(tolerance=old.tolerance)
 
 
 def noise_inputs(kernel: Kernel, x: Tensor, z: Tensor, mean: Tensor) -> Tensor:

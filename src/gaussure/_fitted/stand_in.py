@@ -18,11 +18,6 @@ class StandIn(NamedTuple):
     shape: Tensor  # the factor of a varying noise, or ones
 
 
-def floored(shape: Tensor, learned: bool) -> Tensor:
-    """A network was trained on even weights, and a few very precise rows would bend its fit."""
-    return shape.clamp_min(0.3 if learned else 1e-3)
-
-
 def equivalent(residual: Array, normal: Array, factor: Array, noise: StudentT) -> Array:
     """For each row, the factor of a normal noise that moves the mean there as the t does.
 

@@ -22,8 +22,8 @@ from gaussure._methods.draws import normal
 from gaussure._methods.finite import FinitePosterior
 from gaussure._methods.grids import circulant
 from gaussure._methods.grids.circulant import Circulant
-from gaussure._methods.grids.layout import is_stationary
 from gaussure._methods.grids.posterior import ESTIMATED, GridPosterior
+from gaussure._methods.grids.structure import is_stationary
 from gaussure._methods.rounds import Rounds
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows
@@ -156,7 +156,7 @@ def _spanning(model: Model, nodes: Rows, rank: int, seed: int) -> InducingMap:
 def _circulant_shape(model: Model, lattice: Lattice, margin: int) -> tuple[int, ...] | None:
     """The size of a valid circulant embedding, if the rank is too high to factor."""
     cells = math.prod(lattice.shape)
-    if cells <= LOW_RANK or not is_stationary(model.kernel, lattice.axes):
+    if cells <= LOW_RANK or is_stationary(model.kernel, lattice.axes) is False:
         return None
     shape = circulant.padded_shape(model.kernel, lattice, margin)
     values = circulant.eigenvalues(model.kernel, lattice, shape)

@@ -1,4 +1,4 @@
-"""Finds the grid that rows lie on, and checks that a kernel suits it."""
+"""Finds the grid that rows lie on."""
 
 import math
 from typing import NamedTuple
@@ -8,7 +8,6 @@ from torch import Tensor
 
 from gaussure._errors import GaussureError
 from gaussure._kernels.base import Kernel
-from gaussure._rows import generator
 
 MAX_AXIS = 8192
 _CELLS_A_ROW = 10
@@ -56,7 +55,7 @@ def find_series(X: Tensor) -> Layout:
     unit = gaps[gaps < 1.5 * gaps.min()].mean()
     counts = torch.cat([gaps.new_zeros(1), (gaps / unit).round().cumsum(0)])
     step = (values[-1] - values[0]) / counts[-1]
-    if not (values[0] + counts * step - values).abs().max() <= _allowed(values, step):
+    if not (values[0] + counts * step - values).abs().max() <= allowed_miss(values, step):
         raise GaussureError(
             f"Toeplitz needs evenly spaced values, and these are not; {_OTHERWISE}."
         )
@@ -71,10 +70,10 @@ def snapped(X: Tensor, axis: Tensor) -> Tensor:
         return X
     step = (axis[-1] - axis[0]) / (len(axis) - 1)
     nearest = axis[((X - axis[0]) / step).round().clamp(0, len(axis) - 1).long()]
-    return nearest.where((nearest - X).abs() <= _allowed(axis, step), X)
+    return nearest.where((nearest - X).abs() <= allowed_miss(axis, step), X)
 
 
-def _allowed(values: Tensor, step: Tensor) -> Tensor:
+def allowed_miss(values: Tensor, step: Tensor) -> Tensor:
     return (1e-6 * step + 2e-7 * values.abs().max()).minimum(1e-3 * step)
 
 
@@ -100,25 +99,3 @@ def axis_factors(kernel: Kernel, axes: tuple[Tensor, ...], X: Tensor | None = No
         for j, axis in enumerate(axes)
     ]
     return [grams[0], *(gram / kernel.diagonal(corner[None]) for gram in grams[1:])]
-
-
-def is_product(kernel: Kernel, axes: tuple[Tensor, ...]) -> bool:
-    """Whether the kernel is a product over columns, as far as some cells of the grid show."""
-    few = tuple(axis[torch.randperm(len(axis), generator=generator(0))[:3]] for axis in axes)
-    places = [torch.randint(len(a), (32,), generator=generator(j)) for j, a in enumerate(few)]
-    X = torch.stack([axis[place] for axis, place in zip(few, places, strict=True)], 1)
-    factors = zip(axis_factors(kernel, few, X), places, strict=True)
-    return _same(kernel.gram(X, X), torch.stack([f[:, place] for f, place in factors]).prod(0))
-
-
-def is_stationary(kernel: Kernel, axes: tuple[Tensor, ...]) -> bool:
-    """Whether moving two rows alike leaves their covariance as it was."""
-    if kernel._has_spectrum:
-        return True
-    X = torch.stack([a[torch.randint(len(a), (32,), generator=generator(len(a)))] for a in axes], 1)
-    moved = X + torch.stack([axis[-1] - axis[0] for axis in axes]) / 2
-    return _same(kernel.gram(X, X), kernel.gram(moved, moved))
-
-
-def _same(a: Tensor, b: Tensor) -> bool:
-    return bool(((a - b).abs() <= 1e-7 * a.abs() + 1e-13 * a.abs().max()).all())

@@ -9,10 +9,12 @@ from torch import Tensor
 
 from gaussure._certificate import Certificate
 from gaussure._errors import GaussureError
+from gaussure._kernels.base import Kernel
+from gaussure._linalg import EPS
 from gaussure._methods.base import Method, Objective, Posterior, appended, noisy, push, withdrawn
 from gaussure._methods.draws import normal
 from gaussure._methods.exact import Exact
-from gaussure._methods.grids import layout
+from gaussure._methods.grids import layout, structure
 from gaussure._methods.grids.cells import Cells, Evidence
 from gaussure._methods.grids.complete import Complete, KroneckerMatrix, ToeplitzMatrix
 from gaussure._methods.grids.layout import Layout
@@ -42,12 +44,17 @@ class _Pooled(NamedTuple):
 
 class Structured(Method):
     _matrix: ClassVar[type[Complete]]
+    _structure: ClassVar[str]  # what it asks of a kernel
+    _cure: ClassVar[str]
 
     @property
     def _local(self) -> bool:
         return True
 
     def _layout(self, X: Tensor) -> Layout:
+        raise NotImplementedError
+
+    def _suits(self, kernel: Kernel, axes: tuple[Tensor, ...]) -> bool | None:
         raise NotImplementedError
 
     def _snapped(self, X: Tensor, axes: tuple[Tensor, ...]) -> Tensor:
@@ -64,6 +71,8 @@ class Structured(Method):
 
     def _check(self, model: Model, rows: Rows) -> None:
         self._need_noise(model, rows)
+        if self._suits(model.kernel, self._layout(rows.all().X).axes) is False:
+            raise GaussureError(f"{type(self).__name__} needs {self._structure}{self._cure}.")
 
     def _cells(self, model: Model, axes: tuple[Tensor, ...], precision: Tensor) -> Cells:
         return Cells(self._matrix(model.kernel, axes, 1 / precision.max()), precision)
@@ -110,10 +119,23 @@ class Structured(Method):
         value, pooled, cells, found = self._solve(model, batch, grid, True, seed)
         jitter, error = cells.complete.jitter, found.error / 2
         within = float(pooled.rest) + int(cells.seen.sum()) * math.log(2 * math.pi) / 2
-        held = grid.axes, found.alpha, error, pooled.precision, within
+        moved = displacement(model, batch, layout.points_of(grid.axes)[grid.cell])
+        held = grid.axes, found.alpha, error, pooled.precision, within, moved
         posterior = StructuredPosterior(model, self, float(value), jitter, *held)
         posterior._set(_cells=cells)
         return posterior
+
+
+def displacement(model: Model, batch: Batch, placed: Tensor) -> float:
+    """ρ, where ρ² = Σ Var(f(row) − f(its place)) / noise. Only a stationary kernel has one."""
+    shift = batch.X - placed
+    moved = (shift.abs() > 8 * EPS * placed.abs().amax(0)).any(1)
+    if not moved.any():
+        return 0.0
+    origin = torch.zeros_like(shift[:1])
+    prior, kept = model.kernel.diagonal(origin), model.kernel.gram(shift, origin)[:, 0]
+    variance = 2 * (prior - kept).clamp_min(0) + 16 * EPS * prior
+    return float((variance * moved / model.noise(batch)).sum().sqrt())
 
 
 class Kronecker(Structured):
@@ -127,18 +149,17 @@ class Kronecker(Structured):
     Kronecker()
     """
 
-    _matrix = KroneckerMatrix
+    _matrix, _structure = KroneckerMatrix, "a kernel that is a product over columns"
+    _cure = (
+        ", such as RBF or Matern(columns=0) * Matern(columns=1); for this one use method Kiss or "
+        "Inducing"
+    )
 
     def _layout(self, X: Tensor) -> Layout:
         return layout.find_grid(X)
 
-    def _check(self, model: Model, rows: Rows) -> None:
-        super()._check(model, rows)
-        if not layout.is_product(model.kernel, self._layout(rows.all().X).axes):
-            raise GaussureError(
-                "Kronecker needs a kernel that is a product over columns, such as RBF or "
-                "Matern(columns=0) * Matern(columns=1); for this one use method Kiss or Inducing."
-            )
+    def _suits(self, kernel: Kernel, axes: tuple[Tensor, ...]) -> bool | None:
+        return structure.is_product(kernel, axes)
 
 
 class Toeplitz(Structured):
@@ -146,12 +167,18 @@ class Toeplitz(Structured):
 
     The steps are found in rows of any order. It takes memory N, and time N log N for a kernel
     of short range or N² for any other. Gaps, repeats and weights are handled as by `Kronecker`.
+    A row that misses its step by the rounding of float32 is moved onto it, and `certificate_`
+    then bounds the effect.
 
     >>> Toeplitz()
     Toeplitz()
     """
 
-    _matrix = ToeplitzMatrix
+    _matrix, _structure = ToeplitzMatrix, "a stationary kernel"
+    _cure = (
+        "; for a trend use mean='linear' or a long RBF, or keep this kernel with method Inducing "
+        "or Exact"
+    )
 
     def _layout(self, X: Tensor) -> Layout:
         return layout.find_series(X)
@@ -159,19 +186,15 @@ class Toeplitz(Structured):
     def _snapped(self, X: Tensor, axes: tuple[Tensor, ...]) -> Tensor:
         return layout.snapped(X, axes[0])
 
-    def _check(self, model: Model, rows: Rows) -> None:
-        super()._check(model, rows)
-        if not layout.is_stationary(model.kernel, self._layout(rows.all().X).axes):
-            raise GaussureError(
-                "Toeplitz needs a stationary kernel; for a trend use mean='linear' or a long RBF, "
-                "or keep this kernel with method Inducing or Exact."
-            )
+    def _suits(self, kernel: Kernel, axes: tuple[Tensor, ...]) -> bool | None:
+        return structure.is_stationary(kernel, axes)
 
 
 class StructuredPosterior(GridPosterior):
     method: Structured
     precision: Tensor  # (cells,)
     within: float = 0.0  # the part of the log evidence that pooling took out
+    moved: float | None = None  # the rows' `displacement`; None in files that did not record it
 
     @functools.cached_property
     def _cells(self) -> Cells:
@@ -190,7 +213,8 @@ class StructuredPosterior(GridPosterior):
         return self._cells.solve(values * self._cells.seen)
 
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        return (self.moments(X)[1],) * 2
+        variance, factor = self.moments(X)[1], (1 + (self.moved or 0)) ** 2
+        return variance / factor, variance * factor
 
     def _means(self) -> Tensor:
         """The posterior mean in each cell."""
@@ -212,10 +236,15 @@ class StructuredPosterior(GridPosterior):
         noise = 1 / self.precision[seen]
         lifted = noise + (self._cells.complete.shift - noise.min())  # by any jitter
         old = noisy(self._points[seen], self._means()[seen] + lifted * self.alpha[seen], noise)
-        both = Rows(appended(old, batch._replace(X=self.method._snapped(batch.X, self.axes))))
-        new = self._successor(both)._condition(self.model, both, seed)
+        placed = self.method._snapped(batch.X, self.axes)
+        both = Rows(appended(old, batch._replace(X=placed)))
+        moved = (self.moved or 0) + displacement(self.model, batch, placed)
+        method = self._successor(both)
+        if method is not self.method:  # Dense algebra needs no row moved.
+            both = Rows(appended(old, batch))
+        new = method._condition(self.model, both, seed)
         if isinstance(new, StructuredPosterior):
-            new = new._with(within=new.within + self.within)
+            new = new._with(within=new.within + self.within, moved=(new.moved or 0) + moved)
         return new._with(log_evidence=new.log_evidence + self.within)
 
     def _successor(self, rows: Rows) -> Method:
@@ -232,7 +261,18 @@ class StructuredPosterior(GridPosterior):
         return Exact()
 
     def certificate(self, count: int) -> Certificate:
-        reason, ends = f"by {type(self.method).__name__} algebra", (self.log_evidence,) * 2
+        """docs/guarantees.md derives the bound for rows that were moved."""
+        name, structure = type(self.method).__name__, self.method._structure
+        if not (suits := self.method._suits(self.model.kernel, self.axes)):
+            fault = "this one is not" if suits is False else "the grid is too large to check yours"
+            return Certificate("none", f"{name} needs {structure}, and {fault}", count, count)
+        reason, value, moved = f"by {name} algebra", self.log_evidence, self.moved or 0.0
         if self.error:
             reason = f"{reason} and iterative solves; {ESTIMATED.format(self.error)}"
-        return Certificate("exact", reason, count, count, 0.0, None if self.error else ends)
+        misfit = count * math.log(float(self.precision.max()) / math.tau) - 2 * value
+        width = moved * (count**0.5 + (1 + moved / 2) * max(misfit, 0))
+        ends = None if self.error else (value - width, value + width)
+        if not moved:
+            return Certificate("exact", reason, count, count, 0.0, ends)
+        reason = f"from how far rows were moved onto even steps, {reason}"
+        return Certificate("bound", reason, count, count, 2 * moved**2, ends)
