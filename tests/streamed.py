@@ -44,6 +44,9 @@ if __name__ == "__main__":
     results["deep"] = answers(
         gs.GPRegressor(method="Fourier(30)", **DEEP).fit_files("one.csv", "y")
     )
+    # The processes take different paths, as the rounding of GPUs may make them.
+    uneven = DEEP | {"training": f"Training({2 + int(os.environ['RANK'])}, 512)"}
+    results["parted"] = answers(gs.GPRegressor(**uneven).fit_files("one.csv", "y"))
     Path(f"{os.environ['RANK']}.json").write_text(json.dumps(results))
     line = "gaussure fit one.csv --target y --method Fourier(20) --no-optimize -o m"
     sys.argv = line.split()

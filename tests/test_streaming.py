@@ -156,6 +156,7 @@ def test_two_processes_give_the_posterior_of_one():
     first, second = (json.loads(Path(f"{rank}.json").read_text()) for rank in (0, 1))
     assert first == second
     assert gs.metrics.rmse(TEST["y"], first.pop("deep")[:200]) < 0.115
+    assert first.pop("parted")[-1] == 20_000
     for pattern, result in first.items():
         alone = gs.GPRegressor(method="Mercer(40)", **HELD).fit_files(pattern, "y")
         np.testing.assert_allclose(result, answers(alone), atol=1e-8, rtol=1e-8)

@@ -1,6 +1,7 @@
 """Writes a file whole or not at all."""
 
 import contextlib
+import functools
 import os
 import secrets
 import shutil
@@ -23,7 +24,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         final = Path(path).resolve()
         draft = final.with_name(f".{final.name[:100]}.{secrets.token_hex(4)}.part")
         try:
-            with draft.open("xb") as file:
+            # A draft that will replace a file is private until it takes that file's permissions.
+            mode = 0o600 & final.stat().st_mode if final.exists() else 0o666
+            with open(draft, "xb", opener=functools.partial(os.open, mode=mode)) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import psutil
 import torch
 from torch import Tensor
 
@@ -32,14 +31,6 @@ def placed(numbers: Any, device: torch.device, dtype: torch.dtype = torch.float6
     """A number, or tuples of them, as a shared tensor. Each copy to a GPU would wait for it."""
     with torch.inference_mode(False):
         return torch.tensor(numbers, dtype=dtype, device=device)
-
-
-def free_memory(device: torch.device) -> int:
-    """Bytes that can still be allocated on the device."""
-    if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
-    return int(psutil.virtual_memory().available)
 
 
 @functools.cache

@@ -4,7 +4,8 @@ import atexit
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
@@ -12,17 +13,19 @@ from torch import Tensor, distributed
 from gaussure._errors import GaussureError
 
 
-class Team(NamedTuple):
+@dataclass
+class Team:
     rank: int = 0
     size: int = 1
+    parted: bool = False  # whether its processes have taken different paths through a fit
 
     @classmethod
-    def joined(cls) -> "Team":
+    def joined(cls, device: object) -> "Team":
         """The process group that is open, or else the one that torchrun describes."""
         if not distributed.is_available():
             return cls()
         if int(os.environ.get("WORLD_SIZE", "1")) > 1 and not distributed.is_initialized():
-            _open_group()
+            _open_group(str(device) != "cpu")
         if not distributed.is_initialized():
             return cls()
         return cls(distributed.get_rank(), distributed.get_world_size())
@@ -30,6 +33,14 @@ class Team(NamedTuple):
     @property
     def leads(self) -> bool:
         return self.rank == 0
+
+    def sharing(self, task: object) -> "Team":
+        """This team if every process has come to the same task, and from then on else each alone.
+
+        Rounding can differ between GPUs, and so can a choice that was close.
+        """
+        self.parted = self.parted or any(other != task for other in self.gathered(task))
+        return Team() if self.parted else self
 
     def total(self, own: Tensor) -> Tensor:
         """The sum over the processes, written over `own`."""
@@ -58,18 +69,18 @@ class Team(NamedTuple):
         return self.gathered(own if self.leads else None)[0]
 
 
-def _open_group() -> None:
+def _open_group(wants_gpu: bool) -> None:
     """For the rest of the process, since a second group would find the first one's addresses."""
     if unset := [name for name in ("RANK", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ]:
         raise GaussureError(
             f"WORLD_SIZE asks for several processes, but {unset[0]} is not set; start the job "
             "with torchrun, or unset WORLD_SIZE."
         )
-    if gpus := torch.cuda.device_count() * torch.cuda.is_available():
+    if gpus := torch.cuda.device_count() * (wants_gpu and torch.cuda.is_available()):
         if (own := int(os.environ.get("LOCAL_RANK", "0"))) >= gpus:
             raise GaussureError(
                 f"Each process needs a GPU of its own, and this machine has {gpus}; lower "
-                "--nproc-per-node, or set CUDA_VISIBLE_DEVICES to nothing to use the CPU."
+                "--nproc-per-node, or use the device 'cpu'."
             )
         torch.cuda.set_device(own)
     with _in_touch():

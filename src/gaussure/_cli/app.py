@@ -1,6 +1,8 @@
 """The commands and their flags. Each imports its work when it runs, so --help is quick."""
 
+import errno
 import io
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -35,6 +37,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+Force = Annotated[
+    bool, typer.Option("--force", help="Take rows that the model has seen, or that are far off.")
+]
 
 
 def _version(asked: bool) -> None:
@@ -147,20 +153,22 @@ def report(
 
 @app.command()
 @grouped
-def update(*, output: InPlace = None, case: Case) -> None:
+def update(*, output: InPlace = None, force: Force = False, case: Case) -> None:
     """Add new rows to a model. Its encoding and hyperparameters stay as they are."""
     from gaussure._cli import using
 
-    using.update(case, output or case.model)
+    using.update(case, output or case.model, force)
 
 
 @app.command()
 @grouped
-def calibrate(*, output: InPlace = None, level: Level = 0.95, case: Case) -> None:
+def calibrate(
+    *, output: InPlace = None, level: Level = 0.95, force: Force = False, case: Case
+) -> None:
     """Give intervals the conformal promise. It needs rows that the fit did not see."""
     from gaussure._cli import using
 
-    using.calibrate(case, level, output or case.model)
+    using.calibrate(case, level, output or case.model, force)
 
 
 @app.command()
@@ -178,7 +186,27 @@ def main() -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
         try:
-            app(prog_name="gaussure")
+            try:
+                app(prog_name="gaussure")
+            finally:
+                sys.stdout.flush()
         except GaussureError as error:
-            say(f"Error: {error}")
-            sys.exit(2)
+            _fail(str(error))
+        except (MemoryError, RuntimeError) as error:
+            from gaussure._devices import device_fault
+
+            if not (fault := device_fault(error)):
+                raise
+            _fail(str(fault))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE):
+                raise
+            # Or Python would fail again on what is left, as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if error.errno != errno.EPIPE:
+                _fail(f"Cannot write the output: {error.strerror}.")
+
+
+def _fail(message: str) -> None:
+    say(f"Error: {message}")
+    sys.exit(2)

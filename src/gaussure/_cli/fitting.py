@@ -34,7 +34,7 @@ def fit(
     likelihood, asked = recipe(settings._asdict()).likelihood, dict(map(_type, columns.types or ()))
     targets, drop = columns.target or [], columns.drop or []
     usual = None if likelihood is None or isinstance(likelihood, Classes) else "number"
-    team = Team.joined()
+    team = Team.joined(settings.device)
     with warnings.catch_warnings():
         checkpoint = Checkpoint(output.with_name(f"{output.name}.checkpoint"), resume)
         if team.leads:

@@ -1,12 +1,16 @@
-"""Checks on a command's output, made before the work."""
+"""Checks on a command's output, made before the work, and the lock on a model that it changes."""
 
+import contextlib
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import filelock
+
+from gaussure._cli.console import say
 from gaussure._errors import GaussureError
 
 Kind = Literal["model", "table", "web page", "picture"]
@@ -53,3 +57,24 @@ def _kind_of(path: Path) -> Kind | None:
     kinds = [kind for kind, form in _OPENINGS.items() if re.match(form, opening)]
     kinds += [kind for kind, form in _SUFFIXES.items() if re.fullmatch(form, path.suffix[1:], re.I)]
     return kinds[0] if kinds else None
+
+
+@contextlib.contextmanager
+def locked(model: Path) -> Iterator[None]:
+    """Makes commands that change this model take turns, so that none undoes another."""
+    if model.exists() and not model.is_file():
+        yield
+        return
+    final = model.resolve()
+    lock = filelock.FileLock(final.with_name(f".{final.name[:100]}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        say(f"Waiting for another command to finish with {model}.")
+        lock.acquire()
+    except OSError as error:
+        raise GaussureError(f"Cannot lock {model}: {error.strerror or error}.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -38,7 +38,7 @@ class Points(Task):
 
         return page(self.gp, self._places()[1], title, level)
 
-    def calibrate(self, level: float) -> int:
+    def calibrate(self, level: float, force: bool) -> int:
         raise GaussureError("A point process has no targets to calibrate on; use evaluate.")
 
     def _places(self) -> tuple[Sheet, pa.Table]:

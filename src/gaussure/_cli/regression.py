@@ -52,7 +52,7 @@ class Regression(TableTask):
         rows = self.labelled()[1]
         return page(self.gp, rows.X, rows.y, title=title, level=level, **rows.noise)
 
-    def update(self) -> int:
+    def update(self, force: bool) -> int:
         rows = self.labelled()[1]
         self.gp.partial_fit(rows.X, rows.y, **rows.noise)
         return int(rows.counted.sum())

@@ -59,7 +59,7 @@ class TableTask(Task):
         pairs = splits(folds, sheet, rows.counted.nonzero()[0])
         return self.pooled(((self._refitted(rows.take(a)), rows.take(b)) for a, b in pairs), level)
 
-    def calibrate(self, level: float) -> int:
+    def calibrate(self, level: float, force: bool) -> int:
         rows = self.labelled()[1]
         self.gp.calibrate(rows.X, rows.y, level, **rows.noise)
         return int(rows.counted.sum())

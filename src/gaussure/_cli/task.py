@@ -31,10 +31,10 @@ class Task:
         """It imports the report, and so matplotlib, which the other commands do without."""
         raise NotImplementedError
 
-    def calibrate(self, level: float) -> int:
+    def calibrate(self, level: float, force: bool) -> int:
         """Also gives the number of rows that counted."""
         raise NotImplementedError
 
-    def update(self) -> int:
+    def update(self, force: bool) -> int:
         """Also gives the number of rows that joined."""
         raise GaussureError(f"A {self.gp._kind} cannot be updated; fit it again on all the rows.")

@@ -77,18 +77,20 @@ def report(case: Case, level: float, output: Path) -> None:
     say(f"Wrote {output}.")
 
 
-def update(case: Case, output: Path) -> None:
+def update(case: Case, output: Path, force: bool) -> None:
     outputs.check(output, "model", case.data)
-    rows = (task := _task(case)).update()
-    task.gp.save(output)
+    with outputs.locked(output):
+        rows = (task := _task(case)).update(force)
+        task.gp.save(output)
     say(f"Added {counted(rows, 'row')}, and wrote {output}.")
     certify(task.gp)
 
 
-def calibrate(case: Case, level: float, output: Path) -> None:
+def calibrate(case: Case, level: float, output: Path, force: bool) -> None:
     outputs.check(output, "model", case.data)
-    rows = (task := _task(case)).calibrate(level)
-    task.gp.save(output)
+    with outputs.locked(output):
+        rows = (task := _task(case)).calibrate(level, force)
+        task.gp.save(output)
     say(f"Calibrated it on {counted(rows, 'row')}, and wrote {output}.")
 
 

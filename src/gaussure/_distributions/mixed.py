@@ -9,9 +9,10 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from gaussure._devices import guarded
 from gaussure._distributions.base import TINY, Array, Distribution
 
-_Z = torch.linspace(-6.5, 6.5, 101, dtype=torch.float64)[:, None]
+_Z = torch.linspace(-6.5, 6.5, 101, dtype=torch.float64, device="cpu")[:, None]
 _WEIGHTS = (-_Z.square() / 2).softmax(0)
 _KNOTS = (-5.0, -2.0, 0.0, 2.0, 3.5, 5.0)  # in normal scores; the CRPS is summed between them
 _FAR = 8.0  # the normal score past which a probability rounds to 0 or 1
@@ -32,6 +33,7 @@ class _OverNormal(Distribution):
     centre: Array  # of f
     spread: Array
 
+    @guarded
     @torch.no_grad()
     def _by_block(self, answer: Callable[..., Tensor], *given: Any) -> Array:
         parts = np.broadcast_arrays(self.centre, self.spread, *given)

@@ -16,6 +16,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from gaussure import _conformal as conformal
+from gaussure._devices import CPU, guarded, moved
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, positive_number
 from gaussure._estimators import display, outline, saving, settings
@@ -38,11 +39,30 @@ class _NotFittedError(GaussureError, NotFittedError):  # type: ignore[misc]
     pass
 
 
+@guarded
 class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
     """Its whole fit is one immutable `_state`, which has `outlines` and a `summary`."""
 
     _kind: ClassVar[str]  # the public name that a model file holds
     _state: S
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("gaussure."):
+            guarded(cls)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds its tensors on the CPU, so that it opens on a machine with no GPU."""
+        parts = dict(super().__getstate__())
+        if "_state" in parts and torch.cuda.is_initialized():
+            parts |= {"_state": moved(self._state, CPU), "_was_moved": True}
+        return parts
+
+    def __setstate__(self, parts: dict[str, Any]) -> None:
+        if parts.pop("_was_moved", False):
+            with contextlib.suppress(GaussureError):  # Its device is not here.
+                parts["_state"] = moved(parts["_state"], settings.device(parts["device"]))
+        super().__setstate__(parts)
 
     def save(self, path: Path) -> None:
         """Writes the model file, whole or not at all. `gaussure.load` reads it.

@@ -2,12 +2,16 @@
 
 from typing import Any, NamedTuple
 
+import torch
+
 from gaussure._auto import search, spatial
+from gaussure._devices import CPU, moved
 from gaussure._estimators import intake, memory, settings, streaming
 from gaussure._estimators.base import Estimator
 from gaussure._estimators.baseline import Baseline
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.state import State
+from gaussure._fitted.base import Fitted
 from gaussure._links import Linked, Poisson
 from gaussure._tables.files import Sheet
 from gaussure._tables.roles import Roles
@@ -59,9 +63,19 @@ def fitted(gp: Estimator[State], given: Given, checkpoint: Any) -> State:
             targets = stream.fed(schema, targets, watch)
         fits = search.fit(plan._replace(heading=schema.heading), targets, watch)
         del targets
+        fits = _leaders(team, fits, device)
         rates = rows.y if rows.exposure is None else rows.y / rows.exposure[:, None]
         weight = rows.exposure if rows.weight is None else rows.weight
         line = Baseline.of(rows.X, rates, weight, plan.seed)
         logs = tuple(watch.history), tuple(watch.tried)
         state = State(tuple(fits), schema, *logs, None, rows.skipped, line)
         return stream.completed(state, watch) if stream else memory.fitted_to(state, rows)
+
+
+def _leaders(team: Team, fits: list[Fitted], device: torch.device) -> list[Fitted]:
+    """The first process's models, since the others' need not be equal to them bit for bit."""
+    if team.size == 1:
+        return fits
+    team.sharing("done")
+    theirs = team.leaders(team.leads and moved(tuple(fits), CPU))
+    return fits if team.leads else list(moved(theirs, device))

@@ -171,7 +171,7 @@ class GPRegressor(Predictor):
         reading = Reading(encoding, decimal, separator, date_order, sheet)
         targets, drop = ([own] if isinstance(own, str) else list(own) for own in (target, drop))
         measures = {"weight": sample_weight, "noise_variance": noise_variance, "exposure": exposure}
-        source = Source(files.expanded(paths), reading, targets, Team.joined())
+        source = Source(files.expanded(paths), reading, targets, Team.joined(self.device))
         types = {str(name): kind for name, kind in (self.column_types or {}).items()}
         roles = Roles.of(source.sheet, targets, drop, types, measures, "number")
         return self._fit_source(source, roles, checkpoint)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gaussure._devices import device_fault
 from gaussure._errors import GaussureError, brief
 from gaussure._estimators.settings import BUILT_IN
 from gaussure._journal import CHECKPOINT
@@ -75,6 +76,8 @@ class Saved:
                 f"know; upgrade gaussure to {brief(self._header.get('written_by'))} or later."
             ) from None
         except Exception as error:  # Parts that do not fit together can fail in any way.
+            if fault := device_fault(error):
+                raise fault from error
             cause = brief(f"{type(error).__name__}: {error}")
             raise GaussureError(
                 f"{self._path} does not describe a model that works ({cause}); fit it again."

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gaussure import kernels, likelihoods, methods
+from gaussure import _devices, kernels, likelihoods, methods
 from gaussure._auto.recipe import Recipe
 from gaussure._auto.transform import TRANSFORMS
 from gaussure._errors import GaussureError, brief, one_of, positive_number, whole_number
@@ -122,20 +122,4 @@ def seed(random_state: object) -> int:
 
 
 def device(given: Any) -> torch.device:
-    if given == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        place = torch.device(given)
-    except (RuntimeError, TypeError):
-        raise GaussureError(
-            f"device must be 'auto' or a torch device such as 'cpu' or 'cuda', not {brief(given)}."
-        ) from None
-    try:
-        probe = torch.ones(1, dtype=torch.float64, device=place)
-        probe.item()
-    except (RuntimeError, TypeError, AssertionError, ImportError) as error:
-        cause = str(error).partition("\n")[0][:100].rstrip(".")
-        raise GaussureError(
-            f"The device {brief(given)} cannot compute in float64 here ({cause}); use 'cpu'."
-        ) from None
-    return probe.device
+    return _devices.resolve(given)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from gaussure._cells import find_column
+from gaussure._devices import guarded
 from gaussure._errors import GaussureError, brief, whole_number
 from gaussure._kernels.network import Perceptron
 from gaussure._linalg import placed
@@ -83,6 +84,7 @@ class Kernel(Parametric):
         """k within each of many small blocks of close rows: (n, m, d) → (n, m, m)."""
         return torch.stack([self.gram(block, block) for block in blocks])
 
+    @guarded
     @torch.no_grad()
     def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> NDArray[Any]:
         """k between the rows of X (n, d) and of Y (m, d), or of X again: shape (n, m).
@@ -107,6 +109,7 @@ class Kernel(Parametric):
         head = kernel._head._started(Scales(a.new_ones(a.shape[1]), 1.0, 1.0))
         return at_start(head).gram(a, b).numpy()
 
+    @guarded
     def sample(self, X: ArrayLike, count: int = 1, *, random_state: int = 0) -> NDArray[Any]:
         """`count` draws from the prior at the rows of X (n, d): shape (count, n). Time is n³.
 

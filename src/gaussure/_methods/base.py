@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gaussure import _linalg as linalg
 from gaussure._certificate import Certificate
+from gaussure._devices import free_memory
 from gaussure._errors import GaussureError
 from gaussure._model import Model
 from gaussure._rows import Batch, Rows, join
@@ -115,7 +116,7 @@ class Method(Value):
             )
 
     def _need_memory(self, numbers: float, device: torch.device, cure: str) -> None:
-        need, free = 8 * numbers, linalg.free_memory(device)
+        need, free = 8 * numbers, free_memory(device)
         if need > free:
             raise GaussureError(
                 f"{self!r} needs {need / 1e9:,.1f} GB of memory for these data and "

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from gaussure._devices import guarded
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief, whole_number
 from gaussure._estimators import saving, settings
@@ -39,6 +40,7 @@ class AgentState(Value):
         self._set(horizon=whole_number("horizon", self.horizon, high=10_000))
 
 
+@guarded
 class Agent:
     """Learns to control a Gymnasium environment by posterior sampling.
 

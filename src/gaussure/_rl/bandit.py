@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gaussure._devices import guarded
 from gaussure._errors import GaussureError, brief, positive_number, whole_number
 from gaussure._estimators import saving, settings
 from gaussure._estimators.saving import Path
@@ -55,6 +56,7 @@ class BanditState(Value):
                 raise ValueError("the weights do not suit the arms")
 
 
+@guarded
 class Bandit:
     """A contextual bandit that chooses by Thompson sampling, from one GP for each arm.
 

@@ -1,7 +1,6 @@
 """The sizes past which a file is refused, so that a mistake cannot fill the memory."""
 
-import psutil
-
+from gaussure._devices import CPU, free_memory
 from gaussure._errors import GaussureError
 
 COLUMNS = 100_000
@@ -19,8 +18,8 @@ def check_columns(count: int, where: str) -> None:
 
 
 def check_memory(size: int, where: str) -> None:
-    if size > psutil.virtual_memory().total:
-        raise GaussureError(f"{where} is larger than the memory; give a sample of its rows.")
+    if size > free_memory(CPU):
+        raise GaussureError(f"{where} is larger than the free memory; give a sample of its rows.")
 
 
 def check_unpacked(size: int, packed: int, where: str) -> None:

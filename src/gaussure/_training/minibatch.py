@@ -180,6 +180,7 @@ def train(
         journal.entry(schedule, step.parameters.values, *step.state(False)) if journal.keeps else {}
     )
     count, checked = entry["place"].tolist() if "place" in entry else (0, 0)
+    team = step.team = team.sharing((schedule, count, "ended" in entry, len(step.parameters)))
     batches = _batches(rows, schedule.batch_size, team, seed, count)
     began, allowed = watch.elapsed, max(watch.left_to_train, 1e-9)
     done = 1.0 if "ended" in entry else count / schedule.steps

@@ -1,0 +1,138 @@
+"""Limits of memory, devices that fail, and torch's global settings."""
+
+import json
+import pickle
+import resource
+from unittest import mock
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from models import make
+from support import QUICK, held, table
+
+import gaussure as gs
+from gaussure import _devices as devices
+from gaussure import _team
+
+X, y, T = table(60)
+GIB = 2**30
+
+
+def test_the_memory_guard_respects_a_limit_on_the_address_space():
+    old = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + GIB, old[1]))
+    try:
+        with pytest.raises(gs.GaussureError, match=r"needs 3.5 GB .* 1.[01] GB is free"):
+            held("RBF", "Exact").fit(*table(20_000)[:2])
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, old)
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "limit", "usage"),
+    [
+        ("0::/pod/job", "pod", "memory.max", "anon"),
+        ("4:memory:/not/mounted", "memory", "memory.limit_in_bytes", "total_rss"),
+    ],
+)
+def test_free_memory_is_within_a_containers_limit(
+    tmp_path, monkeypatch, line, folder, limit, usage
+):
+    (tmp_path / folder / "job").mkdir(parents=True)
+    (tmp_path / folder / "job" / limit).write_text("max\n")
+    (tmp_path / folder / limit).write_text("5000000\n")
+    (tmp_path / folder / "memory.stat").write_text(f"{usage} 1000000\nfile 3000000\n")
+    (tmp_path / "cgroup").write_text(f"3:cpu:/\n{line}\n")
+    monkeypatch.setattr(devices, "_PROCESS", tmp_path / "cgroup")
+    monkeypatch.setattr(devices, "_GROUPS", tmp_path)
+    assert devices.free_memory(devices.CPU) == 4_000_000
+
+
+class Greedy(gs.kernels.Kernel):
+    def gram(self, a, b):
+        return torch.empty(2**50)
+
+
+def test_running_out_of_memory_gets_one_sentence():
+    with pytest.raises(gs.GaussureError, match="not enough memory"):
+        held(Greedy(), "Exact").fit(X, y)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="This GPU can run.")
+def test_auto_falls_back_on_the_cpu_where_a_listed_gpu_cannot_run():
+    with mock.patch("torch.cuda.is_available", lambda: True), pytest.warns(match="CPU is used"):
+        gp = held("RBF", "Exact").fit(X, y)
+    np.testing.assert_array_equal(gp.predict(T), held("RBF", "Exact").fit(X, y).predict(T))
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [(torch.OutOfMemoryError("CUDA"), "not enough memory"), (RuntimeError("CUDA error"), "GPU")],
+)
+def test_a_device_error_on_loading_does_not_blame_the_file(monkeypatch, error, cause):
+    monkeypatch.setattr(torch.Tensor, "to", mock.Mock(side_effect=error))
+    with pytest.raises(gs.GaussureError, match=cause) as caught:
+        gs.load(make.HERE / "exact-1.gaussure")
+    assert "fit it again" not in str(caught.value)
+
+
+def test_a_default_device_changes_no_result():
+    def results():
+        deep = gs.GPRegressor("Deep(hidden=[8])", "Fourier(8)", "StudentT", training=QUICK).fit(
+            X, y
+        )
+        family = gs.load(make.HERE / "own-family-1.gaussure", make.CUSTOM)
+        return [
+            gs.GPRegressor().fit(X, y).predict(T, True),
+            deep.partial_fit(T, y[:40]).sample_functions(2)(T),
+            family.predict_distribution(T).quantile(0.9),
+            gs.GPClassifier().fit(X, y > 0).predict_proba(T),
+            gs.GPPointProcess(cells=16).fit(y).predict(y),
+            make.serve(gs.rl.Bandit(["tea", "juice"], rank=8), X) == np.array("tea"),
+            gs.kernels.RBF().sample(T),
+        ]
+
+    torch.set_default_device("meta")
+    try:
+        found = results()
+    finally:
+        torch.set_default_device(None)
+    for own, expected in zip(found, results(), strict=True):
+        np.testing.assert_array_equal(own, expected)
+
+
+@pytest.mark.parametrize("name", ["network-stack", "kronecker", "table", "classes", "points"])
+def test_a_pickle_from_a_gpu_holds_its_tensors_on_the_cpu(name, monkeypatch):
+    """The meta device stands for a GPU, whose tensors become zeros as they are moved from it."""
+    gp, to = gs.load(make.HERE / f"{name}-1.gaussure"), torch.Tensor.to
+    on_gpu = pickle.loads(pickle.dumps(gp)).set_params(device="cuda:7")
+    on_gpu._state = devices.moved(gp._state, torch.device("meta"))
+
+    def move(tensor, *arguments, **named):
+        if tensor.is_meta:
+            return torch.zeros(tensor.shape, dtype=tensor.dtype)
+        return to(tensor, *arguments, **named)
+
+    assert b"meta" in pickle.dumps(on_gpu._state)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "is_initialized", lambda: True)
+        patch.setattr(torch.Tensor, "to", move)
+        assert b"_rebuild_meta" not in pickle.dumps(on_gpu)
+        content = pickle.dumps(gp.set_params(device="cuda:7"))
+    rows = json.loads((make.HERE / f"{name}-1.json").read_text())["X"]
+    assert make.answers(pickle.loads(content), rows) == make.answers(gp, rows)
+
+
+def test_processes_on_the_cpu_need_no_gpu_each(monkeypatch):
+    variables = {"WORLD_SIZE": 4, "RANK": 3, "LOCAL_RANK": 3, "MASTER_ADDR": "x", "MASTER_PORT": 1}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.distributed, "init_process_group", opened := mock.Mock())
+    with pytest.raises(gs.GaussureError, match="GPU of its own"):
+        _team.Team.joined("auto")
+    _team.Team.joined("cpu")
+    opened.assert_called_once_with("gloo")
