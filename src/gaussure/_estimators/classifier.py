@@ -22,7 +22,7 @@ from gaussure._kernels.base import Kernel
 from gaussure._likelihoods import Likelihood
 from gaussure._links import Bernoulli, Categorical
 from gaussure._methods.base import Method
-from gaussure._tables.arrays import read_row_values
+from gaussure._tables.arrays import check_paired, read_row_values
 from gaussure._tables.labels import LabelSet, read_labels
 from gaussure._training.settings import Training
 
@@ -145,8 +145,10 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
         >>> gp.score([[2], [7]], ["a", "a"])
         0.5
         """
+        check_paired(X, y, sample_weight)
         predicted = self.predict(X)
-        cells, present, _ = read_labels(y, len(predicted))
+        cells, present, names = read_labels(y, len(predicted))
+        cells = self._fitted.schema.in_order(cells, names)
         weight = read_row_values("sample_weight", sample_weight, len(cells))
         right = (predicted.reshape(len(cells), -1) == cells).all(1)
         return float(np.average(right, weights=present * (1.0 if weight is None else weight)))
@@ -215,6 +217,7 @@ def _likelihood(plan: Recipe, labels: LabelSet) -> Likelihood:
 
 
 def _conformal_scores(now: ClassState, X: Any, y: Any) -> Array:
+    check_paired(X, y)
     chances = _of_one_label(now).probabilities(X)
     given = read_labels(y, len(chances))
     codes = now.labels.codes(given.cells[given.present])

@@ -13,7 +13,7 @@ from gaussure._kernels.base import Kernel
 from gaussure._links import Linked
 from gaussure._rows import Batch, Rows, as_tensor
 from gaussure._tables import encoding
-from gaussure._tables.arrays import Inputs, read_inputs, read_row_values, read_targets
+from gaussure._tables.arrays import Inputs, check_paired, read_inputs, read_row_values, read_targets
 from gaussure._tables.labels import LabelSet, read_labels
 from gaussure._tables.schema import Encoded, Schema
 from gaussure._values.hyper import duration_in, map_hypers
@@ -80,6 +80,7 @@ class Labelled(NamedTuple):
 
 def first(X: Any, y: Any, measured: Measured, types: Any, plan: Recipe) -> tuple[Schema, Labelled]:
     """A fit's rows, and the encoding that is learned from them."""
+    check_paired(X, y, *measured)
     counts = isinstance(plan.likelihood, Linked)
     given, names, rows = _kept(read_inputs(X), y, measured, counts)
     guide = rows.y
@@ -95,6 +96,7 @@ def classed(
     X: Any, y: Any, weight: Any, class_weight: Any, types: Any, plan: Recipe
 ) -> tuple[Schema, LabelSet, Labelled]:
     """The same for classes, which become 0/1 columns."""
+    check_paired(X, y, weight)
     given = read_inputs(X)
     cells, present, names = read_labels(y, len(given.cells))
     weight = read_row_values("sample_weight", weight, len(cells))
@@ -122,6 +124,7 @@ def encoded(
     schema: Schema, X: Any, y: Any, measured: Measured, counts: bool
 ) -> tuple[Inputs, Encoded, Labelled]:
     """The rows that count: as given, in a known encoding, and with no doubt for their gaps."""
+    check_paired(X, y, *measured)
     given, names, rows = _kept(schema.matched(X), y, measured, counts)
     y, inputs = schema.in_order(rows.y, names), schema.encode(given)
     return given, inputs, rows._replace(X=inputs.X, y=y)

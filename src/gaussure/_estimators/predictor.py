@@ -14,7 +14,7 @@ from gaussure._estimators.base import TableEstimator
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.state import State
 from gaussure._estimators.tensors import Query
-from gaussure._tables.arrays import read_row_values, read_targets
+from gaussure._tables.arrays import check_paired, read_row_values, read_targets
 
 _MAX_DRAWS = 100_000
 
@@ -100,9 +100,10 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator[State]):  # typ
         >>> round(gp.score(X, y), 3)
         1.0
         """
+        check_paired(X, y, sample_weight, exposure)
         X = X.detach().cpu() if hasattr(X, "detach") else X
         predicted = np.asarray(self.predict(X, exposure=exposure))
-        truth = read_targets(y, len(predicted))[0]
+        truth = self._fitted.schema.in_order(*read_targets(y, len(predicted)))
         keep = ~np.isnan(truth).any(1)
         weight = read_row_values("sample_weight", sample_weight, len(truth))
         weight = None if weight is None else weight[keep]

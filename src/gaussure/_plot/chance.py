@@ -18,6 +18,7 @@ from gaussure._estimators.intake import Measured
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._plot import canvas
 from gaussure._plot.subject import Key, Subject
+from gaussure._tables.arrays import check_paired
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Chance(Subject):
 
     @staticmethod
     def at(now: ClassState, X: Any, y: Any, place: int = 0) -> "Chance":
+        check_paired(X, y)
         rows = len(table := now.schema.table(X))
         truth, present = np.zeros((rows, len(now.names))), np.zeros(rows, bool)
         if y is not None:

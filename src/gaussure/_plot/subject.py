@@ -15,7 +15,7 @@ from gaussure._estimators import answers
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._plot.columns import Column
-from gaussure._tables.arrays import read_targets
+from gaussure._tables.arrays import check_paired, read_targets
 
 Key = str | int
 
@@ -49,6 +49,7 @@ class Subject:
         if len(names := now.names) > 1 and target is None:
             raise GaussureError(f"This model has the targets {brief(names)}; choose with target=.")
         place = _place("target", 0 if target is None else target, names)
+        check_paired(X, y, *measured)
         rows = len(table := now.schema.table(X))
         y = np.full(rows, np.nan) if y is None else _target(y, rows, place, names)
         measured = Measured(*measured.read(rows, now.counts))

@@ -1,9 +1,10 @@
 """Turns what a user passes in Python into checked arrays and Arrow tables."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from datetime import date
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -15,6 +16,7 @@ from gaussure._cells import LARGEST, find_columns, unusable
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief
 from gaussure._kernels.base import Heading
+from gaussure._tables.text import cell_text
 
 _TWINS = "X has two columns of the same name; rename one."
 
@@ -28,6 +30,7 @@ class Inputs(NamedTuple):
 
     cells: Any
     heading: Heading
+    numbered: bool = False  # a frame whose names are its positions, as pandas gives by default
 
     def rows(self, keep: NDArray[np.bool_]) -> "Inputs":
         plain = isinstance(self.cells, np.ndarray)
@@ -49,20 +52,19 @@ def read_inputs(X: Any, wanted: Sequence[str] | None = None) -> Inputs:
 
     NaN stands for a missing number.
     """
-    names = None
+    names, numbered = None, False
     if (frame := _frame(X)) is not None and frame.columns:
         columns = frame.columns
-        if any(isinstance(name, str) for name in columns):  # The rest, such as 2020, are names too.
-            spelt = {str(name): name for name in columns}
-            if len(spelt) < len(columns):
-                raise GaussureError(_TWINS)
+        spelt = {name_of(name) or "": name for name in columns}
+        if len(spelt) < len(columns):
+            raise GaussureError(_TWINS)
+        numbered = columns == [*range(len(columns))]
+        if not numbered or (wanted and spelt.keys() >= {*wanted}):
             names = tuple(spelt if wanted is None else wanted)
-            columns = (
-                columns if wanted is None else [spelt[n] for n in find_columns(wanted, [*spelt])]
-            )
+            columns = [spelt[name] for name in find_columns(names, [*spelt])]
         series = [frame.get_column(name) for name in columns]
         if len(frame) and not all(map(_fits_floats, series)):
-            return _tabled([_arrow(own) for own in series], names)
+            return _tabled([_arrow(own) for own in series], names)._replace(numbered=numbered)
         X = np.empty((len(frame), len(columns)))
         for j, own in enumerate(series if len(frame) else []):
             X[:, j] = _column(f"Column {brief(own.name)}", own)
@@ -83,7 +85,33 @@ def read_inputs(X: Any, wanted: Sequence[str] | None = None) -> Inputs:
             f"(shape={array.shape}) while a minimum of 1 is required."
         )
     _check_size("X", array, names, missing=True)
-    return Inputs(array, Heading(names, image))
+    return Inputs(array, Heading(names, image), numbered)
+
+
+def name_of(label: Any) -> str | None:
+    """A column's name as text. Numbers, such as 2020, and tuples are names too."""
+    if isinstance(label, tuple):
+        label = tuple(part.item() if isinstance(part, np.generic) else part for part in label)
+    return None if label is None else str(label) or None
+
+
+def check_paired(X: Any, y: Any, *measures: Any) -> None:
+    """Rows pair by position, which is in doubt if pandas indexes would pair them otherwise."""
+    indexes = [getattr(part, "index", None) for part in (X, y, *measures)]
+    indexes = [index for index in indexes if hasattr(index, "equals")]
+    for first, other in itertools.pairwise(cast(list[Any], indexes)):
+        alike = len(first) == len(other) and first.nlevels == other.nlevels
+        if alike and not first.equals(other) and first.symmetric_difference(other).empty:
+            raise GaussureError(
+                "The pandas indexes of X and y, or of their weights or errors, hold the same "
+                "labels in different orders; pass y.loc[X.index] to pair rows by label, or "
+                "y.to_numpy() to pair them by position."
+            )
+
+
+def is_missing(cell: Any) -> bool:
+    """Whether a Python object is None, NaN, or one of pandas' own gaps."""
+    return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
 
 
 def read_targets(y: Any, rows: int) -> tuple[Array, tuple[str | None, ...]]:
@@ -100,7 +128,7 @@ def read_targets(y: Any, rows: int) -> tuple[Array, tuple[str | None, ...]]:
     columns = array.T if array.ndim == 2 and array.shape[1] else [array]
     array = np.column_stack([_one_a_row("y", column, rows, True) for column in columns])
     names = names if len(names) == len(columns) else [None] * len(columns)
-    return array, tuple(name if isinstance(name, str) and name else None for name in names)
+    return array, tuple(map(name_of, names))
 
 
 def read_row_values(name: str, given: Any, rows: int) -> Array | None:
@@ -156,14 +184,14 @@ def _from_objects(cells: NDArray[Any]) -> pa.Array:
     try:
         return pa.array(cells.tolist(), from_pandas=True)
     except (pa.ArrowException, OverflowError):
-        return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
+        return pa.array([None if is_missing(c) else cell_text(c) for c in cells], pa.string())
 
 
 def _with_text(X: Any) -> NDArray[Any] | None:
     """An array or list of rows as objects, if it holds text or dates."""
     if isinstance(X, np.ndarray) and X.dtype.kind == "M":
         X = X.astype("datetime64[us]")
-    elif not isinstance(X, list) and getattr(getattr(X, "dtype", 0), "kind", "f") not in "OU":
+    elif not isinstance(X, list) and getattr(getattr(X, "dtype", 0), "kind", "f") not in "OUT":
         return None
     try:
         cells = np.array(X, dtype=object)
@@ -176,7 +204,7 @@ def _column(label: str, series: Any) -> Array:
     if series.dtype.is_numeric() or series.dtype == nw.Boolean:
         return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=float)
     if series.dtype in (nw.Object, nw.Unknown):
-        return _floats(label, np.where(series.is_null().to_numpy(), np.nan, series.to_numpy()))
+        return _floats(label, series.to_numpy())
     raise _NotNumbersError(f"{label} holds {series.dtype} values, and must be numbers.")
 
 
@@ -192,6 +220,8 @@ def _floats(label: str, given: Any) -> Array:
         if np.ma.isMaskedArray(given):
             given = np.ma.filled(given.astype(float), np.nan)
         array = np.asarray(given)
+        if array.dtype == object:
+            array = np.where(np.vectorize(is_missing, [bool])(array), np.nan, array)
         if array.dtype.kind not in "cMm":
             return array.astype(np.float64, copy=False)
     except (TypeError, ValueError, OverflowError) as error:

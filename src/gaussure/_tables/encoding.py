@@ -51,7 +51,7 @@ def learn(
 ) -> Learned:
     """`y` is (rows, targets). Unless `cyclic`, a date is only its trend."""
     kinds, cells, heading = _kinds(given, types), given.cells, given.heading
-    schema = Schema(len(kinds), heading.names, targets, heading.image)
+    schema = Schema(len(kinds), heading.names, targets, heading.image, numbered=given.numbered)
     numbers = isinstance(cells, np.ndarray) and not any(kinds.values())
     # An array's columns are left as they are, since a user's code may count on their places.
     if numbers and not heading.names and not np.isnan(cells).all(0).any():

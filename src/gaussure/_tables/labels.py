@@ -10,7 +10,7 @@ from scipy import sparse
 
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief
-from gaussure._tables.arrays import read_row_values, read_targets
+from gaussure._tables.arrays import is_missing, name_of, read_row_values, read_targets
 from gaussure._values.value import Value
 
 MAX_CLASSES = 1000
@@ -46,20 +46,18 @@ def read_labels(y: Any, rows: int) -> Given:
         if cells.ndim == 2 and cells.shape[1] > 1:
             return _several(y, cells, rows)
         cells = cells[:, 0] if cells.shape[1:] == (1,) else cells
-        # NumPy would spell a NaN among strings as "nan".
-        cells = (
-            np.array(y, object).reshape(cells.shape)
-            if isinstance(y, list) and any(c != c for c in y)
-            else cells
-        )
+        if cells.dtype.kind == "U" and isinstance(y, list | tuple) and any(map(is_missing, y)):
+            cells = np.array(y, object).reshape(cells.shape)  # NumPy spells a NaN as "nan".
+        cells = cells.astype({"S": str, "T": object}.get(cells.dtype.kind, cells.dtype))
         present = np.ones(cells.shape, bool)
     if cells.shape != (rows,):
         raise GaussureError(
             f"X has {rows:,} rows and y has shape {cells.shape}; give a label each."
         )
     if cells.dtype.kind in "Of":
-        present = present & (cells == cells) & (cells != np.array(None))
-    return Given(cells[:, None], present, (name if isinstance(name, str) and name else None,))
+        present = present & ~np.vectorize(is_missing, [bool])(cells)
+        cells = np.where(present, cells, np.nan)  # pandas' NA cannot be compared.
+    return Given(cells[:, None], present, (name_of(name),))
 
 
 def _several(y: Any, cells: NDArray[Any], rows: int) -> Given:

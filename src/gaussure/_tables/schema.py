@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from gaussure._cells import fold
 from gaussure._distributions.base import Array
-from gaussure._errors import GaussureError, whole_number
+from gaussure._errors import GaussureError, brief, whole_number
 from gaussure._kernels.base import Heading
 from gaussure._tables.arrays import Inputs, read_inputs
 from gaussure._tables.columns import Column, Date, Number
@@ -44,6 +45,7 @@ class Schema(Value):
     encoders: tuple[Column, ...] | None = None  # None if every column is a number
     gaps: Gaps | None = None
     flagged: tuple[int, ...] = ()  # encoded columns whose absence is a last 0/1 column
+    numbered: bool = False  # It has no names, but came from a frame with columns 0, 1 and so on.
 
     def __post_init__(self) -> None:
         listed = self.encoders or self.names or (self.gaps.knots if self.gaps else None)
@@ -128,8 +130,17 @@ class Schema(Value):
             raise GaussureError(
                 f"y has {y.shape[1]} columns, and the model {len(self.targets)} targets."
             )
-        named = set(names) == set(self.targets) and None not in names
-        return y[:, list(map(names.index, self.targets))] if named else y
+        given, wanted = ([name and fold(name) for name in own] for own in (names, self.targets))
+        if {*names} == {*self.targets} or len({*wanted}) < len(wanted):
+            given, wanted = list(names), list(self.targets)  # Letter case may tell them apart.
+        if None not in given and {*given} == {*wanted}:
+            return y[:, list(map(given.index, wanted))]
+        if any(name and name in wanted and name != wanted[j] for j, name in enumerate(given)):
+            raise GaussureError(
+                f"y has the columns {brief(list(names))}, and the model the targets "
+                f"{brief(list(self.targets))}; give them the same names."
+            )
+        return y
 
     def joined_by(self, X: Any) -> Self:
         """The schema after these rows have joined the model."""
@@ -143,6 +154,8 @@ class Schema(Value):
         """X's columns for this model: by name if both have names, else by position."""
         wanted = self.names and ([c.name for c in self.used] if self.encoders else self.names)
         given = X if isinstance(X, Inputs) else read_inputs(X, wanted)
+        if self.numbered and {*given.names} == {*(places := [c.name for c in self.columns])}:
+            given = given if given.names == places else read_inputs(X, places)
         if self.image and given.heading.image not in (None, self.image):
             raise GaussureError(f"X holds images of shape {given.heading.image}, not {self.image}.")
         if not (wanted and given.heading.names) and given.cells.shape[1] != self.count:

@@ -1,6 +1,7 @@
 """Cells as text: the spellings of missing, and the labels of categories."""
 
 import contextlib
+import datetime as dt
 import unicodedata
 from collections.abc import Callable
 
@@ -59,6 +60,13 @@ def labels(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 def tidy_words(words: str) -> str:
     """Text that looks the same is the same, whichever way its spaces and accents were typed."""
     return unicodedata.normalize("NFC", words).replace("\u00a0", " ").strip()
+
+
+def cell_text(cell: object) -> str:
+    """A Python object as text. A duration always has its days, or it would pass for a clock."""
+    if isinstance(cell, dt.timedelta):
+        return f"{cell.days} days {dt.timedelta(0, cell.seconds, cell.microseconds)}"
+    return str(cell)
 
 
 def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:

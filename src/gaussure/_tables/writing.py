@@ -10,6 +10,7 @@ import lzma
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
@@ -124,6 +125,8 @@ def _write_workbook(table: pa.Table, file: BinaryIO) -> None:
 
     def safe(value: object) -> object:
         if isinstance(value, float) and not math.isfinite(value):
+            value = str(value)
+        if isinstance(value, int | Decimal) and abs(value) >= 10**15:  # A sheet keeps 15 digits.
             value = str(value)
         if not isinstance(value, str | bytes | list | dict):
             return value
