@@ -130,7 +130,7 @@ def test_another_encoding_is_settled_by_the_flag(tmp_path):
         ("a,b,y\n,,\n", "no rows"),
         ("1,2,3\n4,5,6\n", "no header"),
         (CLEAN + "1,2\n", "3 names in its header but 2 cells in the row '1,2'"),
-        ("a,b,y\nr,1,2,3\ns,4,5,6\n", "3 names in its header but 4 cells"),
+        ("a,b,y\n0.5,1,2,3\n1.5,4,5,6\n", "3 names in its header but 4 cells"),
         (CLEAN + "1,2,3,4\n", "but 4 cells"),
         (CLEAN + "1,high,3\n", "'b' has 'high' in data row 3 of .* --type 'b=category'"),
         ('a,b,y\n1,2,"3\n4,5,6\n7,8,9\n', "never closed in data row 1"),
@@ -141,7 +141,7 @@ def test_another_encoding_is_settled_by_the_flag(tmp_path):
         (CLEAN + '1,"2,5",3\n', "'2,5' .* not a number"),
         (CLEAN.replace("b", "c"), r"no column 'b'; the columns are \['a', 'c', 'y'\]"),
         ("a,a,b,y\n1,2,3,4\n", "2 columns named 'a'"),
-        ("k,a,b,y\np,1,2,3\nq,4,5,6\nTotal,5,7,9\n", "last row .* is a total"),
+        ("k,a,b,y\np,1,2,3\nq,4,5,6\nTotal,5,7,9\n", "data row 3 .* is a total"),
         ("PAR1\x15 and no more", "cut off"),
     ],
     ids=lambda value: ascii(value)[-20:] if isinstance(value, str) else "bytes",
@@ -157,7 +157,8 @@ def test_parquet_types_and_a_saved_index(tmp_path):
         tmp_path / "t.parquet"
     )
     sheet = files.load([tmp_path / "t.parquet"])
-    assert (sheet.names, sheet.unnamed, sheet.rows) == (["a", "b", "c", "day"], 1, 2)
+    assert (sheet.names, sheet.rows) == (["a", "b", "c", "day"], 2)
+    assert "1 unnamed column" in sheet.notes[0]
     assert sheet.typed({"A": None, "b": "ignore", "c": None, "day": None}).to_pydict() == {
         "A": [True, False],
         "c": [1, None],

@@ -179,3 +179,56 @@ def test_processes_share_out_the_steps_of_a_long_training(rows, processes, times
     assert spread.steps * spread.weight_decay == pytest.approx(
         alone.steps * alone.weight_decay, 0.01
     )
+
+
+def line():
+    return gs.GPRegressor("Linear", "Basis", "Gaussian(0.01)", optimize=False)
+
+
+def test_every_level_is_kept_however_rare():
+    kind = np.array(["usual"] * len(DATA), object)
+    kind[[5, 9000, 19_990]] = "p", "q", "r"
+    rare = DATA.assign(kind=kind, y=DATA["b"] + 5 * (kind == "q"))
+    rare.to_parquet("rare.parquet")
+    gp = line().fit_files("rare.parquet", "y")
+    assert gp._fitted.schema.columns[2].levels == ("usual", "p", "q", "r")
+    assert gp.certificate_.rows == len(DATA)
+    assert gp.predict(rare[kind != "usual"]) == pytest.approx(rare["y"][kind != "usual"], abs=0.1)
+
+
+@pytest.mark.parametrize("change", ["replace", "append", "remove"])
+def test_a_file_that_changes_between_passes_is_an_error(monkeypatch, change):
+    def changed(self, *_, usual=source.Source.between, **options):
+        if change == "append":
+            DATA[:9].to_csv("one.csv", mode="a", header=False, index=False)
+        elif change == "replace":
+            DATA[::-1].to_csv("one.csv", index=False)
+        else:
+            os.remove("one.csv")
+        return usual(self, *_, **options)
+
+    monkeypatch.setattr(source.Source, "between", changed)
+    with pytest.raises(gs.GaussureError, match=r"one.csv changed while"):
+        line().fit_files("one.csv", "y")
+
+
+@pytest.mark.parametrize("row", [0, 9000, 20_000])
+def test_a_total_is_found_wherever_it_stands_in_a_streamed_file(row):
+    rows = DATA.abs().round(2)
+    pd.concat([rows[:row], rows.sum().to_frame().T, rows[row:]]).to_csv("t.csv", index=False)
+    with pytest.raises(gs.GaussureError, match=f"data row {row + 1:,} of t.csv, which is a total"):
+        line().fit_files("t.csv", "y")
+    assert line().fit_files("t.csv", "y", totals="drop").certificate_.rows == 20_000
+
+
+def test_units_footnotes_codes_and_other_columns_of_streamed_files():
+    DATA[:1].assign(more=1).to_csv("two.csv", index=False)
+    head, body = (
+        DATA.replace(DATA["b"][[7, 15_000]].values, -999).to_csv(index=False).split("\n", 1)
+    )
+    Path("one.csv").write_text(f"{head}\nm,s,kg\n{body}\nSource: us\n")
+    with pytest.raises(gs.GaussureError, match="--missing -999"):
+        line().fit_files(["one.csv", "two.csv"], "y")
+    gp = line().fit_files(["one.csv", "two.csv"], "y", missing=-999)
+    assert gp.certificate_.rows == 20_001
+    assert [note.split("'")[1] for note in gp.notes_] == ["more", "m s kg", "Source: us"]

@@ -1,6 +1,7 @@
 """Raw tables: categories, dates, gaps, and columns that say nothing."""
 
 import datetime as dt
+import functools
 import pickle
 import uuid
 
@@ -347,3 +348,51 @@ def test_other_frames_and_targets():
 def test_the_last_working_days_of_months_carry_on():
     times = pa.array(pd.date_range("2020-01-01", periods=24, freq="BME").as_unit("us"))
     assert Pace.of(times[:12]).after(times[11:12], 12) == times[12:]
+
+
+PAIRS = np.random.default_rng(0).normal(size=(30, 2))
+
+
+@pytest.mark.parametrize("names", [[2019, 2020], [("a", 1), ("a", 2)], [0, 1], [1, 0]])
+def test_columns_and_targets_match_by_any_name(names):
+    X = pd.DataFrame(PAIRS, columns=pd.Index(names))
+    turned = X[names[::-1]]
+    gp, labels = untrained().fit(X, X), gs.GPClassifier("RBF", optimize=False).fit(X, X > 0)
+    assert gp.predict(turned) == pytest.approx(gp.predict(PAIRS))
+    assert gp.predict(pd.DataFrame(PAIRS)[:0:-1]).shape == (29, 2)
+    assert gp.score(turned, turned) == gp.score(X, X) > 0.9
+    assert labels.score(X, turned > 0) == labels.score(X, X > 0) > 0.7
+
+
+def test_a_target_in_anothers_place_is_refused():
+    gp = untrained().fit(PAIRS, pd.DataFrame(PAIRS, columns=["wet", "cold"]))
+    assert gp.score(PAIRS, pd.DataFrame(PAIRS[:, ::-1], columns=["COLD", "Wet"])) > 0.9
+    with pytest.raises(gs.GaussureError, match="same names"):
+        gp.score(PAIRS, pd.DataFrame(PAIRS, columns=["cold", "damp"]))
+
+
+def test_indexes_in_different_orders_are_refused_by_every_call():
+    X, y = pd.DataFrame(PAIRS, columns=["a", "b"]), pd.Series(TURNS)
+    gp, classifier = untrained().fit(X, y), gs.GPClassifier("RBF", optimize=False).fit(X, y)
+    calls = [getattr(m, name) for m in (gp, classifier) for name in ("fit", "score", "calibrate")]
+    calls += [gp.partial_fit, gp.loo, lambda X, y: gp.fit(X, TURNS, sample_weight=y)]
+    calls += [functools.partial(gs.plot.calibration, m) for m in (gp, classifier)]
+    for call in calls:
+        with pytest.raises(gs.GaussureError, match=r"y.loc\[X.index\] .* y.to_numpy\(\)"):
+            call(X.sort_values("a"), y)
+    assert gp.score(X[5:], y[5:].reset_index(drop=True)) == gp.score(X[5:], y[5:])
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        ["a", "b", "a", pd.NA],
+        pd.array(["a", "b", "a", None], "string"),
+        np.array(["a", "b", "a", None], np.dtypes.StringDType(na_object=None)),
+        np.array([np.str_("a"), np.str_("b"), np.str_("a"), pd.NA], object),
+    ],
+)
+def test_labels_may_hold_na_or_be_numpy_strings(y, tmp_path):
+    gs.GPClassifier("RBF", optimize=False).fit([[0], [9], [1], [5]], y).save(tmp_path / "m")
+    gp = gs.load(tmp_path / "m")
+    assert (list(gp.classes_), gp.score([[0], [9], [1], [5]], y)) == (["a", "b"], 1)

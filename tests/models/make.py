@@ -7,8 +7,10 @@ In tests/:
 """
 
 import argparse
+import contextlib
 import json
 import re
+import tempfile
 import tomllib
 from pathlib import Path
 from unittest import mock
@@ -172,7 +174,7 @@ CLASSIFIERS = {
     "labels": {"method": "Inducing(5)"},
 }
 PATTERNS = ("points", "own-covariate")
-NAMES = [*KINDS, *UNCALIBRATED, *FALSE, *CLASSIFIERS, *PATTERNS, "bandit", "agent"]
+NAMES = [*KINDS, *UNCALIBRATED, *FALSE, *CLASSIFIERS, *PATTERNS, "bandit", "agent", "notation"]
 
 RAW = {"c": list("abcdefghijklmnopqrstuvwxyz"), "b": [True, False, None]}
 
@@ -230,6 +232,12 @@ def fitted(name):
         gp = gs.GPPointProcess(method="Inducing(rank=8)", cells=32)
         gp.fit(points, [(0, 0), (1, 0), (0, 1)], covariates if name == "points" else east)
         return gp, points[:4].tolist()
+    if name == "notation":
+        rows = [f"{i + 10}/03/2020;{i},5 kg;{i % 7 or -999};{i % 5}\n" for i in range(15)]
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            Path("t.csv").write_text("".join(["day;mass;age;y\n", *rows]))
+            gp = gs.GPRegressor("RBF", "Exact").fit_files("t.csv", "y", missing=-999)
+        return gp, {"day": ["02/04/2020"], "mass": ["1,250"], "age": ["-999"]}
     X, y, T = table(name)
     if name in CLASSIFIERS:
         return gs.GPClassifier(**CLASSIFIERS[name]).fit(X, y), T
@@ -296,7 +304,7 @@ def main():
         model = gs.load(path, CUSTOM)
         if (
             isinstance(model, gs.GPRegressor)
-            and name != "no-product"  # Its many rows would fill the file.
+            and name not in ("no-product", "notation")  # too many rows; and no array of them
             and not (own := path.with_suffix(".pins.json")).exists()
         ):
             asked = case(name)

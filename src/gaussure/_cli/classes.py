@@ -32,7 +32,10 @@ class Classification(TableTask):
         own, names = now.probabilities(X), np.array(now.names, object)
         each = {f"p_{name}": column for name, column in zip(names, own.T, strict=True)}
         if now.labels.several:
-            return dict(zip(names, own.T > 0.5, strict=True)) | each
+            usual = (False, True) if now.labels.dtype == "|b1" else (0, 1)
+            words = {n.name: n.words for n in now.schema.notations if n.words}
+            pairs = zip(names, (own.T > 0.5).astype(int), strict=True)
+            return {name: pa.array(words.get(name, usual)).take(on) for name, on in pairs} | each
         result = {"class": pa.array(now.labels.array[own.argmax(1)].tolist())} | each
         if now.scores is None:
             return result

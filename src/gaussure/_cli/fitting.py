@@ -1,5 +1,6 @@
 """The command that fits a table."""
 
+import itertools
 import time
 import warnings
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gaussure._auto.recipe import Recipe
 from gaussure._cli import outputs, sources
 from gaussure._cli.console import certify, say
 from gaussure._cli.flags import Columns, Format, Noise, Settings
@@ -18,6 +20,7 @@ from gaussure._estimators.settings import recipe
 from gaussure._journal import Checkpoint
 from gaussure._links import Classes
 from gaussure._tables.kinds import KINDS
+from gaussure._tables.labels import as_written
 from gaussure._tables.roles import Roles
 from gaussure._team import Team
 
@@ -31,7 +34,8 @@ def fit(
     resume: bool,
 ) -> None:
     # A slip in a flag is reported before any file is read.
-    likelihood, asked = recipe(settings._asdict()).likelihood, dict(map(_type, columns.types or ()))
+    plan, asked = recipe(settings._asdict()), dict(map(_type, columns.types or ()))
+    likelihood = plan.likelihood
     targets, drop = columns.target or [], columns.drop or []
     usual = None if likelihood is None or isinstance(likelihood, Classes) else "number"
     team = Team.joined()
@@ -45,7 +49,10 @@ def fit(
         sheet, noise = source.sheet, columns.noise
         roles = Roles.of(sheet, targets, drop, asked, noise._asdict(), usual)
         y = roles._replace(measures={}).sample(sheet).y
-        classes = _are_classes(y) or isinstance(likelihood, Classes)
+        binary = not _asks_for_numbers(plan, noise) and all(k != "number" for _, k in roles.targets)
+        if binary and source.streams and _are_classes(y, binary):  # Other rows may hold a 2.
+            y = roles._replace(measures={}).sample(sheet := source.whole()).y
+        classes = _are_classes(y, binary) or isinstance(likelihood, Classes)
         gp = _estimator(settings, columns.class_weight, noise, classes)
         gp.set_params(column_types=roles.types)
         # Beside a device such as /dev/null there is no place for one.
@@ -53,15 +60,17 @@ def fit(
         if isinstance(gp, GPRegressor):
             gp._fit_source(source, roles, kept)
         elif team.leads:
-            rows = roles.sample(source.whole())
-            gp.fit(rows.X, rows.y, **rows.noise, checkpoint=kept)
+            rows = roles.sample(sheet := sheet if sheet.rows == source.rows else source.whole())
+            if (y := rows.y).num_columns == 1:
+                y = pa.table([as_written(sheet.column(*y.column_names), y[0])], y.column_names)
+            state = gp.fit(rows.X, y, **rows.noise, checkpoint=kept)._fitted
+            schema = state.schema._with(notations=rows.notations, notes=sheet.notes)
+            gp._state = state._with(schema=schema)
     if not team.leads:
         return
     gp.save(output)
     if kept:
         kept.path.unlink(missing_ok=True)
-    if sheet.unnamed:
-        say(f"Left out {counted(sheet.unnamed, 'unnamed column')} of {sheet.where}.")
     for note in gp.notes_:
         say(note)
     now, seconds = gp._fitted, time.perf_counter() - began
@@ -84,7 +93,15 @@ def _estimator(
     return gp
 
 
-def _are_classes(y: pa.Table) -> bool:
+def _asks_for_numbers(plan: Recipe, noise: Noise) -> bool:
+    """Whether some flag has a meaning for a regression alone."""
+    method = plan.method is not None and not plan.method._takes_stand_ins
+    scale = plan.mean == "linear" or plan.transform != "auto"
+    return method or scale or plan.tolerance is not None or any(noise._replace(weight=None))
+
+
+def _are_classes(y: pa.Table, binary: bool) -> bool:
+    """If `binary`, so are targets of 0s and 1s, unless another target is a quantity."""
     for name, cells in zip(y.column_names, y.columns, strict=True):
         distinct = pc.count_distinct(cells).as_py()
         if pa.types.is_timestamp(cells.type) or (
@@ -95,6 +112,9 @@ def _are_classes(y: pa.Table) -> bool:
                 f"values such as {brief(str(cells.drop_null()[0]))}; make them numbers."
             )
     numbers = [pa.types.is_floating(cells.type) for cells in y.columns]
+    values = (pc.unique(cells).drop_null() for cells in itertools.compress(y.columns, numbers))
+    if binary and all(len(few) == 2 and {*few.to_pylist()} == {0, 1} for few in values):
+        return True
     if any(numbers) and not all(numbers):
         raise GaussureError(
             "Some targets are numbers and some are classes; fit a model to each kind, or give "

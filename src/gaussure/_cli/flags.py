@@ -19,11 +19,15 @@ def output(text: str) -> Any:
     return typer.Option("--output", "-o", help=text)
 
 
+def _code(text: str) -> Any:
+    return typer.Option(metavar="[COL=]CODE", help=text)
+
+
 def _level(given: float) -> float:
     return positive_number("--level", given, below=1)
 
 
-FILES = "CSV, TSV, Parquet or .xlsx files; - is standard input."
+FILES = "CSV, TSV, Parquet or .xlsx files, or folders; - is standard input."
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `fit` wrote.")]
 Level = Annotated[float, typer.Option(callback=_level, help="The chance that intervals cover.")]
 Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")]
@@ -39,6 +43,12 @@ class Format(NamedTuple):
     separator: Annotated[str | None, typer.Option(help="What is between cells.")] = None
     date_order: Annotated[str | None, typer.Option(help="dmy, mdy or ymd, for 03/04/20.")] = None
     sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None
+    missing: Annotated[list[str] | None, _code("A code for missing, as -999; repeatable.")] = None
+    not_missing: Annotated[list[str] | None, _code("A real value that looks like one.")] = None
+    totals: Annotated[str | None, typer.Option(help="drop or keep rows of totals.")] = None
+    percent: Annotated[
+        str | None, typer.Option(help="points if 10 means 10%, or fraction if 0.1 does.")
+    ] = None
 
 
 class Noise(NamedTuple):

@@ -10,6 +10,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 from gaussure._cli.flags import Folds
 from gaussure._errors import GaussureError, brief, whole_number
 from gaussure._tables.files import Sheet
+from gaussure._tables.text import one_spelling
 
 
 def splits(asked: Folds, sheet: Sheet, rows: Any) -> list[tuple[Any, Any]]:
@@ -36,6 +37,7 @@ def splits(asked: Folds, sheet: Sheet, rows: Any) -> list[tuple[Any, Any]]:
 
 def _ranks(sheet: Sheet, name: str, rows: Any, ordered: bool) -> Any:
     cells = sheet.typed({name: None if ordered else "category"})[name].take(rows)
+    cells = one_spelling(cells) if pa.types.is_string(cells.type) else cells
     if cells.null_count:
         place = sheet.origin.place(int(rows[pc.index(cells.is_null(), True).as_py()]))
         raise GaussureError(f"Column {brief(name)} is empty in {place}; each row needs its fold.")

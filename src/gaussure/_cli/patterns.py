@@ -37,6 +37,8 @@ def fit(
 
     began = time.perf_counter()
     gp.fit(points, seen or None, covariates and _covariates(covariates, form, axes)).save(output)
+    for note in sheet.notes:
+        say(note)
     if not seen:
         say(f"With no --window, it is the box of the points: {gp._fitted.cox.window.words(axes)}.")
     say(
@@ -49,15 +51,15 @@ def fit(
 
 
 def complete(sheet: Sheet, kinds: dict[str, str | None]) -> pa.Table:
-    """Coordinates, with a gap named by its place in the file."""
-    table = sheet.typed(kinds)
+    """Coordinates of the rows that are not blank, with a gap named by its place in the file."""
+    table, filled = sheet.typed(kinds), ~sheet.blank
     for name in kinds:
         if not pa.types.is_timestamp(table[name].type):
             table = table.drop_columns(name).append_column(name, sheet.typed({name: "number"})[0])
-        if table[name].null_count:
-            place = sheet.origin.place(int(table[name].is_null().to_numpy().argmax()))
+        if (gaps := table[name].is_null().to_numpy() & filled).any():
+            place = sheet.origin.place(int(gaps.argmax()))
             raise GaussureError(f"Column {brief(name)} is empty in {place}; fix or drop that row.")
-    return table.select(list(kinds))
+    return table.select(list(kinds)).filter(filled)
 
 
 def _parts(window: str) -> list[str]:

@@ -23,7 +23,7 @@ class Points(Task):
 
     def predictions(self, level: float, latent: bool) -> Iterator[tuple[Sheet, Columns]]:
         sheet, places = self._places()
-        yield sheet, self.gp._predictions(places, level)
+        yield sheet, sources.with_blanks(self.gp._predictions(places, level), sheet.blank)
 
     def forecast(self, steps: int, level: float, latent: bool) -> tuple[Columns, Columns]:
         raise GaussureError(f"--horizon does not apply to {_WHAT}; give a file of future times.")

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from gaussure._cli.flags import Format, Settings
 from gaussure._errors import GaussureError
 from gaussure._estimators.base import Estimator
 from gaussure._tables import files
 from gaussure._tables.files import Sheet
 from gaussure._tables.origin import Reading
+from gaussure._tables.paths import expanded
 from gaussure._tables.source import Source
 from gaussure._team import Team
 
@@ -32,11 +35,17 @@ def configured(gp: E, settings: Settings, what: str) -> E:
     return gp.set_params(**given)
 
 
+def with_blanks(results: dict[str, Any], blank: Any) -> dict[str, Any]:
+    """The results for the rows that are not blank, spread over all the rows."""
+    places = pa.array((~blank).cumsum() - 1, mask=blank)
+    return {name: pa.array(cells).take(places) for name, cells in results.items()}
+
+
 def load(paths: Sequence[Path], form: Format, known: Sequence[str] = ()) -> Sheet:
-    return files.load(files.expanded(paths), Reading(*form), known)
+    return files.load(expanded(paths), Reading(*form), known)
 
 
 def source(
     paths: Sequence[Path], form: Format, known: Sequence[str], team: Team = Team()
 ) -> Source:
-    return Source(files.expanded(paths), Reading(*form), known, team)
+    return Source(expanded(paths), Reading(*form), known, team)

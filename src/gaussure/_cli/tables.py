@@ -1,6 +1,7 @@
 """What the commands do alike with a regressor and a classifier."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from gaussure._cli.flags import Folds
 from gaussure._cli.folds import splits
 from gaussure._cli.task import Columns, Scores, Task
 from gaussure._errors import GaussureError, brief, counted
-from gaussure._tables.columns import Date
+from gaussure._tables.columns import Category, Column, Date
 from gaussure._tables.files import Sheet
 from gaussure._tables.roles import Roles, Sample
 from gaussure._tables.schema import Schema
@@ -34,10 +35,10 @@ class TableTask(Task):
 
     def predictions(self, level: float, latent: bool) -> Iterator[tuple[Sheet, Columns]]:
         source = self._source()
-        roles = self._roles(source.sheet, [])
-        for sheet in source.sheets():
-            rows = roles.sample(sheet)
-            yield sheet, self.results(rows.X, rows.noise, level, latent)
+        for sheet, rows in self._samples(source.sheet, source.sheets(), []):
+            blank = sheet.blank
+            rows = rows.take((~blank | blank.all()).nonzero()[0]) if blank.any() else rows
+            yield sheet, sources.with_blanks(self.results(rows.X, rows.noise, level, latent), blank)
 
     def forecast(self, steps: int, level: float, latent: bool) -> tuple[Columns, Columns]:
         date, *others = used = self._schema.used
@@ -75,6 +76,11 @@ class TableTask(Task):
         return self.gp._fitted.schema
 
     @property
+    def _columns(self) -> Sequence[Column]:
+        """Those that a file must have."""
+        return self._schema.used if self._schema.names else self._schema.columns
+
+    @property
     def _known(self) -> list[str]:
         """The names that a header should have."""
         return [column.name for column in self._schema.used] if self._schema.names else []
@@ -96,7 +102,36 @@ class TableTask(Task):
                 )
             pairs = zip(names, schema.columns, strict=True)
             kinds = {name: column.kind if column.width else "category" for name, column in pairs}
-        return Roles(kinds, [(name, self.target_kind) for name in targets], noise._asdict())
+        renamed = zip(
+            [*kinds, *targets], [*(c.name for c in self._columns), *schema.targets], strict=False
+        )
+        written = schema.written
+        written |= {new: written[old] for new, old in renamed if old in written}
+        wanted: list[tuple[str, str | None]] = [(name, self.target_kind) for name in targets]
+        return Roles(kinds, wanted, noise._asdict(), written)
+
+    def _samples(
+        self, first: Sheet, sheets: Iterable[Sheet], targets: list[str]
+    ) -> Iterator[tuple[Sheet, Sample]]:
+        """Each of `sheets` with its rows, and then a note on the levels that the fit never saw."""
+        roles, columns = self._roles(first, targets), self._columns
+        unseen, examples = Counter[str](), dict[str, str]()
+        for note in first.origin.notes:
+            say(note)
+        for sheet in sheets:
+            rows = roles.sample(sheet)
+            for name, column in zip(roles.inputs, columns, strict=True):
+                if isinstance(column, Category):
+                    labels = rows.X[name].filter(column.codes(rows.X[name]) < 0).drop_null()
+                    if len(labels):
+                        unseen[name] += len(labels)
+                        examples.setdefault(name, labels[0].as_py())
+            yield sheet, rows
+        for name, count in unseen.items():
+            say(
+                f"Column {brief(name)} has a level that the fit never saw, such as "
+                f"{brief(examples[name])}, in {counted(count, 'row')}; it counts as missing."
+            )
 
     def _labelled_parts(self, first: Sheet, sheets: Iterable[Sheet]) -> Iterator[Sample]:
         """Of each of `sheets` that has a row with a target. `first` shows their names."""
@@ -106,7 +141,7 @@ class TableTask(Task):
                 f"Name the model's {counted(len(own), 'target')} by --target, in order."
             )
         used = skipped = 0
-        for rows in map(self._roles(first, targets).sample, sheets):
+        for _, rows in self._samples(first, sheets, targets):
             used, skipped = used + int(rows.counted.sum()), skipped + int((~rows.counted).sum())
             if rows.counted.any():
                 yield rows
@@ -117,8 +152,7 @@ class TableTask(Task):
 
     def _refitted(self, rows: Sample) -> Any:
         """The state of a model with the same settings and column types, from these rows alone."""
-        columns = self._schema.used if self._schema.names else self._schema.columns
-        types = {name: c.kind for name, c in zip(rows.X.column_names, columns, strict=True)}
+        types = {name: c.kind for name, c in zip(rows.X.column_names, self._columns, strict=True)}
         say(f"Fitting a fold of {len(rows.X):,} rows.")
         gp = clone(self.gp).set_params(column_types=types)
         return gp.fit(rows.X, rows.y, **rows.noise)._fitted

@@ -9,8 +9,8 @@ from gaussure._estimators.baseline import Baseline
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.state import State
 from gaussure._links import Linked, Poisson
-from gaussure._tables.files import Sheet
-from gaussure._tables.roles import Roles
+from gaussure._tables import encoding
+from gaussure._tables.roles import Roles, Sample
 from gaussure._tables.source import Source
 from gaussure._team import Team
 
@@ -25,20 +25,26 @@ class Given(NamedTuple):
 
 
 def from_files(gp: Estimator[State], source: Source, roles: Roles, checkpoint: Any) -> State:
-    def given(sheet: Sheet) -> Given:
-        X, y, noise = roles.sample(sheet)
-        return Given(X, y, Measured(**noise), roles.types, source.team)
+    def given(rows: Sample) -> Given:
+        return Given(rows.X, rows.y, Measured(**rows.noise), roles.types, source.team)
 
-    plan = settings.recipe(gp.get_params())
-    if not (source.streams and streaming.serves(plan, roles)):
-        return fitted(gp, given(source.whole()), checkpoint)
-    # Categories and dates can make more columns than the file has.
-    if spatial.serves(plan, len(roles.inputs)):
-        schema = intake.first(*given(source.sheet)[:4], plan._replace(seed=0))[0]
-        if spatial.serves(plan, schema.width):
-            source.widen()
-    stream = streaming.Stream(source, roles) if source.share < 1 else None
-    return fitted(gp, given(source.sheet)._replace(stream=stream), checkpoint)
+    plan, stream = settings.recipe(gp.get_params()), None
+    if source.streams and streaming.serves(plan, roles):
+        if names := encoding.discrete(roles.sample(source.sheet).X, roles.inputs):
+            source.draw_levels(names)
+        # Categories and dates can make more columns than the file has.
+        if spatial.serves(plan, len(roles.inputs)):
+            schema = intake.first(*given(roles.sample(source.sheet))[:4], plan._replace(seed=0))[0]
+            if spatial.serves(plan, schema.width):
+                source.widen()
+        rows = roles.sample(sheet := source.sheet)
+        if source.share < 1:
+            notations = {notation.name: notation for notation in rows.notations}
+            stream = streaming.Stream(source, roles._replace(notations=notations))
+    else:
+        rows = roles.sample(sheet := source.whole())
+    state = fitted(gp, given(rows)._replace(stream=stream), checkpoint)
+    return state._with(schema=state.schema._with(notations=rows.notations, notes=sheet.notes))
 
 
 def fitted(gp: Estimator[State], given: Given, checkpoint: Any) -> State:

@@ -70,7 +70,7 @@ def rows(state: Any) -> int:
 
 def notes(state: Any) -> list[str]:
     skipped = [f"Skipped {counted(state.skipped, 'row')} with no target."] if state.skipped else []
-    return skipped + [column.note for column in state.schema.columns if column.note]
+    return [*state.schema.notes, *skipped, *(c.note for c in state.schema.columns if c.note)]
 
 
 def _figures(certificate: Certificate) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from gaussure._fitted.base import Fitted
 from gaussure._kernels.base import Kernel
 from gaussure._likelihoods import Likelihood
 from gaussure._methods.base import Method
-from gaussure._tables import files
 from gaussure._tables.origin import Reading
+from gaussure._tables.paths import expanded
 from gaussure._tables.roles import Roles
 from gaussure._tables.source import Source
 from gaussure._team import Team
@@ -139,6 +139,10 @@ class GPRegressor(Predictor):
         separator: str | None = None,
         date_order: str | None = None,
         sheet: str | None = None,
+        missing: Any = (),
+        not_missing: Any = (),
+        totals: str | None = None,
+        percent: str | None = None,
     ) -> Self:
         """Fits the model to files, in memory that does not grow with their rows.
 
@@ -146,7 +150,7 @@ class GPRegressor(Predictor):
         arguments, reads its own share, and ends with the same model.
 
         Args:
-            paths: a path or a pattern such as "rides/*.parquet", or several.
+            paths: a path, a folder or a pattern such as "rides/*.parquet", or several.
             target: the column to predict, or several.
             drop: columns to leave out.
             sample_weight: the column of weights.
@@ -158,6 +162,10 @@ class GPRegressor(Predictor):
             separator: what is between cells, likewise.
             date_order: "dmy", "mdy" or "ymd", likewise.
             sheet: the sheet of a workbook.
+            missing: a code for a missing value, as -999 or "depth=-1", or several.
+            not_missing: numbers that look like such codes and are real, likewise.
+            totals: "drop" or "keep" the rows that are sums of other rows.
+            percent: "points" if 10 means 10% beside percent signs, or "fraction" if 0.1 does.
 
         >>> import pathlib, tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -168,10 +176,12 @@ class GPRegressor(Predictor):
         {'km': 'number'}
         """
         settings.recipe(self.get_params(deep=False))  # A slip is reported before any reading.
-        reading = Reading(encoding, decimal, separator, date_order, sheet)
+        reading = Reading(
+            encoding, decimal, separator, date_order, sheet, missing, not_missing, totals, percent
+        )
         targets, drop = ([own] if isinstance(own, str) else list(own) for own in (target, drop))
         measures = {"weight": sample_weight, "noise_variance": noise_variance, "exposure": exposure}
-        source = Source(files.expanded(paths), reading, targets, Team.joined())
+        source = Source(expanded(paths), reading, targets, Team.joined())
         types = {str(name): kind for name, kind in (self.column_types or {}).items()}
         roles = Roles.of(source.sheet, targets, drop, types, measures, "number")
         return self._fit_source(source, roles, checkpoint)

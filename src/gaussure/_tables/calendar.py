@@ -1,5 +1,6 @@
 """Timestamps as days, and the calendar steps that carry a series on."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussure._distributions.base import Array
+from gaussure._errors import GaussureError, brief
 from gaussure._values.value import Value
 
 DAY = 86_400_000_000  # microseconds
 _MICROSECONDS = "datetime64[us]"
+_ENDS = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC MON TUE WED THU FRI SAT SUN"
+_UNITS = {"H": "h", "T": "m", "min": "m", "S": "s", "L": "ms", "U": "us", "N": "ns"}
 
 
 def days(times: Any) -> Array:
@@ -27,6 +31,31 @@ def in_zone(times: Any, zone: str | None) -> Any:
     if zone is None or times.type.tz:
         return times.cast(pa.timestamp("us", zone))
     return pc.assume_timezone(times, zone, ambiguous="earliest", nonexistent="latest")
+
+
+def without_periods(field: pa.Field, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The start of each of pandas' periods. Where pandas is not loaded, they are bare counts."""
+    marks = field.metadata or {}
+    if getattr(cells.type, "extension_name", None) == "pandas.period":
+        frequency = cells.type.freq
+    elif marks.get(b"ARROW:extension:name") == b"pandas.period":
+        frequency = json.loads(marks[b"ARROW:extension:metadata"])["freq"]
+    else:
+        return cells
+    counts = cells.cast(pa.int64()).fill_null(0).to_numpy()
+    unit, _, end = frequency.lstrip("0123456789").partition("-")
+    last = _ENDS.find(end) // 4  # the month or the weekday on which each period ends
+    if unit in ("Y", "A", "Q"):
+        counts, unit = counts * (3 if unit == "Q" else 12) + last - 11, "M"
+    elif unit == "W":
+        counts, unit = 7 * counts + (last - 11) % 7 - 10, "D"
+    try:
+        starts = counts.astype(f"datetime64[{_UNITS.get(unit, unit)}]").astype(_MICROSECONDS)
+    except TypeError:
+        raise GaussureError(
+            f"Column {brief(field.name)} holds periods of {brief(frequency)}; make them dates."
+        ) from None
+    return pa.chunked_array([pa.array(starts, mask=cells.is_null().to_numpy())])
 
 
 class Pace(Value):

@@ -12,6 +12,7 @@ from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief
 from gaussure._tables import calendar
 from gaussure._tables.calendar import Pace
+from gaussure._tables.text import each_distinct, word_key
 from gaussure._values.duration import YEAR
 from gaussure._values.value import Value
 
@@ -73,13 +74,25 @@ class Category(Column):
     def example(self) -> pa.Array:
         return self._levels[:1]
 
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        return {word_key(level): i for i, level in reversed([*enumerate(self.levels)])}
+
     def codes(self, cells: Any) -> Any:
         """Each cell's place among the levels, or −1. Letter case counts only to tell them apart."""
         codes = pc.index_in(cells, self._levels)
         if codes.null_count > cells.null_count:
-            folded = pc.index_in(pc.utf8_lower(cells), pc.utf8_lower(self._levels))
-            codes = pc.coalesce(codes, folded)
+            codes = pc.coalesce(
+                codes, each_distinct(pc.if_else(codes.is_null(), cells, None), self._nearest)
+            )
         return codes.fill_null(-1).to_numpy(False)
+
+    def _nearest(self, labels: pa.Array) -> pa.Array:
+        """The places of other spellings. A code matches in any case if no two levels then would."""
+        places = pa.array([self._places.get(word_key(s)) for s in labels.to_pylist()], pa.int32())
+        if len(pc.unique(lower := pc.utf8_lower(self._levels))) < len(lower):
+            return places
+        return pc.coalesce(places, pc.index_in(pc.utf8_lower(labels), lower))
 
     def encode(self, cells: Any) -> Array:
         codes = self.codes(cells)

@@ -10,9 +10,11 @@ import functools
 import re
 from collections.abc import Callable
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gaussure._tables.calendar import DAY
 from gaussure._tables.origin import RawColumn
 from gaussure._tables.text import each_distinct, labels, present
 
@@ -20,7 +22,7 @@ ORDERS = ("dmy", "mdy", "ymd")
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:n]: i + 1 for i, name in enumerate(_NAMES.split()) for n in (3, 4, 9)}
-_MONTH = rf"(?:{'|'.join(_MONTHS)})\.?"
+MONTH = rf"(?:{'|'.join(_MONTHS)})\.?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _NTH, _YEAR, _GAP = r"\d\d?(?:st|nd|rd|th)?", r"(?:\d{4}|'?\d\d)", r"[-/., ]+"
 _SHAPES = "|".join(
@@ -28,14 +30,14 @@ _SHAPES = "|".join(
         *(rf"\d{{4}}{s}\d\d?{s}\d\d?|\d\d?{s}\d\d?{s}{_YEAR}" for s in "-/"),
         r"\d{4}\. ?\d\d?\. ?\d\d?|\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d",  # Not 1.2.10.
         r"\d{4}[-/m]\d\d?|\d\d?[-/]\d{4}|\d{4}年\d\d?月(?:\d\d?日)?",
-        rf"{_NTH}(?: of)?[-/. ]*{_MONTH}[-/., ]*{_YEAR}|{_MONTH}{_GAP}{_NTH}{_GAP}{_YEAR}",
-        rf"{_MONTH}(?:[-/, ]*\d{{4}}|(?:-| ?')\d\d)",
-        rf"\d{{4}}{_GAP}{_MONTH}(?:{_GAP}\d\d?)?",
+        rf"{_NTH}(?: of)?[-/. ]*{MONTH}[-/., ]*{_YEAR}|{MONTH}{_GAP}{_NTH}{_GAP}{_YEAR}",
+        rf"{MONTH}(?:[-/, ]*\d{{4}}|(?:-| ?')\d\d)",
+        rf"\d{{4}}{_GAP}{MONTH}(?:{_GAP}\d\d?)?",
         r"\d{4}[- ]?q[1-4]|q[1-4][-/ ]?\d{4}|\d{4}-?w\d\d",
     ]
 )
 _TIME = (
-    r"(?:(?:t|,? +(?:at +)?)(?P<clock>\d\d?:\d\d(?::\d\d)?|\d\d?)(?:[.,](?P<part>\d+))?"
+    r"(?:(?:t|,? +(?:at +)?)(?P<clock>\d\d?(?:[:.]\d\d){0,2})(?:[.,](?P<part>\d+))?"
     r" *(?P<half>[ap]\.?m\.?)? *(?P<zone>(?:utc|gmt)?[-+]\d\d?(?::?\d\d)?|[a-z]{1,5})?)?"
 )
 _DATE = rf"^{_WEEKDAY}(?P<day>{_SHAPES}){_TIME}$"
@@ -44,6 +46,13 @@ _ASKED = rf"^{_WEEKDAY}(?P<day>{_SHAPES}|\d{{4}}|\d{{6}}|\d{{8}}){_TIME}$"  # El
 _ZONES = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "jst": 9, "est": -5, "edt": -4}
 _ZONES |= {"mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 _EPOCH = dt.date(1970, 1, 1)
+_SERIAL_EPOCH = 25_569  # the day of 1970-01-01 in a spreadsheet
+_SERIAL = r"^\d{3,5}([.,]\d+)?$"
+_DATE_NAME = re.compile(
+    r"(?<!to )\b(dates?|dat[ao] d?[aeio]\w*|fecha|dato|dob|дата|tarih|timestamp|datetime)\b"
+    r"|(birth|start|end|order|ship|due|sales?|invoice)date|datum|日期|日付|날짜"
+    r"|^(day|week|month|time|tag|jour|d[ií]a|data)$"
+)
 
 
 def look_like(text: pa.ChunkedArray) -> int:
@@ -51,21 +60,38 @@ def look_like(text: pa.ChunkedArray) -> int:
     return pc.sum(pc.match_substring_regex(_folded(text), _DATE), min_count=0).as_py()
 
 
-def parse(column: RawColumn) -> pa.ChunkedArray:
-    """Microseconds, in the column's own zone or in none."""
+def refuse_serial(column: RawColumn) -> None:
+    """Numbers from 1940 to 2070 as a spreadsheet counts days, under a name that says date."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_\d]+", " ", column.name).lower().strip()
+    if not (pa.types.is_floating(column.cells.type) and _DATE_NAME.search(name)):
+        return
+    middle = pc.approximate_median(column.cells).as_py() or 0
+    if 15_000 < middle < 62_000 and pc.max(column.cells).as_py() < 80_000:
+        date, number = (column.origin.retype(column.name, kind) for kind in ("date", "number"))
+        row = pc.index(column.cells.is_valid(), True).as_py()
+        raise column.error(row, "may be a spreadsheet's serial day", f"give {date} or {number}")
+
+
+def parse(column: RawColumn) -> tuple[pa.ChunkedArray, str]:
+    """Microseconds, in the column's own zone or in none; and the order, if the cells show one."""
     cells = column.cells
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         kind = pa.timestamp("us", getattr(cells.type, "tz", None))
-        return pc.cast(cells, options=pc.CastOptions(kind, allow_time_truncate=True))
+        return pc.cast(cells, options=pc.CastOptions(kind, allow_time_truncate=True)), ""
     text = present(labels(cells) if pa.types.is_floating(cells.type) else cells)
+    top = text.drop_null()[:1000]
+    if 2 * pc.sum(pc.match_substring_regex(top, r"^\d{5}([.,]\d+)?$"), min_count=0).as_py() > len(
+        top
+    ):
+        return _from_serial(column, text), "serial"
     with contextlib.suppress(pa.ArrowInvalid):
         text[:100].cast(pa.timestamp("us"))  # A cast that fails is slow, so let it fail early.
-        return text.cast(pa.timestamp("us"))
+        return text.cast(pa.timestamp("us")), ""
 
     found = pc.extract_regex(_folded(text), _ASKED)
     column.require(pc.or_(found.is_valid(), text.is_null()), "is not a date")
     day, clock, part, half, zone = found.flatten()
-    days = _days(column, day)
+    days, order = _days(column, day)
     clock = pc.binary_join_element_wise(clock, half, " ")
     seconds = _checked(column, clock, _second_of_day, "is not a time of day")
     offsets = _checked(column, zone, _offset, "has no offset, such as +01:00, for its zone")
@@ -76,7 +102,16 @@ def parse(column: RawColumn) -> pa.ChunkedArray:
         name = "UTC" if others or not first else _zone_name(first)
     seconds = pc.subtract(pc.add(pc.multiply(days, 86_400), seconds), offsets)
     micro = pc.utf8_slice_codeunits(pc.utf8_rpad(part, 6, "0"), 0, 6).cast(pa.int64())
-    return pc.add(pc.multiply(seconds, 10**6), micro).cast(pa.timestamp("us", name))
+    return pc.add(pc.multiply(seconds, 10**6), micro).cast(pa.timestamp("us", name)), order
+
+
+def _from_serial(column: RawColumn, text: pa.ChunkedArray) -> pa.ChunkedArray:
+    column.require(pc.match_substring_regex(text, _SERIAL), "is not a serial day as others are")
+    days = pc.replace_substring(text, ",", ".").cast(pa.float64()).to_numpy() - _SERIAL_EPOCH
+    if column.name in column.origin.notations and column.notation.order != "serial":
+        column.require(pa.array(~(days < 0)), "is not a date")  # It may count days from 1970.
+    milliseconds = pa.array(np.round(days * DAY / 1000), from_pandas=True).cast(pa.int64())
+    return pa.chunked_array([milliseconds.cast(pa.timestamp("ms")).cast(pa.timestamp("us"))])
 
 
 def _folded(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -105,27 +140,30 @@ def _checked(
     return values
 
 
-def _days(column: RawColumn, text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Days since 1970, in the one order that reads the most cells."""
+def _days(column: RawColumn, text: pa.ChunkedArray) -> tuple[pa.ChunkedArray, str]:
+    """Days since 1970 in the one order that reads the most cells, and that order if it mattered."""
     if order := column.origin.reading.date_order:
-        return _checked(column, text, lambda c: _day(c, order), f"is not a date in {order} order")
+        fault = f"is not a date in {order} order"
+        return _checked(column, text, functools.partial(_day, order=order), fault), order
     # No country that writes points puts the month first, and short years lead only with dashes.
-    shown = text.drop_null()[:1000]
+    shown, fitted = text.drop_null()[:1000], column.notation.order
     dotted, dashed = (pc.all(pc.match_substring(shown, mark)).as_py() for mark in ".-")
-    orders = ORDERS if dashed else ORDERS[:2]
-    readings = [_each(text, functools.partial(_day, order=order)) for order in orders]
-    fewest = min(days.null_count for days in readings)
-    best, *rivals = (days for days in readings if days.null_count == fewest)
+    fitted = "dmy" if dotted and not (fitted and column.notation.mark) else fitted
+    orders = [order for order in ORDERS if dashed or order != "ymd" or order == fitted]
+    readings = {order: _each(text, functools.partial(_day, order=order)) for order in orders}
+    order = min(orders, key=lambda order: (readings[order].null_count, order != fitted))
+    best = readings.pop(order)
     column.require(
         pc.or_(best.is_valid(), text.is_null()), "is not a date in the order of the others"
     )
-    for rival in () if dotted else rivals:
-        if (row := pc.index(pc.equal(best, rival), False).as_py()) >= 0:
+    for rival in readings.values() if order != fitted else ():
+        tied = rival.null_count == best.null_count
+        if tied and (row := pc.index(pc.equal(best, rival), False).as_py()) >= 0:
             cure = "say which with --date-order dmy, mdy or ymd"
             if not column.origin.parts:
                 cure = "convert the column to dates first, as with pandas.to_datetime(format=...)"
             raise column.error(row, "could have its day or its month first", cure)
-    return best
+    return best, "" if any(map(best.equals, readings.values())) else order
 
 
 def _day(cell: str, order: str) -> int:
@@ -154,7 +192,7 @@ def _day(cell: str, order: str) -> int:
 
 def _second_of_day(cell: str) -> int:
     clock, half = cell.split(" ")
-    hour, minute, second, *_ = [*map(int, clock.split(":") if clock else ()), 0, 0, 0]
+    hour, minute, second, *_ = [*map(int, re.findall(r"\d+", clock)), 0, 0, 0]
     if half and hour <= 12:
         hour = hour % 12 + 12 * half.startswith("p")
     if (hour, minute, second) > (24, 0, 0) or minute > 59 or second > 60:

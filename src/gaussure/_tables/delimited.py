@@ -10,11 +10,13 @@ from collections.abc import Collection, Iterator
 from typing import BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from gaussure._errors import GaussureError, brief
-from gaussure._tables import header, limits
-from gaussure._tables.origin import Reading
+from gaussure._tables import annotations, header, limits
+from gaussure._tables.origin import Part, Reading
+from gaussure._tables.text import blank
 
 _SEPARATORS = "\t;|,"  # In order of preference: a comma also appears inside numbers.
 _DECLARED = re.compile(r'"?sep=(.)"?.*\n', re.IGNORECASE)  # Excel's way to name the separator.
@@ -25,8 +27,8 @@ Record = tuple[list[str], int]  # the cells, and the offset at which they end
 
 def read_delimited(
     stream: BinaryIO, where: str, reading: Reading, known: Collection[str], size: float
-) -> Iterator[tuple[pa.Table, str]]:
-    """The rows below the header in pieces of about `size` bytes, each with the separator."""
+) -> Iterator[tuple[pa.Table, Part]]:
+    """The rows below the header, in pieces of about `size` bytes."""
     blocks = _as_utf8(stream, reading.encoding, where, size)
     content = next(blocks)
     head = content[: max(_HEAD, content.find(b"\n") + 1)].decode(errors="ignore")
@@ -43,14 +45,27 @@ def read_delimited(
         return widths[width] if any(header.may_be_header(cells, known) for cells in fitting) else 0
 
     separator = max(choices, key=evenness)
-    records = samples[separator]
-    names, end = records[header.find([cells for cells, _ in records], known, where)]
-    if header.extent(last_sampled := records[-1][0]) <= len(names) == len(last_sampled) - 1:
-        names.append("")  # Some programs end every row but the header with a separator.
+    sample = [cells for cells, _ in samples[separator]]
+    place = header.find(sample, known, where)
+    names, below = sample[place], sample[place + 1 :]
+    units = header.units_below(below)
+    notes = annotations.skipped(below[:units], "the units", where)
+    end, below = samples[separator][place + units][1], below[units:]
+    longer = [row for row in below if len(row) == len(names) + 1]
+    padded = 2 * len(longer) > len(below) and not any(row[-1].strip() for row in longer)
+    if padded:  # Some programs end every row but the header with a separator.
+        names = [*names, ""]
+    elif 2 * len(longer) > len(below) and _are_row_names([row[0] for row in longer]):
+        names = ["", *names]
     if not (start := len(head[:end].encode())) < len(content):
-        raise GaussureError(f"{where} has a header and no rows.")
+        return
     rows = 0
     for following in itertools.chain(filter(None, blocks), [bytearray()]):
+        if not following:
+            lines, tail = _tail(content, start, separator)
+            if (first := annotations.first_footnote(tail, names, below)) < len(tail):
+                notes += annotations.skipped(tail[first:], "the footnote", where)
+                content[len(content) - len(b"\n".join(lines[first:])) :] = b"\n"
         body = pa.py_buffer(content)[start:]
         if separator != " " and f'{separator} "' in head:
             body = _without_spaces_before_quotes(body, separator)
@@ -61,8 +76,27 @@ def read_delimited(
             raise GaussureError(
                 f"{where} has a quote that is never closed in data row {rows:,}; close it."
             )
-        yield header.named(columns, names, last=not following), separator
-        content, start = following, 0
+        if padded and not pc.all(blank(columns[-1]), min_count=0).as_py():
+            raise GaussureError(f"{where} has a column more than its header has names; name it.")
+        table = header.named(columns, names, last=not following)
+        yield table, Part(where, len(table), separator if len(names) > 1 else "", notes=notes)
+        content, start, notes = following, 0, ()
+
+
+def _are_row_names(cells: list[str]) -> bool:
+    """R gives them no place in the header. They differ, and are labels or whole numbers."""
+    measured = (re.fullmatch(r"[-+]?\d+([-/.,:]\d+)+", cell) for cell in cells)
+    return not all(measured) and len({*cells} - {""}) == len(cells)
+
+
+def _tail(
+    content: bytearray, start: int, separator: str
+) -> tuple[list[bytearray], list[list[str]]]:
+    """The last lines that are rows by themselves, and their cells."""
+    lines = content[max(start, len(content) - 2**16) :].split(b"\n")
+    lines = lines[len(content) - 2**16 > start :][-annotations.TAIL :]
+    lines = [*itertools.takewhile(lambda line: line.count(b'"') % 2 == 0, lines[::-1])][::-1]
+    return lines, [next(csv.reader([line.decode()], delimiter=separator)) for line in lines]
 
 
 def _as_utf8(stream: BinaryIO, encoding: str, where: str, size: float) -> Iterator[bytearray]:

@@ -16,9 +16,10 @@ from gaussure._rows import numpy_generator
 from gaussure._tables.arrays import Inputs
 from gaussure._tables.columns import Boolean, Category, Column, Date, Ignored, Number
 from gaussure._tables.gaps import Gaps
-from gaussure._tables.kinds import KINDS, names_a_key, typed
+from gaussure._tables.kinds import KINDS, names_a_key, parsed, typed
 from gaussure._tables.pilot import Pilot, level_effects
 from gaussure._tables.schema import Schema
+from gaussure._tables.text import by_count, one_spelling
 
 MAX_SERIES = 20_000  # A lone date with more rows gets its cycles as columns, not in the kernel.
 _FLAGS = 24
@@ -56,7 +57,8 @@ def learn(
     # An array's columns are left as they are, since a user's code may count on their places.
     if numbers and not heading.names and not np.isnan(cells).all(0).any():
         return _with_gaps(schema, cells, y, seed)
-    table = typed(given.table(), {name: kind for name, kind in kinds.items() if kind != "ignore"})
+    table, notations = parsed(given.table(), kinds)
+    schema = schema._with(notations=notations)
     columns = _columns(table, kinds, cyclic, bool(heading.names))
     if all(isinstance(column, Number) for column in columns):
         X = cells if numbers else np.concatenate([c.encode(table[c.name]) for c in columns], 1)
@@ -64,6 +66,20 @@ def learn(
     table = typed(table, {column.name: column.kind for column in columns})
     columns, X = _with_effects(columns, table, y, seed)
     return _with_gaps(schema._with(encoders=tuple(columns)), X, y, seed)
+
+
+def discrete(table: pa.Table, kinds: Mapping[str, str | None]) -> list[str]:
+    """The typed columns in which other rows may hold a level, or a second value, that matters."""
+    reasons = {name: _useless(name, table[name], not kind) for name, kind in kinds.items()}
+    return [
+        name
+        for name, reason in reasons.items()
+        if reason.endswith(("empty", "constant"))
+        or (
+            not reason
+            and isinstance(_column(name, table[name], kinds[name], False), Category | Boolean)
+        )
+    ]
 
 
 def _kinds(given: Inputs, types: Any) -> dict[str, str | None]:
@@ -108,7 +124,8 @@ def _useless(name: str, cells: Any, free: bool) -> str:
         return "which is constant"
     labels = pa.types.is_string(cells.type) or _is_key(name, cells)
     if labels and present > 2 and pc.count_distinct(cells).as_py() > 0.95 * present:
-        return "which is an identifier"
+        sparse = "which is mostly empty and repeats no label (fill in blanks that mean ditto)"
+        return sparse if cells.null_count > present else "which is an identifier"
     return ""
 
 
@@ -153,8 +170,10 @@ def _with_effects(
 
 
 def _with_levels(column: Category, cells: Any) -> Category:
-    counts = pa.Table.from_struct_array(pc.value_counts(cells.drop_null()))
-    counts = counts.sort_by([("counts", "descending"), ("values", "ascending")])
+    counts = by_count(merged := one_spelling(cells))
+    if (row := pc.index(pc.equal(merged, cells), False).as_py()) >= 0:
+        note = f"Read {brief(cells[row].as_py())} as {brief(merged[row].as_py())}"
+        column = column._with(note=f"{note}, and the like, in the column {brief(column.name)}.")
     levels, sizes = tuple(counts["values"].to_pylist()), counts["counts"].to_numpy()
     flags = 1 if len(levels) == 2 else len(levels)
     if len(levels) > _FLAGS:

@@ -1,27 +1,25 @@
 """One or several files as a single table, with columns matched by name."""
 
-import contextlib
-import glob
-import math
-import os
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from gaussure._cells import find_columns
-from gaussure._errors import GaussureError, brief, one_of
-from gaussure._tables import dates
-from gaussure._tables.formats import read_file
-from gaussure._tables.kinds import typed
-from gaussure._tables.origin import Origin, Reading
-from gaussure._tables.text import as_text, is_text
+from gaussure._cells import find_columns, fold
+from gaussure._errors import GaussureError, brief, counted, one_of
+from gaussure._tables import dates, header, totals
+from gaussure._tables.formats import read_pieces
+from gaussure._tables.kinds import decoded, parsed
+from gaussure._tables.origin import Notation, Origin, Reading
+from gaussure._tables.text import as_text
 
 _INDEX = re.compile(r"|__index_level_\d+__|Unnamed: \d+")
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
 _DEFAULTS = Reading()
 
@@ -39,8 +37,22 @@ class Sheet(NamedTuple):
         return [name for name in self.tables[0].column_names if not _INDEX.fullmatch(name)]
 
     @property
-    def unnamed(self) -> int:
-        return self.tables[0].num_columns - len(self.names)
+    def notes(self) -> tuple[str, ...]:
+        """On what the files hold that is not in the table."""
+        notes, names = [], {*map(fold, self.names)}
+        if unnamed := self.tables[0].num_columns - len(self.names):
+            notes.append(f"Left out {counted(unnamed, 'unnamed column')} of {self.where}.")
+        for table, part in zip(self.tables, self.origin.parts, strict=True):
+            named = itertools.filterfalse(_INDEX.fullmatch, table.column_names)
+            if more := [name for name in named if fold(name) not in names]:
+                notes.append(f"Left out {brief(more)} of {part.name}, which the first file lacks.")
+                names.update(map(fold, more))
+        return (*notes, *self.origin.notes)
+
+    @property
+    def blank(self) -> NDArray[np.bool_]:
+        """Whether each row has no cell at all."""
+        return np.concatenate([header.blank_rows(table) for table in self.tables])
 
     @property
     def rows(self) -> int:
@@ -60,18 +72,19 @@ class Sheet(NamedTuple):
 
     def typed(self, kinds: Mapping[str, str | None]) -> pa.Table:
         """What `kinds.typed` makes of the files together. Names match in any letter case."""
+        return self.parsed(kinds)[0]
+
+    def parsed(self, kinds: Mapping[str, str | None]) -> tuple[pa.Table, tuple[Notation, ...]]:
         names = [name for name, kind in kinds.items() if kind != "ignore"]
         if not names:
-            return self.tables[0].select([])
-        for table, part in zip(self.tables, self.origin.parts, strict=True):
-            if _ends_in_totals(table, self.origin._replace(parts=(part,))):
-                raise GaussureError(f"The last row of {part.name} is a total, not data; remove it.")
+            return self.tables[0].select([]), ()
         if self.hints is None:
             saved = pa.table(self._columns(names), names)
-            return typed(saved, {name: kinds[name] for name in names}, self.origin)
+            return parsed(saved, {name: kinds[name] for name in names}, self.origin)
         parts = self.origin.parts + self.hints.origin.parts
         both = Sheet(self.tables + self.hints.tables, self.origin._replace(parts=parts))
-        return both.typed(kinds).slice(0, self.rows)
+        table, notations = both.parsed(kinds)
+        return table.slice(0, self.rows), notations
 
     def _columns(self, names: Sequence[str]) -> list[pa.ChunkedArray]:
         pairs = zip(self.tables, self.origin.parts, strict=True)
@@ -85,21 +98,12 @@ class Sheet(NamedTuple):
 def load(paths: Sequence[Path], reading: Reading = _DEFAULTS, known: Sequence[str] = ()) -> Sheet:
     """Reads the files whole; - is standard input. `known` names help to find the header."""
     reading = checked(reading)
-    tables, parts = zip(*(read_file(path, reading, known) for path in paths), strict=True)
+    pieces = [piece for path in paths for piece in read_pieces(path, reading, known, whole=True)]
+    if not pieces:
+        where = "standard input" if str(paths[0]) == "-" else paths[0]
+        raise GaussureError(f"{where} has a header and no rows.")
+    tables, parts = zip(*(totals.screened(piece, reading) for piece in pieces), strict=True)
     return Sheet(tables, Origin(parts, reading))
-
-
-def expanded(given: Any) -> list[Path]:
-    """Paths and patterns as paths, in an order that is the same on every machine."""
-    paths: list[Path] = []
-    for name in map(str, [given] if isinstance(given, str | os.PathLike) else given):
-        patterned = not os.path.exists(name) and re.search(r"[*?[]", name)
-        if not (found := sorted(glob.glob(name, recursive=True)) if patterned else [name]):
-            raise GaussureError(f"No file matches {brief(name)}.")
-        paths += map(Path, found)
-    if not paths:
-        raise GaussureError("There are no files to read; give a path or a pattern.")
-    return paths
 
 
 def checked(reading: Reading) -> Reading:
@@ -111,7 +115,18 @@ def checked(reading: Reading) -> Reading:
             f"--separator must be one ASCII character, tab or space, not {brief(separator)}."
         )
     order = reading.date_order and one_of("--date-order", reading.date_order, dates.ORDERS)
-    return reading._replace(separator=separator, date_order=order)
+    missing, not_missing = (
+        tuple(map(str, [given] if np.isscalar(given) else () if given is None else given))
+        for given in (reading.missing, reading.not_missing)
+    )
+    return reading._replace(
+        separator=separator,
+        date_order=order,
+        missing=missing,
+        not_missing=not_missing,
+        totals=reading.totals and one_of("--totals", reading.totals, ("drop", "keep")),
+        percent=reading.percent and one_of("--percent", reading.percent, ("points", "fraction")),
+    )
 
 
 def _find(names: Sequence[str], table: pa.Table, where: str) -> list[str]:
@@ -135,30 +150,25 @@ def _select(names: Sequence[str], table: pa.Table, where: str) -> list[pa.Chunke
 
 def _joined(name: str, pieces: Sequence[pa.ChunkedArray], mark: str) -> pa.ChunkedArray:
     """The files' parts of one column. Types that differ meet as text."""
-    if len({piece.type for piece in pieces}) > 1:
+    kinds = {piece.type for piece in pieces if piece.null_count < len(piece)} or {pieces[0].type}
+    if len(kinds) == 1:  # A part with no value has any type by chance.
+        (kind,) = kinds
+        chunks = (p.chunks if p.type == kind else [pa.nulls(len(p), kind)] for p in pieces)
+        return pa.chunked_array(itertools.chain(*chunks), kind)
+    texts = []
+    for piece in pieces:
+        piece = decoded(piece)
+        if pa.types.is_boolean(piece.type) and all(map(pa.types.is_primitive, kinds)):
+            piece = piece.cast(pa.int8())
         try:
-            pieces = [
-                pc.replace_substring(as_text(piece), ".", mark)
-                if pa.types.is_floating(piece.type) or pa.types.is_decimal(piece.type)
-                else as_text(piece)
-                for piece in pieces
-            ]
+            text = as_text(piece)
         except pa.ArrowException:
             raise GaussureError(
                 f"Column {brief(name)} has another type in each file; leave it out."
             ) from None
-    return pa.chunked_array([chunk for piece in pieces for chunk in piece.chunks], pieces[0].type)
-
-
-def _ends_in_totals(table: pa.Table, origin: Origin) -> bool:
-    """Whether the last row says that it is a total, and some column adds up to it."""
-    labels = (column[-1].as_py() for column in table.columns if is_text(column.type))
-    if table.num_rows < 3 or not any(_TOTAL.fullmatch(str(cell).strip()) for cell in labels):
-        return False
-    for cells in table.columns:
-        with contextlib.suppress(GaussureError):  # Not a column of numbers.
-            values = typed(pa.table({"": cells}), {"": "number"}, origin).column(0)
-            last, total = values[-1].as_py(), pc.sum(values[:-1], min_count=0).as_py()
-            if last and math.isclose(last, total, rel_tol=1e-3):
-                return True
-    return False
+        if pa.types.is_floating(piece.type) or pa.types.is_decimal(piece.type):
+            text = pc.replace_substring_regex(text, r"(\.\d{3})$", r"\10")  # not thousands
+            text = pc.replace_substring(text, ".", mark)
+        texts += text.chunks
+    joined = pa.chunked_array(texts, pa.string())
+    return joined.dictionary_encode() if any(map(pa.types.is_dictionary, kinds)) else joined

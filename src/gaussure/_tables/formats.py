@@ -3,10 +3,12 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import math
 import re
 import sys
+import urllib.parse
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
@@ -17,8 +19,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from gaussure._cells import fold
 from gaussure._errors import GaussureError, brief
-from gaussure._tables import limits
+from gaussure._tables import calendar, limits
 from gaussure._tables.delimited import read_delimited
 from gaussure._tables.origin import Part, Reading
 from gaussure._tables.text import computable
@@ -39,29 +42,34 @@ _PARQUET = re.compile(rb"PAR1[^ -~\t\r\n]")  # and not text whose first column h
 _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
-def read_file(path: Path, reading: Reading, known: Collection[str]) -> tuple[pa.Table, Part]:
-    """A file's cells as they were saved. The path - is standard input."""
-    ((table, part),) = read_pieces(path, reading, known, whole=True)
-    return table, part._replace(places=None)
-
-
 def read_pieces(
     path: Path, reading: Reading, known: Collection[str], whole: bool = False
 ) -> Iterator[tuple[pa.Table, Part]]:
-    """The same in pieces. A compressed file is unpacked in memory, and a workbook is one piece."""
+    """A file's cells as they were saved, in pieces that have rows. The path - is standard input.
+
+    A compressed file is unpacked in memory, and a workbook is one piece.
+    """
     where, rows = "standard input" if str(path) == "-" else str(path), 0
     try:
         with _open(path) as file:
             if whole:
                 limits.check_memory(file.seek(0, io.SEEK_END), where)
-            for table, separator in _read(_unpacked(file, where), where, reading, known, whole):
-                if count := table.num_rows:
-                    yield table, Part(where, count, separator, np.arange(rows, rows + count))
-                    rows += count
+            for table, part in _read(_unpacked(file, where), where, reading, known, whole):
+                if part.rows:
+                    places = np.arange(rows, rows := rows + part.rows)
+                    yield _with_partitions(table, path), part._replace(places=places)
     except OSError as error:
         raise GaussureError(f"Cannot read {where}: {error.strerror or error}.") from None
-    if not rows:
-        raise GaussureError(f"{where} has a header and no rows.")
+
+
+def _with_partitions(table: pa.Table, path: Path) -> pa.Table:
+    """Spark and Hive keep a column in the names of a file's folders, as in year=2024."""
+    for folder in [*itertools.takewhile(lambda name: "=" in name, path.parts[-2::-1])][::-1]:
+        name, value = map(urllib.parse.unquote, folder.split("=", 1))
+        if fold(name) not in map(fold, table.column_names):
+            cell = pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else value, pa.string())
+            table = table.append_column(name, pa.repeat(cell, len(table)))
+    return table
 
 
 def _open(path: Path) -> BinaryIO:
@@ -112,7 +120,7 @@ def _only_member(archive: zipfile.ZipFile, where: str) -> str:
 
 def _read(
     stream: BinaryIO, where: str, reading: Reading, known: Collection[str], whole: bool
-) -> Iterator[tuple[pa.Table, str]]:
+) -> Iterator[tuple[pa.Table, Part]]:
     if not (start := _start(stream)):
         raise GaussureError(f"{where} is empty.")
     if start.startswith(_OLD_OFFICE):
@@ -120,9 +128,9 @@ def _read(
             f"{where} is an old .xls workbook, or has a password; save it as .xlsx or CSV."
         )
     if start.startswith(_ZIP):
-        return iter([(read_workbook(stream, where, reading, known), "")])
+        return iter([read_workbook(stream, where, reading, known)])
     if _PARQUET.match(start) or where.lower().endswith(PARQUET_SUFFIXES):
-        return ((table, "") for table in _parquet(stream, where, whole))
+        return ((table, Part(where, len(table))) for table in _parquet(stream, where, whole))
     return read_delimited(stream, where, reading, known, math.inf if whole else PIECE_BYTES)
 
 
@@ -142,7 +150,8 @@ def _parquet(stream: BinaryIO, where: str, whole: bool) -> Iterator[pa.Table]:
         for piece in (
             [file.read(use_threads=False)] if whole else file.iter_batches(size, use_threads=False)
         ):
-            yield pa.table([*map(computable, piece.columns)], piece.schema.names)
+            columns = map(calendar.without_periods, piece.schema, pa.table(piece).columns)
+            yield pa.table([*map(computable, columns)], piece.schema.names)
     except (pa.ArrowException, OSError) as error:
         cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")[:100]
         raise GaussureError(f"{where} is cut off, or is not a Parquet file ({cause}).") from None

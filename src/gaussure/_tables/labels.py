@@ -1,16 +1,20 @@
 """A user's class labels, and the 0/1 columns that a likelihood takes."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy import sparse
 
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief
 from gaussure._tables.arrays import is_missing, name_of, read_row_values, read_targets
+from gaussure._tables.text import FALSE, TRUE, is_text, labels, one_spelling, word_key
 from gaussure._values.value import Value
 
 MAX_CLASSES = 1000
@@ -58,6 +62,25 @@ def read_labels(y: Any, rows: int) -> Given:
         present = present & ~np.vectorize(is_missing, [bool])(cells)
         cells = np.where(present, cells, np.nan)  # pandas' NA cannot be compared.
     return Given(cells[:, None], present, (name_of(name),))
+
+
+def as_written(saved: pa.ChunkedArray, typed: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A file's classes, each in its commonest spelling. Whole numbers lose their decimal point."""
+    if pa.types.is_floating(typed.type):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return typed.cast(pa.int64())
+    elif is_text(saved.type):
+        text = pc.if_else(typed.is_valid(), pc.utf8_trim_whitespace(saved.cast(pa.string())), None)
+        keys = _keys(pc.unique(text).drop_null().to_pylist(), pa.types.is_boolean(typed.type))
+        return one_spelling(text, keys.get)
+    return typed
+
+
+def _keys(spellings: list[str], boolean: bool) -> dict[str, object]:
+    """What a label shares with its other spellings: 7 with 007, and if `boolean` yes with true."""
+    truth = dict.fromkeys(TRUE, True) | dict.fromkeys(FALSE, False) if boolean else {}
+    tidy = labels(pa.chunked_array([spellings], pa.string())).fill_null("").to_pylist()
+    return {s: truth.get(t.lower(), word_key(t)) for s, t in zip(spellings, tidy, strict=True)}
 
 
 def _several(y: Any, cells: NDArray[Any], rows: int) -> Given:
@@ -115,8 +138,13 @@ class LabelSet(Value):
         return np.array(self.values, int if self.several else self.dtype)
 
     def codes(self, cells: NDArray[Any]) -> NDArray[np.int_]:
-        """Each row's place among the classes, or −1."""
+        """Each row's place among the classes, or −1. Text may be spelt another way."""
         places = {value: i for i, value in enumerate(self.values)}
+        others = {cell for cell in cells[:, 0].tolist() if isinstance(cell, str)} - places.keys()
+        if others and isinstance(self.values[0], str):
+            keys = _keys([*self.values, *others], len(self.values) == 2)
+            known = {keys[value]: i for value, i in places.items()}
+            places |= {cell: known.get(keys[cell], -1) for cell in others}
         return np.array([places.get(cell, -1) for cell in cells[:, 0].tolist()])
 
     def weights(self, cells: NDArray[Any], class_weight: Any, given: Array) -> Array:

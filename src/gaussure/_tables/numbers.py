@@ -5,19 +5,29 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussure._cells import LARGEST, unusable
 from gaussure._errors import GaussureError, brief
+from gaussure._tables import units
+from gaussure._tables.dates import MONTH
 from gaussure._tables.origin import Origin, Part, RawColumn
-from gaussure._tables.text import is_text, present
+from gaussure._tables.text import by_count, is_text, present
 
 _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # A thousand and more, or a little over one?
-_CLOCK = r"(?i)^(?P<h>\d{1,2}):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?$"
+_CLOCK = (
+    r"(?i)^(?:(?P<d>-?\d+) days?,? \+?)?(?P<h>\d{1,2}):(?P<m>[0-5]\d)"
+    r"(?::(?P<s>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?$"
+)
+_DOTTED_CLOCK = r"^([01]?\d|2[0-4])\.([0-5]\d)\.([0-5]\d)$"
+_DAY, _MONTH = r"(0[1-9]|[12]\d|3[01])", "(0[1-9]|1[0-2])"
+_DOTTED_DATE = rf"^({_DAY}\.{_MONTH}\.\d\d|{_MONTH}\.{_DAY}\.(0[1-9]|[1-9]\d))$"
 _SPACE = "[ \u00a0\u202f\u2009'’]"
-_UNIT = r"(?:US|R|[AC])?\p{Sc}|USD|EUR|GBP|CHF|%"
+_DECORATED = r"[^-+\d.,eE]|-$"
+_FEW = 24
 _OTHER = {".": ",", ",": "."}
 _PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
@@ -32,12 +42,24 @@ def look_like(text: pa.ChunkedArray) -> int:
     """How many of these cells are numbers in some notation."""
     if _plain(text) is not None:
         return len(text)
+    clocks = _count(text, _DOTTED_CLOCK)
+    if clocks > _count(text, _DOTTED_DATE) and 2 * clocks > len(text):  # A tie means dates.
+        return clocks
     shapes = "|".join(f"(?:{shape})" for shape in (_written("."), _written(","), _CLOCK))
-    return _count(_bare(text), shapes)
+    fits = _match(_bare(text), shapes)
+    measured = pc.and_not(_match(text, units.MEASURE), _match(text, _CLOCK))
+    if not pc.any(measured).as_py():
+        return _sum(fits)
+    fits = pc.and_not(fits, _match(text, rf"(?i)\d {MONTH}$"))
+    # A few labels in unlike units, such as 16 GB and 1 TB, are categories.
+    counts = by_count(units.of(text.filter(fits)).fill_null(""))["counts"][:1].to_pylist()
+    few = pc.count_distinct(text).as_py() <= min(_FEW, len(text) / 2)
+    bare = _sum(pc.and_not(fits, measured))
+    return bare if few and counts != [len(text)] else max([bare, *counts])
 
 
 def decimal_marks(columns: Sequence[RawColumn], origin: Origin) -> dict[str, str]:
-    """For each separator, the decimal mark that these columns show in the files that use it."""
+    """For each separator, the decimal mark of the files that use it, or "" if nothing shows it."""
     cells: dict[str, list[pa.Array]] = defaultdict(list)
     for column in columns:
         if is_text(column.cells.type):
@@ -51,20 +73,24 @@ def decimal_marks(columns: Sequence[RawColumn], origin: Origin) -> dict[str, str
 
 
 def _vote(cells: pa.ChunkedArray, separator: str, origin: Origin) -> str:
+    # The fit's mark says nothing of a file that has another separator.
+    alike = (
+        n for n in origin.notations.values() if not separator or n.separator in ("", separator)
+    )
+    fitted = next((notation.mark for notation in alike if notation.mark and notation.limits), "")
     # Outside a semicolon file a point is taken at its word, unless commas say otherwise.
-    if separator != ";" and not pc.any(pc.match_substring(cells, ",")).as_py():
-        return "."
+    if separator != ";" and fitted != "," and not pc.any(pc.match_substring(cells, ",")).as_py():
+        return "." if _count(cells[:10_000], r"\d\.\d") or _count(cells, r"\d\.\d") else fitted
     doubtful = None
     for start in range(0, len(cells), 2**18):  # A block that shows the mark spares the rest.
         block = _bare(present(cells.slice(start, 2**18)))
-        votes = {mark: _count(block, _written(mark)) for mark in _OTHER}
-        if votes["."] != votes[","]:
-            return max(votes, key=votes.__getitem__)
+        if mark := _shown_mark(block):
+            return mark
         if doubtful is None and len(found := block.filter(_match(block, _EITHER))):
             doubtful = found[0].as_py()
-    if doubtful is None:
-        return "."
-    files = ", ".join(part.name for part in origin.parts if part.separator == separator)
+    if doubtful is None or fitted:
+        return fitted
+    files = ", ".join({p.name: 0 for p in origin.parts if p.separator == separator})
     cure = "say which with --decimal . or --decimal ," if files else "convert it to a number."
     raise GaussureError(
         f"In {files or 'the table'}, {brief(doubtful)} may have a decimal mark or a thousands "
@@ -72,44 +98,79 @@ def _vote(cells: pa.ChunkedArray, separator: str, origin: Origin) -> str:
     )
 
 
-def parse(column: RawColumn, marks: Callable[[], dict[str, str]]) -> pa.ChunkedArray:
-    """Finite float64 values, with null for the missing."""
-    cells = column.cells
+def _shown_mark(bare: pa.ChunkedArray) -> str:
+    points, commas = (_count(bare, _written(mark)) for mark in ".,")
+    return "" if points == commas else "." if points > commas else ","
+
+
+def parse(column: RawColumn, marks: Callable[[], dict[str, str]]) -> tuple[pa.ChunkedArray, str]:
+    """Finite float64 values, with null for the missing; and their unit."""
+    cells, unit, signs = column.cells, "", np.zeros(1, bool)
     if is_text(cells.type):
-        values = _from_text(column, marks())
+        values, written = _from_text(column, marks())
+        if isinstance(written, str):
+            unit = written
+        else:
+            unit = units.shared(column, written, values.to_numpy())
+            signs = written.is_valid().to_numpy()
     elif pa.types.is_duration(cells.type):
-        values = pc.divide(_floats(cells.cast(pa.int64())), float(_PER_DAY[cells.type.unit]))
+        values, unit = (
+            pc.divide(_floats(cells.cast(pa.int64())), float(_PER_DAY[cells.type.unit])),
+            "day",
+        )
     elif pa.types.is_time(cells.type):
-        values = pc.divide(_floats(cells.cast(pa.time64("ns")).cast(pa.int64())), 3600e9)
+        nanoseconds = _floats(cells.cast(pa.time64("ns")).cast(pa.int64()))
+        values, unit = pc.divide(nanoseconds, 3600e9), "hour"
     else:
         values = _floats(cells)
-    array = values.to_numpy()
-    if len(array) - (usable := abs(array) <= LARGEST).sum() == values.null_count:
-        return values
+    array = original = values.to_numpy()
     if (large := abs(array) > LARGEST).any():
         row = int(large.argmax())
         raise column.error(row, f"is {unusable(array[row])}", "fix or empty that cell")
-    return pa.chunked_array([pa.array(array, mask=~usable)])
+    if unit or column.origin.parts or is_text(cells.type):  # A frame's numbers are as they seem.
+        array = units.converted(column, array, unit, signs)
+    if array is not original or np.isnan(array).sum() != values.null_count:
+        values = pa.chunked_array([pa.array(array, from_pandas=True)])
+    return values, unit
 
 
-def _from_text(column: RawColumn, marks: dict[str, str]) -> pa.ChunkedArray:
-    pointed = set(marks.values()) == {"."}
-    if pointed and (values := _plain(column.cells)) is not None:
+def among(cells: pa.ChunkedArray, separator: str, mark: str | None) -> pa.ChunkedArray | None:
+    """The numbers of a column that may hold words too, as written; None if it starts with few."""
+    if not is_text(cells.type):
+        numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+        return _floats(cells) if any(test(cells.type) for test in numeric) else None
+    usual = mark or ("," if separator == ";" else ".")
+    if usual == "." and (values := _plain(cells)) is not None:
         return values
+    top = present(cells[:1000]).drop_null()
+    if len(top) > 2 * _count(top := _bare(top), f"{_written('.')}|{_written(',')}"):
+        return None
+    plain = _with_point(_bare(present(cells)), mark or _shown_mark(top) or usual)
+    return _floats(pc.if_else(_match(plain, _PLAIN), plain, None))
+
+
+def _from_text(
+    column: RawColumn, marks: dict[str, str]
+) -> tuple[pa.ChunkedArray, pa.ChunkedArray | str]:
+    """The values, and the unit of all or of each."""
+    pointed = "," not in marks.values()
+    if pointed and (values := _plain(column.cells)) is not None:
+        return values, ""
     text = present(column.cells)
     if pointed and (values := _plain(text)) is not None:
-        return values
-    if _count(text[:1000], _CLOCK) * 2 > len(text[:1000].drop_null()):
-        return _hours(column, text)
+        return values, ""
+    top = text.drop_null()[:1000]
+    if _count(top, f"{_CLOCK}|{_DOTTED_CLOCK}") * 2 > len(top):
+        return _times(column, pc.replace_substring_regex(text, _DOTTED_CLOCK, r"\1:\2:\3"))
     pieces = (
-        _with_point(piece, marks[part.separator])
+        _with_point(piece, marks[part.separator] or ".")
         for part, piece in _pieces(_bare(text), column.origin)
     )
     plain = pa.chunked_array(itertools.chain(*(piece.chunks for piece in pieces)), pa.string())
     if (values := _plain(plain)) is None:
         column.require(_match(plain, _PLAIN), "is not a number")
         values = _floats(plain)
-    return _in_one_unit(column, text, values)
+    return values, units.of(text) if _count(text, _DECORATED) else ""
 
 
 def _plain(text: pa.ChunkedArray) -> pa.ChunkedArray | None:
@@ -122,13 +183,15 @@ def _plain(text: pa.ChunkedArray) -> pa.ChunkedArray | None:
 
 def _bare(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """Cells with no unit, no spaces between their thousands, and a plain minus sign in front."""
-    if not _count(text, r"[^-+\d.,eE]|-$"):
+    if not _count(text, _DECORATED):
         return text
     for pattern, replacement in (
         ("[−–]", "-"),
         (r"^\((.*)\)$", r"-\1"),
-        (rf"^([-+]?)(?:{_UNIT}){_SPACE}*(.)|(.){_SPACE}*(?:{_UNIT})$", r"\1\2\3"),
-        (rf"(\d){_SPACE}*$", r"\1"),
+        (rf"^(?:{units.CURRENCY}){_SPACE}*-$|^-{_SPACE}*(?:{units.CURRENCY})$", "0"),  # accounting
+        (units.MEASURE, r"\1"),
+        (rf"^([-+]?)(?:{units.SIGN}){_SPACE}*(.)|(.){_SPACE}*(?:{units.SIGN})$", r"\1\2\3"),
+        (rf"(\d)(?:[.,]-)?{_SPACE}*$", r"\1"),  # A price of 12,- has no cents.
         (r"^\((.*)\)$|^([\d.,]+)-$", r"-\1\2"),
     ):
         text = pc.replace_substring_regex(text, pattern, replacement)
@@ -144,27 +207,16 @@ def _with_point(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
     return pc.replace_substring(text, mark, ".")
 
 
-def _in_one_unit(
-    column: RawColumn, text: pa.ChunkedArray, values: pa.ChunkedArray
-) -> pa.ChunkedArray:
-    """Refuses a mix of currencies. A percentage is a fraction, as it is in a spreadsheet."""
-    if not _count(text, _UNIT):
-        return values
-    units = pc.struct_field(pc.extract_regex(text, f"(?P<unit>{_UNIT})"), "unit")
-    unit = units.drop_null()[0].as_py()
-    # Beside 12%, a bare 13 could be either 13% or 1300%.
-    same = pc.equal(units.fill_null("" if unit == "%" else unit), unit)
-    column.require(pc.or_(same, pc.equal(values, 0)), f"is not in {unit} as other cells are")
-    return pc.divide(values, 100.0) if unit == "%" else values
-
-
-def _hours(column: RawColumn, text: pa.ChunkedArray) -> pa.ChunkedArray:
+def _times(column: RawColumn, text: pa.ChunkedArray) -> tuple[pa.ChunkedArray, str]:
+    """Times of day as hours, or durations as days if some cell counts days."""
     column.require(_match(text, _CLOCK), "is not a time of day")
-    found = pc.extract_regex(text, _CLOCK)
-    h, m, s = (_floats(pc.utf8_lpad(pc.struct_field(found, f), 1, "0")).to_numpy() for f in "hms")
-    half = pc.ascii_lower(pc.struct_field(found, "half")).fill_null("").to_numpy()
-    h = h - 12 * ((half != "") & (h == 12)) + 12 * ((half == "pm") & (h <= 12))
-    return pa.chunked_array([h + m / 60 + s / 3600])
+    *fields, half = pc.extract_regex(text, _CLOCK).flatten()
+    d, h, m, s = (_floats(pc.utf8_lpad(field, 1, "0")).to_numpy() for field in fields)
+    half = pc.ascii_lower(half).fill_null("").to_numpy()
+    h = h - 12 * ((half != "") & (h == 12)) + 12 * ((half == "pm") & (h <= 12)) + m / 60 + s / 3600
+    if _count(fields[0], "."):
+        return pa.chunked_array([d + h / 24]), "day"
+    return pa.chunked_array([h]), "hour"
 
 
 def _pieces(cells: pa.ChunkedArray, origin: Origin) -> Iterator[tuple[Part, pa.ChunkedArray]]:
@@ -183,4 +235,8 @@ def _match(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
 
 
 def _count(text: pa.ChunkedArray, pattern: str) -> int:
-    return pc.sum(_match(text, pattern), min_count=0).as_py()
+    return _sum(_match(text, pattern))
+
+
+def _sum(marked: pa.ChunkedArray) -> int:
+    return pc.sum(marked, min_count=0).as_py()

@@ -1,11 +1,13 @@
 """Where a table came from: how its text is to be read, and how a message points into it."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussure._errors import GaussureError, brief
+from gaussure._values.value import Value
 
 
 class Reading(NamedTuple):
@@ -16,6 +18,23 @@ class Reading(NamedTuple):
     separator: str | None = None
     date_order: str | None = None
     sheet: str | None = None
+    missing: Any = ()  # Each is CODE, or COL=CODE.
+    not_missing: Any = ()
+    totals: str | None = None
+    percent: str | None = None
+
+
+class Notation(Value):
+    """How a column was written for a fit, which settles what a later file leaves open."""
+
+    name: str
+    separator: str = ""  # of the file that showed the mark
+    mark: str = ""  # the decimal mark, or "." for dates with points
+    order: str = ""  # of a date's parts, or "serial"
+    unit: str = ""
+    limits: tuple[float, float] | None = None  # the least and the greatest number
+    missing: tuple[str, ...] = ()
+    words: tuple[str, str] | None = None  # for false and true
 
 
 class Part(NamedTuple):
@@ -26,6 +45,7 @@ class Part(NamedTuple):
     separator: str = ""
     places: Any = None  # of its rows in the file, if it is not all of them
     file: int = 0  # its place among the files
+    notes: tuple[str, ...] = ()  # on the lines that were skipped
 
 
 class Origin(NamedTuple):
@@ -33,6 +53,12 @@ class Origin(NamedTuple):
 
     parts: tuple[Part, ...] = ()
     reading: Reading = Reading()
+    notations: Mapping[str, Notation] = {}  # by column, once there is a model
+
+    @property
+    def notes(self) -> list[str]:
+        """On the lines that were skipped in the first few files."""
+        return [note for part in self.parts for note in part.notes][:10]
 
     def place(self, row: int) -> str:
         for part in self.parts:
@@ -56,6 +82,10 @@ class RawColumn(NamedTuple):
     cells: pa.ChunkedArray
     origin: Origin
 
+    @property
+    def notation(self) -> Notation:
+        return self.origin.notations.get(self.name) or Notation(self.name)
+
     def error(self, row: int, fault: str, cure: str) -> GaussureError:
         cell = self.cells.slice(row, 1).cast(pa.large_string())[0].as_py()
         return GaussureError(
@@ -67,6 +97,7 @@ class RawColumn(NamedTuple):
         """Refuses the first cell that is not fine. A null passes."""
         if (row := pc.index(fine, False).as_py()) >= 0:
             labels = self.origin.retype(self.name, "category")
-            raise self.error(
-                row, fault, f"fix or empty that cell, or fit the column as labels with {labels}"
-            )
+            cure = "fix or empty that cell"
+            if self.origin.place(row).startswith("data row 1 "):
+                cure = f"remove that row if it holds units, {cure}"
+            raise self.error(row, fault, f"{cure}, or fit the column as labels with {labels}")

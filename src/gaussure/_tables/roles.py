@@ -8,8 +8,10 @@ import pyarrow as pa
 
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError, brief, one_of
+from gaussure._tables import dates
 from gaussure._tables.files import Sheet
 from gaussure._tables.kinds import KINDS
+from gaussure._tables.origin import Notation, RawColumn
 
 _KEYWORDS = {"weight": "sample_weight", "noise_std": "noise_variance"}
 
@@ -20,6 +22,7 @@ class Sample(NamedTuple):
     X: pa.Table
     y: pa.Table
     noise: dict[str, Any]  # as the estimator's keyword arguments
+    notations: tuple[Notation, ...] = ()
 
     @property
     def truth(self) -> Array:
@@ -44,6 +47,7 @@ class Roles(NamedTuple):
     inputs: dict[str, str | None]
     targets: list[tuple[str, str | None]]
     measures: Mapping[str, str | None]  # weight, noise_std, noise_variance or exposure → column
+    notations: Mapping[str, Notation] = {}  # from the fit, under the same names
 
     @classmethod
     def of(
@@ -64,7 +68,7 @@ class Roles(NamedTuple):
         inputs = [n for n in sheet.names if n not in left_out and kinds.get(n) != "ignore"]
         if not inputs:
             raise GaussureError(f"{sheet.where} has no column left to predict from.")
-        wanted = [(name, kinds.get(sheet.find(name), usual)) for name in targets]
+        wanted = [(name, kinds.get(name, usual)) for name in map(sheet.find, targets)]
         if any(kind in ("date", "ignore") for _, kind in wanted):
             raise GaussureError("The type of a target must be number, category or boolean.")
         return cls({name: kinds.get(name) for name in inputs}, wanted, measures)
@@ -84,7 +88,15 @@ class Roles(NamedTuple):
         if len({*names, *own}) < len(names) + len(own):
             raise GaussureError(f"A target is named twice, or is also an input: {brief(names)}.")
         wanted = {name: kind for name, (_, kind) in zip(names, self.targets, strict=True)}
-        table = sheet.typed(self.inputs | wanted | dict.fromkeys(measures.values(), "number"))
+        renamed = {sheet.find(n): self.notations[n] for n, _ in self.targets if n in self.notations}
+        sheet = sheet._replace(
+            origin=sheet.origin._replace(notations={**self.notations, **renamed})
+        )
+        kinds = self.inputs | wanted | dict.fromkeys(measures.values(), "number")
+        table, notations = sheet.parsed(kinds)
+        for name, kind in self.inputs.items():
+            if kind is None:
+                dates.refuse_serial(RawColumn(name, table[name], sheet.origin))
         # A row that will be skipped, or is blank, needs no measures.
         gaps = [table[name].is_null().to_numpy() for name in names or table.column_names]
         unlabelled = np.any(gaps, 0) if names else np.all(gaps, 0)
@@ -98,4 +110,4 @@ class Roles(NamedTuple):
                     "number of 0 or more."
                 )
             arguments[_KEYWORDS.get(flag, flag)] = values**2 if flag == "noise_std" else values
-        return Sample(table.select(list(self.inputs)), table.select(names), arguments)
+        return Sample(table.select(list(self.inputs)), table.select(names), arguments, notations)

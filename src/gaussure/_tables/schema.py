@@ -17,6 +17,7 @@ from gaussure._tables.arrays import Inputs, read_inputs
 from gaussure._tables.columns import Column, Date, Number
 from gaussure._tables.gaps import Gaps
 from gaussure._tables.kinds import typed
+from gaussure._tables.origin import Notation, Origin
 from gaussure._values.value import Value
 
 _MOST_COLUMNS = 2**24
@@ -46,6 +47,8 @@ class Schema(Value):
     gaps: Gaps | None = None
     flagged: tuple[int, ...] = ()  # encoded columns whose absence is a last 0/1 column
     numbered: bool = False  # It has no names, but came from a frame with columns 0, 1 and so on.
+    notations: tuple[Notation, ...] = ()  # of columns and targets
+    notes: tuple[str, ...] = ()  # on what its files held besides the table
 
     def __post_init__(self) -> None:
         listed = self.encoders or self.names or (self.gaps.knots if self.gaps else None)
@@ -56,6 +59,12 @@ class Schema(Value):
     @functools.cached_property
     def columns(self) -> tuple[Column, ...]:
         return self.encoders or tuple(map(Number, self.names or map(str, range(self.count))))
+
+    @property
+    def written(self) -> dict[str, Notation]:
+        """By name. Of a date that has no notation it is still known that it was no serial day."""
+        dates = {c.name: Notation(c.name) for c in self.encoders or () if isinstance(c, Date)}
+        return dates | {notation.name: notation for notation in self.notations}
 
     @property
     def used(self) -> list[Column]:
@@ -169,4 +178,4 @@ class Schema(Value):
         table = given.table()
         if not (self.names and given.heading.names):
             table = table.rename_columns([column.name for column in self.columns])
-        return typed(table, {column.name: column.kind for column in self.used})
+        return typed(table, {c.name: c.kind for c in self.used}, Origin(notations=self.written))

@@ -4,6 +4,7 @@ Each row draws a number from its place in the files, and the sample is the rows 
 So it is the same however many processes read, and does not care how the files are sorted.
 """
 
+import contextlib
 import itertools
 import os
 import zlib
@@ -13,19 +14,22 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gaussure._distributions.base import Array
-from gaussure._tables import files
+from gaussure._errors import GaussureError
+from gaussure._tables import files, totals
 from gaussure._tables.files import Sheet
 from gaussure._tables.formats import read_pieces
 from gaussure._tables.origin import Origin, Part, Reading
-from gaussure._tables.text import is_text
+from gaussure._tables.text import by_count, is_text
 from gaussure._team import Team
 
 WHOLE_ROWS, WHOLE_CELLS = 500_000, 2**26  # Up to these a table is read into memory.
 SAMPLE_ROWS, SAMPLE_CELLS, LEAST_SAMPLE = 100_000, 2**23, 16_384
 WIDEST_ROWS, WIDEST_CELLS = 2_000_000, 2**24
 _HINTS = 24  # pieces, and rows of each
+_LEVEL_ROWS = 10  # The sample has this many rows of each level, if the files do.
 
 Piece = tuple[Array, pa.Table, Part]  # with each row's number
 
@@ -39,16 +43,46 @@ class Source:
         self._paths, self._reading, self._known = paths, files.checked(reading), known
         self.team = team
         self._columns = self._wanted = 0
-        # A pipe can be read only once.
-        self.streams = all(map(os.path.isfile, paths)) and self._is_large()
+        self._versions = [*map(_version, paths)]
+        self._chosen = np.zeros(0, int)  # rows that must be drawn, as file << 40 | place
+        # A pipe can be read only once, and only a whole file shows all of its totals.
+        drops = self._reading.totals == "drop"
+        self.streams = not drops and all(map(os.path.isfile, paths)) and self._is_large()
         if self.streams:
-            self._draw_sample()
+            self._draw_sample(self._reading.totals is None)
         else:
             self.sheet = files.load(paths, reading, known)
             self.rows, self.share = self.sheet.rows, 1.0
 
     def whole(self) -> Sheet:
-        return files.load(self._paths, self._reading, self._known) if self.streams else self.sheet
+        if not self.streams:
+            return self.sheet
+        with self._unchanged(*range(len(self._paths))):
+            return files.load(self._paths, self._reading, self._known)
+
+    def draw_levels(self, names: Sequence[str]) -> None:
+        """Adds to the sample some rows of each level that is rare in these columns."""
+
+        def levels(sheet: Sheet) -> pa.ChunkedArray:
+            table = sheet.typed(dict.fromkeys(names, "category"))
+            columns = (pc.binary_join_element_wise(name, table[name], "\0") for name in names)
+            return pa.chunked_array([chunk for cells in columns for chunk in cells.chunks])
+
+        counts = by_count(levels(self.sheet))
+        most = min(_LEVEL_ROWS, self._wanted // (4 * len(counts) + 1) + 1)
+        common = counts["values"].filter(pc.greater_equal(counts["counts"], most))
+        rare: list[pa.Table] = []
+        for numbers, table, part in self._own():
+            cells = levels(Sheet((table,), Origin((part,), self._reading)))
+            each = (np.tile(a, len(names)) for a in (numbers, part.file << 40 | part.places))
+            rows = pa.table([cells, *each], ["level", "number", "row"])
+            rare.append(rows.filter(pc.and_not(cells.is_valid(), pc.is_in(cells, common))))
+            if sum(map(len, rare[1:])) > len(rare[0]) + self._wanted:
+                rare = [_lowest(rare, most)]
+        chosen = _lowest([*itertools.chain(*self.team.gathered(rare))], most)
+        if (chosen["number"].to_numpy() >= self.share).any():
+            self._chosen = chosen["row"].to_numpy()
+            self._draw_sample()
 
     def widen(self) -> None:
         """Draws the largest sample that the memory allows, for a model that needs close rows."""
@@ -72,8 +106,8 @@ class Source:
 
     def checksum(self) -> int:
         sums: list[int] = []
-        for path in self._paths[self.team.rank :: self.team.size]:
-            with open(path, "rb") as file:
+        for i in range(self.team.rank, len(self._paths), self.team.size):
+            with self._unchanged(i), open(self._paths[i], "rb") as file:
                 sums += map(zlib.crc32, iter(lambda: file.read(2**22), b""))
         return zlib.crc32(repr(self.team.gathered(sums)).encode())
 
@@ -92,26 +126,51 @@ class Source:
                     return True
         return False
 
-    def _own(self) -> Iterator[Piece]:
+    @contextlib.contextmanager
+    def _unchanged(self, *indices: int) -> Iterator[None]:
+        """A change is the true cause of whatever else went wrong meanwhile."""
+        try:
+            yield
+        finally:
+            for i in indices:
+                if _version(self._paths[i]) != self._versions[i]:
+                    raise GaussureError(
+                        f"{self._paths[i]} changed while it was being read; run again on a copy "
+                        "that nothing writes to."
+                    ) from None
+
+    def _pieces(self, index: int) -> Iterator[tuple[pa.Table, Part]]:
+        pieces = read_pieces(self._paths[index], self._reading, self._known)
+        while True:
+            with self._unchanged(index):
+                piece = next(pieces, None)
+            if piece is None:
+                return
+            yield piece
+
+    def _own(self, screens: bool = False) -> Iterator[Piece]:
         """Whole files if they share out evenly; otherwise every process takes turns in each."""
-        sizes, team = np.array([os.path.getsize(path) for path in self._paths]), self.team
+        sizes, team = np.array([version[0] for version in self._versions]), self.team
         owners, loads = np.zeros(len(sizes), int), np.zeros(team.size)
         for i in np.argsort(-sizes, kind="stable"):
             owners[i] = loads.argmin()
             loads[owners[i]] += sizes[i]
         by_file, turns = loads.max() <= 1.25 * loads.mean(), itertools.count()
-        for i, path in enumerate(self._paths):
+        for i in range(len(sizes)):
             if by_file and owners[i] != team.rank:
                 continue
-            for j, (table, part) in enumerate(read_pieces(path, self._reading, self._known)):
+            pieces = totals.watched(self._pieces(i), self._reading) if screens else self._pieces(i)
+            for j, (table, part) in enumerate(pieces):
                 if by_file or next(turns) % team.size == team.rank:
                     numbers = np.random.default_rng([0x6A55, i, j]).random(table.num_rows)
+                    numbers[np.isin(i << 40 | part.places, self._chosen)] = 0
+                    numbers[0] *= j > 0 and not part.notes  # The sample shows every file and note.
                     yield numbers, table, part._replace(file=i)
 
-    def _draw_sample(self) -> None:
+    def _draw_sample(self, screens: bool = False) -> None:
         kept: list[Piece] = []
         rows = self.pieces = 0
-        for piece in self._own():
+        for piece in self._own(screens):
             rows, self.pieces = rows + len(piece[0]), self.pieces + 1
             kept.append(_within(piece, 0, self._wanted / rows))
             if sum(len(own[0]) for own in kept) > 2 * self._wanted:
@@ -135,6 +194,20 @@ class Source:
     def _sheet(self, table: pa.Table, part: Part) -> Sheet:
         texts = any(map(is_text, table.schema.types))
         return Sheet((table,), Origin((part,), self._reading), self._hints if texts else None)
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    with contextlib.suppress(OSError):
+        status = path.stat()
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return ()
+
+
+def _lowest(tables: list[pa.Table], count: int) -> pa.Table:
+    """Of each level, the rows with the lowest numbers."""
+    rows = pa.concat_tables(tables).sort_by([("level", "ascending"), ("number", "ascending")])
+    repeats = pc.equal(rows["level"][count:], rows["level"][: max(len(rows) - count, 0)])
+    return pa.concat_tables([rows[:count], rows[count:].filter(pc.invert(repeats))])
 
 
 def _within(piece: Piece, low: float, high: float) -> Piece:

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime as dt
+import re
 import unicodedata
 from collections.abc import Callable
 
@@ -14,7 +15,9 @@ _NO_LABEL = (
     *("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NaT", "NULL", "null", r"\N"),
     *("?", "-", "--", "–", "—", ".", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
 )
-_NO_VALUE = (*map(str.lower, _NO_LABEL), "none", "n.a.", "-nan", "missing", "(null)", "..", "...")
+NO_VALUE = (*map(str.lower, _NO_LABEL), "none", "n.a.", "-nan", "missing", "(null)", "..", "...")
+TRUE, FALSE = ("true", "yes", "y", "t", "1"), ("false", "no", "n", "f", "0")
+_CODE = re.compile(r"(?!no$|ja$|ok$)..?|(?:(.)\1+)+")  # as in Aa, AaBb and AAA
 _WIDER = {
     pa.float16().id: pa.float32(),
     pa.string_view().id: pa.large_string(),
@@ -38,7 +41,7 @@ def computable(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 def present(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Trimmed text, with null for each spelling of a missing number, date or truth value."""
     cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
-    return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(_NO_VALUE)), None, cells)
+    return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(NO_VALUE)), None, cells)
 
 
 def each_distinct(cells: pa.ChunkedArray, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -62,6 +65,37 @@ def tidy_words(words: str) -> str:
     return unicodedata.normalize("NFC", words).replace("\u00a0", " ").strip()
 
 
+def word_key(label: str) -> str:
+    """What the spellings of a word share, in any letter case. A short code has one spelling."""
+    word = " ".join(unicodedata.normalize("NFKC", label).removesuffix(".").split())
+    letters = "".join(filter(str.isalpha, word)).casefold()
+    usual = word in (word.lower(), word.upper(), word.title(), word.capitalize())
+    short = len(letters) < 5 or any(map(str.isdigit, word))
+    coded = not letters or _CODE.fullmatch(letters[:100]) or (short and not usual)
+    return label if coded else word.casefold()
+
+
+def one_spelling(
+    cells: pa.ChunkedArray, key: Callable[[str], object] = word_key
+) -> pa.ChunkedArray:
+    """Each cell in the commonest spelling of those that share its key."""
+    spellings, commonest = by_count(cells)["values"], dict[object, str]()
+    chosen = [commonest.setdefault(key(word), word) for word in spellings.to_pylist()]
+    return pc.take(pa.array(chosen, pa.string()), pc.index_in(cells, spellings))
+
+
+def by_count(cells: pa.ChunkedArray) -> pa.Table:
+    """The distinct `values` and their `counts`, the commonest first."""
+    counts = pa.Table.from_struct_array(pc.value_counts(cells.drop_null()))
+    return counts.sort_by([("counts", "descending"), ("values", "ascending")])
+
+
+def blank(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not is_text(cells.type):
+        return cells.is_null(nan_is_null=True)
+    return pc.equal(pc.utf8_trim_whitespace(cells), "").fill_null(True)
+
+
 def cell_text(cell: object) -> str:
     """A Python object as text. A duration always has its days, or it would pass for a clock."""
     if isinstance(cell, dt.timedelta):
@@ -71,6 +105,9 @@ def cell_text(cell: object) -> str:
 
 def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Any cells as text. Times are ISO 8601, and plain dates if all are at midnight."""
+    if pa.types.is_duration(cells.type):
+        spans = cells.cast(pa.duration("us"), safe=False).to_pylist()
+        return pa.chunked_array([[s if s is None else cell_text(s) for s in spans]], pa.string())
     if not pa.types.is_timestamp(cells.type):
         return cells.cast(pa.string())
     if cells.type.tz is None and _all_whole(cells, "day"):

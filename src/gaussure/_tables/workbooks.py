@@ -4,16 +4,17 @@ import datetime as dt
 import itertools
 import re
 import warnings
-import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from gaussure._cells import fold
 from gaussure._errors import GaussureError, brief
-from gaussure._tables import header, limits
-from gaussure._tables.origin import Reading
+from gaussure._tables import annotations, header, limits
+from gaussure._tables.origin import Part, Reading
+from gaussure._tables.text import cell_text
 
 _TYPES = {
     bool: pa.bool_(),
@@ -23,30 +24,47 @@ _TYPES = {
 }
 _LAST_ROW = 2**20
 _FORMULA = re.compile(rb"<(\w+:)?f[\s/>]")
+_MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 
 Row = tuple[Any, ...]
 
 
 def read_workbook(
     stream: BinaryIO, where: str, reading: Reading, known: Collection[str]
-) -> pa.Table:
+) -> tuple[pa.Table, Part]:
     """The rows below the header. A formula gives its saved value."""
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # About styles and macros.
             sheet = _choose(_open(stream, values=True), reading.sheet, known, where)
             rows = _values(sheet, where)
-            _refuse_uncomputed(stream, sheet, where)
+            with sheet._get_source() as source:  # The only way to a sheet's merged cells.
+                markup = source.read()
+            _fill_merged(rows, markup)
+            if _FORMULA.search(markup):  # Spares two slow passes over most workbooks.
+                _refuse_uncomputed(stream, sheet, where)
+            percents = _percent_columns(sheet)
     except (GaussureError, MemoryError):
         raise
     except Exception:  # openpyxl has no error of its own for damage, and lets any kind through.
         raise GaussureError(f"{where} is a damaged workbook; open it and save it again.") from None
     filled = [i for i, row in enumerate(rows) if row]
-    place = header.find(_top(rows[i] for i in filled), known, where)
-    columns = list(itertools.zip_longest(*rows[filled[place] :]))
-    names = [_text(cells[0], ".") for cells in columns]
+    sample = _top(rows[i] for i in filled)
+    place = header.find(sample, known, where)
+    below = sample[place + 1 :]
+    units, width = header.units_below(below), max(map(len, rows))
+    body = rows[filled[place + units] + 1 :]
+    texts = _top([rows[filled[place]], *body[-annotations.TAIL :]])
+    names, *tail = (row + [""] * (width - len(row)) for row in texts)
+    first = annotations.first_footnote(tail, names, below[units:])
+    notes = annotations.skipped(below[:units], "the units", where)
+    notes += annotations.skipped(tail[first:], "the footnote", where)
+    columns = itertools.zip_longest(names, *body[: len(body) - len(tail) + first])
     mark = reading.decimal or "."
-    return header.named([_column(cells[1:], mark) for cells in columns], names)
+    table = header.named(
+        [_column(c[1:], mark, j in percents) for j, c in enumerate(columns)], names
+    )
+    return table, Part(where, len(table), notes=notes)
 
 
 def _open(stream: BinaryIO, values: bool) -> Any:
@@ -111,12 +129,32 @@ def _values(sheet: Any, where: str) -> list[Row]:
     return rows
 
 
+def _fill_merged(rows: list[Row], markup: bytes) -> None:
+    """Gives each cell of a merged range its value, except in a title, a blank row or column."""
+    from openpyxl.utils import range_boundaries
+
+    ranges = [range_boundaries(name.decode()) for name in _MERGED.findall(markup)]
+    used = {j for row in rows if ranges for j, cell in enumerate(row) if cell is not None}
+    for left, top, right, bottom in ranges:
+        value = rows[top - 1][left - 1 : left] if top <= len(rows) else ()
+        for i, row in enumerate(rows[top - 1 : bottom] if value else (), top - 1):
+            if len(row) - row.count(None) > (i == top - 1):
+                cells = dict(enumerate(row)) | dict.fromkeys(
+                    used & {*range(left - 1, right)}, *value
+                )
+                rows[i] = tuple(map(cells.get, range(max(cells) + 1)))
+
+
+def _percent_columns(sheet: Any) -> set[int]:
+    """The places of the columns whose first numbers are all shown as percentages."""
+    rows = itertools.islice(sheet.iter_rows(), header.SAMPLE)
+    numbers = [cell for row in rows for cell in row if type(cell.value) in (int, float)]
+    signed = {(c.column - 1, bool(re.search(r"[0#?]\s?%", c.number_format))) for c in numbers}
+    return {j for j, sign in signed if sign and (j, False) not in signed}
+
+
 def _refuse_uncomputed(stream: BinaryIO, sheet: Any, where: str) -> None:
     """A formula that a script wrote has no value until a spreadsheet saves it."""
-    archive = zipfile.ZipFile(stream)
-    parts = (archive.read(name) for name in archive.namelist() if "worksheets/" in name)
-    if not any(map(_FORMULA.search, parts)):  # Spares two slow passes over most workbooks.
-        return
     formulas = _open(stream, values=False)[sheet.title]
     formulas.reset_dimensions()
     pairs = zip(formulas.iter_rows(), sheet.iter_rows(), strict=True)
@@ -130,8 +168,15 @@ def _refuse_uncomputed(stream: BinaryIO, sheet: Any, where: str) -> None:
                 )
 
 
-def _column(cells: Sequence[Any], mark: str) -> pa.ChunkedArray:
+def _column(cells: Sequence[Any], mark: str, percent: bool) -> pa.ChunkedArray:
     """Cells of one type keep it. A mixture becomes text, to be read as a CSV file's would be."""
+    if percent:
+        cells = [
+            _text(float(Decimal(repr(cell)).scaleb(2)), mark).removesuffix(f"{mark}0") + "%"
+            if type(cell) in (int, float)
+            else cell
+            for cell in cells
+        ]
     types = {*map(type, cells)} - {type(None)}
     if types <= {int, float} and all(abs(cell) <= 2**53 for cell in cells if type(cell) is int):
         return pa.chunked_array([cells], pa.int64() if types == {int} else pa.float64())
@@ -143,4 +188,4 @@ def _column(cells: Sequence[Any], mark: str) -> pa.ChunkedArray:
 def _text(cell: Any, mark: str) -> str:
     if isinstance(cell, float):  # A fourth decimal shows that the mark is not for thousands.
         return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(cell)).replace(".", mark)
-    return "" if cell is None else str(cell).removesuffix(" 00:00:00")
+    return "" if cell is None else cell_text(cell).removesuffix(" 00:00:00")

@@ -126,7 +126,9 @@ def _write_workbook(table: pa.Table, file: BinaryIO) -> None:
     def safe(value: object) -> object:
         if isinstance(value, float) and not math.isfinite(value):
             value = str(value)
-        if isinstance(value, int | Decimal) and abs(value) >= 10**15:  # A sheet keeps 15 digits.
+        if (
+            isinstance(value, int | Decimal) and not -1e15 < value < 1e15
+        ):  # A sheet keeps 15 digits.
             value = str(value)
         if not isinstance(value, str | bytes | list | dict):
             return value
