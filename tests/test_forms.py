@@ -80,6 +80,7 @@ def frame(printed):
         ([["Field", "Field", "Crop"]], [["-", "[m²]", "(1000 kg)"]], []),
         ([], [[None, "Hektar", "Tonnen"]], []),
         ([], [["text", "ha", "-"]], [[], ["Source: the ministry"], ["Revised"]]),
+        ([], [], [[], ["Saved on:", "2024-01-05"]]),
         ([], [], [["* Provisional", None, None], ["Fuente: INE", None, None]]),
         ([], [], [[None, None, None], ["2023 figures are estimates", None, None]]),
     ],
@@ -109,6 +110,12 @@ def test_row_names_from_r_shift_no_column(name):
     rows = [[name.format(i), *row] for i, row in enumerate(ROWS)]
     rows[-1][-1] = None
     assert read(save([HEAD, *rows])) == CLEAN | {"crop": [*CLEAN["crop"][:-1], None]}
+
+
+@pytest.mark.parametrize("cells", [["12,5", "7,25", "9,1"], ["Jan 5, 2024", "Jan 6, 2024"]])
+def test_values_that_a_comma_splits_are_not_row_names(cells):
+    with pytest.raises(gs.GaussureError, match="2 names in its header but 3 cells"):
+        read(save([["x", "crop"], *([cell, 1] for cell in cells)]))
 
 
 def test_merged_cells_each_have_the_value():
@@ -143,6 +150,7 @@ def column(cells, kind=None):
         (["0 days 06:00:00", "1 day, 12:00:00", "-1 days +18:00:00"], [0.25, 1.5, -0.25]),
         (["16 GB", "1 TB"] * 3, ["16 GB", "1 TB"] * 3),
         (["2WD", "4WD"], ["2WD", "4WD"]),
+        (["1.10.11", "2.10.30"], ["1.10.11", "2.10.30"]),
         (["2020 Jan", "2021 Jan"], [dt.datetime(2020, 1, 1), dt.datetime(2021, 1, 1)]),
     ],
 )
@@ -435,6 +443,7 @@ def test_a_later_file_is_read_as_the_fit_was(later, cells, doubtful, plain, fit)
         (["0.1%", "2%", "60%"], "0.5", "--percent"),
         (["10", "20", "40"], "10%", "--percent"),
         (["1 kg", "2 kg", "4 kg"], "3 lb", "not in kg"),
+        (["1", "2", "4"], "3 million", "not a bare number"),
         (["1", "2", "4"], "-999", "--missing -999"),
     ],
 )

@@ -20,6 +20,7 @@ _UNIT = re.compile(
     r"|(?i:(year|day|hour|minute|second|unit|piece|tonne|met(re|er)|degree)s?|pcs|deg ?c|.*yy.*)"
 )
 _SCALED = re.compile(r"\(?1(/|[ ,.]?000 )[^\d\s]")  # as in 1/s and 1000 EUR
+_DATED = re.compile(r"\s*\d+[-/. ]\w+[-/. ]\d")
 _NOTE = re.compile(
     r"```|([*†‡©¹²³]+|# |\(?\d\) |\[\d\])\s*[^\W\d]{2}|\(\d+ rows?"
     r"|(?i:sources?|notes?|quelle|fuente|fonte|bron|notas?|hinweis)\s?:"
@@ -74,18 +75,16 @@ def first_footnote(rows: Rows, header: Sequence[str], sample: Rows) -> int:
         alone = len(filled) == 1 < len(header) and filled[0] <= margin
         ragged = len(row) != len(header)
         misplaced = ragged or (filled[0] in places and is_word(first))
+        values = [row[j] for j in places.intersection(filled) if is_value(row[j])]
+        dated = first.endswith(":") and all(map(_DATED.match, values))  # as in Saved:,2024-01-05
         if _NOTE.match(first) and (alone or misplaced):
             start = i
-        elif not (alone or ragged) or not is_word(first):
+        elif not is_word(first) or not (dated or ((alone or ragged) and not values)):
             break
-        elif not any(is_value(row[j]) for j in places.intersection(filled)):
+        else:
             apart = i > 0 and not "".join(rows[i - 1]).strip()
             prose = len(first.split()) > 2 or ":" in first
             start = i if apart + misplaced + prose > 1 else start
-        elif first.endswith(":") and ragged:  # as in "Exported:,2024-01-05"
-            start = i
-        else:
-            break
     return start
 
 

@@ -101,7 +101,11 @@ def check_paired(X: Any, y: Any, *measures: Any) -> None:
     indexes = [index for index in indexes if hasattr(index, "equals")]
     for first, other in itertools.pairwise(cast(list[Any], indexes)):
         alike = len(first) == len(other) and first.nlevels == other.nlevels
-        if alike and not first.equals(other) and first.symmetric_difference(other).empty:
+        if (
+            alike
+            and not first.equals(other)
+            and first.symmetric_difference(other, sort=False).empty
+        ):
             raise GaussureError(
                 "The pandas indexes of X and y, or of their weights or errors, hold the same "
                 "labels in different orders; pass y.loc[X.index] to pair rows by label, or "
@@ -111,7 +115,8 @@ def check_paired(X: Any, y: Any, *measures: Any) -> None:
 
 def is_missing(cell: Any) -> bool:
     """Whether a Python object is None, NaN, or one of pandas' own gaps."""
-    return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
+    unequal = cell != cell  # An array of them, if the cell is an array.
+    return cell is None or type(cell).__name__ == "NAType" or unequal is True or unequal is np.True_
 
 
 def read_targets(y: Any, rows: int) -> tuple[Array, tuple[str | None, ...]]:

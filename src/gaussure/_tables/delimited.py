@@ -55,7 +55,7 @@ def read_delimited(
     padded = 2 * len(longer) > len(below) and not any(row[-1].strip() for row in longer)
     if padded:  # Some programs end every row but the header with a separator.
         names = [*names, ""]
-    elif 2 * len(longer) > len(below) and _are_row_names([row[0] for row in longer]):
+    elif 2 * len(longer) > len(below) and _are_row_names([row[0] for row in longer], '"' in head):
         names = ["", *names]
     if not (start := len(head[:end].encode())) < len(content):
         return
@@ -83,10 +83,12 @@ def read_delimited(
         content, start, notes = following, 0, ()
 
 
-def _are_row_names(cells: list[str]) -> bool:
-    """R gives them no place in the header. They differ, and are labels or whole numbers."""
-    measured = (re.fullmatch(r"[-+]?\d+([-/.,:]\d+)+", cell) for cell in cells)
-    return not all(measured) and len({*cells} - {""}) == len(cells)
+def _are_row_names(cells: list[str], quoted: bool) -> bool:
+    """R gives them no place in the header. A value that a stray comma has split is not one."""
+    if all(map(str.isdecimal, cells)):
+        rising = len(cells) > 2 and cells == sorted(cells, key=lambda cell: (len(cell), cell))
+        return (quoted or rising) and len({*cells}) == len(cells)
+    return not all(map(annotations.is_value, cells)) and len({*cells} - {""}) == len(cells)
 
 
 def _tail(

@@ -42,7 +42,7 @@ def look_like(text: pa.ChunkedArray) -> int:
     """How many of these cells are numbers in some notation."""
     if _plain(text) is not None:
         return len(text)
-    clocks = _count(text, _DOTTED_CLOCK)
+    clocks = _count(text.filter(_match(text, r"^\d\d|00$")), _DOTTED_CLOCK)  # not version 1.10.11
     if clocks > _count(text, _DOTTED_DATE) and 2 * clocks > len(text):  # A tie means dates.
         return clocks
     shapes = "|".join(f"(?:{shape})" for shape in (_written("."), _written(","), _CLOCK))
@@ -55,7 +55,8 @@ def look_like(text: pa.ChunkedArray) -> int:
     counts = by_count(units.of(text.filter(fits)).fill_null(""))["counts"][:1].to_pylist()
     few = pc.count_distinct(text).as_py() <= min(_FEW, len(text) / 2)
     bare = _sum(pc.and_not(fits, measured))
-    return bare if few and counts != [len(text)] else max([bare, *counts])
+    symbols = _count(text.filter(fits), rf"\d ?(?:{units.SYMBOL})$")
+    return bare if few and counts != [len(text)] else max([bare, symbols, *counts])
 
 
 def decimal_marks(columns: Sequence[RawColumn], origin: Origin) -> dict[str, str]:

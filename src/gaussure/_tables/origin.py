@@ -98,6 +98,7 @@ class RawColumn(NamedTuple):
         if (row := pc.index(fine, False).as_py()) >= 0:
             labels = self.origin.retype(self.name, "category")
             cure = "fix or empty that cell"
-            if self.origin.place(row).startswith("data row 1 "):
+            word = not any(map(str.isdigit, str(self.cells[row])))
+            if word and self.origin.place(row).startswith("data row 1 "):
                 cure = f"remove that row if it holds units, {cure}"
             raise self.error(row, fault, f"{cure}, or fit the column as labels with {labels}")

@@ -62,9 +62,8 @@ class Schema(Value):
 
     @property
     def written(self) -> dict[str, Notation]:
-        """By name. Of a date that has no notation it is still known that it was no serial day."""
-        dates = {c.name: Notation(c.name) for c in self.encoders or () if isinstance(c, Date)}
-        return dates | {notation.name: notation for notation in self.notations}
+        """The notation of each column and target, by name."""
+        return {n.name: n for n in (*(Notation(c.name) for c in self.columns), *self.notations)}
 
     @property
     def used(self) -> list[Column]:

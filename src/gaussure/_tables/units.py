@@ -32,6 +32,11 @@ def of(text: pa.ChunkedArray) -> pa.ChunkedArray:
     )
 
 
+def _is_word(unit: str) -> bool:
+    known = f"^(?:{SIGN}|{SYMBOL}|day|hour)$"
+    return bool(unit) and not pc.match_substring_regex(pa.scalar(unit), known).as_py()
+
+
 def shared(column: RawColumn, units: pa.ChunkedArray, values: Array) -> str:
     """Refuses a mix. A currency may be left out of some cells, and any unit out of a zero."""
     if units.null_count == len(units):
@@ -52,9 +57,12 @@ def converted(column: RawColumn, values: Array, unit: str, signs: Array) -> Arra
     fitted = notation.unit if notation.limits else unit
     if (unit, fitted) in _RATIOS:
         return values * _RATIOS[unit, fitted]
-    if unit and fitted and unit != fitted:
+    # Where the fit had bare numbers, a word may be anything, as in 3 million.
+    strange = column.name in column.origin.notations and not notation.unit and _is_word(unit)
+    if strange or (unit and fitted and unit != fitted):
+        fault = "a bare number" if strange else f"in {fitted}"
         row = int(np.isfinite(values).argmax())
-        raise column.error(row, f"is not in {fitted} as the fit's cells were", "convert the column")
+        raise column.error(row, f"is not {fault} as the fit's cells were", "convert the column")
     if "%" not in (unit, fitted):
         return values
     fractions, points = np.where(signs, values / 100, values), values / (100 if fitted else 1)
