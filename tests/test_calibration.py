@@ -65,8 +65,9 @@ def test_rows_that_the_fit_saw_are_pointed_out():
     X, y, _ = table(40)
     X[3, 0] = np.nan
     gp = held("RBF", "Exact").fit(X[:20], y[:20])
-    with pytest.warns(UserWarning, match="too narrow"):
-        copy.copy(gp).calibrate(X[:20], y[:20])
+    with pytest.raises(gs.GaussureError, match="already joined"):
+        gp.calibrate(X[:20], y[:20])
+    copy.copy(gp).calibrate(X[:20], y[:20], force=True)
     with pytest.warns(UserWarning, match="count twice"):
         copy.copy(gp).partial_fit(X[:20], y[:20])
     with warnings.catch_warnings(action="error"):

@@ -123,8 +123,8 @@ def test_a_full_disk_leaves_the_old_model(command, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     streamed.frame(50).to_csv("t.csv", index=False)
-    Path("m").write_bytes(b"the old model")
+    Path("m").write_bytes(old := (Path(__file__).parent / "models/exact-1.gaussure").read_bytes())
     monkeypatch.setattr(os, "fsync", full)
     err = command("fit t.csv --target y --kernel RBF --method Exact -o m", 2).err
     assert err.count("No space left") == 2
-    assert (sorted(os.listdir()), Path("m").read_bytes()) == (["m", "t.csv"], b"the old model")
+    assert (sorted(os.listdir()), Path("m").read_bytes()) == (["m", "t.csv"], old)

@@ -57,8 +57,8 @@ def test_a_text_target_means_classes(fit, command):
         > scores["log_loss"]
     )
 
-    command("calibrate m t.csv")
-    sets = gp.calibrate(FRAME, TARGETS["pet"]).predict_set(FRAME, 0.9)
+    command("calibrate m t.csv --force")
+    sets = gp.calibrate(FRAME, TARGETS["pet"], force=True).predict_set(FRAME, 0.9)
     written = read(command("predict m t.csv --level 0.9"))["set"]
     assert list(written.str.lstrip("'")) == ["|".join(gp.classes_[inside]) for inside in sets]
     assert "set_size" in command("evaluate m t.csv").out

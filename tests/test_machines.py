@@ -62,7 +62,8 @@ def test_running_out_of_memory_gets_one_sentence():
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="This GPU can run.")
 def test_auto_falls_back_on_the_cpu_where_a_listed_gpu_cannot_run():
-    with mock.patch("torch.cuda.is_available", lambda: True), pytest.warns(match="CPU is used"):
+    listed = mock.patch("torch.cuda.is_available", return_value=True)
+    with listed, pytest.warns(match="CPU is used"):
         gp = held("RBF", "Exact").fit(X, y)
     np.testing.assert_array_equal(gp.predict(T), held("RBF", "Exact").fit(X, y).predict(T))
 

@@ -126,7 +126,7 @@ def test_the_checksum_is_as_the_manual_says(path):
     content = path.read_bytes()
     size = int.from_bytes(content[:8], "little")
     index, data = json.loads(content[8 : 8 + size]), content[8 + size :]
-    metadata, types = index.pop("__metadata__"), {"F64": "float64", "I64": "int64"}
+    metadata, types = index.pop("__metadata__"), {"F64": "float64", "I64": "int64", "U8": "uint8"}
     hashed = metadata["gaussure"].encode()
     for key, own in sorted(index.items()):
         hashed += f"{key} {types[own['dtype']]} {own['shape']}".encode()

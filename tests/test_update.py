@@ -238,6 +238,7 @@ def test_it_voids_a_calibration():
     np.testing.assert_allclose(gp.predict_interval(T), whole.predict_interval(T))
 
 
+@pytest.mark.filterwarnings("ignore:.*count twice")
 def test_threads_lose_no_rows_and_see_whole_models():
     """Every update brings the same rows, so the models on the way are known."""
     gp, stages, seen = held(RBF, "Fourier(rank=20)"), [], []

@@ -42,3 +42,12 @@ def class_sets(chances: Array, sorted_scores: Array | None, level: float) -> NDA
         last = (ordered.cumsum(1)[:, :-1] < level).sum(1, keepdims=True)
         return chances >= np.take_along_axis(ordered, last, 1)
     return chances >= np.minimum(-multiplier(sorted_scores, level), ordered[:, :1])
+
+
+def need_unseen(sign: str | None) -> None:
+    """`sign` says in words that the rows are not."""
+    if sign:
+        raise GaussureError(
+            f"{sign}, so calibrating on them would make it too sure; give rows that it has not "
+            "seen, or --force (force=True in Python)."
+        )

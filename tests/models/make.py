@@ -155,6 +155,7 @@ UNCALIBRATED = {
     "rates": {"kernel": "RBF", "method": "Exact", "likelihood": "Poisson"},
     "varying": {"kernel": NETWORK, "method": "Inducing(8)", "likelihood": "VaryingNoise"},
     "varying-exact": {"kernel": "RBF", "method": "Exact", "likelihood": "VaryingNoise"},
+    "sketched": {"kernel": "RBF", "method": "Exact", "likelihood": "VaryingNoise"},
     "logged-stack": {
         "method": "Stack([[RBF, Exact], [Matern(0.5), Inducing(8)]])",
         "target_transform": "log",

@@ -82,7 +82,7 @@ def fit(
     settings: Settings,
     form: Format,
 ) -> None:
-    """Fit a model to a table, and save it. A target of text or booleans means classes."""
+    """Fit a model to a table, and save it. A target of text, or of 0s and 1s, means classes."""
     if bool(columns.target) == bool(pattern.point):
         raise GaussureError(
             "Give --target, the column to predict; or else --point, a coordinate of events."

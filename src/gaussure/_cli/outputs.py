@@ -1,17 +1,17 @@
 """Checks on a command's output, made before the work, and the lock on a model that it changes."""
 
 import contextlib
-import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import filelock
 
 from gaussure._cli.console import say
 from gaussure._errors import GaussureError
+from gaussure._tables.paths import expanded
 
 Kind = Literal["model", "table", "web page", "picture"]
 
@@ -40,8 +40,10 @@ def check(output: Path, kind: Kind, inputs: Sequence[Path]) -> None:
         raise GaussureError(f"You have no permission to write {output}.")
     if not output.is_file():
         return
-    sources: list[Any] = ["/dev/stdin" if str(path) == "-" else path for path in inputs]
-    sources += [found for path in inputs for found in glob.glob(str(path), recursive=True)]
+    sources = ["/dev/stdin" if str(path) == "-" else str(path) for path in inputs]
+    for path in inputs:
+        with contextlib.suppress(GaussureError):  # The command reports it when it reads them.
+            sources += map(str, expanded(path))
     if any(os.path.exists(p) and output.samefile(p) for p in sources):
         raise GaussureError(f"The output {output} is also an input; choose another name.")
     if output.stat().st_size and (present := _kind_of(output)) != kind:
@@ -77,4 +79,6 @@ def locked(model: Path) -> Iterator[None]:
     try:
         yield
     finally:
+        with contextlib.suppress(OSError):  # Windows deletes no open file.
+            os.unlink(lock.lock_file)
         lock.release()

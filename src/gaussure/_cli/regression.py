@@ -7,9 +7,14 @@ import pyarrow as pa
 
 from gaussure._cli.tables import Held, TableTask
 from gaussure._cli.task import Columns, Scores
-from gaussure._estimators import answers
+from gaussure._errors import GaussureError, brief, counted
+from gaussure._estimators import answers, intake, memory
 from gaussure._estimators.intake import Measured
+from gaussure._tables.roles import Sample
 
+# The mean squared standardised error of a batch is about 1. A row adds at most _FARTHEST², so that
+# a few outliers pass, and a batch in which one row in thirty has the wrong unit does not.
+_RUINOUS, _FARTHEST = 12, 20
 _SCORES = ("rmse", "mae", "nlpd", "crps", "coverage")
 
 
@@ -52,7 +57,33 @@ class Regression(TableTask):
         rows = self.labelled()[1]
         return page(self.gp, rows.X, rows.y, title=title, level=level, **rows.noise)
 
+    def check_plausible(self, rows: Sample) -> None:
+        """A row counts only if it would surprise a linear model too, as a GP may be too sure."""
+        state, rows = self.gp._fitted, rows.take(rows.counted.nonzero()[0])
+        predicted = answers.distribution(state, rows.X, False, Measured(**rows.noise))
+        y, mean, z = (
+            a.reshape(len(a), -1)
+            for a in (rows.truth, predicted.mean, predicted._standard(rows.truth))
+        )
+        usual = 0.0 if state.line is None else state.line.stds.cpu().numpy()
+        squares = np.abs(z).clip(max=_FARTHEST) ** 2 * (np.abs(y - mean) > usual)
+        if squares.mean(0).max() > _RUINOUS + 25 / len(y):
+            far = squares[:, j := squares.mean(0).argmax()] > _RUINOUS
+            raise GaussureError(
+                f"In {far.sum():,} of {counted(len(y), 'row')}, {brief(state.names[j])} is far "
+                f"from what the model predicts (typically {np.median(y[far, j]):.4g} against "
+                f"{np.median(mean[far, j]):.4g}); check its unit, or give --force if it is right."
+            )
+
     def update(self, force: bool) -> int:
         rows = self.labelled()[1]
+        if not force:
+            state = self.gp._fitted
+            encoded = intake.more(state, rows.X, rows.y, Measured(**rows.noise))[1]
+            if sign := memory.seen(state, encoded):
+                raise GaussureError(
+                    f"{sign}, and would count twice; give only new rows, or --force to add them."
+                )
+            self.check_plausible(rows)
         self.gp.partial_fit(rows.X, rows.y, **rows.noise)
         return int(rows.counted.sum())

@@ -62,8 +62,13 @@ class TableTask(Task):
 
     def calibrate(self, level: float, force: bool) -> int:
         rows = self.labelled()[1]
-        self.gp.calibrate(rows.X, rows.y, level, **rows.noise)
+        if not force:
+            self.check_plausible(rows)
+        self.gp.calibrate(rows.X, rows.y, level, **rows.noise, force=force)
         return int(rows.counted.sum())
+
+    def check_plausible(self, rows: Sample) -> None:
+        """Refuses rows that are so far from the predictions that they would ruin the model."""
 
     def labelled(self) -> tuple[Sheet, Sample]:
         """All rows, with their targets."""

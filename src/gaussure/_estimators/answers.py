@@ -79,9 +79,10 @@ def exact_std_bounds(now: State, X: Any) -> tuple[Array, Array]:
     return lower, upper
 
 
-def conformal_scores(now: State, X: Any, y: Any, measured: Measured) -> Array:
+def conformal_scores(now: State, X: Any, y: Any, measured: Measured, force: bool) -> Array:
     rows = intake.more(now, X, y, measured)[1]
-    memory.warn_if_seen(now, rows, "its intervals will be too narrow; calibrate on unseen rows")
+    if not force:
+        conformal.need_unseen(memory.seen(now, rows))
     seen = _observed(now, Encoded(rows.X), False, Measured(rows.weight, rows.known, rows.exposure))
     doubts = np.zeros(len(now.fits)) if rows.doubt is None else rows.doubt.T
     pairs = zip(now.fits, doubts, strict=True)

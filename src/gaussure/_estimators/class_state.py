@@ -9,6 +9,7 @@ from torch import Tensor
 from gaussure._distributions.base import Array
 from gaussure._estimators.baseline import Logistic
 from gaussure._estimators.outline import Outline, table_summary
+from gaussure._estimators.sketch import Sketch
 from gaussure._fitted.latents import Latents
 from gaussure._links import Classes
 from gaussure._tables.labels import LabelSet, read_labels
@@ -27,6 +28,7 @@ class ClassState(Value):
     skipped: int
     line: Logistic
     scores: Tensor | None = None  # sorted conformal scores, once calibrated
+    sketch: Sketch = Sketch()
 
     @property
     def outlines(self) -> list[Outline]:

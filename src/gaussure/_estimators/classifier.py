@@ -18,6 +18,7 @@ from gaussure._estimators import intake, settings
 from gaussure._estimators.base import TableEstimator
 from gaussure._estimators.baseline import Logistic
 from gaussure._estimators.class_state import ClassState
+from gaussure._estimators.sketch import Sketch, hashed
 from gaussure._kernels.base import Kernel
 from gaussure._likelihoods import Likelihood
 from gaussure._links import Bernoulli, Categorical
@@ -110,10 +111,10 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
             watch.journal = self._journal(checkpoint, watch.team, plan.seed, *rows)
             latents = linked.fit(plan, rows.batch(device), watch)
         line = Logistic.of(rows.X, rows.y, rows.weight, labels.several, plan.seed)
+        sketch = Sketch().joined_by(rows.hashes)
         logs = tuple(watch.history), tuple(watch.tried)
-        self._replace(
-            ClassState(latents, labels, schema, *logs, rows.skipped, line), "Fitting again"
-        )
+        state = ClassState(latents, labels, schema, *logs, rows.skipped, line, sketch=sketch)
+        self._replace(state, "Fitting again")
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -153,18 +154,19 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
         right = (predicted.reshape(len(cells), -1) == cells).all(1)
         return float(np.average(right, weights=present * (1.0 if weight is None else weight)))
 
-    def calibrate(self, X: Any, y: Any, level: float | None = None) -> Self:
+    def calibrate(self, X: Any, y: Any, level: float | None = None, *, force: bool = False) -> Self:
         """Makes `predict_set` cover at least its level, by split conformal prediction.
 
         The rows must be unseen by the fit, and exchangeable with those to be predicted. One call
         serves every level; give `level` to be told now if the rows are too few for it.
-        Probabilities do not change. X and y are as in `fit`, with one class a row.
+        Probabilities do not change. X and y are as in `fit`, with one class a row. Rows that the
+        model has plainly seen are refused, unless `force` is True.
 
         >>> gp = GPClassifier("RBF", optimize=False).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
         >>> gp.calibrate([[1], [2], [7], [8]], ["a", "a", "b", "b"]).predict_set([[0]], level=0.8)
         array([[ True, False]])
         """
-        return self._calibrated(lambda now: _conformal_scores(now, X, y), level)
+        return self._calibrated(lambda now: _conformal_scores(now, X, y, force), level)
 
     def predict_set(self, X: Any, level: float = 0.95) -> NDArray[np.bool_]:
         """(n, classes): which classes are in each row's set. The likeliest always is.
@@ -216,13 +218,16 @@ def _likelihood(plan: Recipe, labels: LabelSet) -> Likelihood:
     return plan.likelihood
 
 
-def _conformal_scores(now: ClassState, X: Any, y: Any) -> Array:
+def _conformal_scores(now: ClassState, X: Any, y: Any, force: bool) -> Array:
     check_paired(X, y)
     chances = _of_one_label(now).probabilities(X)
     given = read_labels(y, len(chances))
     codes = now.labels.codes(given.cells[given.present])
     if given.cells.shape[1] > 1 or not (codes >= 0).any():
         raise GaussureError(f"No row of y has one of the classes {brief(list(now.labels.values))}.")
+    if not force:
+        cells = now.schema.unfilled(now.schema.matched(X))[given.present]
+        conformal.need_unseen(now.sketch.seen(hashed(cells, codes[:, None])))
     return conformal.class_scores(chances[given.present], codes)
 
 

@@ -10,6 +10,7 @@ from gaussure._estimators import intake, memory, settings, streaming
 from gaussure._estimators.base import Estimator
 from gaussure._estimators.baseline import Baseline
 from gaussure._estimators.intake import Measured
+from gaussure._estimators.sketch import Sketch
 from gaussure._estimators.state import State
 from gaussure._fitted.base import Fitted
 from gaussure._links import Linked, Poisson
@@ -75,6 +76,8 @@ def fitted(gp: Estimator[State], given: Given, checkpoint: Any) -> State:
         line = Baseline.of(rows.X, rates, weight, plan.seed)
         logs = tuple(watch.history), tuple(watch.tried)
         state = State(tuple(fits), schema, *logs, None, rows.skipped, line)
+        sketch = Sketch().joined_by(rows.hashes, stream.source.rows if stream else 0)
+        state = state._with(sketch=sketch)
         return stream.completed(state, watch) if stream else memory.fitted_to(state, rows)
 
 

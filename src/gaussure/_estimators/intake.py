@@ -8,6 +8,7 @@ import torch
 from gaussure._auto.recipe import Recipe
 from gaussure._distributions.base import Array
 from gaussure._errors import GaussureError
+from gaussure._estimators.sketch import hashed
 from gaussure._estimators.state import State
 from gaussure._kernels.base import Kernel
 from gaussure._links import Linked
@@ -52,6 +53,7 @@ class Labelled(NamedTuple):
     doubt: Array | None  # (rows, targets), what missing inputs add to it
     skipped: int  # rows with no target
     exposure: Array | None = None
+    hashes: Any = None  # one for each row as it was given
 
     def noise(self, target: int) -> Array | None:
         """All of a target's known noise."""
@@ -88,8 +90,9 @@ def first(X: Any, y: Any, measured: Measured, types: Any, plan: Recipe) -> tuple
         rate = rows.y.clip(0) / (1.0 if rows.exposure is None else rows.exposure[:, None])
         guide = np.sqrt(rate)  # whose noise is about the same at every rate
     learned = encoding.learn(given, guide, names, types, not _keeps_time(plan.kernel), plan.seed)
+    hashes = hashed(learned.schema.unfilled(given), rows.y)
     doubt = None if counts else learned.doubt(rows.y, plan.seed)
-    return learned.schema, rows._replace(X=learned.X, doubt=doubt)
+    return learned.schema, rows._replace(X=learned.X, doubt=doubt, hashes=hashes)
 
 
 def classed(
@@ -109,7 +112,10 @@ def classed(
     given, outputs = given if keep.all() else given.rows(keep), labels.outputs(cells[keep])
     learned = encoding.learn(given, outputs, names, types, not _keeps_time(plan.kernel), plan.seed)
     weight, skipped = None if weight is None else weight[keep], int((~present).sum())
-    return learned.schema, labels, Labelled(learned.X, outputs, weight, None, None, skipped)
+    codes = outputs if labels.several else labels.codes(cells[keep])[:, None]
+    hashes = hashed(learned.schema.unfilled(given), codes)
+    rows = Labelled(learned.X, outputs, weight, None, None, skipped, hashes=hashes)
+    return learned.schema, labels, rows
 
 
 def more(state: State, X: Any, y: Any, measured: Measured) -> tuple[Schema, Labelled]:
@@ -126,8 +132,8 @@ def encoded(
     """The rows that count: as given, in a known encoding, and with no doubt for their gaps."""
     check_paired(X, y, *measured)
     given, names, rows = _kept(schema.matched(X), y, measured, counts)
-    y, inputs = schema.in_order(rows.y, names), schema.encode(given)
-    return given, inputs, rows._replace(X=inputs.X, y=y)
+    y, inputs = schema.in_order(rows.y, names), schema.completed(cells := schema.unfilled(given))
+    return given, inputs, rows._replace(X=inputs.X, y=y, hashes=hashed(cells, y))
 
 
 def _kept(

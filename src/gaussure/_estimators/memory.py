@@ -1,7 +1,6 @@
 """A model's memory of its training rows, and the left-out predictions that need it."""
 
 import copy
-import warnings
 import zlib
 
 import numpy as np
@@ -22,6 +21,7 @@ _FEWEST = 20  # rows whose targets are not the same by chance
 
 def fitted_to(state: State, rows: Labelled) -> State:
     """Many rows are shared with the caller and not copied. The digest shows if they change."""
+    rows = rows._replace(hashes=None)
     kept = copy.deepcopy(rows) if _grows(state) else rows
     return state._with(digest=_digest(rows), pieces=Transient((kept,)))
 
@@ -31,14 +31,16 @@ def joined_by(state: State, rows: Labelled) -> State:
     old = state.pieces.content
     pieces = (*old, copy.deepcopy(rows)) if old and _grows(state) else None
     digest = state.digest and _digest(rows, state.digest)
-    return state._with(digest=digest, pieces=Transient(pieces))
+    sketch = state.sketch.joined_by(rows.hashes)
+    return state._with(digest=digest, pieces=Transient(pieces), sketch=sketch)
 
 
-def warn_if_seen(state: State, rows: Labelled, harm: str) -> None:
-    """The targets tell, since training rows with gaps have an encoding of their own."""
+def seen(state: State, rows: Labelled) -> str | None:
+    """In words, any sign that these rows have already joined. An older file has no sketch."""
     as_many = len(rows.y) == state.fits[0].guarantee.rows >= _FEWEST
-    if as_many and state.digest and _digest(rows)[1] == state.digest[1]:
-        warnings.warn(f"The model was fitted to these very targets, so {harm}.", stacklevel=2)
+    if not state.sketch.filters and as_many and _digest(rows)[1:2] == (state.digest or ())[1:2]:
+        return "The model was fitted to these very targets"
+    return state.sketch.seen(rows.hashes)
 
 
 def _grows(state: State) -> bool:

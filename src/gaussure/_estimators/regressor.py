@@ -233,12 +233,14 @@ class GPRegressor(Predictor):
         sample_weight: Any = None,
         noise_variance: Any = None,
         exposure: Any = None,
+        force: bool = False,
     ) -> Self:
         """Makes `predict_interval` cover at least its level, by split conformal prediction.
 
         The rows are given as to `fit`. They must be unseen by it, and exchangeable with those to
         be predicted. One call serves every level; give `level` to be told now if the rows are too
-        few for it. Means and stds do not change.
+        few for it. Means and stds do not change. Rows that the model has plainly seen are refused,
+        unless `force` is True.
 
         >>> X, y = np.random.default_rng(0).normal(size=(2, 60, 1))
         >>> gp = GPRegressor("RBF", optimize=False).fit(X[:20], y[:20]).calibrate(X[20:], y[20:])
@@ -247,7 +249,7 @@ class GPRegressor(Predictor):
         True
         """
         measured = Measured(sample_weight, noise_variance, exposure)
-        return self._calibrated(lambda now: answers.conformal_scores(now, X, y, measured), level)
+        return self._calibrated(lambda s: answers.conformal_scores(s, X, y, measured, force), level)
 
     @property
     def target_transform_(self) -> Any:

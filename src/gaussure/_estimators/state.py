@@ -9,6 +9,7 @@ from torch import Tensor
 from gaussure._distributions.base import Array, Distribution
 from gaussure._estimators.baseline import Baseline
 from gaussure._estimators.outline import Outline, table_summary
+from gaussure._estimators.sketch import Sketch
 from gaussure._fitted.base import Fitted
 from gaussure._fitted.transient import Transient
 from gaussure._links import Linked
@@ -27,6 +28,7 @@ class State(Value):
     skipped: int = 0  # rows that had no target
     line: Baseline | None = None
     digest: tuple[int, ...] | None = None  # checksums of the training rows
+    sketch: Sketch = Sketch()
     pieces: ClassVar[Transient] = Transient()  # those rows, as each call brought them
 
     @property

@@ -84,12 +84,14 @@ class Stream:
         done = int(entry.get("done", 0))
         totals = {j: entry.get(f"sums{j}", torch.zeros(())).to(device) for j in takers}
         counts = entry.get("counts", torch.zeros(2, dtype=torch.int64)).cpu()  # read, and skipped
+        (filter_,) = state.sketch.filters
+        buckets = entry.get("buckets", torch.zeros((), dtype=torch.int64)).cpu()
         schema = _with_lasts(schema, dates, entry["lasts"].tolist()) if done else schema
         sheets = source.between(source.share, 1.0, skip=done)
         for start in range(done, source.pieces, _ROUND):
             watch.show("Conditioning on every row", start / source.pieces)
             own = {j: fit.lead.posterior.tally(None) for j, fit in takers.items()}
-            seen = torch.zeros(2, dtype=torch.int64)
+            seen, hits = torch.zeros(2, dtype=torch.int64), 0 * filter_.counts()
             for sheet in itertools.islice(sheets, _ROUND):
                 if not sheet.rows:
                     continue
@@ -101,13 +103,15 @@ class Stream:
                     targets = rows.targets(device)
                     own = {j: own[j] + fit.tally(targets[j]) for j, fit in takers.items()}
                     seen[0] += len(rows.X)
+                    hits += filter_.counts(rows.hashes)
             totals = {j: totals[j] + team.total(own[j]) for j in takers}
-            counts = counts + team.total(seen)
+            counts, buckets = counts + team.total(seen), buckets + team.total(torch.tensor(hits))
             lasts = np.max(team.gathered([schema.columns[j].last for j in dates]), 0)  # type: ignore[attr-defined]
             schema = _with_lasts(schema, dates, lasts.tolist())
             entry |= {f"sums{j}": total for j, total in totals.items()}
             entry |= {
                 "counts": counts,
+                "buckets": buckets,
                 "lasts": torch.tensor(lasts),
                 "done": torch.tensor(start + _ROUND),
             }
@@ -124,6 +128,8 @@ class Stream:
                 f"random {used:,} of the {used + more:,}; name that method to read them all into "
                 "memory, or Inducing to stream them."
             )
+        sketch = state.sketch._with(filters=(filter_.plus(buckets.numpy(), more),))
+        state = state._with(sketch=sketch)
         return state._with(fits=fits, schema=schema, skipped=state.skipped + skipped)
 
     def _samples(self, schema: Schema, sheets: Iterator[Sheet]) -> Iterator[Sample | None]:

@@ -13,9 +13,12 @@ from gaussure._fitted.single import Fit
 from gaussure._linalg import JITTERED
 from gaussure._tables.schema import Schema
 
+_FEWEST = 20  # A program may well add a few rows again, as when it repeats a measurement.
+
 
 def updated(state: State, schema: Schema, rows: Labelled, seed: int) -> State:
-    memory.warn_if_seen(state, rows, "they now count twice; give only new rows")
+    if len(rows.y) >= _FEWEST and (sign := memory.seen(state, rows)):
+        warnings.warn(f"{sign}, so they now count twice; give only new rows.", stacklevel=4)
     with torch.inference_mode(False), torch.no_grad():
         pairs = zip(state.fits, rows.targets(state.fits[0].lead.device, state.counts), strict=True)
         fits = tuple(fit.updated(own, seed) for fit, own in pairs)

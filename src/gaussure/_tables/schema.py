@@ -105,11 +105,14 @@ class Schema(Value):
         return self.encode(X).X
 
     def encode(self, X: Any, owner: str = "GPRegressor") -> Encoded:
-        given = self.matched(X, owner)
+        return self.completed(self.unfilled(self.matched(X, owner)))
+
+    def unfilled(self, given: Inputs) -> Array:
+        """The columns' encodings, with NaN for gaps."""
         if self.encoders is None and isinstance(given.cells, np.ndarray):
-            return self.completed(given.cells)
+            return given.cells
         table = self._typed(given)
-        return self.completed(np.concatenate([c.encode(table[c.name]) for c in self.used], 1))
+        return np.concatenate([c.encode(table[c.name]) for c in self.used], 1)
 
     def completed(self, X: Array) -> Encoded:
         """From the columns' encodings, which may hold NaN."""
