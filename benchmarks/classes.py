@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from trees import boost, encoded
 
 from gaussure import GPClassifier
-from gaussure import _conformal as conformal
+from gaussure._estimators import conformal
 
 
 def letter(folder):

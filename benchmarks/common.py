@@ -16,8 +16,8 @@ import pyarrow.parquet
 import torch
 
 from gaussure import GPRegressor, kernels, likelihoods, metrics
-from gaussure._model import Model
-from gaussure._values.hyper import Scales
+from gaussure._core.parameters import Scales
+from gaussure.methods._base import Prior
 
 DEEP_FOURIER = {"kernel": "Deep(RBF(), dim=4)", "method": "Fourier(rank=40)"}
 DEEP_MERCER = {"kernel": "Deep(RBF(), dim=1)", "method": "Mercer(rank=15)"}
@@ -55,7 +55,7 @@ def uci(folder, name, fold):
 def our_model(X, lengthscale, variance, noise):
     """An RBF model below the estimator, for timing one objective."""
     scales = Scales(X.new_tensor(lengthscale), variance, noise)
-    return Model(kernels.RBF()._started(scales), likelihoods.Gaussian()._started(scales))
+    return Prior(kernels.RBF()._started(scales), likelihoods.Gaussian()._started(scales))
 
 
 def score(y, mean, std):

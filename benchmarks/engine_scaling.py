@@ -5,8 +5,8 @@ import json
 import torch
 from common import header, in_new_process, median_time, our_model, parser, peak_megabytes, row
 
-from gaussure._rows import Batch, Rows
-from gaussure._training.parameters import Parameters
+from gaussure._core.data import Data, Rows
+from gaussure._core.parameters import ParameterVector
 from gaussure.methods import Fourier, Inducing, Mercer
 
 METHODS = {"fourier": Fourier(rank=128), "mercer": Mercer(rank=128), "inducing": Inducing(rank=128)}
@@ -16,9 +16,9 @@ def measure(method, count):
     """Seconds for a pass, and the peak memory beyond what the rows had taken."""
     random = torch.Generator().manual_seed(0)
     X = torch.randn(count, 4, generator=random, dtype=torch.float64).to(args.device)
-    rows = Rows(Batch(X, X[:, 0].sin()))
+    rows = Rows(Data(X, X[:, 0].sin()))
     before = peak_megabytes()
-    parameters = Parameters(our_model(X, [1.0] * 4, 1.0, 0.1), rows.device)
+    parameters = ParameterVector(our_model(X, [1.0] * 4, 1.0, 0.1), rows.device)
     objective = method._objective(parameters.live, rows, seed=0)
     return median_time(objective, repeats=3)[0], peak_megabytes() - before
 

@@ -3,9 +3,9 @@
 import torch
 from common import header, median_time, our_model, parser, row
 
-from gaussure._rows import Batch, Rows
-from gaussure._values.hyper import at_start
-from gaussure._values.value import items_of
+from gaussure._core.data import Data, Rows
+from gaussure._core.parameters import at_start
+from gaussure._core.values import items_of
 from gaussure.methods import Fastfood, Fourier
 
 args = parser(__doc__, data=False).parse_args()
@@ -14,7 +14,7 @@ model = at_start(our_model(X, [64.0] * 4096, 1.0, 0.1))
 
 header("method", "seconds", "parameter MB", "largest error in K")
 for method in Fastfood(), Fourier():
-    basis = method._basis(model, Rows(Batch(X, X[:, 0])), 8192, seed=0)
+    basis = method._basis(model, Rows(Data(X, X[:, 0])), 8192, seed=0)
     seconds, features = median_time(lambda basis=basis: basis.raw(model.kernel, X))
     size = sum(part.nbytes for _, part in items_of(basis) if isinstance(part, torch.Tensor))
     error = (features @ features.mT - model.kernel.gram(X, X)).abs().max()

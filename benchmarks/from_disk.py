@@ -37,8 +37,8 @@ def shards(folder, rows):
 
 
 def start(files, model, *flags, processes=1, threads=None):
-    team = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    launch = [*team, f"--nproc-per-node={processes}"] if processes > 1 else []
+    processes = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    launch = [*processes, f"--nproc-per-node={processes}"] if processes > 1 else []
     line = ["-m", "gaussure", "fit", *files, "--target", "y", "-o", model, "--device", args.device]
     env = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}

@@ -10,20 +10,18 @@ import numpy as np
 import torch
 from common import header, in_new_process, median_time, our_model, parser, peak_megabytes, row, uci
 
-from gaussure._methods.exact import Exact
-from gaussure._methods.families import Inducing
-from gaussure._rows import Batch, Rows
-from gaussure._training.parameters import Parameters
-from gaussure._values.hyper import at_start
+from gaussure._core.data import Data, Rows
+from gaussure._core.parameters import ParameterVector, at_start
+from gaussure.methods import Exact, Inducing
 
 START = LENGTHSCALE, VARIANCE, NOISE = [2.0] * 9, 1.0, 0.3
 EXACT_ROWS, POINTS = 4000, 500
 
 
 def gaussure(task, X, y):
-    parameters = Parameters(our_model(X, *START), X.device)
+    parameters = ParameterVector(our_model(X, *START), X.device)
     method = Exact() if task == "exact" else Inducing(rank=POINTS)
-    objective = method._objective(parameters.live, Rows(Batch(X, y)), seed=0)
+    objective = method._objective(parameters.live, Rows(Data(X, y)), seed=0)
     return lambda: float(objective())
 
 
@@ -33,7 +31,7 @@ def gpytorch(task, X, y):
     if task == "exact":
         return Regression(X, y).start(*START).value_and_gradient
     points = (
-        Inducing()._basis(at_start(our_model(X, *START)), Rows(Batch(X, y)), POINTS, seed=0).points
+        Inducing()._basis(at_start(our_model(X, *START)), Rows(Data(X, y)), POINTS, seed=0).points
     )
     return Sparse(X, y, points).start(*START).value_and_gradient
 

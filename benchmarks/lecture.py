@@ -10,7 +10,7 @@ import numpy as np
 from common import header, parser, row, score, uci
 
 from gaussure import GPRegressor, Training
-from gaussure._methods.linear import NetworkAlone
+from gaussure.methods._linear import NetworkAlone
 
 MODELS = {
     "DKL, RBF": ("Deep(RBF(), dim=2)", "Kiss(grid=30)", None),

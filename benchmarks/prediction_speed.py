@@ -12,10 +12,10 @@ from common import DEEP_FOURIER, header, median_time, our_model, parser, row, uc
 from peers import fit_svgp
 
 from gaussure import GPRegressor, Training, methods
-from gaussure._bases.base import Features
-from gaussure._methods import engine
-from gaussure._rows import Batch, Rows
-from gaussure._values.hyper import at_start
+from gaussure._core.data import Data, Rows
+from gaussure._core.parameters import at_start
+from gaussure.methods import _weight_space as weight_space
+from gaussure.methods._bases.base import Features
 
 
 def race(works, turns, repeats):
@@ -37,12 +37,12 @@ for count, turns, repeats in (1, 10, 50), (100_000, 3, 1):
     row(f"{count:,}", f"{1000 * ours:.3g}", f"{1000 * theirs:.3g}", f"{theirs / ours:.1f}")
 
 X = torch.tensor(data.X, device=args.device)
-rows, model = Rows(Batch(X, X[:, 0])), at_start(our_model(X, [3.0] * 9, 1.0, 0.1))
+rows, model = Rows(Data(X, X[:, 0])), at_start(our_model(X, [3.0] * 9, 1.0, 0.1))
 square = X.new_ones(2048, 2048)
 header("sums at rank 512", "seconds", "2 N r² a second, as a share of the matrix-product rate")
 for method in methods.Fourier(), methods.Mercer(), methods.Inducing():
     features = Features.of(model.kernel, method._basis(model, rows, 512, 0))
-    works = partial(engine.accumulate, model, features, rows), lambda: square @ square
+    works = partial(weight_space.accumulate, model, features, rows), lambda: square @ square
     seconds, product = race(works, 5, 1)
     share = len(X) * 512**2 / seconds / (2048**3 / product)
     row(type(method).__name__, f"{seconds:.2f}", f"{share:.0%}")

@@ -5,7 +5,7 @@ from common import DEEP_FOURIER, DEEP_MERCER, Split, header, parser, row, score,
 
 from gaussure import GPRegressor
 from gaussure._cli.demo import toy
-from gaussure._methods.finite import FinitePosterior
+from gaussure.methods._finite import FinitePosterior
 
 options = parser(__doc__)
 options.add_argument("--folds", type=int, default=10)

@@ -10,7 +10,7 @@ import pandas as pd
 
 import gaussure as gs
 from gaussure._cli.app import main
-from gaussure._tables import formats, source
+from gaussure._tables.read import formats, source
 
 LIMITS = [
     (source, "WHOLE_ROWS", 5000),

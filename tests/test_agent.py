@@ -11,9 +11,11 @@ from models.make import Ledge
 from scipy.special import expit
 
 import gaussure as gs
-from gaussure._rl import fitting, planner, world
-from gaussure._rl.waves import Functions
 from gaussure.rl import Agent
+from gaussure.rl import _fitting as fitting
+from gaussure.rl import _planner as planner
+from gaussure.rl import _world as world
+from gaussure.rl._waves import Functions
 
 MODELS = Path(__file__).parent / "models"
 

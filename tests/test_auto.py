@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import gaussure as gs
-from gaussure._rows import Batch, Rows
+from gaussure._core.data import Data, Rows
 from gaussure.metrics import coverage, rmse
 
 CHOICES = ("kernel", "method", "likelihood", "target_transform")
@@ -97,7 +97,7 @@ def test_left_out_rows_agree_with_fitting_again(method):
     X, y = sample(wave, 30, 2)
     settings = {"kernel": "Matern(1.5, 0.5, 1)", "likelihood": "Gaussian(0.02)", "mean": "zero"}
     gp = gs.GPRegressor(method=method, optimize=False, **settings).fit(X, y)
-    rows = Rows(Batch(torch.tensor(X), torch.tensor(y)))
+    rows = Rows(Data(torch.tensor(X), torch.tensor(y)))
     clues = gp._fitted.fits[0].posterior.left_out(rows, torch.tensor([3, 17]))
     for i, (mean, variance, *_) in zip((3, 17), clues.tolist(), strict=True):
         other = gs.GPRegressor(method="Exact", optimize=False, **settings)

@@ -14,9 +14,9 @@ from models import make
 
 import gaussure as gs
 from gaussure._estimators.saving import Saved
-from gaussure._rl import arms as arms_module
-from gaussure._rl import bandit as module
 from gaussure.rl import Bandit
+from gaussure.rl import _arms as arms_module
+from gaussure.rl import _bandit as module
 
 MODELS = Path(__file__).parent / "models"
 DRINKS = ["tea", "juice"]

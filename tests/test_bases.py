@@ -11,10 +11,10 @@ from support import dense_kernel, held, log_density, table
 from torch.overrides import TorchFunctionMode
 
 import gaussure as gs
-from gaussure._bases.mercer import _cheapest
-from gaussure._bases.staged import Staged
-from gaussure._methods import bounds
 from gaussure.kernels import RBF, Matern
+from gaussure.methods import _bounds as bounds
+from gaussure.methods._bases.mercer import _cheapest
+from gaussure.methods._bases.staged import Staged
 
 
 @pytest.mark.parametrize("method", ["Fourier(30)", "Mercer(30)", "Inducing(30)"])

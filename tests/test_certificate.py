@@ -8,7 +8,7 @@ from soundness import slack
 from support import QUICK, dense_kernel, held, kl_divergence, log_density, table
 
 import gaussure as gs
-from gaussure._methods import bounds
+from gaussure.methods import _bounds as bounds
 
 
 @pytest.fixture(scope="module")

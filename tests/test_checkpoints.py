@@ -10,7 +10,7 @@ import streamed
 from support import Net, table
 
 import gaussure as gs
-from gaussure import _journal
+from gaussure._core import checkpoints as _journal
 from gaussure._training import minibatch
 
 X, y, T = table(300)
@@ -22,7 +22,7 @@ def stopping(tmp_path, monkeypatch):
     """Every mark is written. `left` is how many more writes a fit survives."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(_journal, "_LATEST", -1)
-    write, run = _journal.Journal.write, {"left": np.inf, "last": None}
+    write, run = _journal.Checkpoint.write, {"left": np.inf, "last": None}
 
     def counted(journal):
         write(journal)
@@ -33,7 +33,7 @@ def stopping(tmp_path, monkeypatch):
         if run["left"] <= 0:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(_journal.Journal, "write", counted)
+    monkeypatch.setattr(_journal.Checkpoint, "write", counted)
     return run
 
 

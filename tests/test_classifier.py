@@ -18,9 +18,9 @@ from sklearn.utils.estimator_checks import check_estimator
 from support import dense_kernel
 
 import gaussure as gs
-from gaussure import _conformal as conformal
-from gaussure._kernels.network import Scaler
-from gaussure._rows import Batch
+from gaussure._core.data import Data
+from gaussure._estimators import conformal
+from gaussure.kernels._network import Scaler
 
 
 def logits(X):
@@ -136,7 +136,7 @@ def test_text_labels_in_any_container_with_gaps(wrap):
 
 def test_bins_are_tents_that_interpolate_between_a_columns_values():
     A = torch.tensor(np.c_[np.tile([0.0, 1, 5, 6], 100), np.arange(400) % 2, np.arange(400) ** 2])
-    scaler = Scaler.of(Batch(A, A[:, 0]), whiten=False).with_bins(A)
+    scaler = Scaler.of(Data(A, A[:, 0]), whiten=False).with_bins(A)
     tents = scaler(torch.tensor([[2.0, 0, 70], [-9, 0, 1e6]]).double())[:, 3:].numpy()
     np.testing.assert_allclose(tents[:, :4], [[0, 0.75, 0.25, 0], [1, 0, 0, 0]], atol=1e-6)
     assert tents.shape[1] == 16

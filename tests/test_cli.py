@@ -15,7 +15,7 @@ from sklearn.model_selection import KFold, LeaveOneGroupOut, TimeSeriesSplit
 from support import Net, held, table
 
 import gaussure as gs
-from gaussure._training.watch import Watch
+from gaussure._core.run import Run
 
 X, y, _ = table(160)
 FRAME = pd.DataFrame({"id": [f"{i:03}" for i in range(160)], "a": X[:, 0], "b": X[:, 1], "y": y})
@@ -227,7 +227,7 @@ def test_an_interrupted_fit_leaves_the_model_file(run, monkeypatch):
         raise KeyboardInterrupt
 
     before = Path("model").read_bytes()
-    monkeypatch.setattr(Watch, "log", interrupt)
+    monkeypatch.setattr(Run, "log", interrupt)
     run(FIT, status=130)
     assert Path("model").read_bytes() == before
 

@@ -10,7 +10,7 @@ from scipy import integrate, stats
 from support import dense_kernel
 
 import gaussure as gs
-from gaussure._distributions.counts import Counts
+from gaussure.likelihoods._distributions.counts import Counts
 
 
 def drawn(rows, seed=0, extra=0.0, columns=1):

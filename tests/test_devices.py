@@ -11,9 +11,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gaussure as gs
-from gaussure import _linalg as linalg
-from gaussure._kernels import network
+from gaussure._core import linalg
 from gaussure._training.minibatch import Stepper
+from gaussure.kernels import _network as network
 
 # Operators that read a number back, find a shape from the data, or copy Python's numbers over.
 WAITS = {

@@ -14,7 +14,7 @@ from support import QUICK, held, table, truth
 
 import gaussure as gs
 from gaussure._auto import choices
-from gaussure._training.watch import Watch
+from gaussure._core.run import Run
 from gaussure.kernels import RBF, Kernel, hyper
 
 X, y, T = table()
@@ -139,7 +139,7 @@ def test_auto_on_large_data(monkeypatch, settings, kernel, method):
 @pytest.mark.parametrize("kernel", ["RBF", "Deep"])
 def test_a_time_limit_shortens_training(monkeypatch, kernel):
     ticks = iter(range(10**6))
-    monkeypatch.setattr(Watch, "elapsed", property(lambda _: next(ticks)))
+    monkeypatch.setattr(Run, "elapsed", property(lambda _: next(ticks)))
     gp = gs.GPRegressor(kernel, time_limit=40).fit(X, y)
     assert 0 < gp.history_[-1]["step"] < 40
     assert gp.history_[-1]["seconds"] < 48
@@ -153,7 +153,7 @@ def test_an_interrupted_refit_leaves_the_old_model(monkeypatch, kernel):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Watch, "log", interrupt)
+    monkeypatch.setattr(Run, "log", interrupt)
     with pytest.raises(KeyboardInterrupt):
         gp.set_params(kernel=gp.kernel_).fit(X[::-1], -y)
     np.testing.assert_array_equal(gp.predict(T, return_std=True), before)

@@ -10,7 +10,7 @@ from sklearn.gaussian_process import kernels as sk
 from support import dense_kernel, held, table
 
 import gaussure as gs
-from gaussure import _linalg as linalg
+from gaussure._core import linalg
 from gaussure.kernels import RBF, Matern
 
 

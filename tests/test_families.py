@@ -9,9 +9,9 @@ from sklearn.preprocessing import PolynomialFeatures
 from support import dense_kernel, held, log_density, table
 
 import gaussure as gs
-from gaussure._bases.fastfood import hadamard
 from gaussure.kernels import RBF, Matern
 from gaussure.methods import Basis
+from gaussure.methods._bases.fastfood import hadamard
 
 X, y, T = table(80)
 

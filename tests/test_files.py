@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from gaussure import GaussureError
-from gaussure._tables import files, limits
-from gaussure._tables.origin import Reading
+from gaussure._tables.read import files, limits
+from gaussure._tables.read.origin import Reading
 
 CLEAN = "a,b,y\n1.5,-2,1250.25\n3,0.125,4e-3\n"
 VALUES = [[1.5, 3], [-2, 0.125], [1250.25, 0.004]]

@@ -16,10 +16,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gaussure as gs
-from gaussure._tables import calendar, files, totals, writing
-from gaussure._tables.kinds import typed
-from gaussure._tables.origin import Reading
-from gaussure._tables.paths import expanded
+from gaussure._tables import writing
+from gaussure._tables.read import calendar, files, totals
+from gaussure._tables.read.kinds import typed
+from gaussure._tables.read.origin import Reading
+from gaussure._tables.read.paths import expanded
 
 random = np.random.default_rng(0)
 FARMS = pd.DataFrame(

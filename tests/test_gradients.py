@@ -5,12 +5,8 @@ import pytest
 import torch
 from support import table
 
-from gaussure._kernels.base import Binding, Heading
-from gaussure._methods import engine
-from gaussure._model import Model
-from gaussure._rows import Batch, Rows
-from gaussure._training.parameters import Parameters
-from gaussure._values.hyper import Scales
+from gaussure._core.data import ColumnMetadata, Data, Rows
+from gaussure._core.parameters import ParameterVector, Scales
 from gaussure.kernels import (
     RBF,
     Constant,
@@ -22,8 +18,11 @@ from gaussure.kernels import (
     RationalQuadratic,
     SpectralMixture,
 )
+from gaussure.kernels._base import Binding
 from gaussure.likelihoods import Gaussian
 from gaussure.methods import Basis, Exact, Fastfood, Fourier, Inducing, Mercer
+from gaussure.methods import _weight_space as weight_space
+from gaussure.methods._base import Prior
 
 KERNELS = [RBF(), RBF(ard=False), Matern(0.5), Matern(1.5), Matern(2.5)]
 CASES = [(k, m) for k in KERNELS for m in (Exact(), Fourier(20), Inducing(12))]
@@ -46,11 +45,11 @@ def problem(kernel, rows, columns, uneven):
     X, y, _ = table(rows, columns)
     random = np.random.default_rng(1)
     extra = (random.uniform(0.5, 2, rows), random.uniform(0, 0.1, rows)) if uneven else ()
-    batch = Batch(*map(torch.tensor, (X, y, *extra)))
+    batch = Data(*map(torch.tensor, (X, y, *extra)))
     scales = Scales(torch.linspace(0.8, 1.6, columns, dtype=torch.float64), 1.3, 0.2)
-    kernel = kernel._bound(Binding(batch.X, Heading(), 0, False))
-    model = Model(kernel._started(scales), Gaussian()._started(scales))
-    return Parameters(model, batch.X.device), batch
+    kernel = kernel._bound(Binding(batch.X, ColumnMetadata(), 0, False))
+    model = Prior(kernel._started(scales), Gaussian()._started(scales))
+    return ParameterVector(model, batch.X.device), batch
 
 
 @torch.no_grad()
@@ -102,7 +101,7 @@ def test_across_chunks_and_tiles(method, uneven):
 def test_a_basis_that_learns(method):
     kernel_alone, batch = problem(RBF(), 40, 2, uneven=True)
     model = method._with_own_parameters(kernel_alone.reached(), Rows(batch), 0, False)
-    parameters = Parameters(model, batch.X.device)
+    parameters = ParameterVector(model, batch.X.device)
     assert len(parameters) >= len(kernel_alone) + 6
     check_hyperparameters(parameters, method._objective(parameters.live, Rows(batch), 0))
 
@@ -111,7 +110,7 @@ def test_a_basis_that_learns(method):
 def test_folded_whitening_changes_nothing(monkeypatch, uneven):
     results = []
     for fold in (False, True):
-        monkeypatch.setattr(engine, "_can_fold", lambda *_, fold=fold: fold)
+        monkeypatch.setattr(weight_space, "_can_fold", lambda *_, fold=fold: fold)
         parameters, batch = problem(Matern(1.5), 200, 3, uneven)
         value = Inducing(25)._objective(parameters.live, Rows(batch), 0)()
         results.append([value, *parameters.gradient()])

@@ -8,14 +8,13 @@ from hypothesis import strategies as st
 from support import dense_kernel, held, kl_divergence, log_density
 
 import gaussure as gs
-from gaussure import _iterative
-from gaussure._kernels.base import Binding, Heading
-from gaussure._methods.grids import cells, kiss, structure
-from gaussure._model import Model
-from gaussure._rows import Batch, Rows
-from gaussure._training.parameters import Parameters
-from gaussure._values.hyper import Scales
+from gaussure._core import iterative as _iterative
+from gaussure._core.data import ColumnMetadata, Data, Rows
+from gaussure._core.parameters import ParameterVector, Scales
+from gaussure.kernels._base import Binding
 from gaussure.methods import Exact, Kiss, Kronecker, Toeplitz
+from gaussure.methods._base import Prior
+from gaussure.methods._grids import cells, kiss, structure
 
 PRODUCT = "Matern(1.5, 0.7, 2, columns=0) * Periodic(3, 1, 1, columns=1) * RBF(2, 1, columns=1)"
 SEASON = "RBF(9, 2) + Periodic(1.7, 1, 1) + Matern(0.5, 0.4, 0.3)"
@@ -35,11 +34,11 @@ def grid(shape, seed=0, even=False, missing=0.0, repeated=0):
 
 
 def value_and_gradient(kernel, method, X, y, weight=None):
-    batch = Batch(*(torch.tensor(a) for a in (X, y, weight) if a is not None))
+    batch = Data(*(torch.tensor(a) for a in (X, y, weight) if a is not None))
     scales = Scales(batch.X.new_ones(X.shape[1]), 1.0, 0.05)
     kernel = held(kernel, "Exact").fit(X[:5], y[:5]).kernel_
-    kernel = kernel._bound(Binding(batch.X, Heading(), 0, False))._started(scales)
-    parameters = Parameters(Model(kernel, gs.likelihoods.Gaussian()._started(scales)), "cpu")
+    kernel = kernel._bound(Binding(batch.X, ColumnMetadata(), 0, False))._started(scales)
+    parameters = ParameterVector(Prior(kernel, gs.likelihoods.Gaussian()._started(scales)), "cpu")
     value = method._objective(parameters.live, Rows(batch), 0)()
     return float(value), parameters.gradient().numpy()
 

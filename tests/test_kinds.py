@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from gaussure import GaussureError
-from gaussure._tables.kinds import typed
+from gaussure._tables.read.kinds import typed
 
 DAY = dt.datetime(2020, 3, 4)
 

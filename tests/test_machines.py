@@ -13,8 +13,8 @@ from models import make
 from support import QUICK, held, table
 
 import gaussure as gs
-from gaussure import _devices as devices
-from gaussure import _team
+from gaussure._core import devices
+from gaussure._core import processes as _team
 
 X, y, T = table(60)
 GIB = 2**30
@@ -134,6 +134,6 @@ def test_processes_on_the_cpu_need_no_gpu_each(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.distributed, "init_process_group", opened := mock.Mock())
     with pytest.raises(gs.GaussureError, match="GPU of its own"):
-        _team.Team.joined("auto")
-    _team.Team.joined("cpu")
+        _team.ProcessGroup.joined("auto")
+    _team.ProcessGroup.joined("cpu")
     opened.assert_called_once_with("gloo")

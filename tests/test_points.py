@@ -15,9 +15,9 @@ from scipy.optimize import minimize
 from scipy.spatial import ConvexHull
 
 import gaussure as gs
-from gaussure._points.axes import Coordinates
-from gaussure._points.mesh import Mesh
-from gaussure._points.window import Window
+from gaussure._estimators.points.axes import Coordinates
+from gaussure._estimators.points.mesh import Mesh
+from gaussure._estimators.points.window import Window
 
 SQUARE = [(0, 1), (0, 1)]
 ELL = [(0, 0), (1, 0), (1, 0.5), (0.5, 0.5), (0.5, 1), (0, 1)]

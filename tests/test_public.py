@@ -14,10 +14,10 @@ from pathlib import Path
 import typer
 
 import gaussure as gs
-from gaussure._certificate import Certificate
 from gaussure._cli.app import app
-from gaussure._distributions.base import Distribution
 from gaussure._estimators.answers import Functions
+from gaussure.likelihoods._distributions.base import Distribution
+from gaussure.methods._base import Certificate
 
 HELD = Path(__file__).with_name("public.txt")
 MODULES = ["", ".kernels", ".likelihoods", ".methods", ".metrics", ".plot", ".rl"]

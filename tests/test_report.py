@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import gaussure as gs
-from gaussure._report import words
-from gaussure._report.regression import page
+from gaussure.plot._report import words
+from gaussure.plot._report.regression import page
 
 SCRIPT, IMAGE = "<script>", '"><img src=x onerror=alert(1)>'
 random = np.random.default_rng(0)

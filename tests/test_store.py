@@ -22,8 +22,8 @@ from models import make, pins
 from support import QUICK, Net, held, table
 
 import gaussure as gs
-from gaussure._store import container, tree
-from gaussure._values.value import Value, fields_of
+from gaussure._core import container
+from gaussure._core.values import TAGGED, fields_of
 from gaussure.kernels import RBF, Deep, Kernel
 
 X, y, T = table()
@@ -97,7 +97,7 @@ def kinds():
     for module in pkgutil.walk_packages(gs.__path__, "gaussure."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
-    return tree.own_values()
+    return TAGGED
 
 
 def test_the_classes_and_fields_of_the_format_keep_their_names(kinds):
@@ -109,17 +109,9 @@ def test_the_classes_and_fields_of_the_format_keep_their_names(kinds):
 
 
 def test_every_class_that_can_be_saved_is_in_a_saved_model(kinds):
-    bases = {name for name, kind in kinds.items() if kind.__subclasses__()}
-    new = kinds.keys() - bases - make.NEVER_SAVED - make.listed().keys()
+    new = kinds.keys() - make.listed().keys()
     assert not new, f"{new} is new. If files can hold it, add a model to NAMES and {RUN}"
     assert make.stored() == make.listed().keys()
-
-
-def test_no_two_parts_of_a_model_share_a_name(kinds):
-    family = [Value]
-    for kind in family:
-        family += kind.__subclasses__()
-    assert {k for k in family[1:] if k.__module__.startswith("gaussure.")} == set(kinds.values())
 
 
 def test_the_checksum_is_as_the_manual_says(path):
@@ -283,7 +275,7 @@ def test_a_new_process_predicts_the_same(tmp_path):
     script = f"""
 import json, gaussure, support
 models = [gaussure.load(name, custom={{"Net": support.Net()}}) for name in {list(fits)}]
-assert gaussure._store.tree.own_values().keys() >= {set(make.listed())}, "load must import them all"
+assert gaussure._core.values.TAGGED.keys() >= {set(make.listed())}, "load must import them all"
 print(json.dumps([[a.tolist() for a in gp.predict(support.table()[2], True)] for gp in models]))
 """
     environment = os.environ | {"PYTHONPATH": str(HERE)}

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gaussure import Bounded, Fixed, GaussureError, Training
+from gaussure._core.text import parse
 from gaussure._estimators.settings import BUILT_IN
-from gaussure._values.text import parse
 from gaussure.kernels import RBF, Deep, Matern
 from gaussure.likelihoods import Gaussian
 from gaussure.methods import Exact, Fourier, Inducing, Mercer

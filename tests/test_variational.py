@@ -6,21 +6,20 @@ import torch
 from support import table
 
 import gaussure as gs
-from gaussure._bases.layers import LayeredMap
-from gaussure._model import Model
-from gaussure._rows import Batch, Rows
-from gaussure._training.parameters import Parameters
-from gaussure._values.hyper import Scales, at_start
+from gaussure._core.data import Data, Rows
+from gaussure._core.parameters import ParameterVector, Scales, at_start
 from gaussure.methods import Inducing, Variational
+from gaussure.methods._base import Prior
+from gaussure.methods._bases.layers import LayeredMap
 
 X, y, T = table(400)
-ROWS = Rows(Batch(torch.tensor(X), torch.tensor(y)))
+ROWS = Rows(Data(torch.tensor(X), torch.tensor(y)))
 SCALES = Scales(torch.ones(2, dtype=torch.float64), 1.0, 0.05)
-MODEL = Model(gs.kernels.RBF()._started(SCALES), gs.likelihoods.Gaussian()._started(SCALES))
+MODEL = Prior(gs.kernels.RBF()._started(SCALES), gs.likelihoods.Gaussian()._started(SCALES))
 
 
 def test_at_its_optimum_it_is_sgpr():
-    parameters = Parameters(Variational(15)._with_own_parameters(MODEL, ROWS, 0, False), "cpu")
+    parameters = ParameterVector(Variational(15)._with_own_parameters(MODEL, ROWS, 0, False), "cpu")
     collapsed = float(Inducing(15)._objective(parameters.live, ROWS, 0)())
     slope = parameters.gradient()
 

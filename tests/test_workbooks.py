@@ -8,8 +8,9 @@ import pyarrow as pa
 import pytest
 
 from gaussure import GaussureError
-from gaussure._tables import files, limits, writing
-from gaussure._tables.origin import Reading
+from gaussure._tables import writing
+from gaussure._tables.read import files, limits
+from gaussure._tables.read.origin import Reading
 
 DAY = dt.datetime(2020, 3, 4)
 

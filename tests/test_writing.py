@@ -10,7 +10,8 @@ import pyarrow as pa
 import pytest
 
 from gaussure import GaussureError
-from gaussure._tables import files, writing
+from gaussure._tables import writing
+from gaussure._tables.read import files
 
 DAY = dt.datetime(2020, 3, 4)
 

@@ -3,17 +3,17 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from gaussure._errors import ApproximationWarning, GaussureError
-from gaussure._version import __version__
+from gaussure._core.errors import ApproximationWarning, GaussureError
+from gaussure._core.version import __version__
 
 if TYPE_CHECKING:
     from gaussure import kernels, likelihoods, methods, metrics, plot, rl
+    from gaussure._core.parameters import Bounded, Fixed
     from gaussure._estimators.classifier import GPClassifier
+    from gaussure._estimators.loading import load
     from gaussure._estimators.point_process import GPPointProcess
     from gaussure._estimators.regressor import GPRegressor
-    from gaussure._loading import load
     from gaussure._training.settings import Training
-    from gaussure._values.hyper import Bounded, Fixed
 
 __all__ = [
     "ApproximationWarning",
@@ -39,10 +39,10 @@ _HOMES = {
     "GPClassifier": "_estimators.classifier",
     "GPPointProcess": "_estimators.point_process",
     "GPRegressor": "_estimators.regressor",
-    "load": "_loading",
+    "load": "_estimators.loading",
     "Training": "_training.settings",
-    "Bounded": "_values.hyper",
-    "Fixed": "_values.hyper",
+    "Bounded": "_core.parameters",
+    "Fixed": "_core.parameters",
 }
 
 

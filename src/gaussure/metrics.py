@@ -9,8 +9,9 @@ can be scored.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gaussure._distributions.base import Array, Distribution, Normal, as_floats
-from gaussure._errors import GaussureError
+from gaussure._core.data import Array
+from gaussure._core.errors import GaussureError
+from gaussure.likelihoods._distributions.base import Distribution, Normal, as_floats
 
 __all__ = ["coverage", "crps", "mae", "nlpd", "rmse"]
 

@@ -22,26 +22,15 @@ import torch
 from models import pins
 
 import gaussure as gs
-from gaussure._rl import world
-from gaussure._store import container, tree
-from gaussure._values.value import fields_of
+from gaussure._core import container
+from gaussure._core.values import TAGGED, fields_of
 from gaussure.kernels import Deep, Kernel, hyper
 from gaussure.likelihoods import Family
 from gaussure.methods import Basis, Expansion
+from gaussure.rl import _world as world
 
 HERE = Path(__file__).parent
 LIST = HERE / f"format-{container.FORMAT}.toml"
-# Values that live only during a fit, are saved as text, or are only a base of a user's class.
-NEVER_SAVED = {"Expansion", "Family", "Heads", "InterpolatedMap", "Models", "NetworkAlone"}
-NEVER_SAVED |= {
-    "FollowingMap",
-    "Readout",
-    "Together",
-    "Training",
-    "_EachArm",
-    "_Likeliest",
-    "_OnBasis",
-}
 
 
 class Linear(Kernel):
@@ -310,7 +299,7 @@ def main():
         ):
             asked = case(name)
             own.write_text(json.dumps(asked | {"answers": pins.answered(model, asked)}) + "\n")
-    names, kinds = listed() if again is None and LIST.exists() else {}, tree.own_values()
+    names, kinds = listed() if again is None and LIST.exists() else {}, TAGGED
     for name in stored():
         names[name] = dict.fromkeys(
             [*names.get(name, ()), *(f.name for f in fields_of(kinds[name]))]

@@ -1,17 +1,10 @@
 """What "auto" means for the kernel and the method."""
 
-from gaussure._kernels.base import Kernel
-from gaussure._kernels.combination import Product
-from gaussure._kernels.deep import Deep
-from gaussure._kernels.dot import Linear
-from gaussure._kernels.stationary import RBF, Matern, Stationary
-from gaussure._methods.base import Method
-from gaussure._methods.deep_gp import DeepGP
-from gaussure._methods.exact import Exact
-from gaussure._methods.families import Fourier, Inducing, Mercer
-from gaussure._methods.grids.kiss import Kiss
-from gaussure._methods.grids.structured import Kronecker
-from gaussure._methods.linear import Basis
+from gaussure.kernels import RBF, Deep, Kernel, Linear, Matern
+from gaussure.kernels._combination import Product
+from gaussure.kernels._stationary import Stationary
+from gaussure.methods import Basis, DeepGP, Exact, Fourier, Inducing, Kiss, Kronecker, Mercer
+from gaussure.methods._base import Method
 
 # Up to here an exact fit takes about as long as a deep one, and is more accurate.
 SMALL = 3000

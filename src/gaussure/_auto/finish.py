@@ -9,17 +9,17 @@ from gaussure._auto import noise
 from gaussure._auto import tolerance as search
 from gaussure._auto.left_out import Errors
 from gaussure._auto.single import Trained, warn
-from gaussure._certificate import Certificate
-from gaussure._fitted.fence import Fence
+from gaussure._core.data import Rows
+from gaussure._core.linalg import JITTERED
+from gaussure._core.parameters import at_start
+from gaussure._core.run import Run
+from gaussure._core.values import Transient
+from gaussure._fitted.fence import Extrapolation
 from gaussure._fitted.single import Fit
 from gaussure._fitted.stand_in import StandIn
-from gaussure._fitted.transient import Transient
-from gaussure._likelihoods import Gaussian, StudentT
-from gaussure._linalg import JITTERED
-from gaussure._methods.finite import FiniteMethod
-from gaussure._rows import Rows
-from gaussure._training.watch import Watch
-from gaussure._values.hyper import at_start
+from gaussure.likelihoods import Gaussian, StudentT
+from gaussure.methods._base import Certificate
+from gaussure.methods._finite import FiniteMethod
 
 
 class Finished(NamedTuple):
@@ -58,19 +58,17 @@ class Finished(NamedTuple):
         return 1.0 if self.shape is None else self.shape[which]
 
 
-def finish(trained: Trained, watch: Watch) -> Finished:
-    gp, likelihood, voters, pilot, shape, evidence = noise.weigh(trained, watch)
+def finish(trained: Trained, run: Run) -> Finished:
+    gp, likelihood, voters, pilot, shape, evidence = noise.weigh(trained, run)
     model, method, rows = at_start(gp.model), gp.method, gp.latent
     tolerance, seed = gp.recipe.tolerance, gp.recipe.seed
-    watch.show("Conditioning and certifying", 0.0)
+    run.show("Conditioning and certifying", 0.0)
     with torch.no_grad():
         if tolerance is not None and gp.recipe.method is None:
-            posterior, certificate = search.cheapest(model, rows, tolerance, watch, seed)
+            posterior, certificate = search.cheapest(model, rows, tolerance, run, seed)
         elif tolerance is not None and gp.open_rank:
             assert isinstance(method, FiniteMethod)
-            posterior, certificate = search.smallest_rank(
-                method, model, rows, tolerance, watch, seed
-            )
+            posterior, certificate = search.smallest_rank(method, model, rows, tolerance, run, seed)
         elif isinstance(likelihood._typical, StudentT):
             posterior = method._condition(model, rows, seed)
             posterior = posterior._with(log_evidence=posterior.log_evidence + evidence)
@@ -89,7 +87,7 @@ def finish(trained: Trained, watch: Watch) -> Finished:
             used = StandIn(weight, torch.ones_like(weight) if shape is None else shape)
             fit = fit._with(used=Transient(used), pilot=pilot, one_noise=True)
         if gp.learned:
-            fit = fit._with(fence=Fence.of(gp.rows, fit._mean, seed))
+            fit = fit._with(fence=Extrapolation.of(gp.rows, fit._mean, seed))
     return Finished(fit, trained, rows, shape)
 
 

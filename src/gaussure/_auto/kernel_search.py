@@ -5,18 +5,15 @@ from typing import NamedTuple
 import torch
 
 from gaussure._auto import seasons, single, trials
-from gaussure._auto.recipe import Recipe
+from gaussure._auto.recipe import Specification
 from gaussure._auto.single import Trained
-from gaussure._kernels.base import Kernel
-from gaussure._kernels.dot import Linear
-from gaussure._kernels.scaled import Scaled
-from gaussure._kernels.stationary import RBF, Matern
-from gaussure._likelihoods import Gaussian
-from gaussure._methods.exact import Exact
-from gaussure._rows import Rows
+from gaussure._core.data import Rows
+from gaussure._core.parameters import Parameter, at_start, map_parameters
+from gaussure._core.run import Run
 from gaussure._training.settings import Training
-from gaussure._training.watch import Watch
-from gaussure._values.hyper import Tunable, at_start, map_hypers
+from gaussure.kernels import RBF, Kernel, Linear, Matern, Scaled
+from gaussure.likelihoods import Gaussian
+from gaussure.methods import Exact
 
 SAMPLE = 1000
 _MAX_ARD = 500
@@ -30,7 +27,7 @@ class Candidate(NamedTuple):
     score: float
 
 
-def ranked(recipe: Recipe, rows: Rows, watch: Watch) -> list[Candidate]:
+def ranked(recipe: Specification, rows: Rows, run: Run) -> list[Candidate]:
     """The kernels that were tried, best first."""
     sample, columns = rows.sample(SAMPLE, recipe.seed), rows.columns
     found: list[Candidate] = []
@@ -41,12 +38,12 @@ def ranked(recipe: Recipe, rows: Rows, watch: Watch) -> list[Candidate]:
     )
 
     def wins(kernel: Kernel, margin: float = 0.0) -> bool:
-        if found and (watch.left_to_train <= 0 or len(sample) < _MIN_ROWS):
+        if found and (run.left_to_train <= 0 or len(sample) < _MIN_ROWS):
             return False
-        own = watch.part(0.5 if found else 0.7)
+        own = run.part(0.5 if found else 0.7)
         gp = single.train(recipe._replace(kernel=kernel), [sample], own)[0]
         found.append(Candidate(gp, penalised_evidence(gp) - margin))
-        trials.note(watch, gp, -found[-1].score / len(sample), "evidence")
+        trials.note(run, gp, -found[-1].score / len(sample), "evidence")
         return found[-1].score == max(candidate.score for candidate in found)
 
     if columns >= max(len(sample) / 20, 8):
@@ -71,9 +68,9 @@ def ranked(recipe: Recipe, rows: Rows, watch: Watch) -> list[Candidate]:
 @torch.no_grad()
 def penalised_evidence(gp: Trained) -> float:
     """Less 2 nats for each fitted number, or a little for a length scale that was given up."""
-    tunables: list[Tunable] = []
+    tunables: list[Parameter] = []
     for model in gp.start, gp.model:
-        map_hypers(model.kernel, lambda tunable, _: tunables.append(tunable))
+        map_parameters(model.kernel, lambda parameter, _: tunables.append(parameter))
     cost, half = 0.0, len(tunables) // 2
     for first, last in zip(tunables[:half], tunables[half:], strict=True):
         growth = last.start / first.start

@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._distributions.base import Array, Distribution, Normal
-from gaussure._distributions.student import Parts, Student
-from gaussure._likelihoods import Likelihood, StudentT
-from gaussure._methods import draws
-from gaussure._rows import Batch, generator
+from gaussure._core.data import Array, Data, generator
+from gaussure.likelihoods import StudentT
+from gaussure.likelihoods._base import Likelihood
+from gaussure.likelihoods._distributions.base import Distribution, Normal
+from gaussure.likelihoods._distributions.student import Parts, Student
+from gaussure.methods import _draws as draws
 
 
 class Errors(NamedTuple):
@@ -21,7 +22,7 @@ class Errors(NamedTuple):
     factor: Array  # what multiplies the likelihood's variance
 
     @classmethod
-    def of(cls, labels: Batch, clues: Tensor, shape: Tensor | float) -> "Errors":
+    def of(cls, labels: Data, clues: Tensor, shape: Tensor | float) -> "Errors":
         normal = clues[:, 1] + (0.0 if labels.known is None else labels.known)
         factor = shape / (torch.ones_like(normal) if labels.weight is None else labels.weight)
         return cls(*(t.cpu().numpy() for t in (labels.y - clues[:, 0], normal, factor)))

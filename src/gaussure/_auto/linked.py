@@ -1,23 +1,20 @@
 """What "auto" chooses under classes or counts."""
 
 from gaussure._auto import choices, latent, seasons
-from gaussure._auto.recipe import Recipe
-from gaussure._errors import GaussureError
+from gaussure._auto.recipe import Specification
+from gaussure._core.data import Data
+from gaussure._core.devices import quiet_blas
+from gaussure._core.errors import GaussureError
+from gaussure._core.parameters import as_numbers, at_start
+from gaussure._core.run import Run
 from gaussure._fitted.latents import Latents
-from gaussure._kernels.deep import Deep
-from gaussure._kernels.scaled import Scaled
-from gaussure._kernels.stationary import RBF, Matern
-from gaussure._links import Linked
-from gaussure._methods.base import Method
-from gaussure._methods.exact import Exact
-from gaussure._methods.families import Fourier, Inducing
-from gaussure._methods.neighbors.method import SPATIAL
-from gaussure._methods.stand_ins import Problem, StandIns
-from gaussure._rows import Batch
-from gaussure._threads import quiet_blas
+from gaussure._fitted.stand_ins import Problem, StandIns
 from gaussure._training import honest, minibatch
-from gaussure._training.watch import Watch
-from gaussure._values.hyper import as_numbers, at_start
+from gaussure.kernels import RBF, Deep, Matern, Scaled
+from gaussure.likelihoods._links import Linked
+from gaussure.methods import Exact, Fourier, Inducing
+from gaussure.methods._base import Method
+from gaussure.methods._neighbors.method import SPATIAL
 
 _EXACT_WORK = 1.2e11  # outputs × rows³ up to which the GP is a full one
 _MAX_ARD = 48
@@ -25,7 +22,7 @@ _MAX_BINNED = 256
 
 
 @quiet_blas()
-def fit(recipe: Recipe, batch: Batch, watch: Watch) -> Latents:
+def fit(recipe: Specification, batch: Data, run: Run) -> Latents:
     """The recipe's likelihood is a `Linked` one, and `batch` is as those take it."""
     likelihood = recipe.likelihood
     assert isinstance(likelihood, Linked)
@@ -38,30 +35,30 @@ def fit(recipe: Recipe, batch: Batch, watch: Watch) -> Latents:
     adapts = recipe.optimize and (method is None or isinstance(method, Fourier))
     if kernel is None and adapts and not small and columns > SPATIAL:
         kernel = Deep(RBF(), dim=min(3 + outputs, 12), hidden=(256, 256, 128))
-        if columns <= _MAX_BINNED and not recipe.heading.image:
+        if columns <= _MAX_BINNED and not recipe.metadata.image:
             rivals.append(kernel._with(scaling="bins", hidden=(64, 64)))
     if kernel is None and method is not None and not isinstance(method, Exact | Inducing):
         kernel = choices.choose_kernel(method, rows, columns, recipe.optimize)
-    if kernel is None and columns == 1 and recipe.heading.dates:
+    if kernel is None and columns == 1 and recipe.metadata.dates:
         kernel = seasons.calendar(problem.first().rows(batch.X, 0))
     if method is None:
         waves = kernel and kernel._trains and kernel._head._has_spectrum and recipe.optimize
         method = Exact() if small else Fourier(latent.RANK) if waves else Inducing(256)
 
     if kernel is None and recipe.optimize and columns > 1:
-        start, stand_ins = _searched(recipe, method, problem, watch)
+        start, stand_ins = _searched(recipe, method, problem, run)
     else:
         start = latent.started(recipe, kernel or Matern(), method, problem)
         if kernel and recipe.optimize and minibatch.trainable(start.kernel):
-            return latent.deep(recipe, [kernel, *rivals], method, problem, watch)
-        start, stand_ins, _ = latent.tuned(recipe, start, None, watch)
-    latents, found = latent.finished(recipe, start, stand_ins, watch)
+            return latent.deep(recipe, [kernel, *rivals], method, problem, run)
+        start, stand_ins, _ = latent.tuned(recipe, start, None, run)
+    latents, found = latent.finished(recipe, start, stand_ins, run)
     if recipe.kernel is None and recipe.optimize:
         latents = latents._with(sharpness=honest.sharpness(problem, *found.left_out()))
     return latents
 
 
-def _check(recipe: Recipe, likelihood: Linked) -> None:
+def _check(recipe: Specification, likelihood: Linked) -> None:
     name = type(likelihood).__name__
     if recipe.method is not None and not recipe.method._takes_stand_ins:
         raise GaussureError(
@@ -81,20 +78,20 @@ def _check(recipe: Recipe, likelihood: Linked) -> None:
 
 
 def _searched(
-    recipe: Recipe, method: Method, problem: Problem, watch: Watch
+    recipe: Specification, method: Method, problem: Problem, run: Run
 ) -> tuple[latent.Start, StandIns | None]:
     """One length scale for all columns, unless one for each gains 2 nats of evidence a column."""
     start = latent.started(recipe, Scaled(Matern(ard=False), "standard"), method, problem)
-    tried = [latent.tuned(recipe, start, None, watch.part(0.4))]
-    if (columns := problem.batch.X.shape[1]) <= _MAX_ARD and watch.left_to_train > 0:
+    tried = [latent.tuned(recipe, start, None, run.part(0.4))]
+    if (columns := problem.batch.X.shape[1]) <= _MAX_ARD and run.left_to_train > 0:
         shared = as_numbers(at_start(tried[0][0].model.kernel))._with(ard=True)
         own = latent.started(recipe, Scaled(shared, "standard"), method, problem)
         own = own._replace(model=own.model._with(likelihood=tried[0][0].model.likelihood))
-        own, stand_ins, evidence = latent.tuned(recipe, own, tried[0][1], watch.part(0.7))
+        own, stand_ins, evidence = latent.tuned(recipe, own, tried[0][1], run.part(0.7))
         tried.append((own, stand_ins, evidence - 2 * (columns - 1)))
     for (own, _, evidence), ard in zip(tried, (False, None), strict=False):
         kernel, score = repr(Scaled(Matern(ard=ard), "standard")), -evidence / len(problem.batch.y)
         names = {"method": repr(own.method), "likelihood": repr(problem.likelihood)}
         entry = {"kernel": kernel, **names, "target_transform": "none", "score": score}
-        watch.tried.append(entry | {"by": "evidence"})
+        run.tried.append(entry | {"by": "evidence"})
     return max(tried, key=lambda result: result[2])[:2]

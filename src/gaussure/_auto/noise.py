@@ -15,17 +15,16 @@ from torch import Tensor
 from gaussure._auto import single
 from gaussure._auto.left_out import Errors, blurred
 from gaussure._auto.single import Trained
-from gaussure._distributions.base import Array
+from gaussure._core.data import Array
+from gaussure._core.parameters import Parameter, ParameterVector, at_start
+from gaussure._core.run import Run
 from gaussure._fitted import stand_in
-from gaussure._fitted.committee import Committee
+from gaussure._fitted.committee import KFoldEnsemble
 from gaussure._fitted.single import noise_inputs
-from gaussure._likelihoods import Gaussian, Likelihood, StudentT, VaryingNoise
-from gaussure._methods.base import Posterior
-from gaussure._model import Model
 from gaussure._training import committee, full_batch
-from gaussure._training.parameters import Parameters
-from gaussure._training.watch import Watch
-from gaussure._values.hyper import Tunable, at_start
+from gaussure.likelihoods import Gaussian, StudentT, VaryingNoise
+from gaussure.likelihoods._base import Likelihood
+from gaussure.methods._base import Posterior, Prior
 
 _JUDGES = 4000
 _SHAPE_ROWS = 50_000
@@ -38,13 +37,13 @@ _FLOORS = (0.3, 0.03, 1e-3)
 class Weighed(NamedTuple):
     gp: Trained  # with the stand-in noise, and its rows' weights to match
     likelihood: Likelihood
-    committee: Committee | None = None
+    committee: KFoldEnsemble | None = None
     pilot: Posterior | None = None
     shape: Tensor | None = None  # each training row's factor, from a network that did not see it
     evidence: float = 0.0  # what the true noise adds to the stand-in's log evidence
 
 
-def weigh(gp: Trained, watch: Watch) -> Weighed:
+def weigh(gp: Trained, run: Run) -> Weighed:
     wanted, seed = gp.recipe.likelihood, gp.recipe.seed
     if wanted is None or isinstance(wanted, Gaussian):
         return Weighed(gp, at_start(gp.model).likelihood)
@@ -62,23 +61,23 @@ def weigh(gp: Trained, watch: Watch) -> Weighed:
     if noise.variance.guessed:
         noise = noise._with(variance=noise.variance.at(gp.model.likelihood.variance.start))
     for turn in range(rounds):
-        watch.show("Fitting the noise", turn / rounds)
+        run.show("Fitting the noise", turn / rounds)
         with torch.no_grad():
             posterior = gp.method._condition(at_start(gp.model), gp.latent, seed)
             clues = posterior.left_out(gp.latent, everyone)
         moved, before = (clues[:, 0] - before).square() / clues[:, 1].clamp_min(1e-300), clues[:, 0]
         settled = turn > 2 and moved.median() < 0.003
-        last = settled or turn == rounds - 1 or watch.left_to_train <= 0
+        last = settled or turn == rounds - 1 or run.left_to_train <= 0
         if isinstance(wanted, VaryingNoise) and (last or not turn):
             pilot = None if gp.learned else posterior  # An embedding tells as much as its mean.
-            voters, shape, reported = _shape(gp, pilot, clues, at_start(noise), watch.part(0.4))
+            voters, shape, reported = _shape(gp, pilot, clues, at_start(noise), run.part(0.4))
         errors = Errors.of(labels, clues, 1.0 if shape is None else shape)
         if gp.recipe.optimize and len(judges) > 2:
             noise = _levels(noise, errors.take(judges))
         variance = noise.variance.start
         used = errors if reported is None else Errors.of(labels, clues, reported)
         factor = stand_in.equivalent(*used, at_start(noise)) if heavy else used.factor
-        held = Tunable(variance, variance, variance, "noise", False, torch.ones_like(variance))
+        held = Parameter(variance, variance, variance, "noise", False, torch.ones_like(variance))
         gp = gp._replace(
             model=gp.model._with(likelihood=Gaussian()._with(variance=held)),
             latent=given.reweighed(1 / labels.y.new_tensor(factor)),
@@ -88,28 +87,28 @@ def weigh(gp: Trained, watch: Watch) -> Weighed:
         if not turn:
             astray = heavy and bool(np.median(factor) * float(variance) < 0.1 * first)
         if retrains and (turn in (0, 2) if astray else not turn):
-            gp = gp._replace(model=_retrained(gp, astray and not turn, watch.part(0.5)))
+            gp = gp._replace(model=_retrained(gp, astray and not turn, run.part(0.5)))
     fitted = at_start(noise)
     evidence = stand_in.evidence(*errors, factor, fitted) if heavy else 0.0
     return Weighed(gp, wanted._with_typical(fitted), voters, pilot, shape, evidence)
 
 
-def _retrained(gp: Trained, anew: bool, watch: Watch) -> Model:
+def _retrained(gp: Trained, anew: bool, run: Run) -> Prior:
     """Outliers can lead the first fit far astray, so that one is begun anew."""
     model, rows, recipe = gp.model, gp.fitting, gp.recipe
-    if not len(Parameters(model, rows.device)):
+    if not len(ParameterVector(model, rows.device)):
         return model
     if anew and model.basis is None and gp.method._warms:
         start = model._with(kernel=gp.start.kernel)
-        model = full_batch.warm_start(start, gp.method, rows, watch, recipe.seed)
+        model = full_batch.warm_start(start, gp.method, rows, run, recipe.seed)
     elif not (recipe.training.epochs or gp.method._epochs):
         recipe = recipe._replace(training=recipe.training._with(epochs=6))
-    return single.improved(model, gp.method, rows, recipe.training, watch, recipe.seed)
+    return single.improved(model, gp.method, rows, recipe.training, run, recipe.seed)
 
 
 def _shape(
-    gp: Trained, pilot: Posterior | None, clues: Tensor, noise: Likelihood, watch: Watch
-) -> tuple[Committee, Tensor, Tensor]:
+    gp: Trained, pilot: Posterior | None, clues: Tensor, noise: Likelihood, run: Run
+) -> tuple[KFoldEnsemble, Tensor, Tensor]:
     """A committee for the log of the noise's factor, which has a mean of 1 over the rows.
 
     Also each row's factor: from a network that did not see the row, and as it will be reported.
@@ -136,7 +135,7 @@ def _shape(
         own = noise._typical.variance * factor[rows] * outputs[..., 0].clamp(-20, 20).exp()
         return committee.t_loss(residual[rows], normal[rows] + own, df)
 
-    voters, unseen = committee.train(inputs(taught, True), 1, loss, watch, gp.recipe.seed)
+    voters, unseen = committee.train(inputs(taught, True), 1, loss, run, gp.recipe.seed)
     factors = torch.cat([voters(inputs(part, False))[:, 0] for part in everyone.split(4096)]).exp()
     floor = _floor(gp, factors, noise) * factors.mean()
     factors = factors.maximum(floor)
@@ -166,7 +165,7 @@ def _floor(gp: Trained, factors: Tensor, noise: Likelihood) -> float:
 
 def _levels(noise: Likelihood, errors: Errors) -> Likelihood:
     """The variance, and any degrees of freedom, under which these errors are likeliest."""
-    parameters = Parameters(noise, noise._typical.variance.start.device)
+    parameters = ParameterVector(noise, noise._typical.variance.start.device)
     if not len(parameters):
         return noise
 

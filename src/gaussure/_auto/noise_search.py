@@ -8,22 +8,23 @@ from gaussure._auto import trials
 from gaussure._auto.finish import Finished, finish
 from gaussure._auto.left_out import Errors
 from gaussure._auto.single import Trained
-from gaussure._distributions.base import Array
+from gaussure._core.data import Array
+from gaussure._core.run import Run
 from gaussure._fitted.single import noise_inputs
-from gaussure._kernels.scaled import Ranker
-from gaussure._likelihoods import Likelihood, StudentT, VaryingNoise
-from gaussure._training.watch import Watch
+from gaussure.kernels._wrappers import Ranker
+from gaussure.likelihoods import StudentT, VaryingNoise
+from gaussure.likelihoods._base import Likelihood
 
 JUDGES = 2000
 _MIN_ROWS = 20
 
 
-def best(gp: Trained, watch: Watch, only_outliers: bool = False) -> Finished:
+def best(gp: Trained, run: Run, only_outliers: bool = False) -> Finished:
     """The GP as asked; or under "auto" with normal noise, unless another is clearly better.
 
     `only_outliers` leaves milder tails to a stack, which describes them and keeps the mean.
     """
-    kept = finish(gp, watch)
+    kept = finish(gp, run)
     if gp.recipe.likelihood is not None or gp.recipe.tolerance or len(gp.rows) < _MIN_ROWS:
         return kept
     which = gp.judges(JUDGES)
@@ -36,14 +37,14 @@ def best(gp: Trained, watch: Watch, only_outliers: bool = False) -> Finished:
 
     def attempt(likelihood: Likelihood) -> bool:
         nonlocal kept, scores, errors
-        if watch.left_to_train <= 0:
+        if run.left_to_train <= 0:
             return False
-        if kept.gp is gp and not any(entry["by"] == "left-out rows" for entry in watch.tried[-1:]):
-            trials.note(watch, gp, -float(scores.mean()), "left-out rows")
-        new = finish(gp._replace(recipe=gp.recipe._replace(likelihood=likelihood)), watch.part(0.6))
+        if kept.gp is gp and not any(entry["by"] == "left-out rows" for entry in run.tried[-1:]):
+            trials.note(run, gp, -float(scores.mean()), "left-out rows")
+        new = finish(gp._replace(recipe=gp.recipe._replace(likelihood=likelihood)), run.part(0.6))
         own = new.errors(which)
         theirs = own.scores(new.fit.likelihood)
-        trials.note(watch, new.gp, -float(theirs.mean()), "left-out rows")
+        trials.note(run, new.gp, -float(theirs.mean()), "left-out rows")
         # A t can also gain by giving up rows that are hard to fit, and are no outliers.
         accurate = np.mean(own.residual**2) < 1.08 * np.mean(errors.residual**2)
         if wins := bool(accurate and trials.clearly_better(theirs, scores)):

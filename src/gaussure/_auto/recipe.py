@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
-from gaussure._kernels.base import Heading, Kernel
-from gaussure._likelihoods import Likelihood
-from gaussure._methods.base import Method
+from gaussure._core.data import ColumnMetadata
 from gaussure._training.settings import Training
+from gaussure.kernels import Kernel
+from gaussure.likelihoods._base import Likelihood
+from gaussure.methods._base import Method
 
 
-class Recipe(NamedTuple):
+class Specification(NamedTuple):
     """The user's settings, checked. None stands for "auto"."""
 
     kernel: Kernel | None
@@ -20,6 +21,6 @@ class Recipe(NamedTuple):
     training: Training
     seed: int
     transform: str = "auto"
-    heading: Heading = Heading()
+    metadata: ColumnMetadata = ColumnMetadata()
     streams: bool = False  # whether the rows are a sample, which the rest will join through sums
     gated: bool = False  # whether a stack's gate will rescale the noise

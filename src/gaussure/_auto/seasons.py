@@ -2,25 +2,23 @@
 
 from collections.abc import Sequence
 
-from gaussure._auto.recipe import Recipe
-from gaussure._kernels import peaks
-from gaussure._kernels.base import Kernel
-from gaussure._kernels.periodic import Periodic
-from gaussure._kernels.stationary import RBF, Matern
-from gaussure._rows import Batch, Rows
-from gaussure._values.duration import Duration
-from gaussure._values.hyper import Bounded, Fixed
+from gaussure._auto.recipe import Specification
+from gaussure._core.data import Data, Rows
+from gaussure._core.duration import Duration
+from gaussure._core.parameters import Bounded, Fixed
+from gaussure.kernels import RBF, Kernel, Matern, Periodic
+from gaussure.kernels import _peaks as peaks
 
 _SAMPLE = 1000
 _CYCLES = 3
 _CALENDAR = tuple(map(Duration, ("1y", "1w", "1d")))
 
 
-def candidates(recipe: Recipe, rows: Rows) -> list[Kernel]:
+def candidates(recipe: Specification, rows: Rows) -> list[Kernel]:
     """For one column: the calendar's seasons if it is a date, then those that the data show."""
     sample = rows.sample(_SAMPLE, recipe.seed)
     found = _found(sample) or (_found(rows.patch(_SAMPLE)) if len(rows) > 3 * _SAMPLE else None)
-    return [k for k in (calendar(rows) if recipe.heading.dates else None, found) if k]
+    return [k for k in (calendar(rows) if recipe.metadata.dates else None, found) if k]
 
 
 def calendar(rows: Rows) -> Kernel | None:
@@ -65,7 +63,7 @@ def _found(sample: Rows) -> Kernel | None:
 
 
 def _whole(
-    batch: Batch, seasons: Sequence[tuple[Kernel, float]], power: float, short: float, rest: float
+    batch: Data, seasons: Sequence[tuple[Kernel, float]], power: float, short: float, rest: float
 ) -> Kernel:
     """From seasons with their periods and `power`, and the length and variance of the rest."""
     span = float(batch.X.max() - batch.X.min())

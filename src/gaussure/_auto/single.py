@@ -8,40 +8,38 @@ from torch import Tensor
 
 from gaussure._auto import tolerance as search
 from gaussure._auto.choices import choose_kernel, choose_method
-from gaussure._auto.recipe import Recipe
-from gaussure._errors import ApproximationWarning
-from gaussure._kernels.base import Binding, Kernel
-from gaussure._kernels.dot import Linear
-from gaussure._likelihoods import Gaussian, StudentT
-from gaussure._methods.base import Method
-from gaussure._methods.finite import FiniteMethod
-from gaussure._methods.linear import NetworkAlone
-from gaussure._model import Model
-from gaussure._rows import Rows
+from gaussure._auto.recipe import Specification
+from gaussure._core.data import Rows
+from gaussure._core.errors import ApproximationWarning
+from gaussure._core.parameters import ParameterVector, Scales, at_start
+from gaussure._core.run import Run
+from gaussure._fitted.trend import MeanFunction, fit_trend
 from gaussure._training import full_batch, held_out, minibatch
 from gaussure._training.heads import Heads
 from gaussure._training.held_out import Split
-from gaussure._training.parameters import Parameters
 from gaussure._training.scales import scales_of
 from gaussure._training.settings import Training
-from gaussure._training.watch import Watch
-from gaussure._trend import Trend, fit_trend
-from gaussure._values.hyper import Scales, at_start
+from gaussure.kernels import Kernel, Linear
+from gaussure.kernels._base import Binding
+from gaussure.likelihoods import Gaussian, StudentT
+from gaussure.methods._base import Method, Prior
+from gaussure.methods._finite import FiniteMethod
+from gaussure.methods._linear import NetworkAlone
 
 _SAMPLE = 50_000
 _MAX_TRAINING_RANK = 1024
 
 
 class Trained(NamedTuple):
-    """A GP that is ready to condition. Its models hold `Tunable`s."""
+    """A GP that is ready to condition. Its models hold `Parameter`s."""
 
-    recipe: Recipe
+    recipe: Specification
     kernel: Kernel  # for its embedding
-    start: Model
-    model: Model
+    start: Prior
+    model: Prior
     method: Method
     scales: Scales
-    trend: Trend
+    trend: MeanFunction
     rows: Rows  # all of them, less the trend
     latent: Rows  # the same, as the method sees them
     split: Split | None
@@ -66,11 +64,11 @@ class Trained(NamedTuple):
 
 
 def train(
-    recipe: Recipe,
+    recipe: Specification,
     targets: list[Rows],
-    watch: Watch,
+    run: Run,
     split: Split | None = None,
-    start: Model | None = None,
+    start: Prior | None = None,
 ) -> list[Trained]:
     """Trains on `split.rest`, or on all rows. The targets share any network.
 
@@ -84,21 +82,23 @@ def train(
     )
     dim = (recipe.method or Method)._latent_columns
     binding = Binding(
-        first.sample(_SAMPLE, seed).all().X, recipe.heading, seed, recipe.optimize, dim
+        first.sample(_SAMPLE, seed).all().X, recipe.metadata, seed, recipe.optimize, dim
     )
     kernel = kernel._bound(binding)
     learns = recipe.optimize and bool(minibatch.trainable(kernel))
     joint = learns and kernel._joint
     method = recipe.method or choose_method(kernel, len(first), joint, recipe.tolerance)
-    method = method._settled(held_out.embedded(kernel, first.sample(2, seed)).columns, joint)
+    method = method._resolved(held_out.embedded(kernel, first.sample(2, seed)).columns, joint)
     split = split or (held_out.split(first, seed) if learns else None)
     stand_in = Gaussian(None if robust and recipe.optimize else noise.variance)
 
-    def started(kernel: Kernel, head: Kernel, trend: Trend, rows: Rows, moving: bool) -> Trained:
+    def started(
+        kernel: Kernel, head: Kernel, trend: MeanFunction, rows: Rows, moving: bool
+    ) -> Trained:
         sample = seen(kernel, method, rows.sample(_SAMPLE, seed))
         learned = kernel._learned(sample.columns) if moving else None
         scales = scales_of(sample, trend.level, recipe.mean != "zero", learned)
-        model = Model(head._started(scales), stand_in._started(scales))
+        model = Prior(head._started(scales), stand_in._started(scales))
         latent = seen(kernel, method, rows)
         return Trained(
             recipe, kernel, model, model, method, scales, trend, rows, latent, split, learns
@@ -111,11 +111,9 @@ def train(
     ]
     method._check(at_start(gps[0].model), gps[0].latent)
     if gps[0].open_rank:
-        watch.training_share = 0.6
+        run.training_share = 0.6
     if not learns:
-        return [
-            _shallow(gp._replace(model=start or gp.model), own) for gp, own in watch.shared(gps)
-        ]
+        return [_shallow(gp._replace(model=start or gp.model), own) for gp, own in run.shared(gps)]
 
     assert split is not None
     every, heads = [gp.rows for gp in gps], Heads(method, len(gps), robust)
@@ -124,7 +122,7 @@ def train(
         """The network after training with no GP behind it."""
         assert split is not None
         lines = [started(kernel, Linear(ard=False), gp.trend, gp.rows, True).model for gp in gps]
-        plain, own = heads._with(inner=NetworkAlone()), watch.part(share)
+        plain, own = heads._with(inner=NetworkAlone()), run.part(share)
         return held_out.train(kernel, lines, plain, every, split, training, own, seed)[0]
 
     models = [gp.model for gp in gps]
@@ -137,14 +135,14 @@ def train(
             every,
             split,
             recipe.training,
-            watch,
+            run,
             seed,
             lambda training: alone(training)._bound(binding),
         )
     else:
         kernel = alone(recipe.training, 0.7)
     done = []
-    for (gp, own), model in zip(watch.shared(gps), models, strict=True):
+    for (gp, own), model in zip(run.shared(gps), models, strict=True):
         if joint:
             gp = gp._replace(kernel=kernel, model=model, latent=seen(kernel, method, gp.rows))
         else:
@@ -166,18 +164,18 @@ def seen(kernel: Kernel, method: Method, rows: Rows) -> Rows:
     return latent.map(lambda b: b._replace(X=method._expand(b.X))) if method._expands else latent
 
 
-def _shallow(gp: Trained, watch: Watch) -> Trained:
+def _shallow(gp: Trained, run: Run) -> Trained:
     """Fits the hyperparameters of a model whose embedding, if it has one, is frozen."""
     if not gp.recipe.optimize or len(gp.rows) == 1:
         return gp
     model, method, rows, seed = gp.model, gp.method, gp.fitting, gp.recipe.seed
-    free = len(Parameters(model, rows.device))
+    free = len(ParameterVector(model, rows.device))
     if free and method._warms and model is gp.start:
-        model = full_batch.warm_start(model, method, rows, watch, seed)
+        model = full_batch.warm_start(model, method, rows, run, seed)
     if free and gp.open_rank and isinstance(method, FiniteMethod):
         assert gp.recipe.tolerance is not None
         # A basis that only just meets the tolerance would hold the length scales up.
-        start, sample, side = at_start(model), rows.sample(_SAMPLE, seed), watch.part(0.25)
+        start, sample, side = at_start(model), rows.sample(_SAMPLE, seed), run.part(0.25)
         with torch.no_grad():
             found = search.smallest_rank(
                 method, start, sample, gp.recipe.tolerance, side, seed, _MAX_TRAINING_RANK
@@ -187,18 +185,18 @@ def _shallow(gp: Trained, watch: Watch) -> Trained:
 
     # A basis that learns starts from the one that suits the trained kernel.
     if free and method._warms and not method._epochs:
-        model = improved(model, method, rows, gp.recipe.training, watch, seed)
+        model = improved(model, method, rows, gp.recipe.training, run, seed)
     own = method._with_own_parameters(model, rows, seed, learned=False)
     if own is not model or (free and method._epochs):
-        model = improved(own, method, rows, gp.recipe.training, watch, seed)
-    if free and not watch.history and watch.left_to_train <= 0:
+        model = improved(own, method, rows, gp.recipe.training, run, seed)
+    if free and not run.history and run.left_to_train <= 0:
         warn("time_limit ran out before any training, so the hyperparameters are guesses.")
     return gp._replace(model=model)
 
 
 def improved(
-    model: Model, method: Method, rows: Rows, training: Training, watch: Watch, seed: int
-) -> Model:
+    model: Prior, method: Method, rows: Rows, training: Training, run: Run, seed: int
+) -> Prior:
     if method._epochs or training.batch_size or training.learning_rate:
-        return minibatch.train(model.kernel, model, method, rows, training, watch, seed)
-    return full_batch.train(model, method, rows, training.epochs, watch, seed)
+        return minibatch.train(model.kernel, model, method, rows, training, run, seed)
+    return full_batch.train(model, method, rows, training.epochs, run, seed)

@@ -11,28 +11,22 @@ from gaussure._auto import single, trials
 from gaussure._auto.finish import Finished, finish
 from gaussure._auto.kernel_search import SAMPLE
 from gaussure._auto.left_out import Errors, blurred
-from gaussure._auto.recipe import Recipe
-from gaussure._distributions.base import Array
-from gaussure._distributions.student import Parts, Student
-from gaussure._errors import GaussureError
+from gaussure._auto.recipe import Specification
+from gaussure._core.data import Array, Data, Rows, generator
+from gaussure._core.errors import GaussureError
+from gaussure._core.run import Run
 from gaussure._fitted.base import Fitted
-from gaussure._fitted.fence import Fence
+from gaussure._fitted.fence import Extrapolation
 from gaussure._fitted.stacked import Stacked, blend, gate_inputs
-from gaussure._kernels.base import Kernel
-from gaussure._kernels.deep import Deep
-from gaussure._kernels.scaled import Scaled
-from gaussure._kernels.stationary import RBF, Matern
-from gaussure._likelihoods import Gaussian, Likelihood, VaryingNoise
-from gaussure._methods.base import Method
-from gaussure._methods.draws import normal
-from gaussure._methods.exact import Exact
-from gaussure._methods.families import Fourier
-from gaussure._methods.neighbors.method import Neighbors
-from gaussure._methods.stack import Stack
-from gaussure._rows import Batch, Rows, generator
 from gaussure._training import committee, held_out
 from gaussure._training.held_out import Split
-from gaussure._training.watch import Watch
+from gaussure.kernels import RBF, Deep, Kernel, Matern, Scaled
+from gaussure.likelihoods import Gaussian, VaryingNoise
+from gaussure.likelihoods._base import Likelihood
+from gaussure.likelihoods._distributions.student import Parts, Student
+from gaussure.methods import Exact, Fourier, Neighbors, Stack
+from gaussure.methods._base import Method
+from gaussure.methods._draws import normal
 
 SHARE = 0.1
 _CHANCE = 0.01  # It costs at most as many nats a row, and keeps a std above RMSE / 10.
@@ -49,18 +43,18 @@ class Gated(NamedTuple):
     alone: Errors  # the leader's, at the same rows
 
 
-def usual_members(recipe: Recipe, rows: Rows, targets: int) -> list[Member]:
+def usual_members(recipe: Specification, rows: Rows, targets: int) -> list[Member]:
     """Smooth structure favours a network, and rough, local structure the neighbours."""
     deep = Deep(RBF(), dim=min(3 + targets, 12))
     members: list[Member] = [(deep, Fourier(rank=40), VaryingNoise())]
-    if rows.columns <= _MAX_SEARCHED and not recipe.heading.image:
+    if rows.columns <= _MAX_SEARCHED and not recipe.metadata.image:
         members.append((Scaled(Matern(0.5)), Neighbors(objective="loo"), None))
         if len(rows) <= _MAX_EXACT:
             members.append((Matern(), Exact(), None))
     return members
 
 
-def fit(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Stacked]:
+def fit(recipe: Specification, targets: list[Rows], run: Run) -> list[Stacked]:
     """A stack that the user asked for."""
     assert isinstance(recipe.method, Stack)
     if recipe.tolerance is not None:
@@ -71,18 +65,18 @@ def fit(recipe: Recipe, targets: list[Rows], watch: Watch) -> list[Stacked]:
     split: Split | None = held_out.split(targets[0], recipe.seed, SHARE)
     if len(targets[0]) <= _SPARES_ROWS and not any(k and k._trains for k, *_ in members):
         split = None
-    fits = fit_members(recipe, members, targets, split, watch.part(0.9))
+    fits = fit_members(recipe, members, targets, split, run.part(0.9))
     return [
-        combine(own, split, side).model for own, side in watch.shared(list(zip(*fits, strict=True)))
+        combine(own, split, side).model for own, side in run.shared(list(zip(*fits, strict=True)))
     ]
 
 
 def fit_members(
-    recipe: Recipe, members: list[Member], targets: list[Rows], split: Split | None, watch: Watch
+    recipe: Specification, members: list[Member], targets: list[Rows], split: Split | None, run: Run
 ) -> list[list[Finished]]:
     """For each member, its GP for each target: trained on the split, conditioned on all rows."""
     fits = []
-    for (kernel, method, likelihood), own in watch.shared(members):
+    for (kernel, method, likelihood), own in run.shared(members):
         asked = recipe._replace(kernel=kernel, method=method, likelihood=likelihood or Gaussian())
         asked = asked._replace(gated=recipe.likelihood is None or recipe.method is not None)
         parts = split
@@ -93,23 +87,21 @@ def fit_members(
     return fits
 
 
-def or_leader(
-    members: tuple[Finished, ...], split: Split | None, watch: Watch, least: float
-) -> Fitted:
+def or_leader(members: tuple[Finished, ...], split: Split | None, run: Run, least: float) -> Fitted:
     """The stack, if it is clearly better or the leader's intervals clearly miss their level."""
-    lead, (model, scores, errors) = members[0], combine(members, split, watch)
+    lead, (model, scores, errors) = members[0], combine(members, split, run)
     noise, by = lead.fit.likelihood, "left-out rows" if split is None else "held-out rows"
     alone = errors.scores(noise)
-    trials.note(watch, lead.gp, -float(alone.mean()), by)
-    trials.note(watch, lead.gp, -float(scores.mean()), by, model.method)
+    trials.note(run, lead.gp, -float(alone.mean()), by)
+    trials.note(run, lead.gp, -float(scores.mean()), by, model.method)
     covered = np.mean(np.abs(errors.distribution(noise).cdf(errors.residual) - 0.5) < 0.475)
     misses = abs(covered - 0.95) > max(0.005, 2 * (0.05 * 0.95 / len(alone)) ** 0.5)
     return model if misses or trials.clearly_better(scores, alone, least) else lead.fit
 
 
-def combine(members: tuple[Finished, ...], split: Split | None, watch: Watch) -> Gated:
+def combine(members: tuple[Finished, ...], split: Split | None, run: Run) -> Gated:
     """Fits the gate on the held rows, or on all rows, each left out in turn."""
-    watch.show("Stacking", 0.0)
+    run.show("Stacking", 0.0)
     lead = members[0].gp
     which = lead.judges(len(lead.rows)) if split is None else split.held.sort().values
     x, y, weight, known = lead.rows.subset(which).all()
@@ -150,19 +142,19 @@ def combine(members: tuple[Finished, ...], split: Split | None, watch: Watch) ->
         own[:, 0] = blurred(own[:, 0], own[:, 1], own[:, 2], seed + 2 + i)
         own[:, 1:] *= (0.1 * normal(len(own), own.shape[1] - 1, random, own)).exp()
     inputs = gate_inputs(x, clues, unit)
-    gate, unseen = committee.train(inputs, len(offset), loss, watch, seed)
+    gate, unseen = committee.train(inputs, len(offset), loss, run, seed)
     everyone = torch.arange(len(y), device=y.device)
     offset[-2] += _calibration((chance, added), *predicted(unseen, everyone))
     asked = [
         (m.gp.recipe.kernel or m.gp.kernel, m.gp.method, m.gp.recipe.likelihood or Gaussian())
         for m in members
     ]
-    fence = members[0].fit.fence or Fence.of(lead.rows, members[0].fit._mean, seed)
+    fence = members[0].fit.fence or Extrapolation.of(lead.rows, members[0].fit._mean, seed)
     model = Stacked(
         tuple(m.fit for m in members), Stack(asked), gate, offset, unit, fence, (chance, added)
     )
     shape = moments[:, 0, 2] / members[0].fit.likelihood._typical.variance.clamp_min(1e-300)
-    alone = Errors.of(Batch(x, y, weight, known), moments[:, 0], shape)
+    alone = Errors.of(Data(x, y, weight, known), moments[:, 0], shape)
     return Gated(model, -losses(unseen, everyone)[0].cpu().numpy(), alone)
 
 

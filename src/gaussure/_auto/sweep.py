@@ -5,14 +5,13 @@ from collections.abc import Iterator
 import torch
 
 from gaussure._auto.tolerance import certified
-from gaussure._certificate import Certificate
-from gaussure._errors import GaussureError, brief
+from gaussure._core.data import Data, Rows, as_tensor
+from gaussure._core.errors import GaussureError, brief
 from gaussure._fitted.base import Fitted
 from gaussure._fitted.logged import logarithm
-from gaussure._methods.base import Method
-from gaussure._methods.families import Fourier, Inducing, Mercer
-from gaussure._methods.finite import FiniteMethod
-from gaussure._rows import Batch, Rows, as_tensor
+from gaussure.methods import Fourier, Inducing, Mercer
+from gaussure.methods._base import Certificate, Method
+from gaussure.methods._finite import FiniteMethod
 
 _FAMILIES = (Inducing, Mercer, Fourier)
 
@@ -29,7 +28,7 @@ def family(fit: Fitted, asked: Method | None) -> FiniteMethod:
 
 @torch.no_grad()
 def certificates(
-    fit: Fitted, batch: Batch, family: FiniteMethod, ranks: list[int], seed: int
+    fit: Fitted, batch: Data, family: FiniteMethod, ranks: list[int], seed: int
 ) -> Iterator[Certificate]:
     """Those that have a bound, until the basis stops growing."""
     rows, model = _as_conditioned(fit, batch), fit.lead.posterior.model._with(basis=None)
@@ -43,7 +42,7 @@ def certificates(
             return
 
 
-def _as_conditioned(fit: Fitted, batch: Batch) -> Rows:
+def _as_conditioned(fit: Fitted, batch: Data) -> Rows:
     """The rows as a method sees them: embedded, on the model's scale and less its trend."""
     lead, X, weight = fit.lead, batch.X.cpu().numpy(), batch.weight
     if lead.shape is not None:

@@ -3,16 +3,13 @@
 import math
 from typing import NamedTuple
 
-from gaussure._certificate import Certificate
-from gaussure._devices import free_memory
-from gaussure._errors import GaussureError
-from gaussure._methods.base import Method, Posterior
-from gaussure._methods.exact import Exact
-from gaussure._methods.families import Inducing, Mercer
-from gaussure._methods.finite import FiniteMethod
-from gaussure._model import Model
-from gaussure._rows import Rows
-from gaussure._training.watch import Watch
+from gaussure._core.data import Rows
+from gaussure._core.devices import free_memory
+from gaussure._core.errors import GaussureError
+from gaussure._core.run import Run
+from gaussure.methods import Exact, Inducing, Mercer
+from gaussure.methods._base import Certificate, Method, Posterior, Prior
+from gaussure.methods._finite import FiniteMethod
 
 MAX_RANK = 4096
 _MAX_EXACT = 3 * MAX_RANK  # These rows cost about as much as the largest rank does.
@@ -31,7 +28,7 @@ class Certified(NamedTuple):
 
 
 def certified(
-    method: Method, model: Model, rows: Rows, tolerance: float | None, seed: int
+    method: Method, model: Prior, rows: Rows, tolerance: float | None, seed: int
 ) -> Certified:
     posterior = method._condition(model, rows, seed)
     if posterior.jitter:
@@ -42,22 +39,22 @@ def certified(
     return Certified(posterior, certificate._with(tolerance=tolerance))
 
 
-def cheapest(model: Model, rows: Rows, tolerance: float, watch: Watch, seed: int) -> Certified:
+def cheapest(model: Prior, rows: Rows, tolerance: float, run: Run, seed: int) -> Certified:
     """The basis that meets the tolerance at the lowest rank, or else the exact GP."""
     exact_will_do = len(rows) <= _MAX_EXACT and _accepts(Exact(), model, rows)
     # Past a third of the rows, a basis costs more than the exact GP.
     most = min(MAX_RANK, max(len(rows) // 3, 1)) if exact_will_do else MAX_RANK
     results: list[Certified] = []
     for method in (Inducing(), Mercer()):
-        if most and _accepts(method, model, rows) and (not results or watch.left > 0):
+        if most and _accepts(method, model, rows) and (not results or run.left > 0):
             # A rival is worth a search only if it does as well just below the best rank.
             guess = most if results else None
-            results.append(smallest_rank(method, model, rows, tolerance, watch, seed, most, guess))
+            results.append(smallest_rank(method, model, rows, tolerance, run, seed, most, guess))
             reached = results[-1].certificate
             most = reached.rank - 1 if reached.met else min(most, 2 * reached.rank)
     if met := [result for result in results if result.certificate.met]:
         return met[-1]
-    if not results or (exact_will_do and watch.left > len(rows) ** 3 / _EXACT_RATE):
+    if not results or (exact_will_do and run.left > len(rows) ** 3 / _EXACT_RATE):
         Exact()._check(model, rows)
         return certified(Exact(), model, rows, tolerance, seed)
     return min(results, key=lambda result: result.kl)
@@ -65,10 +62,10 @@ def cheapest(model: Model, rows: Rows, tolerance: float, watch: Watch, seed: int
 
 def smallest_rank(
     method: FiniteMethod,
-    model: Model,
+    model: Prior,
     rows: Rows,
     tolerance: float,
-    watch: Watch,
+    run: Run,
     seed: int,
     most: int = MAX_RANK,
     guess: int | None = None,
@@ -81,21 +78,19 @@ def smallest_rank(
     affordable = math.isqrt(free_memory(rows.device) // 256)
     most = max(min(most, affordable) // step, 1) * step
     stride = 2.0
-    if watch.limit < math.inf:
+    if run.limit < math.inf:
         guess = 16  # Only a try shows what the next will cost, so the first is a small one.
     elif guess is None and len(rows) > 2 * _SAMPLE:
-        found = smallest_rank(
-            method, model, rows.sample(_SAMPLE, seed), tolerance, watch, seed, most
-        )
+        found = smallest_rank(method, model, rows.sample(_SAMPLE, seed), tolerance, run, seed, most)
         guess, stride = found.certificate.rank, _CLOSE
     guess = guess or method._guess_rank(model, rows, tolerance * len(rows), min(most, 256), seed)
 
     asked, failed, passed, best = min(guess, most), 0, None, None
     while True:
-        watch.show("Choosing the rank", 0.0)
-        began, asked = watch.elapsed, math.ceil(asked / step) * step
+        run.show("Choosing the rank", 0.0)
+        began, asked = run.elapsed, math.ceil(asked / step) * step
         tried = certified(method._with(rank=asked), model, rows, tolerance, seed)
-        cost, rank = watch.elapsed - began, tried.certificate.rank
+        cost, rank = run.elapsed - began, tried.certificate.rank
         if tried.certificate.met:
             passed, best = rank, tried
         else:
@@ -110,12 +105,12 @@ def smallest_rank(
             done = passed <= max(failed + step, _CLOSE * failed)
             down = max(int(passed / stride), (failed + passed) // 2)
             asked = max(min(down, passed - step) // step * step, failed + step)
-        if done or cost * max(asked / rank, 1) ** 2 > watch.left:
+        if done or cost * max(asked / rank, 1) ** 2 > run.left:
             return best
         stride = min(stride**2, 2.0)
 
 
-def _accepts(method: Method, model: Model, rows: Rows) -> bool:
+def _accepts(method: Method, model: Prior, rows: Rows) -> bool:
     try:
         method._check(model, rows)
     except GaussureError:

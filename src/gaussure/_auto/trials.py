@@ -1,16 +1,16 @@
 """The record of what "auto" tried, and the rule for preferring a more complex model."""
 
 from gaussure._auto.single import Trained
-from gaussure._distributions.base import Array
-from gaussure._likelihoods import Gaussian
-from gaussure._methods.base import Method
-from gaussure._training.watch import Watch
+from gaussure._core.data import Array
+from gaussure._core.run import Run
+from gaussure.likelihoods import Gaussian
+from gaussure.methods._base import Method
 
 
-def note(watch: Watch, gp: Trained, score: float, by: str, method: Method | None = None) -> None:
+def note(run: Run, gp: Trained, score: float, by: str, method: Method | None = None) -> None:
     """`score` is in nats a row, and lower is better among entries with the same `by`."""
     recipe = gp.recipe
-    watch.tried.append(
+    run.tried.append(
         {
             "kernel": repr(recipe.kernel or gp.kernel),
             "method": repr(method or gp.method),

@@ -28,8 +28,8 @@ from gaussure._cli.flags import (
     column,
     grouped,
 )
-from gaussure._errors import GaussureError
-from gaussure._version import __version__
+from gaussure._core.errors import GaussureError
+from gaussure._core.version import __version__
 
 app = typer.Typer(
     add_completion=False,
@@ -193,7 +193,7 @@ def main() -> None:
         except GaussureError as error:
             _fail(str(error))
         except (MemoryError, RuntimeError) as error:
-            from gaussure._devices import device_fault
+            from gaussure._core.devices import device_fault
 
             if not (fault := device_fault(error)):
                 raise

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gaussure import _chances as chances
-from gaussure import _conformal as conformal
 from gaussure._cli import sources
 from gaussure._cli.console import say
 from gaussure._cli.flags import Case
 from gaussure._cli.tables import Held, TableTask
 from gaussure._cli.task import Columns, Scores
-from gaussure._errors import counted
+from gaussure._core.errors import counted
+from gaussure._estimators import class_scores as chances
+from gaussure._estimators import conformal
 
 
 class Classification(TableTask):
@@ -59,7 +59,7 @@ class Classification(TableTask):
         return {"": result}
 
     def page(self, title: str, level: float) -> str:
-        from gaussure._report.classes import page
+        from gaussure.plot._report.classes import page
 
         rows = self.labelled()[1]
         return page(self.gp, rows.X, rows.y, title=title, level=level)

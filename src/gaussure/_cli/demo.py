@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_diabetes
 
 from gaussure import metrics
-from gaussure._atomic import replacing
 from gaussure._cli import outputs
-from gaussure._distributions.base import Array
-from gaussure._errors import GaussureError
+from gaussure._core.atomic import replacing
+from gaussure._core.data import Array
+from gaussure._core.errors import GaussureError
 from gaussure._estimators.regressor import GPRegressor
 
 _BLUE = "#1f6fb2"

@@ -8,21 +8,21 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaussure._auto.recipe import Recipe
+from gaussure._auto.recipe import Specification
 from gaussure._cli import outputs, sources
 from gaussure._cli.console import certify, say
 from gaussure._cli.flags import Columns, Format, Noise, Settings
-from gaussure._errors import GaussureError, brief, counted, one_of
+from gaussure._core.checkpoints import CheckpointFile
+from gaussure._core.errors import GaussureError, brief, counted, one_of
+from gaussure._core.processes import ProcessGroup
 from gaussure._estimators import outline
 from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._estimators.settings import recipe
-from gaussure._journal import Checkpoint
-from gaussure._links import Classes
-from gaussure._tables.kinds import KINDS
-from gaussure._tables.labels import as_written
-from gaussure._tables.roles import Roles
-from gaussure._team import Team
+from gaussure._tables.encode.labels import as_written
+from gaussure._tables.read.kinds import KINDS
+from gaussure._tables.read.roles import Roles
+from gaussure.likelihoods._links import Classes
 
 
 def fit(
@@ -38,14 +38,14 @@ def fit(
     likelihood = plan.likelihood
     targets, drop = columns.target or [], columns.drop or []
     usual = None if likelihood is None or isinstance(likelihood, Classes) else "number"
-    team = Team.joined(settings.device)
+    processes = ProcessGroup.joined(settings.device)
     with warnings.catch_warnings():
-        checkpoint = Checkpoint(output.with_name(f"{output.name}.checkpoint"), resume)
-        if team.leads:
+        checkpoint = CheckpointFile(output.with_name(f"{output.name}.checkpoint"), resume)
+        if processes.leads:
             outputs.check(output, "model", paths)
         else:
             warnings.simplefilter("ignore")
-        began, source = time.perf_counter(), sources.source(paths, form, targets, team)
+        began, source = time.perf_counter(), sources.source(paths, form, targets, processes)
         sheet, noise = source.sheet, columns.noise
         roles = Roles.of(sheet, targets, drop, asked, noise._asdict(), usual)
         y = roles._replace(measures={}).sample(sheet).y
@@ -56,17 +56,17 @@ def fit(
         gp = _estimator(settings, columns.class_weight, noise, classes)
         gp.set_params(column_types=roles.types)
         # Beside a device such as /dev/null there is no place for one.
-        kept = checkpoint if team.leaders(output.is_file() or not output.exists()) else None
+        kept = checkpoint if processes.leaders(output.is_file() or not output.exists()) else None
         if isinstance(gp, GPRegressor):
             gp._fit_source(source, roles, kept)
-        elif team.leads:
+        elif processes.leads:
             rows = roles.sample(sheet := sheet if sheet.rows == source.rows else source.whole())
             if (y := rows.y).num_columns == 1:
                 y = pa.table([as_written(sheet.column(*y.column_names), y[0])], y.column_names)
             state = gp.fit(rows.X, y, **rows.noise, checkpoint=kept)._fitted
             schema = state.schema._with(notations=rows.notations, notes=sheet.notes)
             gp._state = state._with(schema=schema)
-    if not team.leads:
+    if not processes.leads:
         return
     gp.save(output)
     if kept:
@@ -93,7 +93,7 @@ def _estimator(
     return gp
 
 
-def _asks_for_numbers(plan: Recipe, noise: Noise) -> bool:
+def _asks_for_numbers(plan: Specification, noise: Noise) -> bool:
     """Whether some flag has a meaning for a regression alone."""
     method = plan.method is not None and not plan.method._takes_stand_ins
     scale = plan.mean == "linear" or plan.transform != "auto"

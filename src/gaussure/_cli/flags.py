@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from gaussure._errors import positive_number
+from gaussure._core.errors import positive_number
 
 
 def column(text: str) -> Any:

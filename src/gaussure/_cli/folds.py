@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 from gaussure._cli.flags import Folds
-from gaussure._errors import GaussureError, brief, whole_number
-from gaussure._tables.files import Sheet
-from gaussure._tables.text import one_spelling
+from gaussure._core.errors import GaussureError, brief, whole_number
+from gaussure._tables.read.files import Sheet
+from gaussure._tables.read.text import one_spelling
 
 
 def splits(asked: Folds, sheet: Sheet, rows: Any) -> list[tuple[Any, Any]]:

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from gaussure._cli.console import printable, show
-from gaussure._errors import GaussureError
+from gaussure._core.errors import GaussureError
 from gaussure._estimators.corrections import SUSPECT
+from gaussure._estimators.loading import load
 from gaussure._estimators.saving import Saved
-from gaussure._loading import load
-from gaussure._report.words import rounded
+from gaussure.plot._report.words import rounded
 
 
 def inspect(model: Path, as_json: bool) -> None:

@@ -10,8 +10,8 @@ from typing import Literal
 import filelock
 
 from gaussure._cli.console import say
-from gaussure._errors import GaussureError
-from gaussure._tables.paths import expanded
+from gaussure._core.errors import GaussureError
+from gaussure._tables.read.paths import expanded
 
 Kind = Literal["model", "table", "web page", "picture"]
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gaussure._cells import fold
 from gaussure._cli import outputs, sources
 from gaussure._cli.console import certify, printable, say
 from gaussure._cli.flags import Format, Pattern, Settings
-from gaussure._errors import GaussureError, brief, counted
+from gaussure._core.errors import GaussureError, brief, counted
+from gaussure._core.names import fold
 from gaussure._estimators.point_process import GPPointProcess
-from gaussure._points.axes import Coordinates
-from gaussure._tables.files import Sheet
+from gaussure._estimators.points.axes import Coordinates
+from gaussure._tables.read.files import Sheet
 
 
 def fit(

@@ -5,13 +5,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from gaussure._cells import fold
 from gaussure._cli import sources
 from gaussure._cli.flags import Case, Folds
 from gaussure._cli.patterns import complete
 from gaussure._cli.task import Columns, Scores, Task
-from gaussure._errors import GaussureError, brief
-from gaussure._tables.files import Sheet
+from gaussure._core.errors import GaussureError, brief
+from gaussure._core.names import fold
+from gaussure._tables.read.files import Sheet
 
 _WHAT = "a point process"
 
@@ -34,7 +34,7 @@ class Points(Task):
         return {"": cox.compared(cox.axes.read(self._places()[1]))}
 
     def page(self, title: str, level: float) -> str:
-        from gaussure._report.points import page
+        from gaussure.plot._report.points import page
 
         return page(self.gp, self._places()[1], title, level)
 

@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from gaussure._cli.tables import Held, TableTask
 from gaussure._cli.task import Columns, Scores
-from gaussure._errors import GaussureError, brief, counted
+from gaussure._core.errors import GaussureError, brief, counted
 from gaussure._estimators import answers, intake, memory
 from gaussure._estimators.intake import Measured
-from gaussure._tables.roles import Sample
+from gaussure._tables.read.roles import Sample
 
 # The mean squared standardised error of a batch is about 1. A row adds at most _FARTHEST², so that
 # a few outliers pass, and a batch in which one row in thirty has the wrong unit does not.
@@ -52,7 +52,7 @@ class Regression(TableTask):
         }
 
     def page(self, title: str, level: float) -> str:
-        from gaussure._report.regression import page
+        from gaussure.plot._report.regression import page
 
         rows = self.labelled()[1]
         return page(self.gp, rows.X, rows.y, title=title, level=level, **rows.noise)

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from gaussure._cli.flags import Format, Settings
-from gaussure._errors import GaussureError
+from gaussure._core.errors import GaussureError
+from gaussure._core.processes import ProcessGroup
 from gaussure._estimators.base import Estimator
-from gaussure._tables import files
-from gaussure._tables.files import Sheet
-from gaussure._tables.origin import Reading
-from gaussure._tables.paths import expanded
-from gaussure._tables.source import Source
-from gaussure._team import Team
+from gaussure._tables.read import files
+from gaussure._tables.read.files import Sheet
+from gaussure._tables.read.origin import Reading
+from gaussure._tables.read.paths import expanded
+from gaussure._tables.read.source import Source
 
 E = TypeVar("E", bound=Estimator[Any])
 
@@ -46,6 +46,9 @@ def load(paths: Sequence[Path], form: Format, known: Sequence[str] = ()) -> Shee
 
 
 def source(
-    paths: Sequence[Path], form: Format, known: Sequence[str], team: Team = Team()
+    paths: Sequence[Path],
+    form: Format,
+    known: Sequence[str],
+    processes: ProcessGroup = ProcessGroup(),
 ) -> Source:
-    return Source(expanded(paths), Reading(*form), known, team)
+    return Source(expanded(paths), Reading(*form), known, processes)

@@ -12,12 +12,12 @@ from gaussure._cli.console import say
 from gaussure._cli.flags import Folds
 from gaussure._cli.folds import splits
 from gaussure._cli.task import Columns, Scores, Task
-from gaussure._errors import GaussureError, brief, counted
-from gaussure._tables.columns import Category, Column, Date
-from gaussure._tables.files import Sheet
-from gaussure._tables.roles import Roles, Sample
-from gaussure._tables.schema import Schema
-from gaussure._tables.source import Source
+from gaussure._core.errors import GaussureError, brief, counted
+from gaussure._tables.encode.columns import Category, Column, Date
+from gaussure._tables.encode.schema import Schema
+from gaussure._tables.read.files import Sheet
+from gaussure._tables.read.roles import Roles, Sample
+from gaussure._tables.read.source import Source
 
 Held = Iterable[tuple[Any, Sample]]  # states, each with rows to judge it on
 

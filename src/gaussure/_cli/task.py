@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gaussure._cli.flags import Case, Folds
-from gaussure._errors import GaussureError
-from gaussure._tables.files import Sheet
+from gaussure._core.errors import GaussureError
+from gaussure._tables.read.files import Sheet
 
 Columns = dict[str, Any]
 Scores = dict[str, float]

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from gaussure import _loading
-from gaussure._atomic import replacing
 from gaussure._cli import outputs
 from gaussure._cli.classes import Classification
 from gaussure._cli.console import certify, say, show
@@ -17,7 +15,9 @@ from gaussure._cli.flags import Case, Folds
 from gaussure._cli.points import Points
 from gaussure._cli.regression import Regression
 from gaussure._cli.task import Columns, Task
-from gaussure._errors import GaussureError, brief, counted, whole_number
+from gaussure._core.atomic import replacing
+from gaussure._core.errors import GaussureError, brief, counted, whole_number
+from gaussure._estimators import loading as _loading
 from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.point_process import GPPointProcess
 from gaussure._estimators.regressor import GPRegressor

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from gaussure import _conformal as conformal
-from gaussure._devices import guarded
-from gaussure._distributions.base import Array, Distribution
-from gaussure._distributions.derived import Several
-from gaussure._errors import GaussureError, positive_number
-from gaussure._estimators import intake, memory, tensors
+from gaussure._core.data import Array
+from gaussure._core.devices import guarded
+from gaussure._core.errors import GaussureError, positive_number
+from gaussure._estimators import conformal, intake, memory, tensors
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.state import State
 from gaussure._estimators.tensors import Query
 from gaussure._fitted.base import Fitted, Observed
-from gaussure._methods.base import Draws
-from gaussure._tables.schema import Encoded
+from gaussure._tables.encode.schema import Encoded
+from gaussure.likelihoods._distributions.base import Distribution
+from gaussure.likelihoods._distributions.derived import Several
+from gaussure.methods._base import Draws
 
 Seen = Callable[[Fitted], Observed]
 PLAIN = Measured()  # a weight and an exposure of 1, and no known noise

@@ -15,18 +15,16 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from gaussure import _conformal as conformal
-from gaussure._devices import CPU, guarded, moved
-from gaussure._distributions.base import Array
-from gaussure._errors import GaussureError, positive_number
-from gaussure._estimators import display, outline, saving, settings
-from gaussure._estimators.progress import reporter
+from gaussure._core.checkpoints import Checkpoint, CheckpointFile, checksum
+from gaussure._core.data import Array
+from gaussure._core.devices import CPU, guarded, moved
+from gaussure._core.errors import GaussureError, positive_number
+from gaussure._core.parameters import as_numbers
+from gaussure._core.processes import ProcessGroup
+from gaussure._core.run import Run, reporter
+from gaussure._core.version import __version__
+from gaussure._estimators import conformal, display, outline, saving, settings
 from gaussure._estimators.saving import Path
-from gaussure._journal import Checkpoint, Journal, checksum
-from gaussure._team import Team
-from gaussure._training.watch import Watch
-from gaussure._values.hyper import as_numbers
-from gaussure._version import __version__
 
 S = TypeVar("S", bound=Any)
 
@@ -82,26 +80,28 @@ class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
         return settings.seed(self.random_state if given is None else given)
 
     @contextlib.contextmanager
-    def _training(self, team: Team = Team()) -> Iterator[Watch]:
+    def _training(self, processes: ProcessGroup = ProcessGroup()) -> Iterator[Run]:
         limit = settings.optional_number("time_limit", self.time_limit)
-        if limit and team.size > 1:
+        if limit and processes.size > 1:
             raise GaussureError(
                 "Processes have no one clock, so they take no time limit; set epochs."
             )
-        verbose = team.leads and self.verbose
+        verbose = processes.leads and self.verbose
         # Leaving inference mode also turns gradients on, whatever the caller has set.
         with reporter(verbose) as report, torch.inference_mode(False), torch.enable_grad():
-            watch = Watch(limit, report)
-            watch.team = team
-            yield watch
+            run = Run(limit, report)
+            run.processes = processes
+            yield run
 
-    def _journal(self, checkpoint: Any, team: Team, seed: int, *data: Any) -> Journal:
+    def _journal(
+        self, checkpoint: Any, processes: ProcessGroup, seed: int, *data: Any
+    ) -> Checkpoint:
         """Refuses a checkpoint that was written for another fit."""
         if checkpoint is None:
-            return Journal()
-        if not isinstance(checkpoint, Checkpoint):
-            checkpoint = Checkpoint(pathlib.Path(checkpoint))
-            if team.leads and not os.access(checkpoint.path.absolute().parent, os.W_OK):
+            return Checkpoint()
+        if not isinstance(checkpoint, CheckpointFile):
+            checkpoint = CheckpointFile(pathlib.Path(checkpoint))
+            if processes.leads and not os.access(checkpoint.path.absolute().parent, os.W_OK):
                 raise GaussureError(
                     f"Cannot write the checkpoint {checkpoint.path}; choose a folder that exists."
                 )
@@ -113,9 +113,9 @@ class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
         about = {
             "data": checksum(data),
             "settings": checksum([*sorted(given.items()), __version__]),
-            "number of processes": team.size,
+            "number of processes": processes.size,
         }
-        return Journal(checkpoint, about, team)
+        return Checkpoint(checkpoint, about, processes)
 
     @property
     def kernel_(self) -> Any:

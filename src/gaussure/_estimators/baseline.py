@@ -5,15 +5,15 @@ import torch
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from torch import Tensor
 
-from gaussure._distributions.base import Array, Distribution, Normal
-from gaussure._distributions.derived import Several
-from gaussure._rows import numpy_generator
-from gaussure._values.value import Value
+from gaussure._core.data import Array, numpy_generator
+from gaussure._core.values import Value
+from gaussure.likelihoods._distributions.base import Distribution, Normal
+from gaussure.likelihoods._distributions.derived import Several
 
 _WORK = 2**30  # rows × columns², at most
 
 
-class Baseline(Value):
+class Baseline(Value, tag="Baseline"):
     """Ridge regression, with one error bar from its leave-one-out errors."""
 
     centre: Tensor
@@ -49,7 +49,7 @@ class Baseline(Value):
         return Several.of([Normal(mean, np.full_like(mean, std)) for mean, std in pairs])
 
 
-class Logistic(Value):
+class Logistic(Value, tag="Logistic"):
     """Logistic regression on standardised columns, as logits for a likelihood's link."""
 
     centre: Tensor

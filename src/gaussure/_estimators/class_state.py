@@ -6,20 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._distributions.base import Array
+from gaussure._core.data import Array
+from gaussure._core.values import Value
 from gaussure._estimators.baseline import Logistic
 from gaussure._estimators.outline import Outline, table_summary
 from gaussure._estimators.sketch import Sketch
 from gaussure._fitted.latents import Latents
-from gaussure._links import Classes
-from gaussure._tables.labels import LabelSet, read_labels
-from gaussure._tables.schema import Schema
-from gaussure._values.value import Value
+from gaussure._tables.encode.labels import LabelSet, read_labels
+from gaussure._tables.encode.schema import Schema
+from gaussure.likelihoods._links import Classes
 
 _SURE = 1e-12  # No quadrature resolves a smaller chance.
 
 
-class ClassState(Value):
+class ClassState(Value, tag="ClassState"):
     latents: Latents
     labels: LabelSet
     schema: Schema

@@ -9,23 +9,22 @@ import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
-from gaussure import _conformal as conformal
 from gaussure._auto import linked
-from gaussure._auto.recipe import Recipe
-from gaussure._distributions.base import Array
-from gaussure._errors import GaussureError, brief, positive_number
-from gaussure._estimators import intake, settings
+from gaussure._auto.recipe import Specification
+from gaussure._core.data import Array
+from gaussure._core.errors import GaussureError, brief, positive_number
+from gaussure._estimators import conformal, intake, settings
 from gaussure._estimators.base import TableEstimator
 from gaussure._estimators.baseline import Logistic
 from gaussure._estimators.class_state import ClassState
 from gaussure._estimators.sketch import Sketch, hashed
-from gaussure._kernels.base import Kernel
-from gaussure._likelihoods import Likelihood
-from gaussure._links import Bernoulli, Categorical
-from gaussure._methods.base import Method
-from gaussure._tables.arrays import check_paired, read_row_values
-from gaussure._tables.labels import LabelSet, read_labels
+from gaussure._tables.encode.arrays import check_paired, read_row_values
+from gaussure._tables.encode.labels import LabelSet, read_labels
 from gaussure._training.settings import Training
+from gaussure.kernels import Kernel
+from gaussure.likelihoods import Bernoulli, Categorical
+from gaussure.likelihoods._base import Likelihood
+from gaussure.methods._base import Method
 
 
 class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore[misc]
@@ -103,16 +102,16 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
         schema, labels, rows = intake.classed(
             X, y, sample_weight, self.class_weight, self.column_types, plan
         )
-        plan = plan._replace(likelihood=_likelihood(plan, labels), heading=schema.heading)
+        plan = plan._replace(likelihood=_likelihood(plan, labels), metadata=schema.metadata)
         if not labels.several and len(labels.values) > max(len(rows.y) / 2, 20):
             many = f"{len(labels.values):,} classes in {len(rows.y):,} rows"
             warnings.warn(f"y has {many}; if it is a quantity, use GPRegressor.", stacklevel=2)
-        with self._training() as watch:
-            watch.journal = self._journal(checkpoint, watch.team, plan.seed, *rows)
-            latents = linked.fit(plan, rows.batch(device), watch)
+        with self._training() as run:
+            run.journal = self._journal(checkpoint, run.processes, plan.seed, *rows)
+            latents = linked.fit(plan, rows.batch(device), run)
         line = Logistic.of(rows.X, rows.y, rows.weight, labels.several, plan.seed)
         sketch = Sketch().joined_by(rows.hashes)
-        logs = tuple(watch.history), tuple(watch.tried)
+        logs = tuple(run.history), tuple(run.tried)
         state = ClassState(latents, labels, schema, *logs, rows.skipped, line, sketch=sketch)
         self._replace(state, "Fitting again")
         return self
@@ -205,7 +204,7 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
         return tags
 
 
-def _likelihood(plan: Recipe, labels: LabelSet) -> Likelihood:
+def _likelihood(plan: Specification, labels: LabelSet) -> Likelihood:
     count = len(labels.values)
     kind = Categorical if count > 2 and not labels.several else Bernoulli
     if plan.likelihood is None:

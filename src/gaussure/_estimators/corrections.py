@@ -5,15 +5,16 @@ from typing import Any
 
 import torch
 
-from gaussure._certificate import Certificate
+from gaussure._core.data import Data
 from gaussure._estimators.state import State
 from gaussure._fitted.base import Fitted
 from gaussure._fitted.logged import Logged
 from gaussure._fitted.single import Fit
 from gaussure._fitted.stacked import Stacked
-from gaussure._methods.grids.layout import allowed_miss
-from gaussure._methods.grids.structured import StructuredPosterior, Toeplitz, displacement
-from gaussure._rows import Batch
+from gaussure.methods import Toeplitz
+from gaussure.methods._base import Certificate
+from gaussure.methods._grids.layout import allowed_miss
+from gaussure.methods._grids.structured import StructuredPosterior, displacement
 
 SUSPECT = ("Kronecker", "Toeplitz", "VaryingNoise")
 
@@ -51,6 +52,6 @@ def _worst_displacement(posterior: StructuredPosterior, state: State) -> float:
     if state.digest and state.digest[0] == zlib.crc32(axis[seen].cpu().numpy().tobytes()):
         return 0.0
     shift, noise = allowed_miss(axis, axis[1] - axis[0]).view(1, 1), 1 / posterior.precision.sum()
-    worst = Batch(shift, shift[0], shift.new_full((1,), torch.inf), noise)
+    worst = Data(shift, shift[0], shift.new_full((1,), torch.inf), noise)
     moved = displacement(posterior.model, worst, 0 * shift)
     return moved if moved > 1e-3 else 0.0

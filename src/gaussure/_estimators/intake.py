@@ -5,19 +5,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gaussure._auto.recipe import Recipe
-from gaussure._distributions.base import Array
-from gaussure._errors import GaussureError
+from gaussure._auto.recipe import Specification
+from gaussure._core.data import Array, Data, Rows, as_tensor
+from gaussure._core.errors import GaussureError
+from gaussure._core.parameters import duration_in, map_parameters
 from gaussure._estimators.sketch import hashed
 from gaussure._estimators.state import State
-from gaussure._kernels.base import Kernel
-from gaussure._links import Linked
-from gaussure._rows import Batch, Rows, as_tensor
-from gaussure._tables import encoding
-from gaussure._tables.arrays import Inputs, check_paired, read_inputs, read_row_values, read_targets
-from gaussure._tables.labels import LabelSet, read_labels
-from gaussure._tables.schema import Encoded, Schema
-from gaussure._values.hyper import duration_in, map_hypers
+from gaussure._tables.encode import encoding
+from gaussure._tables.encode.arrays import (
+    Inputs,
+    check_paired,
+    read_inputs,
+    read_row_values,
+    read_targets,
+)
+from gaussure._tables.encode.labels import LabelSet, read_labels
+from gaussure._tables.encode.schema import Encoded, Schema
+from gaussure.kernels import Kernel
+from gaussure.likelihoods._links import Linked
 
 _CYCLIC = ("period", "frequency")
 
@@ -61,10 +66,10 @@ class Labelled(NamedTuple):
             return self.known
         return self.doubt[:, target] + (0.0 if self.known is None else self.known)
 
-    def batch(self, device: torch.device) -> Batch:
+    def batch(self, device: torch.device) -> Data:
         """With every target."""
         weight = None if self.weight is None else as_tensor(self.weight, device)
-        return Batch(as_tensor(self.X, device), as_tensor(self.y, device), weight)
+        return Data(as_tensor(self.X, device), as_tensor(self.y, device), weight)
 
     def targets(self, device: torch.device, counts: bool = False) -> list[Rows]:
         """What is known of a row is its noise, or for counts its exposure."""
@@ -72,7 +77,7 @@ class Labelled(NamedTuple):
         known = (self.exposure if counts else self.noise(j) for j in range(y.shape[1]))
         return [
             Rows(
-                Batch(
+                Data(
                     X, column.contiguous(), weight, None if own is None else as_tensor(own, device)
                 )
             )
@@ -80,7 +85,9 @@ class Labelled(NamedTuple):
         ]
 
 
-def first(X: Any, y: Any, measured: Measured, types: Any, plan: Recipe) -> tuple[Schema, Labelled]:
+def first(
+    X: Any, y: Any, measured: Measured, types: Any, plan: Specification
+) -> tuple[Schema, Labelled]:
     """A fit's rows, and the encoding that is learned from them."""
     check_paired(X, y, *measured)
     counts = isinstance(plan.likelihood, Linked)
@@ -96,7 +103,7 @@ def first(X: Any, y: Any, measured: Measured, types: Any, plan: Recipe) -> tuple
 
 
 def classed(
-    X: Any, y: Any, weight: Any, class_weight: Any, types: Any, plan: Recipe
+    X: Any, y: Any, weight: Any, class_weight: Any, types: Any, plan: Specification
 ) -> tuple[Schema, LabelSet, Labelled]:
     """The same for classes, which become 0/1 columns."""
     check_paired(X, y, weight)
@@ -169,5 +176,5 @@ def _keeps_time(kernel: Kernel | None) -> bool:
     """Whether a kernel has cycles or durations of its own, and so wants dates as they are."""
     signs: list[object] = []
     if kernel is not None:
-        map_hypers(kernel, lambda h, role: signs.append(role in _CYCLIC or duration_in(h)))
+        map_parameters(kernel, lambda h, role: signs.append(role in _CYCLIC or duration_in(h)))
     return any(signs)

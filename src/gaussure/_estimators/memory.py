@@ -6,14 +6,15 @@ import zlib
 import numpy as np
 import torch
 
-from gaussure._distributions.base import Array, Distribution
-from gaussure._distributions.derived import Several
-from gaussure._errors import GaussureError
+from gaussure._core.data import Array
+from gaussure._core.errors import GaussureError
+from gaussure._core.values import Transient
 from gaussure._estimators.intake import Labelled
 from gaussure._estimators.state import State
 from gaussure._fitted.base import Observed
-from gaussure._fitted.transient import Transient
-from gaussure._tables.columns import Category, Column
+from gaussure._tables.encode.columns import Category, Column
+from gaussure.likelihoods._distributions.base import Distribution
+from gaussure.likelihoods._distributions.derived import Several
 
 _BLOCK = 2**16
 _FEWEST = 20  # rows whose targets are not the same by chance

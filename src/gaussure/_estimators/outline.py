@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gaussure._certificate import Certificate
-from gaussure._errors import counted
-from gaussure._kernels.base import Kernel
-from gaussure._methods.base import Method
-from gaussure._values.hyper import as_numbers
+from gaussure._core.errors import counted
+from gaussure._core.parameters import as_numbers
+from gaussure.kernels import Kernel
+from gaussure.methods._base import Certificate, Method
 
 _FIGURES = ("kind", "reason", "rank", "kl", "kl_per_row", "log_evidence", "tolerance", "met")
 

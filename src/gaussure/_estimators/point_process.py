@@ -6,25 +6,25 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from gaussure._auto.recipe import Recipe
-from gaussure._distributions.base import Array
-from gaussure._errors import positive_number, whole_number
+from gaussure._auto.recipe import Specification
+from gaussure._core.data import Array
+from gaussure._core.errors import positive_number, whole_number
+from gaussure._core.values import Value
 from gaussure._estimators import outline, settings
 from gaussure._estimators.base import Estimator
 from gaussure._estimators.outline import Outline
-from gaussure._kernels.base import Kernel
-from gaussure._methods.base import Method
-from gaussure._points import covariates as surfaces
-from gaussure._points import fitting
-from gaussure._points.axes import Coordinates
-from gaussure._points.cox import Cox
-from gaussure._points.window import Window
-from gaussure._values.value import Value
+from gaussure._estimators.points import covariates as surfaces
+from gaussure._estimators.points import fitting
+from gaussure._estimators.points.axes import Coordinates
+from gaussure._estimators.points.cox import Cox
+from gaussure._estimators.points.window import Window
+from gaussure.kernels import Kernel
+from gaussure.methods._base import Method
 
 _IMPLIED = {"likelihood": "auto", "mean": "constant", "training": None}
 
 
-class PointState(Value):
+class PointState(Value, tag="PointState"):
     cox: Cox
     history: tuple[dict[str, Any], ...]
     tried: tuple[dict[str, Any], ...]
@@ -130,9 +130,9 @@ class GPPointProcess(Estimator[PointState]):
         seen = Window.around(X) if window is None else Window.read(window, axes)
         seen.check(X, axes)
         pattern = fitting.Pattern(axes, X, seen, surfaces.read(covariates, axes))
-        with self._training() as watch:
-            cox = fitting.fit(plan, pattern, cells, device, watch)
-        self._state = PointState(cox, tuple(watch.history), tuple(watch.tried))
+        with self._training() as run:
+            cox = fitting.fit(plan, pattern, cells, device, run)
+        self._state = PointState(cox, tuple(run.history), tuple(run.tried))
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -209,7 +209,7 @@ class GPPointProcess(Estimator[PointState]):
         """
         return self._fitted.effects
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self) -> Specification:
         return settings.recipe(self.get_params(deep=False) | _IMPLIED)
 
     def _region(self, region: Any) -> Window | None:

@@ -6,15 +6,16 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
-from gaussure._distributions.base import Array, Distribution
-from gaussure._errors import GaussureError, whole_number
+from gaussure._core.data import Array
+from gaussure._core.errors import GaussureError, whole_number
 from gaussure._estimators import answers, intake, memory
 from gaussure._estimators.answers import Functions
 from gaussure._estimators.base import TableEstimator
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.state import State
 from gaussure._estimators.tensors import Query
-from gaussure._tables.arrays import check_paired, read_row_values, read_targets
+from gaussure._tables.encode.arrays import check_paired, read_row_values, read_targets
+from gaussure.likelihoods._distributions.base import Distribution
 
 _MAX_DRAWS = 100_000
 

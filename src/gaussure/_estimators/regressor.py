@@ -6,22 +6,22 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from gaussure._errors import GaussureError
+from gaussure._core.errors import GaussureError
+from gaussure._core.parameters import as_numbers
+from gaussure._core.processes import ProcessGroup
 from gaussure._estimators import answers, fitting, intake, outline, settings, update
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.predictor import Predictor
 from gaussure._estimators.state import State
 from gaussure._fitted.base import Fitted
-from gaussure._kernels.base import Kernel
-from gaussure._likelihoods import Likelihood
-from gaussure._methods.base import Method
-from gaussure._tables.origin import Reading
-from gaussure._tables.paths import expanded
-from gaussure._tables.roles import Roles
-from gaussure._tables.source import Source
-from gaussure._team import Team
+from gaussure._tables.read.origin import Reading
+from gaussure._tables.read.paths import expanded
+from gaussure._tables.read.roles import Roles
+from gaussure._tables.read.source import Source
 from gaussure._training.settings import Training
-from gaussure._values.hyper import as_numbers
+from gaussure.kernels import Kernel
+from gaussure.likelihoods._base import Likelihood
+from gaussure.methods._base import Method
 
 
 class GPRegressor(Predictor):
@@ -181,7 +181,7 @@ class GPRegressor(Predictor):
         )
         targets, drop = ([own] if isinstance(own, str) else list(own) for own in (target, drop))
         measures = {"weight": sample_weight, "noise_variance": noise_variance, "exposure": exposure}
-        source = Source(expanded(paths), reading, targets, Team.joined(self.device))
+        source = Source(expanded(paths), reading, targets, ProcessGroup.joined(self.device))
         types = {str(name): kind for name, kind in (self.column_types or {}).items()}
         roles = Roles.of(source.sheet, targets, drop, types, measures, "number")
         return self._fit_source(source, roles, checkpoint)

@@ -8,16 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._devices import device_fault
-from gaussure._errors import GaussureError, brief
+from gaussure._core import container
+from gaussure._core.checkpoints import CHECKPOINT
+from gaussure._core.container import Path
+from gaussure._core.devices import device_fault
+from gaussure._core.errors import GaussureError, brief
+from gaussure._core.text import parse
+from gaussure._core.values import Value
+from gaussure._core.version import __version__
+from gaussure._estimators import serialization as tree
+from gaussure._estimators.serialization import UnknownPartError
 from gaussure._estimators.settings import BUILT_IN
-from gaussure._journal import CHECKPOINT
-from gaussure._store import container, tree
-from gaussure._store.container import Path
-from gaussure._store.fields import UnknownPartError
-from gaussure._values.text import parse
-from gaussure._values.value import Value
-from gaussure._version import __version__
 
 __all__ = ["Contents", "Path", "Saved", "save"]
 

@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from gaussure import _devices, kernels, likelihoods, methods
-from gaussure._auto.recipe import Recipe
+from gaussure import kernels, likelihoods, methods
+from gaussure._auto.recipe import Specification
 from gaussure._auto.transform import TRANSFORMS
-from gaussure._errors import GaussureError, brief, one_of, positive_number, whole_number
-from gaussure._likelihoods import Likelihood
-from gaussure._links import Linked
-from gaussure._methods.base import Method
-from gaussure._methods.stack import Stack
+from gaussure._core import devices as _devices
+from gaussure._core.errors import GaussureError, brief, one_of, positive_number, whole_number
+from gaussure._core.parameters import Bounded, Fixed
+from gaussure._core.text import parse
+from gaussure._core.values import Value
+from gaussure._fitted.trend import MEANS
 from gaussure._training.settings import Training
-from gaussure._trend import MEANS
-from gaussure._values.hyper import Bounded, Fixed
-from gaussure._values.text import parse
-from gaussure._values.value import Value
+from gaussure.likelihoods._base import Likelihood
+from gaussure.likelihoods._links import Linked
+from gaussure.methods import Stack
+from gaussure.methods._base import Method
 
 
 def _offered(module: ModuleType) -> dict[str, type[Value]]:
@@ -48,10 +49,10 @@ _HOMES = {
 BUILT_IN = {name: kind for _, names in _CHOICES.values() for name, kind in names.items()}
 
 
-def recipe(settings: dict[str, Any]) -> Recipe:
+def recipe(settings: dict[str, Any]) -> Specification:
     if not isinstance(settings["optimize"], bool | np.bool_):
         raise GaussureError(f"optimize must be True or False, not {brief(settings['optimize'])}.")
-    return Recipe(
+    return Specification(
         kernel=choice("kernel", settings["kernel"]),
         method=choice("method", settings["method"]),
         likelihood=choice("likelihood", settings["likelihood"]),

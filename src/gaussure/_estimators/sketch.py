@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import stats
 from torch import Tensor
 
-from gaussure._values.value import Value
+from gaussure._core.values import Value
 
 Hashes = NDArray[np.uint64]
 _MOST_BUCKETS = 2**18  # Past it a filter keeps its first ones, and so a sample of the rows.
@@ -52,7 +52,7 @@ class Overlap(NamedTuple):
         return (self.matched / max(self.tested, 1) - self.expected) / max(1 - self.expected, 1e-9)
 
 
-class Filter(Value):
+class Filter(Value, tag="Filter"):
     buckets: int  # a power of two
     planes: Tensor  # (2, bytes), a bit for each bucket that has one row or more, and two or more
     rows: int = 0
@@ -89,7 +89,7 @@ class Filter(Value):
         return found if chance < _CHANCE and found.share > _OVERLAP else None
 
 
-class Sketch(Value):
+class Sketch(Value, tag="Sketch"):
     filters: tuple[Filter, ...] = ()  # As one fills, a larger one follows.
     batches: tuple[int, ...] = ()
 

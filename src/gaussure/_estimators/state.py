@@ -6,18 +6,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from torch import Tensor
 
-from gaussure._distributions.base import Array, Distribution
+from gaussure._core.data import Array
+from gaussure._core.values import Transient, Value
 from gaussure._estimators.baseline import Baseline
 from gaussure._estimators.outline import Outline, table_summary
 from gaussure._estimators.sketch import Sketch
 from gaussure._fitted.base import Fitted
-from gaussure._fitted.transient import Transient
-from gaussure._links import Linked
-from gaussure._tables.schema import Schema
-from gaussure._values.value import Value
+from gaussure._tables.encode.schema import Schema
+from gaussure.likelihoods._distributions.base import Distribution
+from gaussure.likelihoods._links import Linked
 
 
-class State(Value):
+class State(Value, tag="State"):
     """One immutable object, so that a refit takes effect all at once or not at all."""
 
     fits: tuple[Fitted, ...]  # one for each target

@@ -10,28 +10,28 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from gaussure._auto.recipe import Recipe
+from gaussure._auto.recipe import Specification
 from gaussure._auto.single import warn
-from gaussure._errors import GaussureError
+from gaussure._core.checkpoints import checksum
+from gaussure._core.data import Rows
+from gaussure._core.errors import GaussureError
+from gaussure._core.run import Run
 from gaussure._estimators import intake, update
 from gaussure._estimators.intake import Labelled, Measured
 from gaussure._estimators.state import State
-from gaussure._journal import checksum
-from gaussure._links import Linked
-from gaussure._rows import Rows
-from gaussure._tables.columns import Date
-from gaussure._tables.files import Sheet
-from gaussure._tables.roles import Roles, Sample
-from gaussure._tables.schema import Schema
-from gaussure._tables.source import Source
-from gaussure._training.watch import Watch
+from gaussure._tables.encode.columns import Date
+from gaussure._tables.encode.schema import Schema
+from gaussure._tables.read.files import Sheet
+from gaussure._tables.read.roles import Roles, Sample
+from gaussure._tables.read.source import Source
+from gaussure.likelihoods._links import Linked
 
 FED_ROWS, FED_CELLS = 1_500_000, 2**24  # the most that a process keeps to train on
 _SCHEDULED = 4_000_000  # More rows than this bring no more training steps.
 _ROUND = 4  # pieces between exchanges of sums
 
 
-def serves(plan: Recipe, roles: Roles) -> bool:
+def serves(plan: Specification, roles: Roles) -> bool:
     """Whether this model can be fitted from sums over its rows."""
     counts = isinstance(plan.likelihood, Linked) or roles.measures.get("exposure")
     return not counts and (plan.method is None or plan.method._streams)
@@ -43,12 +43,12 @@ class Stream:
     def __init__(self, source: Source, roles: Roles) -> None:
         self.source, self._roles = source, roles
 
-    def fed(self, schema: Schema, targets: list[Rows], watch: Watch) -> list[Rows]:
+    def fed(self, schema: Schema, targets: list[Rows], run: Run) -> list[Rows]:
         """The sample's rows, each with this process's own to train on."""
         source, most = self.source, min(FED_ROWS, FED_CELLS // schema.width)
-        high, count, whole = source.share + most * source.team.size / source.rows, 0, None
+        high, count, whole = source.share + most * source.processes.size / source.rows, 0, None
         for i, sample in enumerate(self._samples(schema, source.between(source.share, high))):
-            watch.show("Reading rows to train on", i / source.pieces)
+            run.show("Reading rows to train on", i / source.pieces)
             if sample is None:
                 continue
             rows = intake.encoded(schema, sample.X, sample.y, Measured(**sample.noise), False)[2]
@@ -61,7 +61,7 @@ class Stream:
                 if room is not None:
                     room[count : count + len(part)] = part[: max(len(room) - count, 0)]  # type: ignore[arg-type, index]
             count += len(rows.X)
-        if min(source.team.gathered(count)) < 4096 or whole is None:
+        if min(source.processes.gathered(count)) < 4096 or whole is None:
             return targets  # Some process has too few, so all train on the sample.
         X, y, weight, known = (None if a is None else a[:count] for a in whole)
         own = Labelled(X, y, weight, known, None, 0).targets(targets[0].device)  # type: ignore[arg-type]
@@ -69,16 +69,16 @@ class Stream:
         return [rows.fed_by(more, scheduled) for rows, more in zip(targets, own, strict=True)]
 
     @torch.no_grad()
-    def completed(self, state: State, watch: Watch) -> State:
+    def completed(self, state: State, run: Run) -> State:
         """The state once every row has been read, and has joined each model that has sums."""
-        source, team, device = self.source, self.source.team, state.fits[0].lead.device
+        source, processes, device = self.source, self.source.processes, state.fits[0].lead.device
         mark = checksum(fit.lead.posterior.log_evidence for fit in state.fits)
-        if len(set(team.gathered(mark))) > 1:
+        if len(set(processes.gathered(mark))) > 1:
             raise GaussureError(
                 "The processes trained different models; give each the same kind of processor, "
                 "number of threads and versions."
             )
-        entry, schema = watch.journal.entry("sums", mark), state.schema
+        entry, schema = run.journal.entry("sums", mark), state.schema
         dates = [j for j, column in enumerate(schema.columns) if isinstance(column, Date)]
         takers = {j: fit for j, fit in enumerate(state.fits) if fit.method._streams}
         done = int(entry.get("done", 0))
@@ -89,7 +89,7 @@ class Stream:
         schema = _with_lasts(schema, dates, entry["lasts"].tolist()) if done else schema
         sheets = source.between(source.share, 1.0, skip=done)
         for start in range(done, source.pieces, _ROUND):
-            watch.show("Conditioning on every row", start / source.pieces)
+            run.show("Conditioning on every row", start / source.pieces)
             own = {j: fit.lead.posterior.tally(None) for j, fit in takers.items()}
             seen, hits = torch.zeros(2, dtype=torch.int64), 0 * filter_.counts()
             for sheet in itertools.islice(sheets, _ROUND):
@@ -104,9 +104,12 @@ class Stream:
                     own = {j: own[j] + fit.tally(targets[j]) for j, fit in takers.items()}
                     seen[0] += len(rows.X)
                     hits += filter_.counts(rows.hashes)
-            totals = {j: totals[j] + team.total(own[j]) for j in takers}
-            counts, buckets = counts + team.total(seen), buckets + team.total(torch.tensor(hits))
-            lasts = np.max(team.gathered([schema.columns[j].last for j in dates]), 0)  # type: ignore[attr-defined]
+            totals = {j: totals[j] + processes.total(own[j]) for j in takers}
+            counts, buckets = (
+                counts + processes.total(seen),
+                buckets + processes.total(torch.tensor(hits)),
+            )
+            lasts = np.max(processes.gathered([schema.columns[j].last for j in dates]), 0)  # type: ignore[attr-defined]
             schema = _with_lasts(schema, dates, lasts.tolist())
             entry |= {f"sums{j}": total for j, total in totals.items()}
             entry |= {
@@ -115,7 +118,7 @@ class Stream:
                 "lasts": torch.tensor(lasts),
                 "done": torch.tensor(start + _ROUND),
             }
-            watch.journal.mark()
+            run.journal.mark()
         more, skipped = counts.tolist()
         fits = tuple(
             f.plus(totals[j], more) if j in takers else f for j, f in enumerate(state.fits)

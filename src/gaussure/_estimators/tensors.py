@@ -13,13 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._distributions.base import Array
-from gaussure._errors import GaussureError
+from gaussure._core.data import Array, as_tensor
+from gaussure._core.errors import GaussureError
 from gaussure._estimators.state import State
 from gaussure._fitted.base import Fitted, Observed
-from gaussure._rows import as_tensor
-from gaussure._tables.columns import Number
-from gaussure._tables.schema import Encoded
+from gaussure._tables.encode.columns import Number
+from gaussure._tables.encode.schema import Encoded
 
 _CHUNK = 256
 

@@ -4,14 +4,14 @@ import warnings
 
 import torch
 
-from gaussure._errors import ApproximationWarning
+from gaussure._core.errors import ApproximationWarning
+from gaussure._core.linalg import JITTERED
 from gaussure._estimators import memory
 from gaussure._estimators.intake import Labelled
 from gaussure._estimators.state import State
 from gaussure._fitted.base import Fitted
 from gaussure._fitted.single import Fit
-from gaussure._linalg import JITTERED
-from gaussure._tables.schema import Schema
+from gaussure._tables.encode.schema import Schema
 
 _FEWEST = 20  # A program may well add a few rows again, as when it repeats a measurement.
 

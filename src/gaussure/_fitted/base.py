@@ -8,15 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._certificate import Certificate
-from gaussure._devices import free_memory
-from gaussure._distributions.base import Array, Distribution, Normal
-from gaussure._distributions.student import Parts, Student
-from gaussure._errors import GaussureError
-from gaussure._kernels.constants import WithConstants, constant
-from gaussure._methods.base import Draws, Method
-from gaussure._methods.slopes import root
-from gaussure._rows import Rows, as_tensor, chunk_rows
+from gaussure._core.data import Array, Rows, as_tensor, chunk_rows
+from gaussure._core.devices import free_memory
+from gaussure._core.errors import GaussureError
+from gaussure._core.linalg import root
+from gaussure._core.values import WithConstants, constant
+from gaussure.likelihoods._distributions.base import Distribution, Normal
+from gaussure.likelihoods._distributions.student import Parts, Student
+from gaussure.methods._base import Certificate, Draws, Method
 
 if TYPE_CHECKING:
     from gaussure._fitted.single import Fit

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from gaussure._kernels.scaled import Ranker
-from gaussure._values.value import Value
+from gaussure._core.values import Value
+from gaussure.kernels._wrappers import Ranker
 
 _REACH = 3.0
 
 
-class Committee(Value):
+class KFoldEnsemble(Value, tag="Committee"):
     """Its inputs and outputs are clipped, so it does not extrapolate."""
 
     ranker: Ranker

@@ -4,17 +4,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._distributions.base import Array, Distribution, Normal
-from gaussure._distributions.counts import Counts
-from gaussure._distributions.derived import Exponentiated
-from gaussure._errors import GaussureError
+from gaussure._core.data import Array
+from gaussure._core.errors import GaussureError
+from gaussure._core.linalg import root
 from gaussure._fitted.base import Observed
 from gaussure._fitted.linked import LinkedFit
-from gaussure._methods.base import Draws
-from gaussure._methods.slopes import root
+from gaussure.likelihoods._distributions.base import Distribution, Normal
+from gaussure.likelihoods._distributions.counts import Counts
+from gaussure.likelihoods._distributions.derived import Exponentiated
+from gaussure.methods._base import Draws
 
 
-class Counted(LinkedFit):
+class Counted(LinkedFit, tag="Counted"):
     """Its `_moments` are of the log rate, and its function is the rate at an exposure of 1."""
 
     def _log_rate(self, moments: Tensor, seen: Observed) -> tuple[Tensor, Tensor]:

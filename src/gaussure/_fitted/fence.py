@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._distributions.base import Array
-from gaussure._kernels.constants import WithConstants, constant
-from gaussure._methods.slopes import root
-from gaussure._rows import Rows, generator, spreads
+from gaussure._core.data import Array, Rows, generator, spreads
+from gaussure._core.linalg import root
+from gaussure._core.values import WithConstants, constant
 
 _SAMPLE = 20_000
 _BALLS = 32
@@ -19,7 +18,7 @@ _SLACK, _MARGIN = 1.1, 0.1
 _FEW = 16
 
 
-class Fence(WithConstants):
+class Extrapolation(WithConstants, tag="Fence"):
     """A network can map a far row onto its training data, so distance is measured before it.
 
     Rows are inside if they are within both a box and one of a few balls. Each column counts by
@@ -43,7 +42,7 @@ class Fence(WithConstants):
 
     @classmethod
     @torch.no_grad()
-    def of(cls, rows: Rows, mean: Callable[[Tensor], Tensor], seed: int) -> "Fence":
+    def of(cls, rows: Rows, mean: Callable[[Tensor], Tensor], seed: int) -> "Extrapolation":
         sample = rows.sample(min(_SAMPLE, 2**24 // rows.columns), seed)
         X, y, *_ = sample.all()
         origin, spread = spreads(sample)

@@ -3,17 +3,15 @@
 import torch
 from torch import Tensor
 
-from gaussure._certificate import Certificate
-from gaussure._distributions.base import Array
-from gaussure._fitted.fence import Fence
-from gaussure._kernels.base import Kernel
-from gaussure._links import Linked
-from gaussure._methods.base import Method, Posterior
-from gaussure._rows import as_tensor, chunk_rows
-from gaussure._values.value import Value
+from gaussure._core.data import Array, as_tensor, chunk_rows
+from gaussure._core.values import Value
+from gaussure._fitted.fence import Extrapolation
+from gaussure.kernels import Kernel
+from gaussure.likelihoods._links import Linked
+from gaussure.methods._base import Certificate, Method, Posterior
 
 
-class Latents(Value):
+class Latents(Value, tag="Latents"):
     kernel: Kernel
     likelihood: Linked
     level: Tensor  # (outputs,), the prior means
@@ -21,7 +19,7 @@ class Latents(Value):
     evidence: float
     rows: int
     sharpness: float = 1.0  # a factor on the means, from rows that they did not see
-    fence: Fence | None = None
+    fence: Extrapolation | None = None
 
     @property
     def method(self) -> Method:

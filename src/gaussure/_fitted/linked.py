@@ -5,24 +5,24 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from gaussure._core.data import Data, Rows
 from gaussure._fitted.base import Fitted, Observed
 from gaussure._fitted.latents import Latents
 from gaussure._fitted.single import Fit
-from gaussure._likelihoods import Likelihood
-from gaussure._links import Linked
-from gaussure._methods.stand_ins import Problem, settle
-from gaussure._rows import Batch, Rows
-from gaussure._trend import Trend
+from gaussure._fitted.stand_ins import Problem, settle
+from gaussure._fitted.trend import MeanFunction
+from gaussure.likelihoods._base import Likelihood
+from gaussure.likelihoods._links import Linked
 
 _FAR = 1.0  # the latent variance far from a network's rows; more would swamp the mean
 
 
-def as_batch(likelihood: Likelihood, rows: Rows) -> Batch:
+def as_batch(likelihood: Likelihood, rows: Rows) -> Data:
     """Rows whose `known` is their exposure, as a linked likelihood takes them."""
     assert isinstance(likelihood, Linked)
     X, y, weight, exposure = rows.all()
     likelihood._check_targets(y)
-    return Batch(X, y[:, None], weight, None if exposure is None else exposure.log())
+    return Data(X, y[:, None], weight, None if exposure is None else exposure.log())
 
 
 class LinkedFit(Fitted):
@@ -34,7 +34,7 @@ class LinkedFit(Fitted):
     def of(cls, latents: Latents) -> Self:
         posterior = latents.posteriors[0]._with(log_evidence=latents.evidence)
         fence = latents.fence and latents.fence._with(height=_FAR)
-        parts = latents.kernel, latents.likelihood, Trend(float(latents.level)), posterior
+        parts = latents.kernel, latents.likelihood, MeanFunction(float(latents.level)), posterior
         return cls(Fit(*parts, latents.certificate, fence=fence))
 
     @property

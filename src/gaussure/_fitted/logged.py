@@ -6,23 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._certificate import Certificate
-from gaussure._distributions.base import Array, Distribution
-from gaussure._distributions.derived import Exponentiated
-from gaussure._errors import GaussureError
+from gaussure._core.data import Array, Data, Rows
+from gaussure._core.errors import GaussureError
+from gaussure._core.linalg import root
 from gaussure._fitted.base import Fitted, Observed
 from gaussure._fitted.single import Fit
-from gaussure._methods.base import Draws, Method
-from gaussure._methods.slopes import root
-from gaussure._rows import Batch, Rows
+from gaussure.likelihoods._distributions.base import Distribution
+from gaussure.likelihoods._distributions.derived import Exponentiated
+from gaussure.methods._base import Certificate, Draws, Method
 
 
-def logarithm(batch: Batch) -> Batch:
+def logarithm(batch: Data) -> Data:
     known = None if batch.known is None else (batch.known / batch.y.square()).log1p()
     return batch._replace(y=batch.y.log(), known=known)
 
 
-class Logged(Fitted):
+class Logged(Fitted, tag="Logged"):
     """Its `_moments` are on the log scale, and all that is made of them is not."""
 
     inner: Fitted

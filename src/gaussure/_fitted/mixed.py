@@ -7,14 +7,16 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from gaussure._distributions.base import Array, Distribution
-from gaussure._distributions.mixed import Mixture, Warped, crossing
-from gaussure._errors import GaussureError
-from gaussure._family import REACH, Family
+from gaussure._core.data import Array
+from gaussure._core.errors import GaussureError
+from gaussure._core.linalg import root
 from gaussure._fitted.base import Observed
 from gaussure._fitted.linked import LinkedFit
-from gaussure._methods.base import Draws
-from gaussure._methods.slopes import root
+from gaussure.likelihoods import Family
+from gaussure.likelihoods._distributions.base import Distribution
+from gaussure.likelihoods._distributions.mixed import Mixture, Warped, crossing
+from gaussure.likelihoods._family import REACH
+from gaussure.methods._base import Draws
 
 _Z, _WEIGHTS = special.roots_hermitenorm(24)
 _WEIGHTS /= _WEIGHTS.sum()
@@ -32,7 +34,7 @@ def _mean(values: Tensor) -> Tensor:
     return values @ values.new_tensor(_WEIGHTS)
 
 
-class Mixed(LinkedFit):
+class Mixed(LinkedFit, tag="Mixed"):
     """Its `_moments` are of f, and its function is the expected y."""
 
     @property

@@ -5,36 +5,34 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from gaussure._certificate import Certificate
-from gaussure._distributions.base import Array
-from gaussure._errors import GaussureError
+from gaussure._core.data import Array, Data, Rows, generator
+from gaussure._core.errors import GaussureError
+from gaussure._core.linalg import JITTERED
+from gaussure._core.values import Transient, constant
 from gaussure._fitted import stand_in
 from gaussure._fitted.base import Fitted
-from gaussure._fitted.committee import Committee
-from gaussure._fitted.fence import Fence
+from gaussure._fitted.committee import KFoldEnsemble
+from gaussure._fitted.fence import Extrapolation
 from gaussure._fitted.stand_in import StandIn
-from gaussure._fitted.transient import Transient
-from gaussure._kernels.base import Kernel
-from gaussure._kernels.constants import constant
-from gaussure._likelihoods import Gaussian, Likelihood, StudentT
-from gaussure._linalg import JITTERED
-from gaussure._methods.base import Draws, Posterior
-from gaussure._methods.draws import normal
-from gaussure._rows import Batch, Rows, generator
-from gaussure._trend import Trend
+from gaussure._fitted.trend import MeanFunction
+from gaussure.kernels import Kernel
+from gaussure.likelihoods import Gaussian, StudentT
+from gaussure.likelihoods._base import Likelihood
+from gaussure.methods._base import Certificate, Draws, Posterior
+from gaussure.methods._draws import normal
 
 _MAX_NOISE_COLUMNS = 256
 _ROUNDS = 4
 
 
-class Fit(Fitted):
+class Fit(Fitted, tag="Fit"):
     kernel: Kernel
     likelihood: Likelihood
-    trend: Trend
+    trend: MeanFunction
     posterior: Posterior
     certificate: Certificate
-    shape: Committee | None = None  # gives the log of a varying noise's factor
-    fence: Fence | None = None
+    shape: KFoldEnsemble | None = None  # gives the log of a varying noise's factor
+    fence: Extrapolation | None = None
     pilot: Posterior | None = None  # an earlier fit, whose mean is an input of that committee
     # Whether rows were conditioned on with the noise that it reports. If not, as in the first
     # release, the committee reads the posterior's own mean, and rows got a floor under their noise.
@@ -133,7 +131,7 @@ class Fit(Fitted):
 
         return Draws(at, inner.rank)
 
-    def _as_seen(self, batch: Batch) -> Batch:
+    def _as_seen(self, batch: Data) -> Data:
         """Rows as the posterior takes them."""
         return self.trend.remove(batch)._replace(X=self.embed(batch.X))
 

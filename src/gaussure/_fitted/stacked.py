@@ -5,27 +5,26 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from gaussure._certificate import Certificate
+from gaussure._core.data import Rows
+from gaussure._core.linalg import root
 from gaussure._fitted.base import Fitted
-from gaussure._fitted.committee import Committee
-from gaussure._fitted.fence import Fence
+from gaussure._fitted.committee import KFoldEnsemble
+from gaussure._fitted.fence import Extrapolation
 from gaussure._fitted.single import Fit
-from gaussure._methods.base import Draws, Method
-from gaussure._methods.slopes import root
-from gaussure._rows import Rows
+from gaussure.methods._base import Certificate, Draws, Method
 
 _MAX_COLUMNS = 32
 # From 3 up, the mean ± 1.96 std of a t covers between 94.6% and 95.8%, as users expect.
 _LEAST_DF = 3.0
 
 
-class Stacked(Fitted):
+class Stacked(Fitted, tag="Stacked"):
     fits: tuple[Fit, ...]
     recipe: Method
-    gate: Committee
+    gate: KFoldEnsemble
     offset: Tensor  # what is added to the gate's outputs
     unit: float  # the target's variance
-    fence: Fence
+    fence: Extrapolation
     stray: tuple[float, float]
     _heavy_throughout = True
 

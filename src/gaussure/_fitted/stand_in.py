@@ -6,9 +6,10 @@ import numpy as np
 from scipy import special
 from torch import Tensor
 
-from gaussure._distributions.base import Array, Normal
-from gaussure._distributions.student import Mixture, Parts, Student
-from gaussure._likelihoods import StudentT
+from gaussure._core.data import Array
+from gaussure.likelihoods import StudentT
+from gaussure.likelihoods._distributions.base import Normal
+from gaussure.likelihoods._distributions.student import Mixture, Parts, Student
 
 
 class StandIn(NamedTuple):

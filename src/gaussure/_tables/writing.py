@@ -18,10 +18,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from gaussure._atomic import replacing
-from gaussure._errors import GaussureError
-from gaussure._tables.formats import PARQUET_SUFFIXES
-from gaussure._tables.text import as_text, is_text
+from gaussure._core.atomic import replacing
+from gaussure._core.errors import GaussureError
+from gaussure._tables.read.formats import PARQUET_SUFFIXES
+from gaussure._tables.read.text import as_text, is_text
 
 _CODECS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _REFUSED = (".xls", ".xlsm", ".ods", ".zip", ".zst", ".json", ".jsonl", ".feather", ".arrow")

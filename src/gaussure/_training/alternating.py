@@ -7,15 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gaussure._bases.base import FeatureMap
-from gaussure._methods.base import Method
-from gaussure._methods.finite import FiniteMethod
-from gaussure._methods.stand_ins import Problem, Settled, StandIns, Together, settle
-from gaussure._model import Model
-from gaussure._rows import Batch, Rows
+from gaussure._core.data import Data, Rows
+from gaussure._core.parameters import at_start
+from gaussure._core.run import Run
+from gaussure._fitted.stand_ins import Problem, Settled, StandIns, Together, settle
 from gaussure._training import full_batch
-from gaussure._training.watch import Watch
-from gaussure._values.hyper import at_start
+from gaussure.methods._base import Method, Prior
+from gaussure.methods._bases.base import FeatureMap
+from gaussure.methods._finite import FiniteMethod
 
 
 class Pace(NamedTuple):
@@ -27,7 +26,7 @@ class Pace(NamedTuple):
 
 
 class Reached(NamedTuple):
-    model: Model  # of `Tunable`s
+    model: Prior  # of `Parameter`s
     stand_ins: StandIns
     basis: FeatureMap | None
     merit: float = -math.inf  # the evidence and the belief, once they are known
@@ -35,29 +34,29 @@ class Reached(NamedTuple):
 
 def even_rows(X: Tensor) -> Rows:
     """Rows that all have the same noise."""
-    return Rows(Batch(X, X[:, 0], None, torch.ones_like(X[:, 0])))
+    return Rows(Data(X, X[:, 0], None, torch.ones_like(X[:, 0])))
 
 
 @dataclass(frozen=True)
 class Tuner:
     method: Method
-    watch: Watch
+    run: Run
     seed: int
 
-    def basis(self, model: Model, X: Tensor) -> FeatureMap | None:
+    def basis(self, model: Prior, X: Tensor) -> FeatureMap | None:
         """One basis for every output and step, so that it does not follow the stand-ins' noise."""
         if model.basis is not None or not isinstance(self.method, FiniteMethod):
             return model.basis
         rows = even_rows(X)
         return self.method._basis(model, rows, self.method._size(rows), self.seed)
 
-    def belief(self, model: Model) -> Tensor:
+    def belief(self, model: Prior) -> Tensor:
         """The log prior density of the hyperparameters."""
         return torch.zeros(())
 
     @torch.no_grad()
     def settled(
-        self, model: Model, problem: Problem, start: StandIns | None, rounds: int, precision: float
+        self, model: Prior, problem: Problem, start: StandIns | None, rounds: int, precision: float
     ) -> Settled:
         """The posteriors at these hyperparameters."""
         model = at_start(model)
@@ -70,7 +69,7 @@ class Tuner:
             precision,
         )
 
-    def judged(self, model: Model, problem: Problem, start: StandIns | None, pace: Pace) -> Reached:
+    def judged(self, model: Prior, problem: Problem, start: StandIns | None, pace: Pace) -> Reached:
         found = self.settled(model, problem, start, pace.rounds, pace.precision)
         merit = found.evidence + float(self.belief(at_start(model)))
         return Reached(model, found.stand_ins, found.posteriors[0].model.basis, merit)
@@ -80,14 +79,14 @@ class Tuner:
         return Together(self.method, now.stand_ins, now.basis, self.belief)
 
     def tuned(self, now: Reached, problem: Problem, pace: Pace) -> Reached:
-        X, watch = problem.batch.X, self.watch
-        rows = Rows(Batch(X, X[:, 0]))
+        X, run = problem.batch.X, self.run
+        rows = Rows(Data(X, X[:, 0]))
         for turn in range(pace.turns):
-            if watch.left_to_train <= 0 and now.merit > -math.inf:
+            if run.left_to_train <= 0 and now.merit > -math.inf:
                 break
-            watch.show("Training", turn / pace.turns)
+            run.show("Training", turn / pace.turns)
             model = full_batch.ascend(
-                now.model, self.together(now), rows, pace.steps, watch, self.seed, "Training"
+                now.model, self.together(now), rows, pace.steps, run, self.seed, "Training"
             )[0]
             before, now = now.merit, self.judged(model, problem, now.stand_ins, pace)
             if now.merit - before < max(pace.least, 1e-3 * len(X)):

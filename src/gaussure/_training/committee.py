@@ -5,11 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gaussure._fitted.committee import Committee, each_fold, prepared
-from gaussure._kernels.scaled import Ranker
-from gaussure._rows import generator
+from gaussure._core.data import generator
+from gaussure._core.run import Run
+from gaussure._fitted.committee import KFoldEnsemble, each_fold, prepared
 from gaussure._training.minibatch import AdamW
-from gaussure._training.watch import Watch
+from gaussure.kernels._wrappers import Ranker
 
 _FOLDS = 5
 _BATCH = 256
@@ -22,8 +22,8 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 def train(
-    inputs: Tensor, outputs: int, loss: Loss, watch: Watch, seed: int
-) -> tuple[Committee, Tensor]:
+    inputs: Tensor, outputs: int, loss: Loss, run: Run, seed: int
+) -> tuple[KFoldEnsemble, Tensor]:
     """The committee, and each row's outputs from the network that did not train on it."""
     random, device, count = generator(seed), inputs.device, len(inputs)
     ranker = Ranker.of(inputs)
@@ -41,7 +41,7 @@ def train(
 
     checked = torch.randperm(count, generator=random)[:_CHECKED].to(device)
     lowest, when = float(loss(unseen(best, checked), checked).mean()), 0
-    steps, entry = int(watch.effort * min(max(count // 8, 300), 1200)), watch.journal.entry(x)
+    steps, entry = int(run.effort * min(max(count // 8, 300), 1200)), run.journal.entry(x)
     if entry:
         steps, best = 0, tuple(entry[str(i)].to(device) for i in range(len(best)))
     for step in range(1, steps + 1):
@@ -56,13 +56,13 @@ def train(
             score = float(loss(unseen(smooth, checked), checked).mean())
             if score < lowest:
                 lowest, when, best = score, step, smooth
-            if step > 1.5 * when + 60 or watch.left <= 0:
+            if step > 1.5 * when + 60 or run.left <= 0:
                 break
     entry |= {str(i): weight for i, weight in enumerate(best)}
-    watch.journal.mark()
+    run.journal.mark()
     answers = unseen(best, torch.arange(count, device=device))
     span = torch.stack(answers.aminmax(dim=0))
-    return Committee(ranker, tuple(w.double() for w in best), span), answers
+    return KFoldEnsemble(ranker, tuple(w.double() for w in best), span), answers
 
 
 def t_loss(residual: Tensor, variance: Tensor, df: Tensor) -> Tensor:

@@ -9,15 +9,13 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 
-from gaussure._errors import GaussureError
-from gaussure._journal import Entry
-from gaussure._methods.base import Method
-from gaussure._methods.exact import Exact
-from gaussure._model import Model
-from gaussure._rows import Rows, spreads
-from gaussure._training.parameters import Parameters
-from gaussure._training.watch import Watch
-from gaussure._values.hyper import Role, Tunable, at_start, map_hypers
+from gaussure._core.checkpoints import Entry
+from gaussure._core.data import Rows, spreads
+from gaussure._core.errors import GaussureError
+from gaussure._core.parameters import Parameter, ParameterVector, Role, at_start, map_parameters
+from gaussure._core.run import Run
+from gaussure.methods import Exact
+from gaussure.methods._base import Method, Prior
 
 _ITERATIONS = 200
 _TYPICAL_ITERATIONS = 40
@@ -29,53 +27,53 @@ class _StopError(Exception):
     pass
 
 
-def warm_start(model: Model, method: Method, rows: Rows, watch: Watch, seed: int) -> Model:
+def warm_start(model: Prior, method: Method, rows: Rows, run: Run, seed: int) -> Prior:
     """Starting values from the exact GP on a sample: an even one, or a patch of close rows."""
     if not method._local or len(rows) <= _WARM_ROWS:
-        return _from_sample(model, rows.sample(_WARM_ROWS, seed), len(rows), watch, seed)
+        return _from_sample(model, rows.sample(_WARM_ROWS, seed), len(rows), run, seed)
     wide, patch = rows.sample(_WARM_ROWS // 2, seed), rows.patch(_WARM_ROWS // 2)
     shrunk = float((spreads(patch)[1] / spreads(wide)[1]).min())
     starts = [
-        _from_sample(model, wide, len(rows), watch, seed),
-        _from_sample(scaled(model, {"length": shrunk}), patch, len(rows), watch, seed),
+        _from_sample(model, wide, len(rows), run, seed),
+        _from_sample(scaled(model, {"length": shrunk}), patch, len(rows), run, seed),
     ]
     with torch.no_grad():
         return max(starts, key=lambda m: float(method._objective(at_start(m), rows, seed)()))
 
 
-def _from_sample(model: Model, sample: Rows, total: int, watch: Watch, seed: int) -> Model:
+def _from_sample(model: Prior, sample: Rows, total: int, run: Run, seed: int) -> Prior:
     """The evidence has a broad false peak where all is noise, and a small basis is drawn to it.
 
     So unset length scales are first tried at several sizes.
     """
-    best = best_of(model, Exact(), sample, lengths_to_try(sample), watch, seed)
+    best = best_of(model, Exact(), sample, lengths_to_try(sample), run, seed)
     if len(sample) == total:
         return best
-    fitted = ascend(best, Exact(), sample, _TYPICAL_ITERATIONS, watch, seed, "Warm start")[0]
+    fitted = ascend(best, Exact(), sample, _TYPICAL_ITERATIONS, run, seed, "Warm start")[0]
 
     # A column that the sample cannot tell from noise must stay within reach.
-    starts: list[Tunable] = []
-    map_hypers(model, lambda tunable, _: starts.append(tunable))
-    ceilings = (30 * tunable.start for tunable in starts)
-    return map_hypers(fitted, lambda t, _: t.at(t.start.minimum(next(ceilings))))
+    starts: list[Parameter] = []
+    map_parameters(model, lambda parameter, _: starts.append(parameter))
+    ceilings = (30 * parameter.start for parameter in starts)
+    return map_parameters(fitted, lambda t, _: t.at(t.start.minimum(next(ceilings))))
 
 
 def train(
-    model: Model,
+    model: Prior,
     method: Method,
     rows: Rows,
     epochs: int | None,
-    watch: Watch,
+    run: Run,
     seed: int,
-) -> Model:
+) -> Prior:
     """Maximises the method's objective, choosing its basis anew while that helps."""
     if not isinstance(method, Exact) and not method._local and model.basis is None:
         # Where a basis is too small for the exact GP's scales, other ones suit it better.
         sample = rows.sample(4 * _WARM_ROWS, seed)
-        model = best_of(model, method, sample, [1, 0.7, 0.5, 2], watch, seed)
+        model = best_of(model, method, sample, [1, 0.7, 0.5, 2], run, seed)
     left = epochs or _ITERATIONS
     for _ in range(_ROUNDS if method._adapts and model.basis is None else 1):
-        model, gain, used = ascend(model, method, rows, left, watch, seed, "Training")
+        model, gain, used = ascend(model, method, rows, left, run, seed, "Training")
         left -= used
         if gain < max(1.0, 1e-3 * len(rows)) or left <= 0:
             break
@@ -89,17 +87,17 @@ def lengths_to_try(sample: Rows) -> list[float]:
 
 
 def best_of(
-    model: Model,
+    model: Prior,
     method: Method,
     rows: Rows,
     lengths: list[float],
-    watch: Watch,
+    run: Run,
     seed: int,
-) -> Model:
+) -> Prior:
     """The best of several multiples of the length scales and noise that were left unset."""
     best, top = model, -math.inf
     for length, noise in itertools.product(lengths, (1, 5)):
-        if watch.left_to_train <= 0:
+        if run.left_to_train <= 0:
             break
         candidate = scaled(model, {"length": length, "noise": noise})
         with torch.no_grad():
@@ -109,13 +107,15 @@ def best_of(
     return best
 
 
-def scaled(model: Model, factors: dict[Role, float]) -> Model:
+def scaled(model: Prior, factors: dict[Role, float]) -> Prior:
     """With the starts that were left unset multiplied, each by the factor for its role."""
 
-    def change(tunable: Tunable, role: Role) -> Tunable:
-        return tunable.at(tunable.start * factors.get(role, 1)) if tunable.guessed else tunable
+    def change(parameter: Parameter, role: Role) -> Parameter:
+        return (
+            parameter.at(parameter.start * factors.get(role, 1)) if parameter.guessed else parameter
+        )
 
-    return map_hypers(model, change)
+    return map_parameters(model, change)
 
 
 def _recalled(
@@ -129,44 +129,44 @@ def _recalled(
 
 
 def ascend(
-    model: Model,
+    model: Prior,
     method: Method,
     rows: Rows,
     iterations: int,
-    watch: Watch,
+    run: Run,
     seed: int,
     stage: str,
-) -> tuple[Model, float, int]:
+) -> tuple[Prior, float, int]:
     """One run of L-BFGS. Returns the best model, its gain in nats, and the iterations."""
-    if watch.left_to_train <= 0:
+    if run.left_to_train <= 0:
         return model, 0.0, iterations
-    parameters = Parameters(model, rows.device)
+    parameters = ParameterVector(model, rows.device)
     objective = method._objective(parameters.live, rows, seed)
     origin = np.zeros(len(parameters))
     seen: list[tuple[float, np.ndarray]] = []
     trail: list[float] = []
     scale, cost = 1.0, 0.0
-    entry = watch.journal.entry(stage, len(rows), parameters.values)
+    entry = run.journal.entry(stage, len(rows), parameters.values)
 
     def evaluate() -> torch.Tensor:
         return torch.cat([objective().detach().reshape(1), parameters.gradient()]).cpu()
 
     def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal scale, cost
-        if seen and watch.left_to_train < cost:
+        if seen and run.left_to_train < cost:
             raise _StopError
-        began = watch.elapsed
+        began = run.elapsed
         parameters.move(torch.from_numpy(position).to(rows.device))
         # Small tensors that outlive a step pin its large ones in the heap, so keep none idly.
-        kept = entry if watch.journal.keeps else {}
+        kept = entry if run.journal.keeps else {}
         try:
             value, slope = _recalled(kept, str(len(seen)), position, evaluate)
         except GaussureError:
             if not seen:
                 raise
             raise _StopError from None  # A trial step left what float64 can factorise.
-        cost = watch.elapsed - began
-        watch.journal.mark()
+        cost = run.elapsed - began
+        run.journal.mark()
         if not seen:
             # L-BFGS-B first steps by the whole gradient; make that a factor of e at most.
             scale = max(float(np.abs(slope).max()), 1.0)
@@ -175,9 +175,9 @@ def ascend(
 
     def after_iteration(_: np.ndarray) -> None:
         trail.append(seen[-1][0])
-        watch.log(stage, len(trail), -trail[-1] / len(rows))
+        run.log(stage, len(trail), -trail[-1] / len(rows))
         expected = min(iterations, max(_TYPICAL_ITERATIONS, len(trail) + 4))
-        watch.show(stage, len(trail) / expected)
+        run.show(stage, len(trail) / expected)
         if len(trail) > 4 and trail[-1] - trail[-5] < 2e-3 + 2e-5 * len(rows):
             raise StopIteration
 

@@ -5,16 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gaussure._methods.base import Method, Smoother, Step
-from gaussure._model import Model
-from gaussure._rows import Batch, Rows
-from gaussure._values.value import Value
+from gaussure._core.data import Data, Rows
+from gaussure._core.values import Value
+from gaussure.methods._base import Method, Prior, Smoother, Step
 
 _ROBUST_DF = 4.0
 
 
 class Models(Value):
-    each: tuple[Model, ...]
+    each: tuple[Prior, ...]
 
 
 class Heads(Method):
@@ -36,7 +35,7 @@ class Heads(Method):
         steps = [self.inner._stepping(rows, seed) for _ in range(self.count)]
         smoothers = [self.inner._smoothing(seed) for _ in range(self.count)]
 
-        def each(j: int, model: Model, rows: Rows) -> Tensor:
+        def each(j: int, model: Prior, rows: Rows) -> Tensor:
             rows = Rows(_reweighed(smoothers[j], model, rows.all())) if self.robust else rows
             return steps[j](model, rows)
 
@@ -50,7 +49,7 @@ class Heads(Method):
 
 
 @torch.no_grad()
-def _reweighed(smoother: Smoother, model: Model, batch: Batch) -> Batch:
+def _reweighed(smoother: Smoother, model: Prior, batch: Data) -> Data:
     """Two steps of EM for a t, from the batch's own posterior."""
     weighted, given = batch, 1.0 if batch.weight is None else batch.weight
     means, noise = smoother(model, batch), model.noise(batch)
@@ -67,10 +66,10 @@ def joined(targets: list[Rows]) -> Rows:
     labels = [rows.labels() for rows in targets]
     known = [own.known for own in labels if own.known is not None]
     y, X = torch.stack([own.y for own in labels], 1), targets[0].all().X
-    rows = Rows(Batch(X, y, labels[0].weight, torch.stack(known, 1) if known else None))
+    rows = Rows(Data(X, y, labels[0].weight, torch.stack(known, 1) if known else None))
     feeds = [own.feed for own in targets if own.feed is not None]
     return rows.fed_by(joined(feeds) if feeds else None, targets[0].stands_for)
 
 
-def _target(batch: Batch, j: int) -> Batch:
+def _target(batch: Data, j: int) -> Data:
     return batch._replace(y=batch.y[:, j], known=None if batch.known is None else batch.known[:, j])

@@ -12,16 +12,16 @@ import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from gaussure._errors import GaussureError
-from gaussure._kernels.base import Binding, Heading, Kernel
-from gaussure._methods.base import Method, Posterior
-from gaussure._model import Model
-from gaussure._rows import Batch, Rows, generator
+from gaussure._core.data import ColumnMetadata, Data, Rows, generator
+from gaussure._core.errors import GaussureError
+from gaussure._core.parameters import at_start
+from gaussure._core.run import Run
 from gaussure._training import minibatch
 from gaussure._training.heads import Heads, Models, joined
 from gaussure._training.settings import Training
-from gaussure._training.watch import Watch
-from gaussure._values.hyper import at_start
+from gaussure.kernels import Kernel
+from gaussure.kernels._base import Binding
+from gaussure.methods._base import Method, Posterior, Prior
 
 MIN_ROWS = 10
 _CHECK_ROWS = 1024
@@ -62,15 +62,15 @@ def split(rows: Rows, seed: int, share: float = 0.06) -> Split:
 
 def train(
     kernel: Kernel,
-    models: list[Model],
+    models: list[Prior],
     heads: Heads,
     targets: list[Rows],
     parts: Split,
     training: Training,
-    watch: Watch,
+    run: Run,
     seed: int,
     primed: Callable[[Training], Kernel] | None = None,
-) -> tuple[Kernel, list[Model]]:
+) -> tuple[Kernel, list[Prior]]:
     """Trains the embedding and a model for each target. Held rows pick the checkpoint.
 
     If it finds no signal it tries again more slowly, from the kernel that `primed` gives.
@@ -79,7 +79,7 @@ def train(
     rest = joined(targets).subset(parts.rest)
 
     @torch.no_grad()
-    def held_out(kernel: Kernel, model: Model, given: Rows, rows: Rows) -> tuple[Tensor, float]:
+    def held_out(kernel: Kernel, model: Prior, given: Rows, rows: Rows) -> tuple[Tensor, float]:
         posterior = heads.inner._condition(at_start(model), embedded(kernel, given), seed)
         return _score(model, posterior, embedded(kernel, rows.subset(parts.held)).all())[1:]
 
@@ -96,28 +96,26 @@ def train(
             twin = copy.deepcopy(moving)
             checkpoints.append(_Checkpoint(twin, now, torch.stack(losses).sum(0), max(explained)))
 
-        minibatch.train(moving, Models(tuple(models)), heads, rest, training, watch, seed, check)
+        minibatch.train(moving, Models(tuple(models)), heads, rest, training, run, seed, check)
         return _best(checkpoints)
 
     best = attempt(kernel, training)
-    if best.explained < 0.05 and not training.learning_rate and watch.left_to_train > watch.elapsed:
+    if best.explained < 0.05 and not training.learning_rate and run.left_to_train > run.elapsed:
         # At a high rate the embedding can collapse before it finds a well-hidden signal.
         gentle = training._with(learning_rate=minibatch.LEARNING_RATE / 4)
         slower = attempt(primed(gentle) if primed else kernel, gentle)
         best = _best([slower, best])
-    binding = Binding(samples[0].all().X, Heading(), seed, False)
+    binding = Binding(samples[0].all().X, ColumnMetadata(), seed, False)
     return best.kernel._bound(binding), list(best.models.each)
 
 
 @torch.no_grad()
-def refit_noise(
-    model: Model, method: Method, held: Rows, rest: Rows, watch: Watch, seed: int
-) -> Model:
+def refit_noise(model: Prior, method: Method, held: Rows, rest: Rows, run: Run, seed: int) -> Prior:
     """The model with the noise that best predicts the embedded rows `held` from `rest`."""
     noise = model.likelihood.variance
     if not noise.free:
         return model
-    watch.show("Refitting the noise", 0.0)
+    run.show("Refitting the noise", 0.0)
     best = _score(model, method._condition(at_start(model), rest, seed), held.all())[0]
     return model._with(likelihood=model.likelihood._with(variance=noise.at(best)))
 
@@ -129,20 +127,20 @@ def _best(checkpoints: list[_Checkpoint]) -> _Checkpoint:
     return best if gain.mean() > 2 * gain.std() / len(gain) ** 0.5 else checkpoints[-1]
 
 
-def _score(model: Model, posterior: Posterior, held: Batch) -> tuple[Tensor, Tensor, float]:
+def _score(model: Prior, posterior: Posterior, held: Data) -> tuple[Tensor, Tensor, float]:
     mean, latent = map(torch.cat, zip(*map(posterior.moments, held.X.split(1024)), strict=True))
-    squares, tunable = (held.y - mean).square(), model.likelihood.variance
+    squares, parameter = (held.y - mean).square(), model.likelihood.variance
 
     def losses(variance: Tensor | float) -> Tensor:
         likelihood = model.likelihood._with(variance=variance)
         total = (latent + likelihood._noise(held.weight, held.known)).clamp_min(1e-300)
         return 0.5 * (squares / total + total.log())
 
-    best = tunable.start
-    if tunable.free:
+    best = parameter.start
+    if parameter.free:
         found = minimize_scalar(
             lambda log: float(losses(math.exp(log)).mean()),
-            bounds=(math.log(tunable.low), math.log(tunable.high)),
+            bounds=(math.log(parameter.low), math.log(parameter.high)),
             options={"xatol": 1e-3},
         )
         best = best.new_tensor(math.exp(found.x))

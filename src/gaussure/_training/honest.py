@@ -6,9 +6,9 @@ from collections.abc import Callable
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from gaussure._links import Classes
-from gaussure._methods.stand_ins import Problem
-from gaussure._values.hyper import Tunable
+from gaussure._core.parameters import Parameter
+from gaussure._fitted.stand_ins import Problem
+from gaussure.likelihoods._links import Classes
 
 _ROWS = 4000
 _DOUBT = 0.25  # the prior std of the log of the sharpness
@@ -25,7 +25,7 @@ def sharpness(rows: Problem, mean: Tensor, variance: Tensor) -> float:
     return _least(loss, -2, 1)
 
 
-def dispersion(rows: Problem, mean: Tensor, variance: Tensor, extra: Tunable) -> Tunable:
+def dispersion(rows: Problem, mean: Tensor, variance: Tensor, extra: Parameter) -> Parameter:
     """The variance that each row has to itself."""
     ends = math.log(extra.low), math.log(min(float(extra.high), 25))
     best = _least(lambda log: _loss(rows, mean, variance + math.exp(log)), *ends)

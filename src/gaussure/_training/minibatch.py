@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gaussure._errors import GaussureError
-from gaussure._journal import Entry
-from gaussure._kernels.base import Kernel
-from gaussure._linalg import keep_freed_memory
-from gaussure._methods.base import ROUND, Method
-from gaussure._rows import Batch, Rows
-from gaussure._team import Team
-from gaussure._training.parameters import Parameters
+from gaussure._core.checkpoints import Entry
+from gaussure._core.data import Data, Rows
+from gaussure._core.devices import keep_freed_memory
+from gaussure._core.errors import GaussureError
+from gaussure._core.parameters import ParameterVector, V
+from gaussure._core.processes import ProcessGroup
+from gaussure._core.run import Run
 from gaussure._training.settings import Training
-from gaussure._training.watch import Watch
-from gaussure._values.hyper import V
+from gaussure.kernels import Kernel
+from gaussure.methods._base import ROUND, Method
 
 LEARNING_RATE = 0.018
 _EPOCHS = 50
@@ -111,26 +110,30 @@ class Stepper:
         rows: Rows,
         decay: float,
         seed: int,
-        team: Team = Team(),
+        processes: ProcessGroup = ProcessGroup(),
     ) -> None:
-        self.team, self.kernel, self.objective = team, kernel, method._stepping(rows, seed)
-        self.parameters = Parameters(model, rows.device)
+        self.processes, self.kernel, self.objective = (
+            processes,
+            kernel,
+            method._stepping(rows, seed),
+        )
+        self.parameters = ParameterVector(model, rows.device)
         self.trainable = trainable(kernel)
         self.weights = AdamW(self.trainable, decay)
         self.hypers = AdamW([self.parameters.position], decay=0.0)
         keep_freed_memory()
 
-    def __call__(self, batch: Batch, rate: float) -> Tensor:
+    def __call__(self, batch: Data, rate: float) -> Tensor:
         embedded, count = self.kernel._embed(batch.X), float(batch.y.shape[0])
         # An objective may push through its rows many times, and the network only once.
         latent = embedded.detach().requires_grad_(embedded.requires_grad)
-        value = self.objective(self.parameters.live, Rows(Batch(latent, *batch[1:])))
+        value = self.objective(self.parameters.live, Rows(Data(latent, *batch[1:])))
         slopes: Sequence[Tensor | None] = [None] * len(self.trainable)
         if (adjoint := latent.grad) is not None:
             adjoint = adjoint / count
             slopes = torch.autograd.grad(embedded, self.trainable, adjoint, allow_unused=True)
         own = self.parameters.gradient().div_(count)
-        self.team.average([own, *(slope for slope in slopes if slope is not None)])
+        self.processes.average([own, *(slope for slope in slopes if slope is not None)])
         self.weights.ascend(slopes, rate)
         self.hypers.ascend([own], _HYPER_RATE * rate)
         self.parameters.move(self.parameters.position)
@@ -158,7 +161,7 @@ def train(
     method: Method,
     rows: Rows,
     training: Training,
-    watch: Watch,
+    run: Run,
     seed: int,
     check: Callable[[V], None] | None = None,
 ) -> V:
@@ -171,18 +174,20 @@ def train(
     training = training._with(batch_size=training.batch_size or method._batch_size)
     schedule = Schedule.of(training, rows.stands_for or len(rows), method._epochs or _EPOCHS)
     if not training.epochs:
-        schedule = schedule._replace(steps=int(schedule.steps * watch.effort))
-    team, journal = watch.team, watch.journal
+        schedule = schedule._replace(steps=int(schedule.steps * run.effort))
+    processes, journal = run.processes, run.journal
     if not training.batch_size:
-        schedule = schedule.spread(team.size)
-    step = Stepper(kernel, model, method, rows, schedule.weight_decay, seed, team)
+        schedule = schedule.spread(processes.size)
+    step = Stepper(kernel, model, method, rows, schedule.weight_decay, seed, processes)
     entry = (
         journal.entry(schedule, step.parameters.values, *step.state(False)) if journal.keeps else {}
     )
     count, checked = entry["place"].tolist() if "place" in entry else (0, 0)
-    team = step.team = team.sharing((schedule, count, "ended" in entry, len(step.parameters)))
-    batches = _batches(rows, schedule.batch_size, team, seed, count)
-    began, allowed = watch.elapsed, max(watch.left_to_train, 1e-9)
+    processes = step.processes = processes.sharing(
+        (schedule, count, "ended" in entry, len(step.parameters))
+    )
+    batches = _batches(rows, schedule.batch_size, processes, seed, count)
+    began, allowed = run.elapsed, max(run.left_to_train, 1e-9)
     done = 1.0 if "ended" in entry else count / schedule.steps
     values: list[Tensor] = []
     with _own_randomness(kernel, rows.device, seed) as random:
@@ -201,18 +206,18 @@ def train(
             values.append(step(next(batches), schedule.learning_rate * shape))
             count += 1
             # Under a time limit the schedule follows the clock, and so still anneals.
-            done = min(max(count / schedule.steps, (watch.elapsed - began) / allowed), 1.0)
+            done = min(max(count / schedule.steps, (run.elapsed - began) / allowed), 1.0)
             due = int(done * _CHECKS) > checked
             if due or count % ROUND == 0:
                 _set_mode(kernel, training=False)
-                team.average(
+                processes.average(
                     [b for n in kernel._networks() for b in n.buffers() if b.is_floating_point()]
                 )
-                loss = -float(torch.stack(values).mean()) / _share(schedule.batch_size, team)
+                loss = -float(torch.stack(values).mean()) / _share(schedule.batch_size, processes)
                 if not math.isfinite(loss):
                     raise GaussureError("Training diverged; lower the learning_rate.")
-                watch.log("Training", count, loss)
-                watch.show("Training", done)
+                run.log("Training", count, loss)
+                run.show("Training", done)
                 values, checked = [], int(done * _CHECKS)
                 if due and check:
                     check(step.parameters.reached())
@@ -226,14 +231,18 @@ def train(
     return step.parameters.reached()
 
 
-def _share(size: int, team: Team) -> int:
+def _share(size: int, processes: ProcessGroup) -> int:
     """The rows of a batch that each process takes. Too few would say little of a GP."""
-    return max(size // team.size, min(size, 256))
+    return max(size // processes.size, min(size, 256))
 
 
-def _batches(rows: Rows, size: int, team: Team, seed: int, skip: int) -> Iterator[Batch]:
+def _batches(
+    rows: Rows, size: int, processes: ProcessGroup, seed: int, skip: int
+) -> Iterator[Data]:
     own = rows if rows.feed is None else rows.feed
-    return own.minibatches(min(_share(size, team), len(own)), seed + 7919 * team.rank, skip)
+    return own.minibatches(
+        min(_share(size, processes), len(own)), seed + 7919 * processes.rank, skip
+    )
 
 
 def _set_mode(kernel: Kernel, training: bool) -> None:

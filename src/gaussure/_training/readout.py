@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gaussure._bases.fourier import FourierMap
-from gaussure._kernels.base import Binding, Heading, Kernel
-from gaussure._methods.base import Method, Step, push
-from gaussure._methods.stand_ins import Problem
-from gaussure._rows import Batch, Rows
+from gaussure._core.data import ColumnMetadata, Data, Rows
+from gaussure._core.parameters import Hyper, at_start, hyper_array, unbounded
+from gaussure._core.run import Run
+from gaussure._core.values import Value
+from gaussure._fitted.stand_ins import Problem
 from gaussure._training import minibatch
 from gaussure._training.held_out import Split
 from gaussure._training.settings import Training
-from gaussure._training.watch import Watch
-from gaussure._values.hyper import Hyper, at_start, hyper_array, unbounded
-from gaussure._values.value import Value
+from gaussure.kernels import Kernel
+from gaussure.kernels._base import Binding
+from gaussure.methods._base import Method, Step, backward
+from gaussure.methods._bases.fourier import FourierMap
 
 _SHORT, _LONG = 8, 40  # epochs
 _SCALES = (1.0, 0.8, 0.6, 0.4)
@@ -50,7 +51,7 @@ class _Likeliest(Method):
         def step(model: Any, batch: Rows) -> Tensor:
             prior = model.weights.square().sum() / 2 * len(batch) / len(rows)
             value = _fit(self.problem, model, batch.all()).sum() - prior
-            push((value, torch.ones_like(value)))
+            backward((value, torch.ones_like(value)))
             return value.detach()
 
         return step
@@ -58,7 +59,7 @@ class _Likeliest(Method):
 
 class Trained(NamedTuple):
     kernel: Kernel
-    readout: Readout  # of `Tunable`s
+    readout: Readout  # of `Parameter`s
     loss: float
 
 
@@ -69,7 +70,7 @@ def train(
     problem: Problem,
     split: Split,
     training: Training,
-    watch: Watch,
+    run: Run,
     seed: int,
 ) -> Trained:
     """A short run of each kernel, which suits noisy labels, then a long run of the best."""
@@ -80,10 +81,10 @@ def train(
     zero = z.new_zeros(rank if basis else z.shape[1], len(problem.level))
     start = Readout(head, (None, basis), unbounded(zero, z.new_ones(())))
 
-    def run(kernel: Kernel, epochs: int, share: float) -> Trained:
+    def attempt(kernel: Kernel, epochs: int, share: float) -> Trained:
         kernel, method = copy.deepcopy(kernel), _Likeliest(problem, epochs)
-        readout = minibatch.train(kernel, start, method, rest, training, watch.part(share), seed)
-        kernel = kernel._bound(Binding(held.X[:2], Heading(), seed, False))
+        readout = minibatch.train(kernel, start, method, rest, training, run.part(share), seed)
+        kernel = kernel._bound(Binding(held.X[:2], ColumnMetadata(), seed, False))
         with torch.no_grad():
             embedded, model = held._replace(X=kernel._embed(held.X)), at_start(readout)
             # Overconfidence is mended afterwards, so it should not count against a run.
@@ -93,15 +94,15 @@ def train(
             return Trained(kernel, readout, -max(float(fit.mean()) for fit in fits))
 
     if training.epochs:
-        return min((run(kernel, _LONG, 0.8 / len(kernels)) for kernel in kernels), key=_LOSS)
-    short = [run(kernel, _SHORT, 0.2) for kernel in kernels]
+        return min((attempt(kernel, _LONG, 0.8 / len(kernels)) for kernel in kernels), key=_LOSS)
+    short = [attempt(kernel, _SHORT, 0.2) for kernel in kernels]
     best = min(short, key=_LOSS)
     return min(
-        best, run(kernels[[own.loss for own in short].index(best.loss)], _LONG, 0.8), key=_LOSS
+        best, attempt(kernels[[own.loss for own in short].index(best.loss)], _LONG, 0.8), key=_LOSS
     )
 
 
-def _fit(problem: Problem, readout: Readout, batch: Batch) -> Tensor:
+def _fit(problem: Problem, readout: Readout, batch: Data) -> Tensor:
     f = readout(batch.X) + problem._replace(batch=batch).prior
     terms = problem.likelihood._log_density(batch.y, f).sum(1)
     return terms if batch.weight is None else terms * batch.weight

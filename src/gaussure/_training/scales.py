@@ -2,15 +2,15 @@
 
 import torch
 
-from gaussure._rows import Batch, Rows, spreads
-from gaussure._trend import by_precision, target_moments
-from gaussure._values.hyper import Scales
+from gaussure._core.data import Data, Rows, spreads
+from gaussure._core.parameters import Scales
+from gaussure._fitted.trend import by_precision, target_moments
 
 
 def scales_of(sample: Rows, level: float, centred: bool, learned: list[bool] | None) -> Scales:
     """`level` is the mean that was taken off the target, which a constant one is scaled by."""
     batch = sample.all()
-    origin, spread = spreads(Rows(Batch(batch.X, batch.y)))
+    origin, spread = spreads(Rows(Data(batch.X, batch.y)))
     typical_weight = 1.0
     if batch.weight is not None:
         # A few huge weights, as when a point is pinned, must not set the scale for all.

@@ -1,7 +1,7 @@
 """What a user may say about training."""
 
-from gaussure._errors import positive_number, whole_number
-from gaussure._values.value import Value
+from gaussure._core.errors import positive_number, whole_number
+from gaussure._core.values import Value
 
 
 class Training(Value):

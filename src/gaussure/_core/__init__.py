@@ -1,0 +1,1 @@
+"""Values, parameters, data, linear algebra, devices, processes and the file container."""

@@ -1,0 +1,342 @@
+"""Hyperparameters: how users give them, and where a fit starts them.
+
+A hyperparameter field passes through three forms: what the user wrote, a `Parameter`
+once the data are known, and a float64 tensor. All three are in the data's own units.
+A fit works on logarithms relative to the start, so it needs no scaled copy of the data.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gaussure._core.data import Data
+from gaussure._core.duration import Duration
+from gaussure._core.errors import GaussureError, brief, one_of, positive_number
+from gaussure._core.values import Value, fields_of
+
+Hyper: TypeAlias = Any
+Role = Literal["length", "variance", "noise", "ratio", "period", "frequency", "unbounded"]
+V = TypeVar("V", bound=Value)
+
+# How far a free hyperparameter may move, as multiples of the data's own scale. The
+# noise floor keeps the condition number of a kernel matrix within reach of float64.
+_RANGE = {
+    "length": (1e-7, 1e4),
+    "variance": (1e-8, 1e4),
+    "noise": (1e-7, 1e5),
+    "ratio": (1e-4, 1e4),
+    "period": (1e-4, 1e2),
+    "frequency": (1e-3, 1e3),
+}
+
+
+class Fixed(Value, tag="Fixed"):
+    """Holds a hyperparameter at `value`, a number or one number a column.
+
+    It is in the data's own units: a length in those of its column, and a variance in the
+    target's, squared. On a date column a length may be a duration, as in `Fixed("1y")`.
+
+    >>> from gaussure.kernels import RBF
+    >>> RBF(lengthscale=Fixed(12))
+    RBF(lengthscale=Fixed(12.0))
+    """
+
+    value: Any
+    _positional = 1
+
+    def __post_init__(self) -> None:
+        self._set(value=_numbers("A Fixed value", self.value))
+
+
+class Bounded(Value, tag="Bounded"):
+    """Confines a hyperparameter to [low, high]. It starts at `start`, or from the data.
+
+    The ends are positive numbers in the data's own units, or durations such as "3d" on a date
+    column, and hold for every column. `start` is a number or one number a column.
+
+    >>> from gaussure.kernels import RBF
+    >>> RBF(lengthscale=Bounded(0.1, 5))
+    RBF(lengthscale=Bounded(0.1, 5.0))
+    """
+
+    low: float
+    high: float
+    start: Any = None
+    _positional = 2
+
+    def __post_init__(self) -> None:
+        low, high = (
+            Duration.of(end) or positive_number(f"The {name} end of Bounded", end)
+            for name, end in (("low", self.low), ("high", self.high))
+        )
+        start = None if self.start is None else _numbers("start", self.start)
+        self._set(low=low, high=high, start=start)
+        inside = np.asarray(low if start is None else start)
+        if not np.all((low <= inside) & (inside <= high)):
+            raise GaussureError(f"{brief(self)} needs low <= start <= high.")
+
+
+class Scales(NamedTuple):
+    """The sizes in the data that unset hyperparameters start from."""
+
+    length: Tensor  # (columns,)
+    variance: float
+    noise: float
+    origin: Tensor | None = None  # (columns,); None under a zero mean
+    sample: Data | None = None
+    learned: Tensor | None = None  # (columns,), true where a network will move the column
+
+    def of_columns(self, index: tuple[int, ...] | None) -> "Scales":
+        """The scales that a kernel reading only these columns should start from."""
+        which = list(range(len(self.length)) if index is None else index)
+        length = self.length[which] * (len(which) / len(self.length)) ** 0.5
+        if self.learned is not None and self.learned[which].all():
+            # A new network's outputs say nothing yet. They grow to suit a length scale of 1.
+            return Scales(length.clamp_min(1), self.variance, self.noise)
+        return self._replace(
+            length=length,
+            origin=None if self.origin is None else self.origin[which],
+            sample=self.sample and self.sample._replace(X=self.sample.X[:, which]),
+            learned=None if self.learned is None else self.learned[which],
+        )
+
+
+class Parameter(NamedTuple):
+    """A hyperparameter ready to fit. `guessed` means that the user gave no start."""
+
+    start: Tensor
+    low: Tensor
+    high: Tensor
+    role: Role
+    guessed: bool
+    step: Tensor  # the change that an optimiser counts as 1; in the log, unless unbounded
+
+    @property
+    def free(self) -> bool:
+        return bool((self.low < self.high).any())
+
+    def at(self, value: Tensor) -> "Parameter":
+        return self._replace(start=value.detach().clamp(self.low, self.high))
+
+
+def unbounded(start: Tensor, step: Tensor) -> Parameter:
+    """Numbers of either sign, such as positions. They move by sums and not by factors."""
+    far = torch.full_like(start, torch.inf)
+    return Parameter(start.detach(), -far, far, "unbounded", False, step.expand_as(start))
+
+
+def hyper(role: Role) -> Hyper:
+    """Declares a field as a positive hyperparameter, unset by default.
+
+    The role says where it starts: "length" (one a column) at the columns' spread,
+    "variance" at the target's variance, "noise" at a tenth of that, "ratio" at 1. A user gives it
+    in the data's units. Inside `gram` it is a float64 tensor: of shape () or, for a length,
+    () or (columns,).
+
+    >>> from gaussure.kernels import Kernel
+    >>> class Laplace(Kernel):
+    ...     lengthscale: Tensor = hyper("length")
+    ...     def gram(self, a, b):
+    ...         return torch.exp(-torch.cdist(a / self.lengthscale, b / self.lengthscale, p=1))
+    >>> Laplace(lengthscale=2)([[0.0]], [[2.0]]).round(2)
+    array([[0.37]])
+    """
+    one_of("role", role, ("length", "variance", "noise", "ratio"))
+    return hyper_array(role, dimensions=int(role == "length"))
+
+
+def hyper_array(role: Role, dimensions: int) -> Hyper:
+    """A hyperparameter that may be a list, or with two dimensions a list of lists."""
+    return dataclasses.field(default=None, metadata={"role": role, "dimensions": dimensions})
+
+
+class Parametric(Value):
+    """A value with hyperparameter fields, which are checked as it is built."""
+
+    def __post_init__(self) -> None:
+        for field in fields_of(self):
+            if role := field.metadata.get("role"):
+                name = f"{type(self).__name__}'s {field.name}"
+                given, most = getattr(self, field.name), field.metadata["dimensions"]
+                self._set(**{field.name: _check(name, role, most, given)})
+
+
+def map_parameters(value: V, change: Callable[[Any, Role], Any]) -> V:
+    """A copy of `value` with `change` applied to each hyperparameter inside it."""
+    changes: dict[str, object] = {}
+    for field in fields_of(value):
+        old = getattr(value, field.name)
+        if role := field.metadata.get("role"):
+            changes[field.name] = change(old, role)
+        elif isinstance(old, Value):
+            changes[field.name] = map_parameters(old, change)
+        elif isinstance(old, tuple) and old and isinstance(old[0], Value):
+            changes[field.name] = tuple(map_parameters(part, change) for part in old)
+    return value._with(**changes)
+
+
+def at_start(value: V) -> V:
+    """From `Parameter`s to their tensors."""
+    return map_parameters(value, lambda parameter, _: parameter.start)
+
+
+def as_numbers(value: V) -> V:
+    """From tensors to the plain numbers that users read."""
+    return map_parameters(value, lambda tensor, _: _numbers("A fitted value", tensor))
+
+
+def parameter(
+    given: Hyper, role: Role, scales: Scales, ard: bool | None, typical: Tensor | None = None
+) -> Parameter:
+    """What the user wrote, made ready to fit. `typical` overrides the role's usual start."""
+    tensor = scales.length.new_tensor
+    if typical is None:
+        typical = scales.length if role == "length" else tensor(getattr(scales, role, 1.0))
+    number = given
+    if isinstance(given, Fixed | Bounded):
+        number = given.value if isinstance(given, Fixed) else given.start
+    if isinstance(number, tuple):
+        start = tensor(number)
+        if start.shape not in (typical.shape, typical.squeeze(-1).shape) or ard is False:
+            raise GaussureError(
+                f"{brief(given)} has shape {tuple(start.shape)} where these columns need "
+                f"{() if ard is False else tuple(typical.shape)}; give that, or one number."
+            )
+        start = start.view_as(typical)
+    else:
+        if not (given is None if ard is None else ard):
+            typical = typical.log().mean().exp()
+        start = typical if number is None else tensor(number).expand_as(typical)
+
+    if isinstance(given, Fixed):
+        low = high = start
+    elif isinstance(given, Bounded):
+        low, high = (torch.full_like(start, end) for end in (given.low, given.high))
+    else:
+        down, up = _RANGE[role]
+        low, high = start.minimum(typical * down), start.maximum(typical * up)
+        high = high * (start > 0)
+    start, step = start.clamp(low, high), torch.ones_like(start)
+    if role in ("period", "frequency"):
+        # A small change in a cycle adds up over the range of the data, about 3.5 scales.
+        extent = 3.5 * (scales.length if start.ndim else scales.length.max())
+        step = (start / extent if role == "period" else 1 / (start * extent)).clamp_max(1)
+    return Parameter(start, low, high, role, number is None, step)
+
+
+def signed_numbers(name: str, given: Any, dimensions: int = 1) -> Any:
+    """A finite float, or nested tuples of them."""
+    try:
+        array = np.asarray(given.tolist() if isinstance(given, Tensor) else given)
+    except ValueError:
+        array = np.empty(0)
+    if array.dtype.kind not in "iuf" or array.ndim > dimensions or array.size == 0:
+        raise GaussureError(f"{name} must be a number or a list of numbers, not {brief(given)}.")
+    if not np.isfinite(array).all():
+        raise GaussureError(f"{name} must be finite, not {brief(given)}.")
+    listed = array.astype(float).tolist()
+    return tuple(map(tuple, listed)) if array.ndim == 2 else tuple(listed) if array.ndim else listed
+
+
+def duration_in(given: Hyper) -> Duration | None:
+    """A duration among what the user wrote for one hyperparameter."""
+    ends = [getattr(given, end, None) for end in ("value", "low", "high", "start")]
+    return next((end for end in (given, *ends) if isinstance(end, Duration)), None)
+
+
+def _numbers(name: str, given: Any) -> Any:
+    if duration := Duration.of(given):
+        return duration
+    if isinstance(given, list | tuple):
+        given = [Duration.of(part) or part for part in given]
+    numbers = signed_numbers(name, given, dimensions=2)
+    if np.min(numbers) < 0:
+        raise GaussureError(f"{name} must be positive, not {brief(given)}.")
+    return numbers
+
+
+def _check(name: str, role: Role, dimensions: int, given: Any) -> Hyper:
+    if given is None:
+        return None
+    if isinstance(given, Bounded):
+        number = given.low if given.start is None else given.start
+    elif isinstance(given, Fixed):
+        number = given.value
+    else:
+        number = given = _numbers(name, given)
+    if duration_in(given) and role not in ("length", "period"):
+        raise GaussureError(f"{name} must be a number, not {brief(given)}.")
+    if np.ndim(number) > dimensions:
+        raise GaussureError(f"{name} must be one number{' or one list' * dimensions}.")
+    if role == "noise" and number == 0:
+        return given  # A fit cannot leave zero on a log scale, so it stays there.
+    if not np.all((np.asarray(number) >= 1e-250) & (np.asarray(number) <= 1e250)):
+        raise GaussureError(f"{name} must be positive, from 1e-250 to 1e250, not {brief(given)}.")
+    return given
+
+
+class ParameterVector(Generic[V]):
+    """The position is log(value / start) / step, so it begins at zero in any units.
+
+    `live` is the model that objectives see. Its free hyperparameters are leaves that
+    share one buffer, as do their gradients, so a step costs the same for any number.
+    """
+
+    def __init__(self, model: V, device: torch.device) -> None:
+        self._model = model
+        free: list[Parameter] = []
+        map_parameters(model, lambda t, _: free.append(t) if t.free else None)
+        none = torch.zeros(0, dtype=torch.float64, device=device)
+        self._start, low, high, self._step = (
+            torch.cat([none, *(getattr(t, part).flatten() for t in free)])
+            for part in ("start", "low", "high", "step")
+        )
+        adds = (torch.full_like(t.start, t.role == "unbounded").flatten() for t in free)
+        self._adds = torch.cat([none, *adds]).bool()
+        self._any_adds = any(t.role == "unbounded" for t in free)
+        self.low, self.high = (
+            end.where(self._adds, (end / self._start).log() / self._step) for end in (low, high)
+        )
+        self.position = torch.zeros_like(self._start)
+        self.values, self._gradient = self._start.clone(), torch.zeros_like(self._start)
+
+        sizes = [t.start.numel() for t in free]
+        slots = zip(self.values.split(sizes), self._gradient.split(sizes), strict=True)
+        self._leaves: list[Tensor] = []
+
+        def leaf(parameter: Parameter, _: Role) -> Tensor:
+            value = parameter.start
+            if parameter.free:
+                value, gradient = (part.view_as(value) for part in next(slots))
+                value = value.detach().requires_grad_()
+                value.grad = gradient
+            self._leaves.append(value)
+            return value
+
+        self.live = map_parameters(model, leaf)
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+    def move(self, position: Tensor) -> None:
+        """Sets the values, within their bounds, and clears the gradient."""
+        torch.clamp(position, self.low, self.high, out=self.position)
+        moved = self.position * self._step
+        torch.exp(moved, out=self.values).mul_(self._start)
+        if self._any_adds:
+            torch.where(self._adds, self._start + moved, self.values, out=self.values)
+        self._gradient.zero_()
+
+    def gradient(self) -> Tensor:
+        """What objectives have left since the last move, with respect to the position."""
+        rates = self.values.masked_fill(self._adds, 1) if self._any_adds else self.values
+        return (self._gradient * rates).mul_(self._step)
+
+    def reached(self) -> V:
+        """The model of `Parameter`s, now starting from the current values."""
+        leaves = iter(self._leaves)
+        return map_parameters(self._model, lambda parameter, _: parameter.at(next(leaves)))

@@ -1,0 +1,40 @@
+"""Scores of class probabilities. `truth` is 0/1 and shaped like them: (n, classes or labels)."""
+
+import numpy as np
+
+from gaussure._core.data import Array
+
+_BINS = 15
+_LEAST = 1e-12  # what a class that the fit never saw is taken to have had
+
+
+def claims(chances: Array, truth: Array, several: bool) -> tuple[Array, Array]:
+    """How sure each decision was, and whether it was right: one a row, or one a label."""
+    if several:
+        return np.maximum(chances, 1 - chances).ravel(), ((chances > 0.5) == truth).ravel() + 0.0
+    return chances.max(1), truth[np.arange(len(truth)), chances.argmax(1)]
+
+
+def surprise(chances: Array, truth: Array, several: bool) -> Array:
+    """Each row's log loss; for several labels, their mean."""
+    if several:
+        return -np.log(np.where(truth, chances, 1 - chances)).mean(1)
+    return -np.log((chances * truth).sum(1).clip(_LEAST))
+
+
+def binned(sure: Array, right: Array) -> tuple[Array, Array, Array]:
+    """In each bin of sureness that is not empty: the count, and the means of both."""
+    bins = (_BINS * sure).astype(int).clip(max=_BINS - 1)
+    counts, *sums = (np.bincount(bins, own)[np.unique(bins)] for own in (None, sure, right))
+    return counts, sums[0] / counts, sums[1] / counts
+
+
+def scores(chances: Array, truth: Array, several: bool) -> dict[str, float]:
+    sure, right = claims(chances, truth, several)
+    counts, said, seen = binned(sure, right)
+    first = {"hamming_loss": 1 - right.mean()} if several else {"accuracy": right.mean()}
+    rest = {
+        "log_loss": surprise(chances, truth, several).mean(),
+        "calibration_error": np.average(np.abs(said - seen), weights=counts),
+    }
+    return {name: float(value) for name, value in (first | rest).items()}

@@ -1,0 +1,174 @@
+"""A fitted Cox process: its intensity, the integrals of that, and patterns drawn from it."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from gaussure._core.data import Array, as_tensor, chunk_rows
+from gaussure._core.errors import GaussureError
+from gaussure._core.values import Value
+from gaussure._estimators.points import covariates
+from gaussure._estimators.points.axes import Coordinates
+from gaussure._estimators.points.covariates import Covariate
+from gaussure._estimators.points.mesh import Mesh, Pieces
+from gaussure._estimators.points.window import Window
+from gaussure.kernels import Kernel
+from gaussure.methods._base import Certificate, Method, Posterior
+
+_LEVEL = 2.0  # the prior std of the mean log intensity, about that of a uniform pattern
+_JOINT = 1024  # the cells of a region, over which the posterior is taken jointly
+_SCORED = 16_384
+_MOST_POINTS = 1e8
+
+
+class Design(Value, tag="Design"):
+    """The way from places to the rows that a posterior takes."""
+
+    axes: Coordinates
+    kernel: Kernel  # of the field
+    method: Method
+    covariates: tuple[Covariate, ...]
+    moments: Tensor  # (2, covariates): their means and standard deviations over the window
+
+    def values(self, X: Array) -> Array:
+        return covariates.values(self.covariates, X, self.axes)
+
+    def of_cells(self, pieces: Pieces) -> Tensor:
+        both = pieces.average(np.c_[pieces.X, self.values(pieces.X)])
+        return self.rows(*np.hsplit(both, [pieces.X.shape[1]]))
+
+    def rows(self, X: Array, values: Array) -> Tensor:
+        x, z = (as_tensor(part, self.moments.device) for part in (X, values))
+        field, (mean, std) = self.method._expand(self.kernel._embed(x)), self.moments
+        return torch.cat([field, torch.full_like(x[:, :1], _LEVEL), (z - mean) / std], 1)
+
+
+class Cox(Value, tag="Cox"):
+    design: Design
+    mesh: Mesh
+    lengths: Tensor  # (d,), the shape of its cells
+    posterior: Posterior
+    level: float
+    points: int  # which is also the integral of the mean intensity over the window
+
+    @property
+    def axes(self) -> Coordinates:
+        return self.design.axes
+
+    @property
+    def window(self) -> Window:
+        return self.mesh.window
+
+    @property
+    def certificate(self) -> Certificate:
+        reason = (
+            "the bound is derived for normal noise, and the posterior of a point process, from "
+            "counts in cells, is approximate"
+        )
+        return Certificate("none", reason, self.points, self.posterior.width)
+
+    @torch.no_grad()
+    def log_moments(self, X: Array) -> tuple[Array, Array]:
+        """The mean and the variance of the log intensity at places (n, d)."""
+        rows = self.design.rows(X, self.design.values(X))
+        chunks = rows.split(max(chunk_rows(self.posterior.width, rows.device), 256))
+        found = torch.cat([*map(self.posterior.clues, chunks)]) if len(X) else rows[:, :2]
+        mean, variance = found.cpu().numpy().T
+        return self.level + mean, variance
+
+    def intensity(self, X: Array) -> Array:
+        mean, variance = self.log_moments(X)
+        return np.exp(mean + variance / 2)
+
+    def summaries(self, X: Array, level: float) -> dict[str, Array]:
+        """The intensity's mean and std, and the ends of its credible interval."""
+        centre, variance = self.log_moments(X)
+        mean, half = np.exp(centre + variance / 2), special.ndtri((1 + level) / 2) * variance**0.5
+        ends = {"lower": np.exp(centre - half), "upper": np.exp(centre + half)}
+        return {"mean": mean, "std": mean * np.expm1(variance) ** 0.5, **ends}
+
+    @functools.cached_property
+    @torch.no_grad()
+    def effects(self) -> tuple[Array, Array]:
+        """The means and stds of the slopes, from rows that differ in one covariate."""
+        mean, std = self.design.moments.cpu().numpy()
+        steps = np.eye(len(mean) + 1)[:, 1:]
+        place = self.window.placed(np.full((len(steps), len(self.lengths)), 0.5))
+        rows = self.design.rows(place, mean + std * steps)
+        centre, joint = (
+            f(rows).cpu().numpy() for f in (self.posterior.mean, self.posterior.covariance)
+        )
+        variance = joint.diagonal()[1:] + joint[0, 0] - 2 * joint[0, 1:]
+        return (centre[1:] - centre[0]) / std, np.sqrt(variance.clip(0)) / std
+
+    def pieces(self, region: Window | None = None) -> Pieces:
+        mesh = self.mesh
+        if region is not None:
+            # The fit's cells crowd where the intensity changes fastest, so they guide these.
+            guides = self.window.placed(mesh.boxes.mean(0).cpu().numpy())
+            inside = region.holds(region.unit(guides))
+            guides = guides[inside] if inside.sum() > 16 else guides
+            mesh = Mesh.of(region, guides, _JOINT, self.lengths.cpu().numpy())[0]
+        return mesh.pieces(mesh.cuts)
+
+    @torch.no_grad()
+    def _joint(self, pieces: Pieces) -> Tensor:
+        joint = self.posterior.covariance(self.design.of_cells(pieces)).cpu()
+        return (joint + joint.mT) / 2
+
+    def count(self, region: Window | None) -> tuple[float, float]:
+        """The mean and the std of the intensity's integral."""
+        pieces = self.pieces(region)
+        means = pieces.total(self.intensity(pieces.X))
+        variance = means @ self._joint(pieces).expm1().numpy() @ means
+        return float(means.sum()), math.sqrt(max(variance, 0))
+
+    def log_likelihood(self, points: Array) -> float:
+        self.window.check(points, self.axes)
+        weights: Any = np.ones(len(points))
+        if len(points) > _SCORED:  # Close points count together, at their mean.
+            cell = Mesh.of(self.window, points, _SCORED, self.lengths.cpu().numpy())[1]
+            _, cell, weights = np.unique(cell, return_inverse=True, return_counts=True)
+            sums = np.column_stack(
+                [np.bincount(cell, along) for along in self.window.unit(points).T]
+            )
+            points = self.window.placed(self.window.nearest(sums / weights[:, None]))
+        mean, variance = self.log_moments(points)
+        return float(weights @ (mean + variance / 2)) - self.points
+
+    def compared(self, points: Array) -> dict[str, float]:
+        """The score of another pattern, beside that of an even intensity with the same total."""
+        score, (count, std) = self.log_likelihood(points), self.count(None)
+        uniform = len(points) * math.log(self.points / self.window.volume) - self.points
+        return {
+            "log_likelihood": score,
+            "uniform_log_likelihood": uniform,
+            "gain_per_point": (score - uniform) / max(len(points), 1),
+            "points": len(points),
+            "expected_points": count,
+            "expected_points_std": std,
+        }
+
+    def simulate(self, region: Window | None, random: Any) -> Array:
+        """The mean intensity, times a draw for each cell of how far the truth is from it."""
+        pieces, window = self.pieces(region), region or self.window
+        joint = self._joint(pieces)
+        nugget = 1e-9 * (1 + joint.diagonal().max()) * torch.eye(len(joint))
+        factor = torch.linalg.cholesky(joint + nugget).numpy()
+        draw = factor @ random.standard_normal(len(joint)) - joint.diagonal().numpy() / 2
+        sides = pieces.high - pieces.low
+        means = (
+            self.intensity(pieces.X) * np.exp(draw)[pieces.cell] * (sides * window.extent).prod(1)
+        )
+        if not means.sum() <= _MOST_POINTS:
+            raise GaussureError(
+                f"That is about {means.sum():.2g} points; ask for a smaller region."
+            )
+        own = np.arange(len(means)).repeat(random.poisson(means))
+        unit = pieces.low[own] + sides[own] * random.random((len(own), sides.shape[1]))
+        return window.placed(random.permutation(unit[window.holds(unit)]))

@@ -1,1 +1,0 @@
-"""What `gaussure.plot` draws, and the numbers behind it."""

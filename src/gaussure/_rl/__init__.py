@@ -1,1 +1,0 @@
-"""Learning by acting: a bandit, and an agent that plans."""

@@ -1,1 +1,0 @@
-"""The model file. docs/model-file.md describes it."""

@@ -1,0 +1,114 @@
+"""What a missing cell may have been, given the rest of its row."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import special, stats
+from sklearn.utils.extmath import randomized_svd
+from torch import Tensor
+
+from gaussure._core.data import Array, numpy_generator
+from gaussure._core.values import Value
+
+_KNOTS = 65
+_FACTORS = 32
+_DRAWS = 16
+_ROUNDS = 4
+_CELLS = 2**22
+
+
+class Gaps(Value, tag="Gaps"):
+    """A Gaussian copula with a few factors: draws keep each column's own distribution."""
+
+    knots: Tensor  # (columns, knots), quantiles at even steps
+    scores: Tensor  # their standardised normal scores
+    loadings: Tensor  # (columns, factors)
+    own: Tensor  # (columns,), the variance that the factors leave
+    prior: Tensor  # (draws, columns), stored so that a row's draws never change
+
+    @classmethod
+    def of(cls, X: Array, seed: int) -> "Gaps":
+        """By stochastic EM. Every column of X has some value that is not NaN."""
+        random, missing = numpy_generator(seed), np.isnan(X)
+        knots, scores = np.empty((2, X.shape[1], _KNOTS))
+        for j, column in enumerate(X.T):
+            seen = np.sort(column[~missing[:, j]])
+            ranks = (seen.searchsorted(seen) + seen.searchsorted(seen, "right")) / (2 * len(seen))
+            normal, places = special.ndtri(ranks), np.linspace(0, len(seen) - 1, _KNOTS)
+            normal = (normal - normal.mean()) / (normal.std() + 1e-12)
+            knots[j], scores[j] = (a[places.round().astype(int)] for a in (seen, normal))
+        z = _interpolated(X, knots, scores)
+        whole, factors = np.nan_to_num(z), min(*X.shape, _FACTORS)
+        # Few rows show correlations that are not there.
+        trust = min(len(X) / (len(X) + factors), 0.998)
+        for turn in reversed(range(_ROUNDS if missing.any() else 1)):
+            unit = whole / np.linalg.norm(whole, axis=0).clip(1e-12)
+            _, sizes, axes = randomized_svd(unit, factors, n_iter=2, random_state=0)
+            loadings = axes.T * sizes * trust**0.5
+            own = 1 - np.square(loadings).sum(1)
+            prior = random.normal(size=(_DRAWS, factors)) @ loadings.T
+            prior += random.normal(size=prior.shape) * own**0.5
+            gaps = cls(*map(torch.from_numpy, (knots, scores, loadings.copy(), own, prior)))
+            for rows in gaps._batches(z) if turn else ():
+                one = np.arange(len(rows)), random.integers(_DRAWS, size=len(rows))
+                whole[rows] = gaps._scores(z[rows])[one]
+        return gaps
+
+    def draws(self, X: Array) -> Iterator[tuple[Any, Array]]:
+        """The places of some rows that have gaps, and their completions (rows, draws, columns)."""
+        knots, scores = self.knots.cpu().numpy(), self.scores.cpu().numpy()
+        even = np.broadcast_to(np.linspace(0, 1, knots.shape[1]), knots.shape)
+        for rows in self._batches(X):
+            gappy = np.isnan(X[rows]).any(0)
+            shares = special.ndtr(self._scores(_interpolated(X[rows], knots, scores))[..., gappy])
+            draws = X[rows, None].repeat(len(self.prior), 1)
+            drawn = _interpolated(shares, even[gappy], knots[gappy])
+            draws[..., gappy] = np.where(np.isnan(draws[..., gappy]), drawn, draws[..., gappy])
+            yield rows, draws
+
+    def filled(self, X: Array) -> Array:
+        """X with each gap at its expected value."""
+        whole = X.copy()
+        for rows, draws in self.draws(X):
+            whole[rows] = np.where(np.isnan(X[rows]), draws.mean(1), X[rows])
+        return whole
+
+    def doubt(self, X: Array, mean: Callable[[Array], Array]) -> Array:
+        """For each row, the mean squared error in `mean` from taking the expected values."""
+        doubt = np.zeros(len(X))
+        for rows, draws in self.draws(X):
+            every = np.concatenate([draws.mean(1, keepdims=True), draws], 1)
+            values = mean(every.reshape(-1, X.shape[1]))
+            values = values.reshape(len(rows), -1, *values.shape[1:])
+            if doubt.ndim < values.ndim - 1:  # a column for each of several outputs
+                doubt = np.zeros((len(X), values.shape[2]))
+            doubt[rows] = np.square(values[:, 1:] - values[:, :1]).mean(1)
+        return doubt
+
+    def _batches(self, X: Array) -> Iterator[Any]:
+        rows, size = np.flatnonzero(np.isnan(X).any(1)), _CELLS // (X.shape[1] * _FACTORS) + 1
+        return (rows[i : i + size] for i in range(0, len(rows), size))
+
+    def _scores(self, z: Array) -> Array:
+        """Draws of normal scores. Matheron's rule orders them, and each is then an even spread."""
+        loadings, own, prior = (t.cpu().numpy() for t in (self.loadings, self.own, self.prior))
+        missing = np.isnan(z)
+        pulls = loadings.T * (~missing / own)[:, None]
+        reach = loadings @ np.linalg.inv(np.eye(loadings.shape[1]) + pulls @ loadings)
+        mean = (reach @ (pulls @ np.nan_to_num(z)[..., None])).mT
+        std = np.sqrt((reach * loadings).sum(2) + own)[:, None]
+        order = (prior - (reach @ (pulls @ prior.T)).mT).argsort(1).argsort(1)
+        return np.where(missing[:, None], mean + std * _even_normals(len(prior))[order], z[:, None])
+
+
+@functools.cache
+def _even_normals(count: int) -> Array:
+    return stats.zscore(special.ndtri((np.arange(count) + 0.5) / count))
+
+
+def _interpolated(X: Array, knots: Array, values: Array) -> Array:
+    columns = zip(np.moveaxis(X, -1, 0), knots, values, strict=True)
+    return np.where(np.isnan(X), np.nan, np.stack([np.interp(*own) for own in columns], -1))

@@ -1,0 +1,178 @@
+"""A user's class labels, and the 0/1 columns that a likelihood takes."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from scipy import sparse
+
+from gaussure._core.data import Array
+from gaussure._core.errors import GaussureError, brief
+from gaussure._core.values import Value
+from gaussure._tables.encode.arrays import is_missing, name_of, read_row_values, read_targets
+from gaussure._tables.read.text import FALSE, TRUE, is_text, labels, one_spelling, word_key
+
+MAX_CLASSES = 1000
+
+
+class Given(NamedTuple):
+    """y as (rows, targets), which rows have every target, and the targets' names."""
+
+    cells: NDArray[Any]
+    present: NDArray[np.bool_]
+    names: tuple[str | None, ...]
+
+
+def read_labels(y: Any, rows: int) -> Given:
+    if y is None:
+        raise GaussureError("A fit requires y to be passed, but the target y is None.")
+    y = y.toarray() if sparse.issparse(y) else y.detach().cpu() if hasattr(y, "detach") else y
+    wrapped = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(wrapped, nw.DataFrame) and len(wrapped.columns) == 1:
+        wrapped = wrapped.get_column(wrapped.columns[0])
+    elif isinstance(wrapped, nw.DataFrame):
+        y, text = wrapped.to_native(), any(kind == nw.String for kind in wrapped.schema.dtypes())
+        return _several(y, np.array([], "U" if text else np.asarray(wrapped.head(1)).dtype), rows)
+    name = None
+    cells: Any
+    if isinstance(wrapped, nw.Series):
+        name, present = wrapped.name, ~wrapped.is_null().to_numpy()
+        seen = np.asarray(wrapped.drop_nulls().to_numpy())
+        cells = np.zeros(len(present), seen.dtype)
+        cells[present] = seen
+    else:
+        cells = np.asarray(y)
+        if cells.ndim == 2 and cells.shape[1] > 1:
+            return _several(y, cells, rows)
+        cells = cells[:, 0] if cells.shape[1:] == (1,) else cells
+        if cells.dtype.kind == "U" and isinstance(y, list | tuple) and any(map(is_missing, y)):
+            cells = np.array(y, object).reshape(cells.shape)  # NumPy spells a NaN as "nan".
+        cells = cells.astype({"S": str, "T": object}.get(cells.dtype.kind, cells.dtype))
+        present = np.ones(cells.shape, bool)
+    if cells.shape != (rows,):
+        raise GaussureError(
+            f"X has {rows:,} rows and y has shape {cells.shape}; give a label each."
+        )
+    if cells.dtype.kind in "Of":
+        present = present & ~np.vectorize(is_missing, [bool])(cells)
+        cells = np.where(present, cells, np.nan)  # pandas' NA cannot be compared.
+    return Given(cells[:, None], present, (name_of(name),))
+
+
+def as_written(saved: pa.ChunkedArray, typed: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A file's classes, each in its commonest spelling. Whole numbers lose their decimal point."""
+    if pa.types.is_floating(typed.type):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return typed.cast(pa.int64())
+    elif is_text(saved.type):
+        text = pc.if_else(typed.is_valid(), pc.utf8_trim_whitespace(saved.cast(pa.string())), None)
+        keys = _keys(pc.unique(text).drop_null().to_pylist(), pa.types.is_boolean(typed.type))
+        return one_spelling(text, keys.get)
+    return typed
+
+
+def _keys(spellings: list[str], boolean: bool) -> dict[str, object]:
+    """What a label shares with its other spellings: 7 with 007, and if `boolean` yes with true."""
+    truth = dict.fromkeys(TRUE, True) | dict.fromkeys(FALSE, False) if boolean else {}
+    tidy = labels(pa.chunked_array([spellings], pa.string())).fill_null("").to_pylist()
+    return {s: truth.get(t.lower(), word_key(t)) for s, t in zip(spellings, tidy, strict=True)}
+
+
+def _several(y: Any, cells: NDArray[Any], rows: int) -> Given:
+    cure = "for several columns of classes, fit a model to each"
+    if cells.dtype.kind in "US":
+        raise GaussureError(f"Several labels must each be 0 or 1, and y holds text; {cure}.")
+    values, names = read_targets(y, rows)
+    if (other := (values != 0) & (values != 1) & ~np.isnan(values)).any():
+        raise GaussureError(
+            f"Several labels must each be 0 or 1, not {values[other][0]:g}; {cure}."
+        )
+    kind = cells.dtype if cells.dtype.kind in "biuf" else int
+    return Given(np.nan_to_num(values).astype(kind), np.all(~np.isnan(values), axis=1), names)
+
+
+class LabelSet(Value, tag="LabelSet"):
+    """The classes in order, or several labels that are each on or off."""
+
+    values: tuple[Any, ...]
+    dtype: str  # of predictions
+    several: bool = False
+
+    @classmethod
+    def of(cls, cells: NDArray[Any]) -> "LabelSet":
+        if cells.shape[1] > 1:
+            return cls(tuple(range(cells.shape[1])), cells.dtype.str, True)
+        try:
+            values = [
+                v.item() if isinstance(v, np.generic) else v for v in np.unique(cells).tolist()
+            ]
+        except TypeError:
+            raise GaussureError("Unknown label type: y mixes text and numbers; use one.") from None
+        for value in values:
+            if not isinstance(value, str | int) and not (
+                isinstance(value, float) and value.is_integer()
+            ):
+                kind = "continuous" if isinstance(value, float) else type(value).__name__
+                raise GaussureError(
+                    f"Unknown label type: {kind}. y holds {brief(value)}, and a class is text, a "
+                    "whole number or a boolean; for a quantity, use GPRegressor."
+                )
+        if len(values) == 1:
+            raise GaussureError(
+                f"y has one class only, {brief(values[0])}; a fit needs two or more."
+            )
+        if len(values) > MAX_CLASSES:
+            raise GaussureError(
+                f"y has {len(values):,} classes, and the limit is {MAX_CLASSES:,}; if it is a "
+                "quantity, fit a regression."
+            )
+        return cls(tuple(values), cells.dtype.str)
+
+    @property
+    def array(self) -> NDArray[Any]:
+        return np.array(self.values, int if self.several else self.dtype)
+
+    def codes(self, cells: NDArray[Any]) -> NDArray[np.int_]:
+        """Each row's place among the classes, or −1. Text may be spelt another way."""
+        places = {value: i for i, value in enumerate(self.values)}
+        others = {cell for cell in cells[:, 0].tolist() if isinstance(cell, str)} - places.keys()
+        if others and isinstance(self.values[0], str):
+            keys = _keys([*self.values, *others], len(self.values) == 2)
+            known = {keys[value]: i for value, i in places.items()}
+            places |= {cell: known.get(keys[cell], -1) for cell in others}
+        return np.array([places.get(cell, -1) for cell in cells[:, 0].tolist()])
+
+    def weights(self, cells: NDArray[Any], class_weight: Any, given: Array) -> Array:
+        """Each row's weight from its class. `given` are the rows' own weights."""
+        if self.several:
+            raise GaussureError(
+                "class_weight is for one class a row; with several labels, weigh rows."
+            )
+        codes = self.codes(cells)
+        if isinstance(class_weight, str) and class_weight.lower() == "balanced":
+            return (given.sum() / len(self.values) / np.bincount(codes, given))[codes]
+        if not isinstance(class_weight, Mapping):
+            raise GaussureError(
+                f"class_weight must be 'balanced' or like {{'a': 2}}, not {brief(class_weight)}."
+            )
+        # A fold of a cross-validation may lack a class, but then it has a weight for the rest.
+        strange = [key for key in class_weight if key not in self.values]
+        if strange and any(value not in class_weight for value in self.values):
+            raise GaussureError(
+                f"class_weight names {brief(strange[0])}, and the classes are "
+                f"{brief(list(self.values))}."
+            )
+        each = [class_weight.get(value, 1.0) for value in self.values]
+        return np.asarray(read_row_values("class_weight", each, len(each)))[codes]
+
+    def outputs(self, cells: NDArray[Any]) -> Array:
+        """(rows, latent functions): two classes share one."""
+        if self.several:
+            return cells.astype(float)
+        first = int(len(self.values) == 2)
+        return (self.codes(cells)[:, None] == np.arange(first, len(self.values))).astype(float)

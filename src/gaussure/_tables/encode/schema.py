@@ -1,0 +1,184 @@
+"""The columns that a model was fitted to, and the way from a user's table to its numbers."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from gaussure._core.data import Array, ColumnMetadata
+from gaussure._core.errors import GaussureError, brief, whole_number
+from gaussure._core.names import fold
+from gaussure._core.values import Value
+from gaussure._tables.encode.arrays import Inputs, read_inputs
+from gaussure._tables.encode.columns import Column, Date, Number
+from gaussure._tables.encode.gaps import Gaps
+from gaussure._tables.read.kinds import typed
+from gaussure._tables.read.origin import Notation, Origin
+
+_MOST_COLUMNS = 2**24
+
+
+class Encoded(NamedTuple):
+    """Rows as a model takes them, with any gaps filled."""
+
+    X: Array
+    gappy: Array | None = None  # before they were filled, if there were any
+    gaps: Gaps | None = None
+
+    def doubt(self, mean: Callable[[Array], Array]) -> Array | float:
+        """The variance that missing cells add to each row's prediction by `mean`."""
+        if self.gappy is None or self.gaps is None:
+            return 0.0
+        flags = self.X.shape[1] - self.gappy.shape[1]
+        return self.gaps.doubt(self.gappy, lambda X: mean(np.pad(X, ((0, 0), (0, flags)))))
+
+
+class Schema(Value, tag="Schema"):
+    count: int
+    names: tuple[str, ...] | None
+    targets: tuple[str | None, ...]
+    image: tuple[int, ...] | None = None
+    encoders: tuple[Column, ...] | None = None  # None if every column is a number
+    gaps: Gaps | None = None
+    flagged: tuple[int, ...] = ()  # encoded columns whose absence is a last 0/1 column
+    numbered: bool = False  # It has no names, but came from a frame with columns 0, 1 and so on.
+    notations: tuple[Notation, ...] = ()  # of columns and targets
+    notes: tuple[str, ...] = ()  # on what its files held besides the table
+
+    def __post_init__(self) -> None:
+        listed = self.encoders or self.names or (self.gaps.knots if self.gaps else None)
+        whole_number("The number of columns", self.count, high=_MOST_COLUMNS)
+        if listed is not None and len(listed) != self.count:
+            raise ValueError(f"{len(listed):,} columns are described, and not {self.count:,}")
+
+    @functools.cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.encoders or tuple(map(Number, self.names or map(str, range(self.count))))
+
+    @property
+    def written(self) -> dict[str, Notation]:
+        """The notation of each column and target, by name."""
+        return {n.name: n for n in (*(Notation(c.name) for c in self.columns), *self.notations)}
+
+    @property
+    def used(self) -> list[Column]:
+        return [column for column in self.columns if column.width]
+
+    @property
+    def plain(self) -> bool:
+        """Whether a row of numbers with no gap is its own encoding."""
+        return self.encoders is None and not self.flagged
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns) + len(self.flagged)
+
+    @property
+    def metadata(self) -> ColumnMetadata:
+        if self.plain:
+            return ColumnMetadata(self.names, self.image, None, ())
+        ends = [0, *itertools.accumulate(column.width for column in self.columns)]
+        flags = {first: ends[-1] + i for i, first in enumerate(self.flagged)}
+        spans = [
+            (*range(a, b), *([flags[a]] if a in flags and a < b else []))
+            for a, b in itertools.pairwise(ends)
+        ]
+        dates = [s[0] for s, c in zip(spans, self.columns, strict=True) if isinstance(c, Date)]
+        return ColumnMetadata(self.names, self.image, tuple(spans), tuple(dates))
+
+    def made_up(self) -> Inputs:
+        """A row that the model accepts. If gaps can be filled it is all gaps, and so typical."""
+        cells: Any
+        if self.encoders is None:
+            cells = np.full((1, self.count), np.nan if self.gaps else 0.0)
+        else:
+            each = [pa.nulls(1) if self.gaps else column.example() for column in self.encoders]
+            cells = pa.table(each, [column.name for column in self.encoders])
+        return Inputs(cells, ColumnMetadata(self.names))
+
+    def inputs(self, X: Any) -> Array:
+        return self.encode(X).X
+
+    def encode(self, X: Any, owner: str = "GPRegressor") -> Encoded:
+        return self.completed(self.unfilled(self.matched(X, owner)))
+
+    def unfilled(self, given: Inputs) -> Array:
+        """The columns' encodings, with NaN for gaps."""
+        if self.encoders is None and isinstance(given.cells, np.ndarray):
+            return given.cells
+        table = self._typed(given)
+        return np.concatenate([c.encode(table[c.name]) for c in self.used], 1)
+
+    def completed(self, X: Array) -> Encoded:
+        """From the columns' encodings, which may hold NaN."""
+        if not math.isnan(X.min()):
+            return Encoded(np.pad(X, ((0, 0), (0, len(self.flagged)))) if self.flagged else X)
+        if self.gaps is None:
+            row = np.isnan(X).any(1).argmax()
+            raise GaussureError(
+                f"X has a missing value (NaN) or a new category at row index {row}, and this "
+                "model, fitted on many columns with none, cannot fill it; fix or drop that row."
+            )
+        flags = np.isnan(X[:, list(self.flagged)])
+        return Encoded(np.concatenate([self.gaps.filled(X), flags], 1), X, self.gaps)
+
+    def table(self, X: Any) -> pa.Table:
+        """The columns that the model uses, each as its kind. Any model call accepts the result."""
+        table = self._typed(self.matched(X))
+        for place, column in enumerate(self.columns if self.names is None else ()):
+            if not column.width:  # Without names, a column holds the others in place.
+                table = table.add_column(place, column.name, pa.nulls(len(table), pa.float64()))
+        return table
+
+    def in_order(self, y: Any, names: tuple[str | None, ...]) -> Any:
+        """y's columns as the targets are ordered: by name if it has theirs, else as they are."""
+        if y.shape[1] != len(self.targets):
+            raise GaussureError(
+                f"y has {y.shape[1]} columns, and the model {len(self.targets)} targets."
+            )
+        given, wanted = ([name and fold(name) for name in own] for own in (names, self.targets))
+        if {*names} == {*self.targets} or len({*wanted}) < len(wanted):
+            given, wanted = list(names), list(self.targets)  # Letter case may tell them apart.
+        if None not in given and {*given} == {*wanted}:
+            return y[:, list(map(given.index, wanted))]
+        if any(name and name in wanted and name != wanted[j] for j, name in enumerate(given)):
+            raise GaussureError(
+                f"y has the columns {brief(list(names))}, and the model the targets "
+                f"{brief(list(self.targets))}; give them the same names."
+            )
+        return y
+
+    def joined_by(self, X: Any) -> Self:
+        """The schema after these rows have joined the model."""
+        if not any(isinstance(column, Date) for column in self.columns):
+            return self
+        table = self.table(X)
+        encoders = tuple(c.joined_by(table[c.name]) if c.width else c for c in self.columns)
+        return self._with(encoders=encoders, columns=encoders)
+
+    def matched(self, X: Any, owner: str = "GPRegressor") -> Inputs:
+        """X's columns for this model: by name if both have names, else by position."""
+        wanted = self.names and ([c.name for c in self.used] if self.encoders else self.names)
+        given = X if isinstance(X, Inputs) else read_inputs(X, wanted)
+        if self.numbered and {*given.names} == {*(places := [c.name for c in self.columns])}:
+            given = given if given.names == places else read_inputs(X, places)
+        if self.image and given.metadata.image not in (None, self.image):
+            raise GaussureError(
+                f"X holds images of shape {given.metadata.image}, not {self.image}."
+            )
+        if not (wanted and given.metadata.names) and given.cells.shape[1] != self.count:
+            raise GaussureError(
+                f"X has {given.cells.shape[1]} features, but {owner} is expecting "
+                f"{self.count} features as input."
+            )
+        return given
+
+    def _typed(self, given: Inputs) -> pa.Table:
+        table = given.table()
+        if not (self.names and given.metadata.names):
+            table = table.rename_columns([column.name for column in self.columns])
+        return typed(table, {c.name: c.kind for c in self.used}, Origin(notations=self.written))

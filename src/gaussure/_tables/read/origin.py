@@ -1,0 +1,104 @@
+"""Where a table came from: how its text is to be read, and how a message points into it."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gaussure._core.errors import GaussureError, brief
+from gaussure._core.values import Value
+
+
+class Reading(NamedTuple):
+    """The flags that settle what a file leaves open."""
+
+    encoding: str = "utf-8"
+    decimal: str | None = None
+    separator: str | None = None
+    date_order: str | None = None
+    sheet: str | None = None
+    missing: Any = ()  # Each is CODE, or COL=CODE.
+    not_missing: Any = ()
+    totals: str | None = None
+    percent: str | None = None
+
+
+class Notation(Value, tag="Notation"):
+    """How a column was written for a fit, which settles what a later file leaves open."""
+
+    name: str
+    separator: str = ""  # of the file that showed the mark
+    mark: str = ""  # the decimal mark, or "." for dates with points
+    order: str = ""  # of a date's parts, or "serial"
+    unit: str = ""
+    limits: tuple[float, float] | None = None  # the least and the greatest number
+    missing: tuple[str, ...] = ()
+    words: tuple[str, str] | None = None  # for false and true
+
+
+class Part(NamedTuple):
+    """One file's run of rows. A file that is not delimited text has no separator."""
+
+    name: str
+    rows: int
+    separator: str = ""
+    places: Any = None  # of its rows in the file, if it is not all of them
+    file: int = 0  # its place among the files
+    notes: tuple[str, ...] = ()  # on the lines that were skipped
+
+
+class Origin(NamedTuple):
+    """The files whose rows make up a table, in order. A data frame has none."""
+
+    parts: tuple[Part, ...] = ()
+    reading: Reading = Reading()
+    notations: Mapping[str, Notation] = {}  # by column, once there is a model
+
+    @property
+    def notes(self) -> list[str]:
+        """On the lines that were skipped in the first few files."""
+        return [note for part in self.parts for note in part.notes][:10]
+
+    def place(self, row: int) -> str:
+        for part in self.parts:
+            if row < part.rows:
+                row = row if part.places is None else int(part.places[row])
+                return f"data row {row + 1:,} of {part.name}"
+            row -= part.rows
+        return f"row {row} (counting from 0)"
+
+    def retype(self, name: str, kind: str) -> str:
+        """How this user asks for another kind."""
+        if self.parts:
+            return f"--type {brief(f'{name}={kind}')}"
+        return f"column_types={{{brief(name)}: {kind!r}}}"
+
+
+class RawColumn(NamedTuple):
+    """Cells as they were saved, with what a message needs to point at one."""
+
+    name: str
+    cells: pa.ChunkedArray
+    origin: Origin
+
+    @property
+    def notation(self) -> Notation:
+        return self.origin.notations.get(self.name) or Notation(self.name)
+
+    def error(self, row: int, fault: str, cure: str) -> GaussureError:
+        cell = self.cells.slice(row, 1).cast(pa.large_string())[0].as_py()
+        return GaussureError(
+            f"Column {brief(self.name)} has {brief(cell)} in {self.origin.place(row)}, "
+            f"which {fault}; {cure}."
+        )
+
+    def require(self, fine: pa.ChunkedArray, fault: str) -> None:
+        """Refuses the first cell that is not fine. A null passes."""
+        if (row := pc.index(fine, False).as_py()) >= 0:
+            labels = self.origin.retype(self.name, "category")
+            cure = "fix or empty that cell"
+            word = not any(map(str.isdigit, str(self.cells[row])))
+            if word and self.origin.place(row).startswith("data row 1 "):
+                cure = f"remove that row if it holds units, {cure}"
+            raise self.error(row, fault, f"{cure}, or fit the column as labels with {labels}")

@@ -1,1 +1,0 @@
-"""Frozen values that print as the text that rebuilds them."""

@@ -1,0 +1,69 @@
+"""A kernel on the surface of the Earth."""
+
+import dataclasses
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from gaussure._core.errors import GaussureError, brief
+from gaussure.kernels._base import Binding, Kernel
+from gaussure.kernels._stationary import Matern, Stationary
+
+_RADIUS = 6371.0088  # The mean radius in kilometres, by the IUGG.
+
+
+class Sphere(Kernel, tag="Sphere"):
+    """`base` on two columns, longitude then latitude in degrees, with distance in kilometres.
+
+    The distance is the chord through the Earth, since the arc does not give a valid
+    covariance for smooth kernels. Up to 3,000 km they differ by under 1%.
+
+    >>> Sphere(Matern(0.5, lengthscale=111.2))([[179.5, 0]], [[-179.5, 0]]).round(3)
+    array([[0.368]])
+    """
+
+    base: Kernel = dataclasses.field(default_factory=Matern)
+    _positional = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        base: Any = self.base
+        if not isinstance(base, Stationary) or base.columns is not None or base._ard:
+            raise GaussureError(
+                f"Sphere takes RBF, Matern or RationalQuadratic with one length scale, and "
+                f"columns= goes on Sphere itself, not {brief(base)}."
+            )
+
+    @property
+    def _embeds(self) -> bool:
+        return True
+
+    def _embed(self, X: Tensor) -> Tensor:
+        longitude, latitude = self._pick(X).deg2rad().unbind(1)
+        # A training step does not wait for a GPU; its rows come here again to be conditioned on.
+        looks = X.is_cpu or not torch.is_grad_enabled()
+        if looks and (latitude.abs() > torch.pi / 2 + 1e-9).any():
+            raise GaussureError(
+                "Sphere found a latitude beyond ±90°; its columns are longitude, then latitude."
+            )
+        ring = latitude.cos()
+        return _RADIUS * torch.stack(
+            [ring * longitude.cos(), ring * longitude.sin(), latitude.sin()], 1
+        )
+
+    @property
+    def _head(self) -> Kernel:
+        return self.base._with(ard=False)
+
+    def _with_head(self, head: Kernel) -> Self:
+        return self._with(base=head._with(ard=None))
+
+    def _bound(self, binding: Binding) -> Self:
+        bound = super()._bound(binding)
+        if (count := bound._pick(binding.X).shape[1]) != 2:
+            raise GaussureError(
+                f"Sphere reads two columns and was given {count}; name them, as in "
+                "Sphere(columns=['lon', 'lat'])."
+            )
+        return bound

@@ -1,0 +1,166 @@
+"""The deep GP: a composition of random-feature GPs."""
+
+import functools
+from collections.abc import Iterator
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from gaussure._core import linalg
+from gaussure._core.data import Rows, generator
+from gaussure._core.errors import GaussureError, whole_number
+from gaussure._core.values import items_of
+from gaussure.methods import _weight_space as weight_space
+from gaussure.methods._base import Certificate, Draws, Posterior, Prior, Step
+from gaussure.methods._bases.base import Features
+from gaussure.methods._bases.layers import LayeredMap
+from gaussure.methods._draws import normal
+from gaussure.methods._finite import FiniteMethod
+from gaussure.methods._variational import NaturalGradient
+
+_DRAWS = 32
+_NO_EXACT = "a composition of GPs has no one exact GP to be compared with"
+
+
+class DeepGP(FiniteMethod, tag="DeepGP"):
+    """`layers` GPs in a row, each of `rank` random features (Cutajar et al., 2017).
+
+    Each hidden layer passes `width` values to the next, which also sees the inputs through the
+    kernel. Their weights have a variational posterior, trained on minibatches along with the
+    frequencies. A prediction has the mean and variance of 32 stored draws of those weights, and
+    `log_evidence_` is a stochastic estimate of the variational bound.
+
+    >>> DeepGP(rank=100, layers=3)
+    DeepGP(rank=100, layers=3)
+    """
+
+    layers: int = 2
+    width: int = 4
+    _rank_step = 2
+    _takes_stand_ins = _streams = False
+    _remembers = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(layers=whole_number("DeepGP's layers", self.layers, low=2, high=16))
+        self._set(width=whole_number("DeepGP's width", self.width, high=256))
+
+    @property
+    def _epochs(self) -> int:
+        return 25
+
+    @property
+    def _learns(self) -> bool:
+        return True
+
+    def _resolved(self, columns: int, learned: bool) -> Self:
+        if learned:
+            raise GaussureError("DeepGP has layers of its own; give it a kernel with no network.")
+        return self._with(rank=self.rank or 100)
+
+    def _check(self, model: Prior, rows: Rows) -> None:
+        super()._check(model, rows)
+        if not model.kernel._has_spectrum:
+            raise GaussureError("DeepGP needs a stationary built-in kernel, such as RBF.")
+
+    def _basis(self, model: Prior, rows: Rows, rank: int, seed: int) -> LayeredMap:
+        X = next(rows.chunks()).X
+        return LayeredMap.draw(model.kernel, X, rank, self.layers, self.width, seed)
+
+    def _stepping(self, rows: Rows, seed: int) -> Step:
+        return NaturalGradient(len(rows), seed)
+
+    def _condition(self, model: Prior, rows: Rows, seed: int) -> "DeepGPPosterior":
+        """Given the hidden weights' posterior, the last layer's follows from the mean sums."""
+        basis, random = (
+            model.basis or self._basis(model, rows, self._size(rows), seed),
+            generator(seed),
+        )
+        draws = [basis.redrawn(random) for _ in range(_DRAWS)]
+        factor, weights, value, jitter = weight_space.solve(_mean_sums(model, draws, rows))
+        bound, whites = float(value - basis.divergence()), torch.stack([d.white for d in draws])
+        return DeepGPPosterior(model, self, bound, jitter, basis, whites, factor, weights)
+
+
+def _mean_sums(model: Prior, draws: list[LayeredMap], rows: Rows) -> weight_space.Statistics:
+    each = (weight_space.accumulate(model, Features(model.kernel, d, None), rows) for d in draws)
+    total = functools.reduce(weight_space.Statistics.plus, each)
+    return weight_space.Statistics(*(part / len(draws) for _, part in items_of(total)))
+
+
+class DeepGPPosterior(Posterior, tag="DeepGPPosterior"):
+    basis: LayeredMap
+    whites: Tensor  # the stored draws of the hidden weights
+    factor: Tensor  # of the last layer's precision
+    weights: Tensor
+
+    def _each(self, X: Tensor) -> Iterator[Tensor]:
+        return (self.basis._with(white=w).raw(self.model.kernel, X) for w in self.whites)
+
+    @property
+    def width(self) -> int:
+        return len(self.weights)
+
+    @property
+    def holds_rows(self) -> bool:
+        return False
+
+    def mean(self, X: Tensor) -> Tensor:
+        return self.features(X) @ self.weights
+
+    def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        means, variances = [], []
+        for phi in self._each(X):
+            means.append(phi @ self.weights)
+            variances.append(linalg.solve_lower(self.factor, phi).square().sum(1))
+        between, mean = torch.var_mean(torch.stack(means), 0, correction=0)
+        return mean, between + torch.stack(variances).mean(0)
+
+    def _shares(self, X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        mean, variance = self.moments(X)
+        own = linalg.solve_lower(self.factor, self.features(X)).square().sum(1)
+        return mean, own, (variance - own).clamp_min(0)
+
+    def covariance(self, X: Tensor) -> Tensor:
+        mean, total = self.mean(X), X.new_zeros(len(X), len(X))
+        for phi in self._each(X):
+            half, gap = linalg.solve_lower(self.factor, phi), phi @ self.weights - mean
+            total.addmm_(half, half.mT).addr_(gap, gap)
+        return total / len(self.whites)
+
+    def features(self, X: Tensor) -> Tensor:
+        return functools.reduce(torch.add, self._each(X)) / len(self.whites)
+
+    def draw(self, count: int, seed: int) -> Draws:
+        random = generator(seed)
+        white = normal(count, self.width, random, self.weights)
+        weights = (self.weights + linalg.solve_upper(self.factor, white)).mT
+        which = torch.randint(len(self.whites), (count,), generator=random).to(white.device)
+
+        def at(X: Tensor) -> Tensor:
+            values = X.new_empty(len(X), count)
+            for i, phi in enumerate(self._each(X)):
+                values[:, which == i] = phi @ weights[:, which == i]
+            return values
+
+        return Draws(at, self.width)
+
+    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        raise GaussureError(f"DeepGP gives no bracket: {_NO_EXACT}. Mercer and Inducing do.")
+
+    def updated(self, rows: Rows, seed: int) -> Self:
+        """The hidden layers keep their posterior, and the last one's precision gains the sums."""
+        self.method._need_noise(self.model, rows)
+        precision, zero = self.factor @ self.factor.mT, self.weights.new_zeros(())
+        old = weight_space.Statistics(
+            linalg.shifted(precision, -1.0), precision @ self.weights, *[zero] * 3
+        )
+        more = _mean_sums(self.model, [self.basis._with(white=w) for w in self.whites], rows)
+        factor, weights, value, jitter = weight_space.solve(old.plus(more))
+        bound = self.log_evidence + float(value - weight_space.solve(old).log_evidence)
+        return self._with(log_evidence=bound, jitter=jitter, factor=factor, weights=weights)
+
+    def certificate(self, count: int) -> Certificate:
+        reason = f"{_NO_EXACT}, and its log evidence is a stochastic estimate of a lower bound"
+        return Certificate("none", reason, count, self.width)

@@ -1,0 +1,229 @@
+"""The exact GP, with its gradient by formula."""
+
+import functools
+import math
+import warnings
+
+import torch
+from torch import Tensor
+
+from gaussure._core import linalg
+from gaussure._core.data import Data, Rows, chunk_rows, generator
+from gaussure._core.errors import ApproximationWarning
+from gaussure.kernels import Kernel
+from gaussure.methods._base import Certificate, Draws, Method, Objective, Posterior, Prior, backward
+from gaussure.methods._bases.base import Features
+from gaussure.methods._draws import normal, pivoted_features, prior_draws
+
+# Without noise, jitter would come and go between steps and make the objective jump.
+_TRAINING_JITTER = 1e-10
+
+
+class Exact(Method, tag="Exact"):
+    """The exact GP by Cholesky factorisation: time N³, and 8 N² bytes for N rows.
+
+    It works with any kernel, and a few thousand rows take seconds. It interpolates with
+    `Gaussian(variance=Fixed(0))`.
+
+    >>> from gaussure import GPRegressor
+    >>> gp = GPRegressor("RBF(lengthscale=1)", Exact(), "Gaussian(Fixed(0))", optimize=False)
+    >>> gp.fit([[0.0], [1.0], [2.0]], [3.0, 5.0, 4.0]).predict([[1.0]]).round(6)
+    array([5.])
+    """
+
+    _takes_stand_ins = True
+
+    def _check(self, model: Prior, rows: Rows) -> None:
+        self._need_memory(
+            len(rows) * (len(rows) + 8 * linalg.block_size(rows.device)),
+            rows.device,
+            f"for {len(rows):,} rows use method='Inducing(rank=500)', or "
+            "kernel='Deep(RBF(), dim=4)' with method='Fourier(rank=40)'",
+        )
+
+    def _objective(self, model: Prior, rows: Rows, seed: int) -> Objective:
+        batch = rows.all()
+        # One buffer serves every evaluation: fresh pages would cost a twentieth of each.
+        room = batch.y.new_zeros(len(rows), len(rows))
+        return functools.partial(_evidence_with_gradient, model, batch, room)
+
+    def _condition(self, model: Prior, rows: Rows, seed: int) -> "ExactPosterior":
+        batch = rows.all()
+        noise = model.noise(batch).expand_as(batch.y).clone()
+        factor, jitter = _factorise(model.kernel, batch.X, noise)
+        alpha, evidence = _solve(factor, batch.y)
+        noise += jitter * model.kernel.diagonal(batch.X)
+        posterior = ExactPosterior(
+            model, self, float(evidence), jitter, batch.X.clone(), noise, alpha
+        )
+        posterior._set(factor=factor)
+        return posterior
+
+
+class ExactPosterior(Posterior, tag="ExactPosterior"):
+    X: Tensor  # (N, d)
+    noise: Tensor  # (N,), with any jitter
+    alpha: Tensor  # (N,), A⁻¹y
+    grows = True
+
+    @functools.cached_property
+    def factor(self) -> Tensor:
+        """Not a field: a model file would grow with N² if it held this."""
+        factor, jitter = _factorise(self.model.kernel, self.X, self.noise)
+        if jitter:
+            warnings.warn(f"{linalg.JITTERED.format(jitter)}.", ApproximationWarning, stacklevel=2)
+        return factor
+
+    @functools.cached_property
+    def _features(self) -> Features:
+        return pivoted_features(self.model.kernel, self.X, len(self.X))
+
+    @property
+    def width(self) -> int:
+        return len(self.X)
+
+    @property
+    def holds_rows(self) -> bool:
+        return True
+
+    def mean(self, X: Tensor) -> Tensor:
+        return self.model.kernel.gram(X, self.X) @ self.alpha
+
+    def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        cross = self.model.kernel.gram(X, self.X)
+        explained = linalg.solve_lower(self.factor, cross).square().sum(1)
+        variance = self.model.kernel.diagonal(X) - explained
+        return cross @ self.alpha, variance.clamp_min(0)
+
+    def left_out(self, rows: Rows, which: Tensor) -> Tensor:
+        places = which + (len(self.X) - len(rows))
+        total = self._left_out_variance(places)
+        mean = rows.subset(which).all().y - self.alpha[places] * total
+        return torch.stack([mean, (total - self.noise[places]).clamp_min(0)], 1)
+
+    def _left_out_variance(self, places: Tensor) -> Tensor:
+        """From the diagonal of A⁻¹, which keeps its digits when the noise is tiny."""
+
+        def diagonal(part: Tensor) -> Tensor:
+            first = int(part.min())  # L⁻¹ is triangular, so earlier rows play no part.
+            units = torch.nn.functional.one_hot(part - first, len(self.X) - first).double()
+            return linalg.solve_lower(self.factor[first:, first:], units).square().sum(1)
+
+        return 1 / torch.cat([diagonal(part) for part in places.split(512)])
+
+    def at_own_rows(self, rows: Rows) -> Tensor:
+        """From the left-out predictions, which take a third of the work."""
+        y, noise = rows.all().y, self.noise[-len(rows) :]
+        which = torch.arange(len(self.X) - len(rows), len(self.X), device=y.device)
+        total = self._left_out_variance(which)
+        variance = (noise * (1 - noise / total)).clamp_min(0)
+        return torch.stack([y - self.alpha[which] * noise, variance, 0 * y], 1)
+
+    def covariance(self, X: Tensor) -> Tensor:
+        half = linalg.solve_lower(self.factor, self.model.kernel.gram(X, self.X))
+        return self.model.kernel.gram(X, X) - half @ half.mT
+
+    def features(self, X: Tensor) -> Tensor:
+        return self._features(X)
+
+    def draw(self, count: int, seed: int) -> Draws:
+        """Matheron's rule: a prior draw, plus the fit to what that draw gets wrong."""
+        kernel, random = self.model.kernel, generator(seed)
+        prior = prior_draws(kernel, self.X, count, random)
+        errors = self.noise.sqrt()[:, None] * normal(len(self.X), count, random, self.X)
+        pull = torch.cholesky_solve(prior.at(self.X) + errors, self.factor)
+        weights = self.alpha[:, None] - pull
+        return Draws(lambda X: prior.at(X) + kernel.gram(X, self.X) @ weights, prior.rank)
+
+    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        variance = self.moments(X)[1]
+        return variance, variance
+
+    def updated(self, rows: Rows, seed: int) -> "ExactPosterior":
+        """Borders the factor, in time N² for each new row."""
+        batch, kernel, old = rows.all(), self.model.kernel, len(self.X)
+        size = old + len(rows)
+        cure = f"for {size:,} rows fit again with method='Inducing(rank=500)'"
+        self.method._need_memory(size * (size + 4 * len(rows)), rows.device, cure)
+        factor = self.X.new_zeros(size, size)
+        factor[:old, :old] = self.factor
+        factor[old:, :old] = border = linalg.solve_lower(self.factor, kernel.gram(batch.X, self.X))
+        rest = kernel.gram(batch.X, batch.X).addmm_(border, border.mT, alpha=-1)
+
+        def noise(jitter: float) -> Tensor:
+            return self.model.noise(batch) + max(jitter, self.jitter) * kernel.diagonal(batch.X)
+
+        def attempt(jitter: float) -> Tensor | None:
+            corner, failed = torch.linalg.cholesky_ex(rest + noise(jitter).diag())
+            # A pivot this small is only the rounding of a row that repeats without noise.
+            lost = corner.diagonal().square() < 64 * linalg.EPS * kernel.diagonal(batch.X)
+            return None if failed or lost.any() else corner
+
+        factor[old:, old:], jitter = linalg.with_jitter(attempt)
+        before = self.alpha @ self.factor  # L⁻¹y
+        white = linalg.solve_lower(factor[old:, old:], (batch.y - border @ before)[None])[0]
+        alpha = linalg.solve_upper(factor, torch.cat([before, white])[None])[0]
+        cost = float(white @ white + linalg.log_determinant(factor[old:, old:]))
+        evidence = self.log_evidence - (cost + len(rows) * math.log(2 * math.pi)) / 2
+        held = torch.cat([self.X, batch.X]), torch.cat([self.noise, noise(jitter)]), alpha
+        jitter = max(jitter, self.jitter)
+        posterior = ExactPosterior(self.model, self.method, evidence, jitter, *held)
+        posterior._set(factor=factor)
+        return posterior
+
+    def certificate(self, count: int) -> Certificate:
+        reason = "computed with no approximation"
+        ends = (self.log_evidence, self.log_evidence)
+        return Certificate("exact", reason, count, len(self.X), 0.0, ends)
+
+
+def _factorise(
+    kernel: Kernel, X: Tensor, noise: Tensor, room: Tensor | None = None
+) -> tuple[Tensor, float]:
+    factor = X.new_zeros(len(X), len(X)) if room is None else room
+
+    def panel(i: int, j: int) -> Tensor:
+        tiles = X[i:].split(chunk_rows(j - i, X.device))
+        return torch.cat([kernel.gram(tile, X[i:j]) for tile in tiles])
+
+    def attempt(jitter: float) -> Tensor | None:
+        return linalg.cholesky_by_panels(panel, noise + jitter * kernel.diagonal(X), factor)
+
+    return linalg.with_jitter(attempt)
+
+
+def _solve(factor: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """A⁻¹y and the log evidence."""
+    alpha = linalg.solve(factor, y)
+    constant = len(y) * math.log(2 * math.pi)
+    return alpha, -0.5 * (y @ alpha + linalg.log_determinant(factor) + constant)
+
+
+def _evidence_with_gradient(model: Prior, batch: Data, room: Tensor) -> Tensor:
+    """Contracts ∂L/∂K = ½(ααᵀ − A⁻¹) with the kernel's derivative, tile by tile."""
+    X, noise = batch.X, model.noise(batch).expand_as(batch.y)
+    with torch.no_grad():
+        floor = _TRAINING_JITTER * model.kernel.diagonal(X)
+        lifted = noise.where(noise > 0, floor)
+        if X.is_cpu or len(X) > linalg.MOST_AT_ONCE:
+            factor = _factorise(model.kernel, X, lifted, room)[0]
+        else:
+            factor = linalg.cholesky(linalg.shifted(model.kernel.gram(X, X), lifted))
+        alpha, evidence = _solve(factor, batch.y)
+    if not torch.is_grad_enabled():
+        return evidence
+    inverse = linalg.invert_in_place(factor)
+    backward((noise, 0.5 * (alpha.square() - inverse.diagonal())))
+
+    size = linalg.block_size(X.device)
+    height = max(size, chunk_rows(size, X.device))
+    for i in range(0, len(X), size):
+        across = slice(i, i + size)
+        for top in range(i, len(X), height):
+            down = slice(top, top + height)
+            # A tile below the diagonal stands for its mirror image too.
+            adjoint = torch.addr(inverse[down, across], alpha[down], alpha[across], beta=-1)
+            if top == i:
+                adjoint[:size] *= 0.5
+            backward((model.kernel.gram(X[down], X[across]), adjoint))
+    return evidence

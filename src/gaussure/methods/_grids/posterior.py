@@ -1,0 +1,94 @@
+"""The posterior of any model whose rows observe the function's values on a grid."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from gaussure._core.data import Data, Rows, generator
+from gaussure._core.linalg import symmetric
+from gaussure.methods._base import Draws, Posterior, cavity
+from gaussure.methods._bases.base import Features
+from gaussure.methods._draws import pivoted_features, prior_draws
+from gaussure.methods._grids.layout import points_of
+
+ESTIMATED = "its log evidence is a stochastic estimate, with a standard error of {:.2g} nats"
+_FEATURES = 1024
+
+
+class GridPosterior(Posterior):
+    """If y = W f + noise on the grid's values f, then Q = WᵀA⁻¹W and `alpha` = WᵀA⁻¹y."""
+
+    axes: tuple[Tensor, ...]
+    alpha: Tensor  # (cells,)
+    error: float  # the standard error of `log_evidence`
+    grows = True
+
+    def _pulled(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
+        """Q times each row of `values`; with `random`, as if they were observed with noise."""
+        raise NotImplementedError
+
+    def _cross(self, X: Tensor) -> Tensor:
+        return self.model.kernel.gram(X, self._points)
+
+    def _explained(self, X: Tensor) -> Tensor:
+        crosses = map(self._cross, self._parts(X))
+        return torch.cat([(symmetric(self._pulled, c) * c).sum(1) for c in crosses])
+
+    def _parts(self, rows: Tensor) -> tuple[Tensor, ...]:
+        return rows.split(max(1, 2**19 // len(self.alpha)))
+
+    @functools.cached_property
+    def _points(self) -> Tensor:
+        return points_of(self.axes)
+
+    @functools.cached_property
+    def _features(self) -> Features:
+        return pivoted_features(self.model.kernel, self._points, _FEATURES)
+
+    @property
+    def width(self) -> int:
+        return len(self.alpha)
+
+    @property
+    def holds_rows(self) -> bool:
+        return True
+
+    def mean(self, X: Tensor) -> Tensor:
+        return torch.cat([self._cross(part) @ self.alpha for part in self._parts(X)])
+
+    def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        return self.mean(X), (self.model.kernel.diagonal(X) - self._explained(X)).clamp_min(0)
+
+    def _shares(self, X: Tensor) -> tuple[Tensor, Tensor, float]:
+        """A variance may cost a solve, so a few rows stand for all."""
+        few = X[:: max(len(X) // 8, 1)]
+        return self.mean(X), self.moments(few)[1].median().expand(len(X)), 0.0
+
+    def _treated(self, batch: Data, rest: Tensor | float) -> Tensor:
+        noise = self.model.noise(batch)
+        return noise.maximum(noise.median())
+
+    def each_left_out(self, rows: Rows) -> Tensor:
+        chunks = rows.chunks(self.width)
+        return torch.cat([cavity(b.y, self.model.noise(b), *self.moments(b.X)) for b in chunks])
+
+    def covariance(self, X: Tensor) -> Tensor:
+        cross = self._cross(X)
+        explained = torch.cat([symmetric(self._pulled, c) @ cross.mT for c in self._parts(cross)])
+        return self.model.kernel.gram(X, X) - explained
+
+    def features(self, X: Tensor) -> Tensor:
+        return self._features(X)
+
+    def draw(self, count: int, seed: int) -> Draws:
+        """Matheron's rule, as for the exact GP."""
+        random = generator(seed)
+        prior = prior_draws(self.model.kernel, self._points, count, random)
+        pulls = [self._pulled(part, random) for part in self._parts(prior.at(self._points).mT)]
+        weights = (self.alpha - torch.cat(pulls)).mT
+
+        def at(X: Tensor) -> Tensor:
+            return prior.at(X) + torch.cat([self._cross(p) @ weights for p in self._parts(X)])
+
+        return Draws(at, prior.rank)

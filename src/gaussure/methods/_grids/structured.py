@@ -1,0 +1,286 @@
+"""The exact GP on rows that lie on a grid."""
+
+import functools
+import math
+from typing import ClassVar, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from gaussure._core.data import Data, Rows
+from gaussure._core.errors import GaussureError
+from gaussure._core.linalg import EPS
+from gaussure.kernels import Kernel
+from gaussure.methods._base import (
+    Certificate,
+    Method,
+    Objective,
+    Posterior,
+    Prior,
+    appended,
+    backward,
+    cavity,
+    noisy,
+)
+from gaussure.methods._draws import normal
+from gaussure.methods._exact import Exact
+from gaussure.methods._grids import layout, structure
+from gaussure.methods._grids.cells import Cells, Evidence
+from gaussure.methods._grids.complete import Complete, KroneckerMatrix, ToeplitzMatrix
+from gaussure.methods._grids.layout import Layout
+from gaussure.methods._grids.posterior import ESTIMATED, GridPosterior
+
+_MAX_OFF_GRID = 20_000  # Up to here the dense exact GP can take over from a grid.
+
+
+class _Pooled(NamedTuple):
+    """The rows as one observation in each cell."""
+
+    y: Tensor  # (cells,)
+    precision: Tensor  # (cells,), zero where there is no row
+    rest: Tensor  # the part of the log evidence that does not involve the kernel
+
+    @classmethod
+    def of(cls, model: Prior, batch: Data, grid: Layout) -> "_Pooled":
+        own = model.noise(batch).expand_as(batch.y).reciprocal()
+        empty = batch.y.new_zeros(math.prod(map(len, grid.axes)))
+        precision = empty.index_add(0, grid.cell, own)
+        y = empty.index_add(0, grid.cell, own * batch.y) / precision.where(precision > 0, 1)
+        within = own @ (batch.y - y[grid.cell]).square() - (own / (2 * math.pi)).log().sum()
+        return cls(y, precision, -0.5 * (within + precision[precision > 0].log().sum()))
+
+
+class Structured(Method):
+    _matrix: ClassVar[type[Complete]]
+    _structure: ClassVar[str]  # what it asks of a kernel
+    _cure: ClassVar[str]
+
+    @property
+    def _local(self) -> bool:
+        return True
+
+    def _layout(self, X: Tensor) -> Layout:
+        raise NotImplementedError
+
+    def _suits(self, kernel: Kernel, axes: tuple[Tensor, ...]) -> bool | None:
+        raise NotImplementedError
+
+    def _snapped(self, X: Tensor, axes: tuple[Tensor, ...]) -> Tensor:
+        """New rows, with those that count as lying on the grid put exactly there."""
+        return X
+
+    def _resolved(self, columns: int, learned: bool) -> Self:
+        if learned:
+            raise GaussureError(
+                f"A network moves the rows off their grid, so {type(self).__name__} cannot follow "
+                "one; use method Kiss with it."
+            )
+        return self
+
+    def _check(self, model: Prior, rows: Rows) -> None:
+        self._need_noise(model, rows)
+        if self._suits(model.kernel, self._layout(rows.all().X).axes) is False:
+            raise GaussureError(f"{type(self).__name__} needs {self._structure}{self._cure}.")
+
+    def _cells(self, model: Prior, axes: tuple[Tensor, ...], precision: Tensor) -> Cells:
+        return Cells(self._matrix(model.kernel, axes, 1 / precision.max()), precision)
+
+    def _solve(
+        self, model: Prior, batch: Data, grid: Layout, final: bool, seed: int
+    ) -> tuple[Tensor, _Pooled, Cells, Evidence]:
+        pooled = _Pooled.of(model, batch, grid)
+        cells = self._cells(model, grid.axes, pooled.precision.detach())
+        with torch.no_grad():
+            found = cells.evidence(pooled.y, final, seed)
+            value = pooled.rest - 0.5 * (pooled.y @ found.alpha + found.log_determinant)
+        return value, pooled, cells, found
+
+    def _objective(self, model: Prior, rows: Rows, seed: int) -> Objective:
+        batch = rows.all()
+        grid = self._layout(batch.X)
+
+        def evidence_with_gradient() -> Tensor:
+            """Contracts ½(ααᵀ − A⁻¹) with the derivatives of the kernel and the noise."""
+            value, pooled, cells, found = self._solve(model, batch, grid, False, seed)
+            if not torch.is_grad_enabled():
+                return value
+            complete, alpha, half = cells.complete, found.alpha[None], value.new_tensor(0.5)
+            inverse = complete.inverse_diagonal
+            for left, right in cells.corrections(found):
+                backward((complete.times(right), left / 2))
+                inverse = inverse - (left * right).sum(0)
+            noise = pooled.precision[cells.seen].reciprocal()
+            backward(
+                (complete.times(alpha), alpha / 2),
+                (complete.log_determinant, -half),
+                (noise, (found.alpha.square() - inverse)[cells.seen] / 2),
+                (pooled.y, -found.alpha),
+                (pooled.rest, 2 * half),
+            )
+            return value
+
+        return evidence_with_gradient
+
+    def _condition(self, model: Prior, rows: Rows, seed: int) -> "StructuredPosterior":
+        batch = rows.all()
+        grid = self._layout(batch.X)
+        value, pooled, cells, found = self._solve(model, batch, grid, True, seed)
+        jitter, error = cells.complete.jitter, found.error / 2
+        within = float(pooled.rest) + int(cells.seen.sum()) * math.log(2 * math.pi) / 2
+        moved = displacement(model, batch, layout.points_of(grid.axes)[grid.cell])
+        held = grid.axes, found.alpha, error, pooled.precision, within, moved
+        posterior = StructuredPosterior(model, self, float(value), jitter, *held)
+        posterior._set(_cells=cells)
+        return posterior
+
+
+def displacement(model: Prior, batch: Data, placed: Tensor) -> float:
+    """ρ, where ρ² = Σ Var(f(row) − f(its place)) / noise. Only a stationary kernel has one."""
+    shift = batch.X - placed
+    moved = (shift.abs() > 8 * EPS * placed.abs().amax(0)).any(1)
+    if not moved.any():
+        return 0.0
+    origin = torch.zeros_like(shift[:1])
+    prior, kept = model.kernel.diagonal(origin), model.kernel.gram(shift, origin)[:, 0]
+    variance = 2 * (prior - kept).clamp_min(0) + 16 * EPS * prior
+    return float((variance * moved / model.noise(batch)).sum().sqrt())
+
+
+class Kronecker(Structured, tag="Kronecker"):
+    """The exact GP on a grid, for a kernel that is a product over columns.
+
+    The grid is found in rows of any order, and its steps need not be even. On n × m cells it
+    takes time n³ + m³. Cells may be missing, repeated or weighted; where many are, the solves
+    are iterative and `certificate_` says that the log evidence is a stochastic estimate.
+
+    >>> Kronecker()
+    Kronecker()
+    """
+
+    _matrix, _structure = KroneckerMatrix, "a kernel that is a product over columns"
+    _cure = (
+        ", such as RBF or Matern(columns=0) * Matern(columns=1); for this one use method Kiss or "
+        "Inducing"
+    )
+
+    def _layout(self, X: Tensor) -> Layout:
+        return layout.find_grid(X)
+
+    def _suits(self, kernel: Kernel, axes: tuple[Tensor, ...]) -> bool | None:
+        return structure.is_product(kernel, axes)
+
+
+class Toeplitz(Structured, tag="Toeplitz"):
+    """The exact GP on one evenly spaced column, for a stationary kernel.
+
+    The steps are found in rows of any order. It takes memory N, and time N log N for a kernel
+    of short range or N² for any other. Gaps, repeats and weights are handled as by `Kronecker`.
+    A row that misses its step by the rounding of float32 is moved onto it, and `certificate_`
+    then bounds the effect.
+
+    >>> Toeplitz()
+    Toeplitz()
+    """
+
+    _matrix, _structure = ToeplitzMatrix, "a stationary kernel"
+    _cure = (
+        "; for a trend use mean='linear' or a long RBF, or keep this kernel with method Inducing "
+        "or Exact"
+    )
+
+    def _layout(self, X: Tensor) -> Layout:
+        return layout.find_series(X)
+
+    def _snapped(self, X: Tensor, axes: tuple[Tensor, ...]) -> Tensor:
+        return layout.snapped(X, axes[0])
+
+    def _suits(self, kernel: Kernel, axes: tuple[Tensor, ...]) -> bool | None:
+        return structure.is_stationary(kernel, axes)
+
+
+class StructuredPosterior(GridPosterior, tag="StructuredPosterior"):
+    method: Structured
+    precision: Tensor  # (cells,)
+    within: float = 0.0  # the part of the log evidence that pooling took out
+    moved: float | None = None  # the rows' `displacement`; None in files that did not record it
+
+    @functools.cached_property
+    def _cells(self) -> Cells:
+        return self.method._cells(self.model, self.axes, self.precision)
+
+    def _cross(self, X: Tensor) -> Tensor:
+        return self._cells.complete.cross(X)
+
+    def _explained(self, X: Tensor) -> Tensor:
+        return super()._explained(X) if X.requires_grad else self._cells.explained(X)
+
+    def _pulled(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
+        if random is not None:
+            std = self.precision.where(self._cells.seen, 1).rsqrt()
+            values = values + std * normal(len(values), len(std), random, std)
+        return self._cells.solve(values * self._cells.seen)
+
+    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        variance, factor = self.moments(X)[1], (1 + (self.moved or 0)) ** 2
+        return variance / factor, variance * factor
+
+    def _means(self) -> Tensor:
+        """The posterior mean in each cell."""
+        return self._cells.complete.times(self.alpha[None])[0]
+
+    def each_left_out(self, rows: Rows) -> Tensor:
+        if (diagonal := self._cells.inverse_diagonal()) is None:
+            return super().each_left_out(rows)
+        batch = rows.all()
+        cell = self.method._layout(batch.X).cell
+        pooled = 1 / self.precision[cell]
+        variance = (pooled - pooled.square() * diagonal[cell]).clamp_min(0)
+        return cavity(batch.y, self.model.noise(batch), self._means()[cell], variance)
+
+    def updated(self, rows: Rows, seed: int) -> Posterior:
+        """Each cell becomes one row again, since y = Aα, and the grid is found anew."""
+        self.method._need_noise(self.model, rows)
+        batch, seen = rows.all(), self._cells.seen
+        noise = 1 / self.precision[seen]
+        lifted = noise + (self._cells.complete.shift - noise.min())  # by any jitter
+        old = noisy(self._points[seen], self._means()[seen] + lifted * self.alpha[seen], noise)
+        placed = self.method._snapped(batch.X, self.axes)
+        both = Rows(appended(old, batch._replace(X=placed)))
+        moved = (self.moved or 0) + displacement(self.model, batch, placed)
+        method = self._successor(both)
+        if method is not self.method:  # Dense algebra needs no row moved.
+            both = Rows(appended(old, batch))
+        new = method._condition(self.model, both, seed)
+        if isinstance(new, StructuredPosterior):
+            new = new._with(within=new.within + self.within, moved=(new.moved or 0) + moved)
+        return new._with(log_evidence=new.log_evidence + self.within)
+
+    def _successor(self, rows: Rows) -> Method:
+        """The same GP by dense algebra, if these rows have left the grid or made it sparse."""
+        try:
+            cells = math.prod(map(len, self.method._layout(rows.all().X).axes))
+        except GaussureError as error:
+            if len(rows) > _MAX_OFF_GRID:
+                raise GaussureError(f"The new rows leave the fitted grid: {error}") from None
+            cells = 2**62
+        if len(rows) > _MAX_OFF_GRID or cells <= 2 * max(len(rows), self.width):
+            return self.method
+        Exact()._check(self.model, rows)
+        return Exact()
+
+    def certificate(self, count: int) -> Certificate:
+        """docs/guarantees.md derives the bound for rows that were moved."""
+        name, structure = type(self.method).__name__, self.method._structure
+        if not (suits := self.method._suits(self.model.kernel, self.axes)):
+            fault = "this one is not" if suits is False else "the grid is too large to check yours"
+            return Certificate("none", f"{name} needs {structure}, and {fault}", count, count)
+        reason, value, moved = f"by {name} algebra", self.log_evidence, self.moved or 0.0
+        if self.error:
+            reason = f"{reason} and iterative solves; {ESTIMATED.format(self.error)}"
+        misfit = count * math.log(float(self.precision.max()) / math.tau) - 2 * value
+        width = moved * (count**0.5 + (1 + moved / 2) * max(misfit, 0))
+        ends = None if self.error else (value - width, value + width)
+        if not moved:
+            return Certificate("exact", reason, count, count, 0.0, ends)
+        reason = f"from how far rows were moved onto even steps, {reason}"
+        return Certificate("bound", reason, count, count, 2 * moved**2, ends)

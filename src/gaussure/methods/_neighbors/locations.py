@@ -1,0 +1,124 @@
+"""Training rows as distinct sites, and the search for the nearest of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from gaussure._core.data import Data, Rows, generator, spreads
+from gaussure._core.parameters import Hyper, hyper_array, unbounded
+from gaussure._core.values import Value
+from gaussure.kernels import Kernel
+
+_SEARCHED = 16  # In more dimensions a tree is no faster than a scan.
+
+
+class Metric(Value, tag="Metric"):
+    """A linear map of the columns, which the kernel then sees. It starts as the identity."""
+
+    centre: Tensor
+    rates: Tensor
+    mixing: Hyper = hyper_array("unbounded", 2)
+
+    @classmethod
+    def of(cls, kernel: Kernel, rows: Rows) -> "Metric":
+        centre, spread = spreads(rows)
+        # A column that a warm start wrote off must stay within reach.
+        rates = kernel._rates(spread) * spread
+        rates = rates.clamp_min(0.2 * rates.max()) / spread
+        zero = centre.new_zeros(len(centre), len(centre))
+        return cls(centre, rates, unbounded(zero, centre.new_tensor(len(centre) ** -0.5)))
+
+    def __call__(self, X: Tensor) -> Tensor:
+        return X + (X - self.centre) @ (self.rates[:, None] * self.mixing / self.rates)
+
+
+class Locations(NamedTuple):
+    """Rows with the same inputs are pooled, so that copies cannot crowd out other neighbours."""
+
+    batch: Data  # in a random order, always with weights
+    within: Tensor  # (rows,), each row's site
+
+    @classmethod
+    def of(cls, rows: Data, seed: int) -> "Locations":
+        X = np.ascontiguousarray(rows.X.cpu().numpy() + 0.0)  # The sum turns −0 into 0.
+        # Codes count the sites as they first appear, so the order is the same in any units.
+        ends = pa.py_buffer(np.arange(len(X) + 1, dtype=np.int64) * X[0].nbytes)
+        whole = pa.Array.from_buffers(pa.large_binary(), len(X), [None, ends, pa.py_buffer(X)])
+        codes = whole.dictionary_encode().indices.to_numpy().astype(np.int64)
+        first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+        order = shuffle(len(first), seed)
+        places = torch.empty_like(order).index_copy_(0, order, torch.arange(len(order)))
+        within = places[codes].to(rows.y.device)
+        weight = torch.ones_like(rows.y) if rows.weight is None else rows.weight
+
+        def total(values: Tensor) -> Tensor:
+            return values.new_zeros(len(first)).index_add_(0, within, values)
+
+        pooled = total(weight)
+        known = None if rows.known is None else total(weight.square() * rows.known) / pooled**2
+        inputs = rows.X[torch.from_numpy(first)[order]]
+        return cls(Data(inputs, total(weight * rows.y) / pooled, pooled, known), within)
+
+
+def shuffle(count: int, seed: int) -> Tensor:
+    """The order that `Locations` gives to this many, counted as they first appear in the rows."""
+    return torch.randperm(count, generator=generator(seed))
+
+
+class Space(Value, tag="Space"):
+    """The coordinates of the search: the main axes of the rows, as the kernel measures them."""
+
+    centre: Tensor
+    axes: Tensor
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, kernel: Kernel, metric: Metric | None, X: Tensor) -> "Space":
+        sample = X[:10_000]
+        centre, spread = spreads(Rows(Data(sample, sample[:, 0])))
+        axes = torch.diag(kernel._rates(spread))
+        if metric is not None:
+            axes = axes + metric.rates[:, None] * metric.mixing / metric.rates @ axes
+        scaled = (sample - centre) @ axes
+        values, vectors = torch.linalg.eigh(scaled.mT @ scaled / len(scaled))
+        return cls(centre, axes @ vectors[:, -_SEARCHED:] / (float(values[-1]) ** 0.5 or 1.0))
+
+    def __call__(self, X: Tensor) -> np.ndarray:
+        return ((X.detach() - self.centre) @ self.axes).clamp(-1e100, 1e100).cpu().numpy()
+
+
+class Index:
+    def __init__(self, space: Space, X: Tensor) -> None:
+        points = space(X)
+        # On a grid many distances tie. A fixed nudge settles them, whatever the tree's layout.
+        steps = np.sqrt(np.arange(points.shape[1]) * 4 + 2.0)
+        nudge = (np.arange(len(points))[:, None] * steps % 1 - 0.5) * 1e-9
+        self.space, self.tree = space, KDTree(points + nudge, leafsize=32, balanced_tree=False)
+
+    def nearest(self, X: Tensor, count: int, slack: float = 0.0) -> Tensor:
+        return self.search(X, count, slack)[1]
+
+    def search(self, X: Tensor, count: int, slack: float = 0.0) -> tuple[Tensor, Tensor]:
+        """(n, count) distances and places, nearest first. With `slack` it is approximate."""
+        count, workers = min(count, self.tree.n), torch.get_num_threads() if len(X) > 64 else 1
+        found = self.tree.query(self.space(X), count, eps=slack, workers=workers)
+        distances, places = (torch.from_numpy(a.reshape(-1, count)).to(X.device) for a in found)
+        return distances, places
+
+
+def earlier(space: Space, X: Tensor, which: Tensor, count: int) -> Tensor:
+    """For each of the sorted places `which`, its nearest earlier sites; −1 where too few."""
+    parts, low, high = [], 0, 2 * count
+    while low < len(X):
+        own = which[(low <= which) & (which < high)]
+        if len(own):
+            found = Index(space, X[: int(own[-1]) + 1]).nearest(X[own], 2 * count)
+            later = found >= own[:, None]
+            first = later.byte().argsort(dim=1, stable=True)[:, :count]
+            parts.append(found.masked_fill(later, -1).gather(1, first))
+        low, high = high, high * 3 // 2
+    return torch.cat(parts)

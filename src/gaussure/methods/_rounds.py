@@ -1,0 +1,41 @@
+"""A finite basis through the minibatches of a fit."""
+
+import itertools
+from collections.abc import Callable
+
+from torch import Tensor
+
+from gaussure._core import linalg
+from gaussure._core.data import Data, Rows
+from gaussure.methods import _weight_space as weight_space
+from gaussure.methods._base import ROUND, Prior
+from gaussure.methods._bases.base import FeatureMap, Features
+
+
+class Rounds:
+    """Builds a basis for the first minibatch of each round, and carries it on where it can."""
+
+    def __init__(self, build: Callable[[Prior, Rows], FeatureMap]) -> None:
+        self.build, self.places = build, itertools.cycle(range(ROUND))
+        self.last: FeatureMap | None = None
+
+    def basis(self, model: Prior, batch: Rows) -> FeatureMap:
+        carried = next(self.places) and self.last and self.last.carried(model.kernel, batch)
+        self.last = model.basis or carried or self.build(model, batch)
+        return self.last
+
+    def step(self, model: Prior, batch: Rows) -> Tensor:
+        return weight_space.objective_with_gradient(model, self.basis(model, batch), batch)
+
+    def smoother(self, model: Prior, batch: Data) -> Callable[[Tensor], Tensor]:
+        features = Features.of(model.kernel, self.basis(model, Rows(batch)))
+        phi, prior = features(batch.X), model.kernel.diagonal(batch.X)
+
+        def means(noise: Tensor) -> Tensor:
+            sums = weight_space.Statistics.of(
+                phi, batch.y, features.noise(noise, batch.X, phi), prior
+            )
+            factor = linalg.cholesky(linalg.shifted(sums.gram, 1.0))
+            return phi @ linalg.solve(factor, sums.projection)
+
+        return means

@@ -1,0 +1,143 @@
+"""What each column does to the predictions, found by changing it and predicting again."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from gaussure._core.errors import GaussureError, whole_number
+from gaussure._estimators.classifier import GPClassifier
+from gaussure._estimators.intake import Measured
+from gaussure._estimators.regressor import GPRegressor
+from gaussure.plot import _canvas as canvas
+from gaussure.plot._chance import Chance, either
+from gaussure.plot._columns import Column
+from gaussure.plot._subject import Key, Subject, with_cells
+
+MAX_COLUMNS = 300
+# Rows to predict: for one effect, and for all the shuffles of all the columns.
+_EFFECT_BUDGET, _SHUFFLE_BUDGET = 2000, 18_000
+_NUMBERS, _DATES, _LEVELS, _SHUFFLES = 40, 200, 15, 3
+
+
+class Importance(NamedTuple):
+    name: str
+    title: str
+    rises: np.ndarray  # in the mean loss, one for each shuffle
+
+
+def effect(
+    gp: GPRegressor | GPClassifier,
+    X: Any,
+    column: Key,
+    *,
+    level: float = 0.95,
+    target: Key | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The partial dependence on a column: the function's mean over rows of X, all set to a value.
+
+    The band is the mean of those rows' intervals for the function, so it widens at values
+    that the model knows little of. Numbers run from their 1st to their 99th percentile, with a
+    tick at each tenth of the rows. Of categories, the 15 commonest are shown.
+
+    >>> from matplotlib.figure import Figure
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> gp = GPRegressor("RBF", optimize=False).fit(X, np.sin(X).sum(1))
+    >>> effect(gp, X, 1, ax=Figure().subplots()).get_xlabel()
+    'column 1'
+    """
+    subject = either(gp, X, None, target)
+    return draw_effect(subject, subject.column(column), level, ax)
+
+
+def draw_effect(subject: Subject, column: Column, level: float, ax: Axes | None) -> Axes:
+    if not column.is_ordered:
+        values = np.array(column.levels(_LEVELS), object)
+    else:
+        values = column.grid(_DATES) if column.is_date else column.grid(_NUMBERS, trim=0.01)
+    # With no other columns, all rows would be alike.
+    count = 1 if len(subject.names) == 1 else min(_EFFECT_BUDGET // len(values), 200)
+    others = subject.sample(count).table
+    rows = others.take(np.tile(np.arange(len(others)), len(values)))
+    rows = with_cells(rows, column.name, column.as_cells(values.repeat(len(others))))
+    mean, lower, upper = np.reshape(subject.curve(rows, level, True), (3, len(values), -1)).mean(2)
+
+    ax = canvas.axes(ax)
+    if column.is_ordered:
+        ax.plot(values, mean, color=canvas.MODEL)
+        ax.fill_between(values, lower, upper, color=canvas.MODEL, alpha=0.22, lw=0)
+        seen = np.sort(column.values[~np.isnan(column.values)])
+        tenths, foot = seen[np.arange(1, 10) * len(seen) // 10], ax.get_xaxis_transform()
+        ax.plot(tenths, np.zeros(9), "|", color=canvas.DATA, ms=10, transform=foot)
+        canvas.label(ax.xaxis, column.title, values)
+        canvas.label(ax.yaxis, subject.name, mean)
+        return ax
+    order, heights = np.argsort(-mean, kind="stable"), np.arange(len(values))
+    ax.plot(mean[order], heights, "o", color=canvas.MODEL)
+    ax.hlines(heights, lower[order], upper[order], color=canvas.MODEL, alpha=0.35, lw=4)
+    canvas.name_rows(ax, ["(missing)" if v is None else str(v) for v in values[order]])
+    canvas.label(ax.xaxis, subject.name, mean)
+    canvas.label(ax.yaxis, column.title)
+    return ax
+
+
+def importance(
+    gp: GPRegressor | GPClassifier,
+    X: Any,
+    y: Any,
+    *,
+    count: int = 15,
+    exposure: Any = None,
+    target: Key | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """How much the MAE rises when a column is shuffled, for the `count` where it rises most.
+
+    A bar is the mean of three shuffles, and its line their range. Use unseen rows. Columns
+    that move together are torn apart by a shuffle, which can overstate each of them. For a
+    classifier the loss is the log loss.
+
+    >>> from matplotlib.figure import Figure
+    >>> X = np.random.default_rng(0).normal(size=(40, 3))
+    >>> gp = GPRegressor("RBF").fit(X, y := np.sin(X[:, 2]))
+    >>> importance(gp, X, y, ax=Figure().subplots()).get_yticklabels()[0].get_text()
+    'column 2'
+    """
+    count = whole_number("count", count)
+    subject = (
+        Chance.at(gp._fitted, X, y)
+        if isinstance(gp, GPClassifier)
+        else Subject.of(gp, X, y, target, Measured(exposure=exposure))
+    )
+    return draw_importance(importances(subject)[:count], subject.loss, ax)
+
+
+def importances(subject: Subject) -> list[Importance]:
+    """Every column's, the largest first."""
+    names = subject.names
+    if len(names) > MAX_COLUMNS:
+        raise GaussureError(
+            f"Shuffling each of {len(names):,} columns would take too long, and the limit is "
+            f"{MAX_COLUMNS}; use plot.effect on those that interest you."
+        )
+    some = subject.scored().sample(min(max(_SHUFFLE_BUDGET // _SHUFFLES // len(names), 100), 2000))
+    random, before = np.random.default_rng(0), some.losses().mean()
+    shuffled = np.concatenate([random.permutation(len(some)) for _ in range(_SHUFFLES)])
+    copies, found = some.take(np.tile(np.arange(len(some)), _SHUFFLES)), []
+    for column in map(some.column, names):
+        table = with_cells(copies.table, column.name, column.cells.take(shuffled))
+        after = replace(copies, table=table).losses().reshape(_SHUFFLES, -1).mean(1)
+        found.append(Importance(column.name, column.title, after - before))
+    return sorted(found, key=lambda each: -each.rises.mean())
+
+
+def draw_importance(found: list[Importance], loss: str, ax: Axes | None) -> Axes:
+    ax, heights = canvas.axes(ax), np.arange(len(found))
+    rises = np.array([each.rises for each in found])
+    ax.barh(heights, rises.mean(1), height=0.65, color=canvas.MODEL, alpha=0.75)
+    ax.hlines(heights, rises.min(1), rises.max(1), color="black", lw=1)
+    canvas.name_rows(ax, [each.title for each in found])
+    canvas.label(ax.xaxis, f"rise in {loss} when shuffled", rises)
+    return ax

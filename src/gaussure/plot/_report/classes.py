@@ -1,0 +1,133 @@
+"""What the report says of a classifier."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from gaussure._core.data import Array
+from gaussure._core.errors import positive_number
+from gaussure._estimators import class_scores as chances
+from gaussure._estimators import conformal
+from gaussure._estimators.class_state import ClassState
+from gaussure._estimators.classifier import GPClassifier
+from gaussure.plot._canvas import percent
+from gaussure.plot._chance import Chance, draw_reliability
+from gaussure.plot._report import model, table, words
+from gaussure.plot._report.document import (
+    Block,
+    Cell,
+    Picture,
+    Pictures,
+    Row,
+    Section,
+    Table,
+    Text,
+    render,
+)
+from gaussure.plot._subject import Subject
+
+_EFFECTS, _CLASSES = 4, 40
+_SCORES = {
+    "accuracy": ("Right (accuracy)", "The share of rows whose likeliest class is the true one."),
+    "hamming_loss": ("Wrong labels (Hamming loss)", "The share of labels called wrongly."),
+    "log_loss": ("Surprise (log loss)", "How unlikely the truth was thought. Lower is better."),
+    "calibration_error": ("Calibration error", "The gap between how sure and how often right."),
+}
+
+
+def page(gp: GPClassifier, X: Any, y: Any, *, title: str, level: float = 0.95) -> str:
+    """The report on a fitted classifier, judged on these rows, as HTML that needs no other file."""
+    level, now = positive_number("level", level, below=1), gp._fitted
+    given = Chance.at(now, X, y, -1)
+    if now.labels.several or len(now.names) > 2:  # The pictures are of the commonest class.
+        given = Chance.at(now, X, y, int(given.truth.sum(0).argmax()))
+    subject = (usable := given.scored()).sample(table.SCORED)
+    truth, own = subject.truth, now.probabilities(subject.table)
+    ours, theirs = (
+        chances.scores(each, truth, now.labels.several)
+        for each in (own, now.baseline(subject.table))
+    )
+    reliability = Picture.of(
+        functools.partial(draw_reliability, subject),
+        "How often the model was right, against how sure it was.",
+        "Honest probabilities follow the dashed line, give or take the grey bars. Below it the "
+        "model is surer than it should be.",
+    )
+    blocks = [
+        Text(_verdict(now, own, truth, theirs, level), "lead"),
+        table.used(given, len(usable), len(subject)),
+        *_scores(ours, theirs),
+        Text("Can the probabilities be trusted?", "heading"),
+        Pictures([reliability]),
+        *_classes(now, own, truth),
+        *table.drivers(subject, level, "surprise", _EFFECTS),
+        *_worst(now, subject, own, truth),
+    ]
+    name = words.listed([name or "y" for name in now.schema.targets], 3)
+    sections = [Section(f"Predicting {name}", blocks), model.class_section(now)]
+    return render(title, sections)
+
+
+def _verdict(now: ClassState, own: Array, truth: Array, theirs: Any, level: float) -> str:
+    sure, right = chances.claims(own, truth, now.labels.several)
+    linear = theirs["accuracy"] if "accuracy" in theirs else 1 - theirs["hamming_loss"]
+    shares = truth.mean(0)
+    blind = np.maximum(shares, 1 - shares).mean() if now.labels.several else shares.max()
+    text = (
+        f"It is right on {right.mean():.1%} of the {'labels' if now.labels.several else 'rows'}"
+        f", where a linear model is right on {linear:.1%}, and always giving the commonest "
+        f"answer on {blind:.1%}. On average it was {sure.mean():.1%} sure."
+    )
+    if now.scores is None or len(now.scores) / (len(now.scores) + 1) < level:
+        return text
+    sets = conformal.class_sets(own, now.scores.cpu().numpy(), level)
+    covered = (sets * truth).sum(1).mean()
+    return (
+        f"{text} Its {percent(level)} sets hold the true class of {covered:.1%} of the "
+        f"rows, and name {sets.sum(1).mean():.2f} classes on average."
+    )
+
+
+def _scores(ours: dict[str, float], theirs: dict[str, float]) -> list[Block]:
+    rows = []
+    for name in ours:
+        pair = ours[name], theirs[name]
+        best = (max if name == "accuracy" else min)(pair) if pair[0] != pair[1] else None
+        shown = (words.number(v) if name == "log_loss" else f"{v:.1%}" for v in pair)
+        cells = (Cell(text, "", v == best) for text, v in zip(shown, pair, strict=True))
+        rows.append(Row([Cell(*_SCORES[name]), *cells]))
+    text = (
+        "The linear model, a logistic regression on the same training rows, shows what a simple "
+        "method achieves. The better of the two is in bold."
+    )
+    head = ["Score", "This model", "Linear model"]
+    return [Text("Scores", "heading"), Text(text), Table(head, rows)]
+
+
+def _called(now: ClassState, own: Array) -> Any:
+    return own > 0.5 if now.labels.several else np.arange(own.shape[1]) == own.argmax(1)[:, None]
+
+
+def _classes(now: ClassState, own: Array, truth: Array) -> list[Block]:
+    called, rows = _called(now, own), []
+    for j in np.argsort(-truth.sum(0), kind="stable")[:_CLASSES]:
+        hits, sizes = called[:, j] @ truth[:, j], (truth[:, j].sum(), called[:, j].sum())
+        shares = (Cell(f"{hits / size:.1%}" if size else "none") for size in sizes)
+        rows.append(Row([Cell(words.short(now.names[j])), Cell(f"{sizes[0]:,.0f}"), *shares]))
+    head = ["Class", "Rows", "Found", "Right when named"]
+    text = [Text(f"The {_CLASSES} commonest are shown.")] * (len(now.names) > _CLASSES)
+    return [Text("Class by class", "heading"), *text, Table(head, rows)]
+
+
+def _worst(now: ClassState, subject: Subject, own: Array, truth: Array) -> list[Block]:
+    def named(flags: Any) -> Cell:
+        fallback = "none" if now.labels.several else "a new class"
+        return Cell(words.listed([now.names[j] for j in np.flatnonzero(flags)], 5) or fallback)
+
+    rows, called = [], _called(now, own)
+    surprise = chances.surprise(own, truth, now.labels.several)
+    for i in np.argsort(-surprise, kind="stable")[: table.WORST]:
+        rows.append(table.quoted(subject, i, [named(truth[i]), named(called[i])]))
+    text = "The rows that surprised the model most, which are worth checking for wrong labels."
+    return table.worst(subject, text, ["Actual", "Predicted"], rows)

@@ -1,0 +1,129 @@
+"""The model and its guarantees, for a reader who knows no Gaussian process."""
+
+from gaussure._core.errors import counted
+from gaussure._estimators import outline
+from gaussure._estimators.class_state import ClassState
+from gaussure._estimators.outline import Outline
+from gaussure._estimators.state import State
+from gaussure._fitted.base import Fitted
+from gaussure.likelihoods import StudentT
+from gaussure.likelihoods._links import Linked
+from gaussure.methods._base import Certificate
+from gaussure.plot._report import words
+from gaussure.plot._report.document import Block, Facts, Section, Text
+
+_KINDS = {"number": "Numbers", "category": "Categories", "boolean": "Yes or no", "date": "Dates"}
+_LONGEST = 1500
+_LIMIT = Text(
+    "Nothing here holds for rows of another kind than those that the model was fitted to, or "
+    "after the world that made them has changed.",
+    "aside",
+)
+
+
+def section(now: State) -> Section:
+    blocks: list[Block] = [
+        Text(
+            "The model is a Gaussian process. It predicts a row from the rows that it was fitted "
+            "to, and has learned from them which rows count as alike. Each prediction comes with "
+            "an interval, which is wider where it has seen few such rows or they disagree."
+        )
+    ]
+    facts = _table_facts(now)
+    facts.append(("Intervals", _promise(0 if now.scores is None else len(now.scores))))
+    blocks.append(Facts(facts))
+    for name, fit, own in zip(now.names, now.fits, now.outlines, strict=True):
+        blocks += [Text(f"How {words.short(name)} is predicted", "heading"), _of_target(fit)]
+        blocks += recipe(own)
+    return Section("The model and its guarantees", [*blocks, _LIMIT])
+
+
+def class_section(now: ClassState) -> Section:
+    (own,) = now.outlines
+    text = (
+        "The model is a Gaussian process. It judges a row by the rows that it was fitted to, and "
+        "has learned from them which rows count as alike. Its probabilities are more even where "
+        "it has seen few such rows or they disagree."
+    )
+    promise = "The probabilities carry no guarantee beyond the check on this page."
+    if now.scores is not None:
+        promise += (
+            f" Its sets of classes were calibrated on {counted(len(now.scores), 'row')}. If the "
+            "fit never saw those, and new rows are drawn as they were, sets hold the true class of "
+            "at least their stated share of new rows."
+        )
+    facts = [*_table_facts(now), ("Promise", promise), ("Exactness", _exactness(own.certificate))]
+    blocks: list[Block] = [Text(text), Facts(facts), *recipe(own), _LIMIT]
+    return Section("The model and its guarantees", blocks)
+
+
+def _table_facts(now: State | ClassState) -> list[tuple[str, str]]:
+    facts, notes = [("Fitted to", counted(outline.rows(now), "row") + ".")], outline.notes(now)
+    for kind, term in _KINDS.items():
+        if names := [column.name for column in now.schema.columns if column.kind == kind]:
+            facts.append((term, words.listed(names)))
+    return facts + [("Notes", words.short(" ".join(notes), _LONGEST))] * bool(notes)
+
+
+def _of_target(fit: Fitted) -> Facts:
+    lead, traits = fit.lead, []
+    if len(fit.members) > 1:
+        traits.append(
+            f"It blends {len(fit.members)} Gaussian processes, and trusts each where it has done "
+            "best. The kernel and the likelihood below are those of the leading one."
+        )
+    if any(member.lead.kernel._networks() for member in fit.members):
+        traits.append("A neural network helps to judge which rows are alike.")
+    if fit.transform == "log":
+        traits.append("It works in ratios, so larger predictions have wider intervals.")
+    traits.append(
+        "It predicts counts, which scatter more where more are expected."
+        if isinstance(lead.likelihood, Linked)
+        else "It takes the scatter that no column explains to be the same everywhere"
+        + (", as a share of the value." if fit.transform == "log" else ".")
+        if lead.shape is None and len(fit.members) == 1
+        else "It has learned that some kinds of row scatter more than others."
+    )
+    if isinstance(lead.likelihood._typical, StudentT):
+        traits.append("It expects a few wild values, and is not pulled far by them.")
+    return Facts([("In words", " ".join(traits)), ("Exactness", _exactness(fit.guarantee))])
+
+
+def recipe(own: Outline) -> list[Block]:
+    choices = [name for name in ("kernel", "likelihood", "method") if getattr(own, name)]
+    pairs = [(c.title(), words.short(words.rounded(own.text(c)), _LONGEST)) for c in choices]
+    pairs.append(("Certificate", str(own.certificate)))
+    return [Text("For a specialist:"), Facts(pairs, small=True)]
+
+
+def _promise(rows: int) -> str:
+    if not rows:
+        return (
+            "They are as right as the model's assumptions, and carry no guarantee beyond the "
+            "check on this page. Calibrating the model on unseen rows would add one."
+        )
+    return (
+        f"They were calibrated on {counted(rows, 'row')}. If the fit never saw those, and "
+        "new rows are drawn as they were, intervals hold at least their stated share of new "
+        "values. That is an average over all rows, and not a promise for each kind of row."
+    )
+
+
+def _exactness(certificate: Certificate) -> str:
+    if certificate.kind == "exact":
+        return "The model is computed in full, with no shortcut."
+    if certificate.kl is None:
+        return (
+            "There is no proof of how close this model is to a Gaussian process computed in "
+            "full, so judge it by its scores."
+        )
+    if certificate.kl < 0.1:
+        verdict = "is so small that the data could hardly tell the two apart"
+    elif certificate.kl / certificate.rows < 0.01:
+        verdict = "is small for an average row, though a few unusual rows may be served less well"
+    else:
+        verdict = "is too large to call the two alike, so judge the model by its scores"
+    return (
+        "The model takes a shortcut for speed. Its distance from the full computation has a "
+        f"proven limit, which {verdict}. This says nothing of whether the model suits the data."
+    )

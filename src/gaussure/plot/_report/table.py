@@ -1,0 +1,77 @@
+"""The parts of a report that are the same for a regressor and a classifier."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from gaussure._core.errors import counted
+from gaussure._estimators import outline
+from gaussure.plot import _effects as effects
+from gaussure.plot._report import words
+from gaussure.plot._report.document import Block, Cell, Picture, Pictures, Row, Table, Text
+from gaussure.plot._subject import Subject
+
+SCORED, WORST = 100_000, 10
+DRIVERS = Text("What drives the predictions", "heading")
+_BARS, _CELLS = 12, 20
+
+
+def used(given: Subject, usable: int, scored: int) -> Text:
+    """Which rows the model is judged on."""
+    sample = f"a random {scored:,} of " if scored < usable else ""
+    text = f"The model is judged on {sample}{counted(usable, 'row')}"
+    blank = int(np.isnan(given.y).sum())
+    reasons = (blank, "no target"), (len(given) - usable - blank, "a weight of zero")
+    if skipped := [f"{counted(count, 'row')} with {why}" for count, why in reasons if count]:
+        text += f", after skipping {' and '.join(skipped)}"
+    fairness = "That is a fair test only if it was not fitted to them."
+    if usable == outline.rows(given.state):
+        fairness = (
+            "That is just as many as it was fitted to. If they are the same rows, this page "
+            "flatters it: expect larger errors on new ones."
+        )
+    return Text(f"{text}. {fairness}", "aside")
+
+
+def drivers(subject: Subject, level: float, loss: str, most: int) -> list[Block]:
+    """Every column's importance for the `loss`, and the effects of the `most` important."""
+    if (count := len(subject.names)) > effects.MAX_COLUMNS:
+        return [DRIVERS, Text(f"With {count:,} columns, there are too many to try in turn.")]
+    found = effects.importances(subject)
+    pictures = [
+        Picture.of(
+            functools.partial(effects.draw_importance, found[:_BARS], subject.loss),
+            f"Bars of importance, longest first: {words.listed([f.title for f in found[:_BARS]])}.",
+            f"How much the {loss} grows when a column is shuffled among the rows. Columns "
+            "that move together can each look more important than they are.",
+        )
+    ]
+    for each in found[:most]:
+        if (column := subject.column(each.name)).has_values:
+            name, rise = words.short(each.title), words.number(float(each.rises.mean()))
+            draw = functools.partial(effects.draw_effect, subject, column, level)
+            alt = f"The average prediction of {words.short(subject.name)} at each value of {name}."
+            caption = f"{name}: shuffling it adds {rise} to the {loss}."
+            pictures.append(Picture.of(draw, alt, caption))
+    text = (
+        "The first picture ranks the columns. Each of the others shows the average prediction "
+        "when one column is set to a value and the rest stay as they are. The shading is the "
+        "model's doubt, and ticks at the foot split the rows into tenths. These are patterns in "
+        "the data, and need not be causes."
+    )
+    return [DRIVERS, Text(text), Pictures(pictures)]
+
+
+def quoted(subject: Subject, place: int, cells: Sequence[Cell]) -> Row:
+    """A row's number and these cells, with its inputs underneath."""
+    inputs = subject.table.slice(place, 1).select(subject.names[:_CELLS]).to_pylist()[0]
+    note = [(words.short(name), words.cell(value)) for name, value in inputs.items()]
+    return Row([Cell(str(subject.index[place] + 1)), *cells], note)
+
+
+def worst(subject: Subject, text: str, head: list[str], rows: list[Row]) -> list[Block]:
+    text += " Rows count from 1, not counting a header."
+    if len(subject.names) > _CELLS:
+        text += f" The first {_CELLS} columns are shown."
+    return [Text("The worst rows", "heading"), Text(text), Table(["Row", *head], rows)]
