@@ -10,12 +10,11 @@ import numpy as np
 from common import header, parser, row, score, uci
 
 from gaussure import GPRegressor, Training
-from gaussure.methods._linear import NetworkAlone
 
 MODELS = {
     "DKL, RBF": ("Deep(RBF(), dim=2)", "Kiss(grid=30)", None),
     "DKL, spectral mixture": ("Deep(SpectralMixture(2), dim=2)", "Kiss(grid=30)", None),
-    "network alone": ("Deep(Linear(ard=False), dim=2)", NetworkAlone(), None),
+    "network alone": ("Deep(Linear(ard=False), dim=2, joint=False)", "Basis", None),
     "À la Carte": ("RBF", "Fastfood(rank=512, learn=True)", Training(epochs=40)),
 }
 

@@ -6,7 +6,7 @@ import pytest
 
 from gaussure import GaussureError
 from gaussure._cli.app import main
-from gaussure._estimators import settings
+from gaussure._core import devices
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
@@ -19,14 +19,12 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """A patch for the whole run, so that it also reaches shared fixtures and doctests."""
     if chosen := config.getoption("device"):
-        resolve, patch = settings.device, pytest.MonkeyPatch()
+        patch = pytest.MonkeyPatch()
         try:
-            place = resolve(chosen)
+            devices.resolve(chosen)
         except GaussureError as error:
             raise pytest.UsageError(error) from None
-        patch.setattr(
-            settings, "device", lambda given: place if given == "auto" else resolve(given)
-        )
+        patch.setattr(devices, "automatic", lambda: chosen)
         config.add_cleanup(patch.undo)
 
 

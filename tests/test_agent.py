@@ -35,7 +35,7 @@ def saved():
 
 
 def features(waves, X):
-    phase = X @ waves.frequencies.numpy().T
+    phase = (X - waves.centre.numpy()) @ waves.frequencies.numpy().T
     return np.hstack([np.cos(phase), np.sin(phase)]) * waves.amplitude.numpy()
 
 

@@ -187,7 +187,6 @@ def test_over_every_choice_of_a_test_row_sets_cover_their_level(seed, level):
         ({}, y[1:], "80 rows"),
         ({"likelihood": "Bernoulli"}, y, "3 classes need the likelihood Categorical"),
         ({"likelihood": "Gaussian"}, y > 0, "need the likelihood Bernoulli"),
-        ({"method": "Neighbors"}, y, "Neighbors does not work with Categorical"),
         ({"class_weight": {"x": 2}}, y, "class_weight names 'x'"),
         ({"class_weight": {0: -1}}, y, "class_weight is negative"),
     ],

@@ -144,7 +144,7 @@ def test_has_a_certificate(gp):
 
 
 def test_the_fitted_values_rebuild_it(gp):
-    if gp.method_._epochs or "learn" in str(gp.method):
+    if gp.method_._traits.epochs or "learn" in str(gp.method):
         pytest.skip("a learned basis is kept by the model file, and not by its text")
     parts = map(spelled, (gp.kernel_, gp.method_, gp.likelihood_))
     twin = gs.GPRegressor(*parts, optimize=False).fit(X, observed(X, gp.method))

@@ -10,7 +10,7 @@ from scipy import integrate, stats
 from support import dense_kernel
 
 import gaussure as gs
-from gaussure.likelihoods._distributions.counts import Counts
+from gaussure.likelihoods._poisson import Counts
 
 
 def drawn(rows, seed=0, extra=0.0, columns=1):
@@ -152,7 +152,7 @@ def test_rows_with_no_exposure_and_no_count_say_nothing():
         ({}, {"exposure": -exposure}, "exposure is negative"),
         ({}, {"noise_variance": 1.0}, "takes no noise_variance"),
         ({"tolerance": 0.1}, {}, "derived for normal noise"),
-        ({"target_transform": "log"}, {}, "its own link"),
+        ({"target_transform": "log"}, {}, "neither a log target"),
         ({"likelihood": "Gaussian"}, {"exposure": 2.0}, "exposure is for counts"),
         ({"likelihood": "Bernoulli"}, {}, "use GPClassifier"),
     ],

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gaussure as gs
 from gaussure._core import linalg
-from gaussure._training.minibatch import Stepper
+from gaussure._inference.adamw import Stepper
 from gaussure.kernels import _network as network
 
 # Operators that read a number back, find a shape from the data, or copy Python's numbers over.

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from gaussure.likelihoods._distributions.base import Normal
-from gaussure.likelihoods._distributions.derived import Exponentiated, Several
-from gaussure.likelihoods._distributions.student import Parts, Student
+from gaussure.likelihoods._distribution import Normal, Several
+from gaussure.likelihoods._log import Exponentiated
+from gaussure.likelihoods._student import Parts, Student
 
 ONE = np.ones(1)
 

@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from support import QUICK, held, table, truth
 
 import gaussure as gs
-from gaussure._auto import choices
+from gaussure._auto import thresholds
 from gaussure._core.run import Run
 from gaussure.kernels import RBF, Kernel, hyper
 
@@ -130,7 +130,7 @@ def test_one_length_scale_or_one_a_column(kernel, shape):
     ],
 )
 def test_auto_on_large_data(monkeypatch, settings, kernel, method):
-    monkeypatch.setattr(choices, "SMALL", 100)
+    monkeypatch.setattr(thresholds, "SMALL", 100)
     gp = gs.GPRegressor(**settings, training=QUICK).fit(X, y)
     assert repr(gp.kernel_).startswith(kernel)
     assert repr(gp.method_) == method

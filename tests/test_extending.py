@@ -102,21 +102,13 @@ def family(function):
         (Gamma(), 0 * y, "no density at the target 0"),
         (Gamma(), 1e20 + 0 * y, "other units"),
         (family(lambda f: f), y, "must be a torch distribution"),
-        (family(lambda f: distributions.Poisson(f.exp())), y, "must be continuous"),
+        (family(lambda f: distributions.Poisson(f.exp())), y, "no density at the target"),
         (family(lambda f: distributions.Normal(-f, 1)), y, "must rise"),
     ],
 )
 def test_a_family_that_cannot_work_is_refused(likelihood, targets, cause):
     with pytest.raises(gs.GaussureError, match=cause):
         fixed(likelihood).fit(X, targets)
-
-
-def test_a_family_fits_no_other_hyperparameter():
-    class Mine(Gamma):
-        shape: float = gs.kernels.hyper("ratio")
-
-    with pytest.raises(gs.GaussureError, match="only its variance"):
-        Mine()
 
 
 def test_an_expansion_is_certified_and_meets_a_tolerance():

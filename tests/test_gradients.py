@@ -48,7 +48,7 @@ def problem(kernel, rows, columns, uneven):
     batch = Data(*map(torch.tensor, (X, y, *extra)))
     scales = Scales(torch.linspace(0.8, 1.6, columns, dtype=torch.float64), 1.3, 0.2)
     kernel = kernel._bound(Binding(batch.X, ColumnMetadata(), 0, False))
-    model = Prior(kernel._started(scales), Gaussian()._started(scales))
+    model = Prior(kernel._started(scales), Gaussian()._started(scales).variance)
     return ParameterVector(model, batch.X.device), batch
 
 

@@ -38,7 +38,9 @@ def value_and_gradient(kernel, method, X, y, weight=None):
     scales = Scales(batch.X.new_ones(X.shape[1]), 1.0, 0.05)
     kernel = held(kernel, "Exact").fit(X[:5], y[:5]).kernel_
     kernel = kernel._bound(Binding(batch.X, ColumnMetadata(), 0, False))._started(scales)
-    parameters = ParameterVector(Prior(kernel, gs.likelihoods.Gaussian()._started(scales)), "cpu")
+    parameters = ParameterVector(
+        Prior(kernel, gs.likelihoods.Gaussian()._started(scales).variance), "cpu"
+    )
     value = method._objective(parameters.live, Rows(batch), 0)()
     return float(value), parameters.gradient().numpy()
 

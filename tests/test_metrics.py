@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, stats
 
 from gaussure import GaussureError, metrics
-from gaussure.likelihoods._distributions.base import Normal
+from gaussure.likelihoods._distribution import Normal
 
 mean, std, y = np.array([0.0, 5, -2]), np.array([1, 0.2, 3]), np.array([0.3, 4, -2])
 normal = Normal(mean, std)

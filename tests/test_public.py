@@ -16,7 +16,7 @@ import typer
 import gaussure as gs
 from gaussure._cli.app import app
 from gaussure._estimators.answers import Functions
-from gaussure.likelihoods._distributions.base import Distribution
+from gaussure.likelihoods._distribution import Distribution
 from gaussure.methods._base import Certificate
 
 HELD = Path(__file__).with_name("public.txt")

@@ -51,7 +51,10 @@ def report(gp):
 
 def test_scores_stand_beside_the_baselines(gp, report):
     known, truth = X[y.notna()], y.dropna()
-    both = gp.predict_distribution(known), gp._fitted.baseline(known)
+    both = (
+        gp.predict_distribution(known),
+        gp._fitted.baseline.distribution(gp._fitted.schema.inputs(known)),
+    )
     scores = gs.metrics.rmse, gs.metrics.mae, gs.metrics.crps, gs.metrics.nlpd
     for score, row in zip(scores, rows(report), strict=False):
         assert score.__name__.upper() in row[0]

@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from streamed import DEEP, HELD, answers, frame
 
 import gaussure as gs
+from gaussure._inference.adamw import Schedule
 from gaussure._tables.read import formats, source
 from gaussure._tables.read.origin import Reading
-from gaussure._training.minibatch import Schedule
 
 DATA, TEST = frame(20_000), frame(200, 1)
 

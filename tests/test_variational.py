@@ -15,7 +15,9 @@ from gaussure.methods._bases.layers import LayeredMap
 X, y, T = table(400)
 ROWS = Rows(Data(torch.tensor(X), torch.tensor(y)))
 SCALES = Scales(torch.ones(2, dtype=torch.float64), 1.0, 0.05)
-MODEL = Prior(gs.kernels.RBF()._started(SCALES), gs.likelihoods.Gaussian()._started(SCALES))
+MODEL = Prior(
+    gs.kernels.RBF()._started(SCALES), gs.likelihoods.Gaussian()._started(SCALES).variance
+)
 
 
 def test_at_its_optimum_it_is_sgpr():

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gaussure._estimators.loading import load
     from gaussure._estimators.point_process import GPPointProcess
     from gaussure._estimators.regressor import GPRegressor
-    from gaussure._training.settings import Training
+    from gaussure._inference.specification import Training
 
 __all__ = [
     "ApproximationWarning",
@@ -40,7 +40,7 @@ _HOMES = {
     "GPPointProcess": "_estimators.point_process",
     "GPRegressor": "_estimators.regressor",
     "load": "_estimators.loading",
-    "Training": "_training.settings",
+    "Training": "_inference.specification",
     "Bounded": "_core.parameters",
     "Fixed": "_core.parameters",
 }

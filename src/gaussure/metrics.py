@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from gaussure._core.data import Array
 from gaussure._core.errors import GaussureError
-from gaussure.likelihoods._distributions.base import Distribution, Normal, as_floats
+from gaussure.likelihoods._distribution import Distribution, Normal, as_floats
 
 __all__ = ["coverage", "crps", "mae", "nlpd", "rmse"]
 

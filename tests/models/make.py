@@ -144,7 +144,6 @@ UNCALIBRATED = {
     "rates": {"kernel": "RBF", "method": "Exact", "likelihood": "Poisson"},
     "varying": {"kernel": NETWORK, "method": "Inducing(8)", "likelihood": "VaryingNoise"},
     "varying-exact": {"kernel": "RBF", "method": "Exact", "likelihood": "VaryingNoise"},
-    "sketched": {"kernel": "RBF", "method": "Exact", "likelihood": "VaryingNoise"},
     "logged-stack": {
         "method": "Stack([[RBF, Exact], [Matern(0.5), Inducing(8)]])",
         "target_transform": "log",
@@ -153,18 +152,16 @@ UNCALIBRATED = {
         "method": f"Stack([[{NETWORK}, Fourier(10), VaryingNoise], [Scaled(Matern(0.5)), "
         "Neighbors(4, objective='loo')]])"
     },
-}
-# Format 1 called these exact, and they are not.
-FALSE = {
-    "no-product": ("Matern(1.5, 1.0, 1.0)", "Kronecker", "Gaussian(0.01)"),
-    "moved": ("RBF(4, 1)", "Toeplitz", "Gaussian(1e-8)"),
+    "successes": {"kernel": "RBF", "method": "Exact", "likelihood": "Binomial"},
+    "censored": {"kernel": "RBF", "method": "Inducing(8)", "likelihood": "Censored(high=1)"},
+    "stacked-counts": {"method": "Stack([[RBF, Exact], [Neighbors(4)]])", "likelihood": "Poisson"},
 }
 CLASSIFIERS = {
     "classes": {"kernel": "Deep(RBF(), dim=2, hidden=[4], scaling='bins')", "method": "Fourier(6)"},
     "labels": {"method": "Inducing(5)"},
 }
 PATTERNS = ("points", "own-covariate")
-NAMES = [*KINDS, *UNCALIBRATED, *FALSE, *CLASSIFIERS, *PATTERNS, "bandit", "agent", "notation"]
+NAMES = [*KINDS, *UNCALIBRATED, *CLASSIFIERS, *PATTERNS, "bandit", "agent", "notation"]
 
 RAW = {"c": list("abcdefghijklmnopqrstuvwxyz"), "b": [True, False, None]}
 
@@ -231,8 +228,6 @@ def fitted(name):
     X, y, T = table(name)
     if name in CLASSIFIERS:
         return gs.GPClassifier(**CLASSIFIERS[name]).fit(X, y), T
-    if name in FALSE:
-        return gs.GPRegressor(*FALSE[name], optimize=False).fit(X[:-20], y[:-20]), T
     gp = gs.GPRegressor(**(KINDS | UNCALIBRATED)[name]).fit(X[:40], y[:40])
     return gp if name in UNCALIBRATED else gp.calibrate(X[40:], y[40:]), T
 
@@ -248,6 +243,9 @@ def table(name):
         "logged-stack": np.exp(y),
         "counts": np.exp(y).round(),
         "rates": np.exp(y).round(),
+        "stacked-counts": np.exp(y).round(),
+        "successes": (y + 2 * random.normal(size=60) > 0) + 0.0,
+        "censored": y.clip(max=1),
         "labels": np.c_[y > 0, y > 1],
         "classes": np.array(list("abc"))[np.digitize(y, [-1, 1])],
     }.get(name, y)
@@ -294,7 +292,7 @@ def main():
         model = gs.load(path, CUSTOM)
         if (
             isinstance(model, gs.GPRegressor)
-            and name not in ("no-product", "notation")  # too many rows; and no array of them
+            and name != "notation"  # It has no array of rows.
             and not (own := path.with_suffix(".pins.json")).exists()
         ):
             asked = case(name)

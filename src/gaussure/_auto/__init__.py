@@ -1,1 +1,1 @@
-"""Every choice that the user leaves open is made here."""
+"""What "auto" means: candidates, and their comparison."""

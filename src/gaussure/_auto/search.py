@@ -1,134 +1,162 @@
-"""The whole fit: it fills in what the user left open, by the size and shape of the table."""
+"""The order of the comparisons that fill in what the user left open."""
 
-import numpy as np
+import contextlib
 
-from gaussure._auto import (
-    kernel_search,
-    linked,
-    noise_search,
-    single,
-    spatial,
-    stack,
-    transform,
-)
-from gaussure._auto.choices import SMALL
-from gaussure._auto.finish import finish, report
-from gaussure._auto.recipe import Specification
+from gaussure._auto import candidates
+from gaussure._auto import select as by
+from gaussure._auto import thresholds as at
+from gaussure._auto.candidates import complete
+from gaussure._auto.select import Candidate, Judged, select
 from gaussure._core.data import Rows
 from gaussure._core.devices import quiet_blas
 from gaussure._core.errors import GaussureError
 from gaussure._core.run import Run
-from gaussure._fitted.base import Fitted
-from gaussure._fitted.counted import Counted
-from gaussure._fitted.linked import as_batch
-from gaussure._fitted.logged import Logged, logarithm
-from gaussure._fitted.mixed import Mixed
-from gaussure._training import held_out
-from gaussure.likelihoods import Family, StudentT
-from gaussure.likelihoods._links import Classes, Linked
-from gaussure.methods import Stack
+from gaussure._inference.fit import fit, report
+from gaussure._inference.specification import Specification
+from gaussure._inference.splits import gaps, hold_out
+from gaussure._inference.start import Fit
+from gaussure._models.ensemble import Fitted
+from gaussure.likelihoods import StudentT
+from gaussure.likelihoods._log import logarithm
+from gaussure.methods import Neighbors, Stack
 from gaussure.methods._neighbors.method import SPATIAL
-
-_SEARCHED = 2000  # Up to here the best exact GP is as good as a stack with a network.
-_STACKS = 200
 
 
 @quiet_blas()
-def fit(recipe: Specification, targets: list[Rows], run: Run) -> list[Fitted]:
-    if isinstance(recipe.likelihood, Classes):
-        raise GaussureError(f"{recipe.likelihood!r} is for classes; use GPClassifier.")
-    if isinstance(recipe.likelihood, Linked):
-        batches = [as_batch(recipe.likelihood, rows) for rows in targets]
-        kind = Mixed if isinstance(recipe.likelihood, Family) else Counted
-        return [kind.of(linked.fit(recipe, *pair)) for pair in run.shared(batches)]
-    if recipe.tolerance and recipe.likelihood and isinstance(recipe.likelihood._typical, StudentT):
-        raise GaussureError(
-            "The certificate is derived for normal noise, so StudentT cannot meet a tolerance; "
-            "leave one of them out."
-        )
-    if recipe.streams and recipe.transform == "auto":
-        recipe = recipe._replace(transform="none")  # A row outside the sample may be zero or less.
-    logs = [transform.wants_log(recipe, *pair) for pair in run.part(0.1).shared(targets)]
-    targets = [r.map(logarithm) if log else r for r, log in zip(targets, logs, strict=True)]
-    fits = _fit(recipe._replace(transform="log" if all(logs) else "none"), targets, run)
-    open_rank = recipe.method is None or recipe.method._rank_is_open
-    for member in (member for fit in fits for member in fit.members):
-        report(member.lead, open_rank)
-    return [Logged(fit) if log else fit for fit, log in zip(fits, logs, strict=True)]
+def search(spec: Specification, targets: list[Rows], run: Run) -> list[Fitted]:
+    """A model for each target."""
+    scales = [_scale(spec, *pair) for pair in run.part(0.1).shared(targets)]
+    targets = [r.map(logarithm) if s == "log" else r for r, s in zip(targets, scales, strict=True)]
+    fits = _fits(spec._replace(transform=max(scales)), targets, run)
+    models = [one.model._with(transform=scale) for one, scale in zip(fits, scales, strict=True)]
+    for gp in (gp for model in models for gp in model.members):
+        report(gp, spec.method is None or spec.method._traits.open_rank)
+    return models
 
 
-def _fit(recipe: Specification, targets: list[Rows], run: Run) -> list[Fitted]:
-    if isinstance(recipe.method, Stack):
-        return [*stack.fit(recipe, targets, run)]
-    if recipe.method is not None or not recipe.optimize:
-        return [finish(*pair).fit for pair in run.shared(single.train(recipe, targets, run))]
-    rows, kernel = targets[0], recipe.kernel
-    few, free = rows.columns <= SPATIAL, recipe.tolerance is None
-    if len(rows) > SMALL and spatial.serves(recipe, rows.columns):
-        return [spatial.fit(recipe, *pair) for pair in run.shared(targets)]
-    if recipe.streams:
-        trained = single.train(recipe, targets, run.part(0.8))
-        return [noise_search.best(*pair).fit for pair in run.shared(trained)]
-    if kernel is None and len(rows) <= (_SEARCHED if free and not few else SMALL):
-        return [_small(recipe, *pair) for pair in run.shared(targets)]
-    if free and kernel is None:
-        return _large(recipe, targets, run)
-    trained = single.train(recipe, targets, run.part(0.8) if free else run)
-    return [noise_search.best(*pair).fit for pair in run.shared(trained)]
+def is_spatial(spec: Specification, columns: int) -> bool:
+    """Whether many rows would be taken for a map, a grid or a series."""
+    chosen = spec.method or spec.tolerance or (spec.kernel and spec.kernel._trains)
+    return columns <= SPATIAL and spec.optimize and not chosen and spec.traits.additive
 
 
-def _small(recipe: Specification, rows: Rows, run: Run) -> Fitted:
+def _scale(spec: Specification, rows: Rows, run: Run) -> str:
+    if spec.transform != "auto":
+        return spec.transform
+    listed = [] if spec.streams else candidates.scales(spec, rows)  # Later rows may be negative.
+    return select(listed, [], by.OWN_UNITS, run)[0].spec.transform if listed else "none"
+
+
+def _fits(spec: Specification, targets: list[Rows], run: Run) -> list[Fit]:
+    rows, free = targets[0], spec.tolerance is None
+    if isinstance(spec.method, Stack):
+        members = candidates.members(spec, targets, spec.method.members)
+        split = hold_out(rows, spec.seed, at.HELD_SHARE)
+        spare = len(rows) > at.UNSTACKED or any(member.kernel._trains for member in members)
+        members = members if spare else [m._replace(max_rows=None) for m in members]
+        return fit(spec._replace(members=tuple(members)), targets, run, split if spare else None)
+    if not spec.traits.additive:
+        return [_under_sites(spec, *pair) for pair in run.shared(targets)]
+    if spec.method is not None or not spec.optimize:
+        return fit(complete(spec, rows), targets, run)
+    if len(rows) > at.SMALL and is_spatial(spec, rows.columns):
+        return [_spatial(spec, *pair) for pair in run.shared(targets)]
+    if spec.kernel is None and not spec.streams:
+        if len(rows) <= (at.UNSTACKED if free and rows.columns > SPATIAL else at.SMALL):
+            return [_small(spec, *pair) for pair in run.shared(targets)]
+        if free:
+            return _large(spec, targets, run)
+    fits = fit(complete(spec, rows), targets, run.part(0.8) if free else run)
+    return [_with_noise(spec, *pair) for pair in run.shared(fits)]
+
+
+def _finished(pilot: Judged, run: Run) -> Fit:
+    spec = pilot.spec._replace(retrain=False, stop_after="certifying")
+    return fit(spec, [], run, start=pilot.fits)[0]
+
+
+def _under_sites(spec: Specification, rows: Rows, run: Run) -> Fit:
+    listed = candidates.under_sites(spec, rows)
+    judge = by.HELD_OUT if listed[0].spec.kernel._trains else by.EVIDENCE
+    return _finished(select(listed, [rows], judge, run)[0], run)
+
+
+def _with_noise(spec: Specification, base: Fit, run: Run, only_outliers: bool = False) -> Fit:
+    """The fit as it is, unless the likelihood is open and another is clearly better."""
+    if spec.likelihood or spec.tolerance or len(base.rows) < at.MIN_ROWS:
+        return base
+    return select(candidates.noises(base, only_outliers), [], by.LEFT_OUT, run)[0].fits[0]
+
+
+def _stack_or_leader(members: list[Fit], margin: at.Margin, run: Run) -> Fit:
+    alone = Candidate(members[0].spec, fitted=members[:1])
+    both = alone, Candidate(alone.spec, margin=margin, members=members)
+    return select(both, [], by.OUT_OF_FOLD, run)[0].fits[0]
+
+
+def _by_evidence(spec: Specification, rows: Rows, run: Run) -> list[Judged]:
+    sample = rows.sample(at.SEARCH_ROWS, spec.seed)
+    return select(candidates.kernels(spec, rows), [sample], by.PENALISED_EVIDENCE, run)
+
+
+def _small(spec: Specification, rows: Rows, run: Run) -> Fit:
     """The exact GP with the best kernel and noise; a stack of two kernels if clearly better."""
-    whole = len(rows) <= kernel_search.SAMPLE
-    found = kernel_search.ranked(recipe, rows, run.part(0.75 if whole else 0.4))
+    whole = len(rows) <= at.SEARCH_ROWS
+    first, *others = _by_evidence(spec, rows, run.part(0.75 if whole else 0.4))
 
-    def on_all_rows(candidate: kernel_search.Candidate, optimize: bool) -> single.Trained:
-        gp = candidate.gp
-        if not whole:
-            gp = single.train(
-                gp.recipe._replace(optimize=optimize), [rows], run.part(0.5), start=gp.model
-            )[0]
-        return gp._replace(recipe=recipe._replace(kernel=candidate.gp.recipe.kernel))
+    def on_all_rows(pilot: Judged, optimize: bool) -> Fit:
+        final = complete(spec, rows, kernel=pilot.spec.kernel, optimize=optimize, retrain=not whole)
+        return fit(final, [rows], run.part(0.6), start=pilot.fits)[0]
 
     stacks = (
-        not (recipe.likelihood or recipe.tolerance) and len(rows) >= _STACKS and rows.columns > 1
+        not (spec.likelihood or spec.tolerance) and len(rows) >= at.STACK_ROWS and rows.columns > 1
     )
-    lead = noise_search.best(on_all_rows(found[0], True), run.part(0.7), only_outliers=stacks)
-    if not stacks or run.left_to_train <= 0:
-        return lead.fit
-    errors = lead.errors(lead.gp.judges(len(rows)))
-    standard = errors.standard(lead.fit.likelihood)
-    if noise_search.tail_gain(standard) < 0.03 or isinstance(lead.fit.likelihood, StudentT):
-        return lead.fit
-    others = [finish(on_all_rows(candidate, False), run) for candidate in found[1:2]]
-    return stack.or_leader((lead, *others), None, run, 0.03)
+    lead = _with_noise(spec, on_all_rows(first, True), run.part(0.7), only_outliers=stacks)
+    if not stacks or run.left_to_train <= 0 or not lead.likelihood._traits.normal:
+        return lead
+    if lead.out_of_fold.tail_gain < at.STACK_TAIL_GAIN:
+        return lead
+    return _stack_or_leader(
+        [lead, *(on_all_rows(o, False) for o in others[:1])], at.VERY_CLEAR, run
+    )
 
 
-def _large(recipe: Specification, targets: list[Rows], run: Run) -> list[Fitted]:
+def _large(spec: Specification, targets: list[Rows], run: Run) -> list[Fit]:
     """A deep GP and a nearest-neighbour GP, stacked if that is clearly better than the first."""
-    split = held_out.split(targets[0], recipe.seed, stack.SHARE)
-    (kernel, method, likelihood), *others = stack.usual_members(recipe, targets[0], len(targets))
+    split = hold_out(targets[0], spec.seed, at.HELD_SHARE)
+    deep, *others = candidates.members(spec, targets)
     run.effort = len(targets) ** 0.3  # Targets spend their steps on the network that they share.
-    first = (kernel, method, recipe.likelihood or likelihood)
-    fits = stack.fit_members(recipe, [first], targets, split, run.part(0.55 if others else 0.9))
-    if recipe.likelihood is not None:  # A stack would replace it by a t of its own.
-        return [leader.fit for leader in fits[0]]
-    usual = [leader.errors(split.held) for leader in fits[0]]
-    if run.left_to_train > 0 and any(
-        noise_search.has_outliers(errors, leader.fit.likelihood)
-        for errors, leader in zip(usual, fits[0], strict=True)
-    ):
-        robust = stack.fit_members(
-            recipe, [(kernel, method, StudentT())], targets, split, run.part(0.5)
-        )
-        ratios = [
-            np.abs(new.errors(split.held).residual) / np.abs(old.residual).mean()
-            for new, old in zip(robust[0], usual, strict=True)
-        ]
-        if np.mean(ratios) < 0.9:
-            fits, others = robust, []
-    run.effort = len(targets) ** -0.7
-    fits += stack.fit_members(recipe, others, targets, split, run.part(0.75))
-    run.effort = 1.0
-    members = list(zip(*fits, strict=True))
-    return [stack.or_leader(own, split, side, 0.01) for own, side in run.shared(members)]
+    if spec.likelihood is not None:  # A stack would replace it by a t of its own.
+        return fit(deep, targets, run, split)
+    robust = Candidate(
+        deep._replace(likelihood=StudentT()),
+        lambda best: any(candidates.has_outliers(score.validation) for score in best.scores),
+        margin=at.ROBUST,
+        split=split,
+    )
+    usual = Candidate(deep, share=0.55 if others else 0.9, split=split)
+    best = select([usual, robust], targets, by.ABSOLUTE_ERROR, run)[0]
+    run.effort, others = len(targets) ** -0.7, others if best.spec is deep else []
+    fits = [best.fits, *(fit(m, targets, side, split) for m, side in run.part(0.75).shared(others))]
+    run.effort, members = 1.0, [*map(list, zip(*fits, strict=True))]
+    return [_stack_or_leader(each, at.CLEAR, side) for each, side in run.shared(members)]
+
+
+def _spatial(spec: Specification, rows: Rows, run: Run) -> Fit:
+    """Neighbours show how rough the map is around each row, and a gate can scale the error so."""
+    side = run.part(0.7)
+    with contextlib.suppress(GaussureError):  # The user's kernel may not suit the grid.
+        for best in select(candidates.on_grid(spec, rows), [rows], by.PENALISED_EVIDENCE, side)[:1]:
+            if not best.scores[0].flawed:
+                return _with_noise(spec, best.fits[0], run)
+    split = gaps(rows, spec.seed)
+    split = split._replace(held=split.held[: at.GATE_ROWS])
+    smooth = (
+        None if spec.kernel else _by_evidence(spec, rows.subset(split.rest), side.part(0.15))[0]
+    )
+    best = select(candidates.in_gaps(spec, rows, split, smooth), [rows], by.IN_GAPS, side)[0]
+    stacks = spec.likelihood is None and isinstance(best.spec.method, Neighbors)
+    lead = _with_noise(spec, _finished(best, run), run.part(0.7), only_outliers=stacks)
+    if not stacks or run.left_to_train <= 0 or not lead.likelihood._traits.normal:
+        return lead
+    return _stack_or_leader([lead], at.VERY_CLEAR, run)

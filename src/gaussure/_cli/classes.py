@@ -12,7 +12,7 @@ from gaussure._cli.tables import Held, TableTask
 from gaussure._cli.task import Columns, Scores
 from gaussure._core.errors import counted
 from gaussure._estimators import class_scores as chances
-from gaussure._estimators import conformal
+from gaussure._estimators import classes, conformal
 
 
 class Classification(TableTask):
@@ -29,7 +29,7 @@ class Classification(TableTask):
         """The class, or each label; each probability; and the set, if it is calibrated."""
         sources.refuse({"latent": latent}, "classes")
         now = self.gp._fitted
-        own, names = now.probabilities(X), np.array(now.names, object)
+        own, names = classes.probabilities(now, X), np.array(now.names, object)
         each = {f"p_{name}": column for name, column in zip(names, own.T, strict=True)}
         if now.labels.several:
             usual = (False, True) if now.labels.dtype == "|b1" else (0, 1)
@@ -46,7 +46,11 @@ class Classification(TableTask):
         """A fold's model may lack a rare class."""
         pairs = []
         for now, rows in parts:
-            pairs.append(np.stack([now.probabilities(rows.X), now.truth(rows.y, len(rows.X))[0]]))
+            pairs.append(
+                np.stack(
+                    [classes.probabilities(now, rows.X), classes.truth(now, rows.y, len(rows.X))[0]]
+                )
+            )
         width = max(both.shape[2] for both in pairs)
         padded = [np.pad(both, ((0, 0), (0, 0), (0, width - both.shape[2]))) for both in pairs]
         own, truth = np.concatenate(padded, 1)

@@ -8,21 +8,21 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaussure._auto.recipe import Specification
 from gaussure._cli import outputs, sources
 from gaussure._cli.console import certify, say
 from gaussure._cli.flags import Columns, Format, Noise, Settings
 from gaussure._core.checkpoints import CheckpointFile
 from gaussure._core.errors import GaussureError, brief, counted, one_of
 from gaussure._core.processes import ProcessGroup
-from gaussure._estimators import outline
 from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.regressor import GPRegressor
-from gaussure._estimators.settings import recipe
+from gaussure._estimators.settings import specification
+from gaussure._inference.specification import Specification
 from gaussure._tables.encode.labels import as_written
 from gaussure._tables.read.kinds import KINDS
 from gaussure._tables.read.roles import Roles
-from gaussure.likelihoods._links import Classes
+from gaussure.methods import Exact
+from gaussure.methods._finite import FiniteMethod
 
 
 def fit(
@@ -34,10 +34,9 @@ def fit(
     resume: bool,
 ) -> None:
     # A slip in a flag is reported before any file is read.
-    plan, asked = recipe(settings._asdict()), dict(map(_type, columns.types or ()))
-    likelihood = plan.likelihood
+    plan, asked = specification(settings._asdict()), dict(map(_type, columns.types or ()))
     targets, drop = columns.target or [], columns.drop or []
-    usual = None if likelihood is None or isinstance(likelihood, Classes) else "number"
+    usual = None if plan.likelihood is None or plan.traits.classes else "number"
     processes = ProcessGroup.joined(settings.device)
     with warnings.catch_warnings():
         checkpoint = CheckpointFile(output.with_name(f"{output.name}.checkpoint"), resume)
@@ -52,7 +51,7 @@ def fit(
         binary = not _asks_for_numbers(plan, noise) and all(k != "number" for _, k in roles.targets)
         if binary and source.streams and _are_classes(y, binary):  # Other rows may hold a 2.
             y = roles._replace(measures={}).sample(sheet := source.whole()).y
-        classes = _are_classes(y, binary) or isinstance(likelihood, Classes)
+        classes = _are_classes(y, binary) or bool(plan.traits.classes)
         gp = _estimator(settings, columns.class_weight, noise, classes)
         gp.set_params(column_types=roles.types)
         # Beside a device such as /dev/null there is no place for one.
@@ -74,10 +73,10 @@ def fit(
     for note in gp.notes_:
         say(note)
     now, seconds = gp._fitted, time.perf_counter() - began
-    size = f"{counted(outline.rows(now), 'row')} of {counted(len(now.schema.used), 'column')}"
+    size = f"{counted(now.rows, 'row')} of {counted(len(now.schema.used), 'column')}"
     task = " as classes" * isinstance(gp, GPClassifier)
     say(f"Fitted {size}{task} by {gp.method_} in {seconds:.1f} s, and wrote {output}.")
-    if any(own.holds_rows for own in now.outlines):
+    if now.holds_rows:
         say(f"{output} holds training rows, so share it only with those who may see them.")
     certify(gp)
 
@@ -94,8 +93,8 @@ def _estimator(
 
 
 def _asks_for_numbers(plan: Specification, noise: Noise) -> bool:
-    """Whether some flag has a meaning for a regression alone."""
-    method = plan.method is not None and not plan.method._takes_stand_ins
+    """Whether some flag is mostly meant for a regression."""
+    method = plan.method is not None and not isinstance(plan.method, Exact | FiniteMethod)
     scale = plan.mean == "linear" or plan.transform != "auto"
     return method or scale or plan.tolerance is not None or any(noise._replace(weight=None))
 

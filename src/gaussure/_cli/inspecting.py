@@ -6,8 +6,8 @@ from typing import Any
 
 from gaussure._cli.console import printable, show
 from gaussure._core.errors import GaussureError
-from gaussure._estimators.corrections import SUSPECT
 from gaussure._estimators.loading import load
+from gaussure._estimators.migration import may_overstate
 from gaussure._estimators.saving import Saved
 from gaussure.plot._report.words import rounded
 
@@ -16,7 +16,7 @@ def inspect(model: Path, as_json: bool) -> None:
     saved = Saved(model)
     with saved.checked():
         summary = saved.summary()
-        if any(name in f"{summary.get('method')}{summary.get('likelihood')}" for name in SUSPECT):
+        if may_overstate(summary):
             summary["certificate"] = _checked_certificate(model)
         if as_json:
             print(json.dumps(summary, indent=2))
@@ -26,7 +26,8 @@ def inspect(model: Path, as_json: bool) -> None:
 
 def _checked_certificate(model: Path) -> Any:
     try:
-        return load(model, device="cpu")._fitted.summary()["certificate"]
+        gp = load(model, device="cpu")
+        return gp._summary(gp._fitted)["certificate"]
     except GaussureError:
         return {"kind": "none", "sentence": "Load the model in Python to see its certificate."}
 

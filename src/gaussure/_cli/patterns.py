@@ -24,7 +24,7 @@ def fit(
 ) -> None:
     columns, window, covariates = pattern.point or [], pattern.window, pattern.covariates
     gp = sources.configured(GPPointProcess(cells=pattern.cells), settings, "a point pattern")
-    gp._recipe()  # A slip in a flag is reported before any file is read.
+    gp._specification()  # A slip in a flag is reported before any file is read.
     parts = [] if window is None else _parts(window)
     inputs = [*paths, *map(Path, parts), *filter(None, [covariates])]
     outputs.check(output, "model", inputs)
@@ -40,7 +40,7 @@ def fit(
     for note in sheet.notes:
         say(note)
     if not seen:
-        say(f"With no --window, it is the box of the points: {gp._fitted.cox.window.words(axes)}.")
+        say(f"With no --window, it is the box of the points: {gp._cox.window.words(axes)}.")
     say(
         f"Fitted {counted(len(points), 'point')} by {gp.method_} in "
         f"{time.perf_counter() - began:.1f} s, and wrote {output}."

@@ -30,7 +30,7 @@ class Points(Task):
 
     def scores(self, folds: Folds, level: float) -> dict[str, Scores]:
         sources.refuse(folds._asdict(), _WHAT)
-        cox = self.gp._fitted.cox
+        cox = self.gp._cox
         return {"": cox.compared(cox.axes.read(self._places()[1]))}
 
     def page(self, title: str, level: float) -> str:
@@ -42,7 +42,7 @@ class Points(Task):
         raise GaussureError("A point process has no targets to calibrate on; use evaluate.")
 
     def _places(self) -> tuple[Sheet, pa.Table]:
-        axes = self.gp._fitted.cox.axes
+        axes = self.gp._cox.axes
         sheet = sources.load(self.case.data, self.case.form, axes.names if axes.named else ())
         by_name = axes.named or {*map(fold, axes.names)} <= {*map(fold, sheet.names)}
         names = axes.names if by_name else sheet.names

@@ -26,7 +26,7 @@ class Regression(TableTask):
     def results(self, X: pa.Table, noise: dict[str, Any], level: float, latent: bool) -> Columns:
         now = self.gp._fitted
         predicted, lower, upper = answers.intervals(now, X, level, latent, Measured(**noise))
-        if now.counts and not latent:
+        if now.traits.discrete and not latent:
             lower, upper = lower.astype(int), upper.astype(int)
         parts = {"mean": predicted.mean, "std": predicted.std, "lower": lower, "upper": upper}
         if len(targets := now.schema.targets) == 1:
@@ -65,7 +65,7 @@ class Regression(TableTask):
             a.reshape(len(a), -1)
             for a in (rows.truth, predicted.mean, predicted._standard(rows.truth))
         )
-        usual = 0.0 if state.line is None else state.line.stds.cpu().numpy()
+        usual = 0.0 if state.baseline is None else state.baseline.stds.cpu().numpy()
         squares = np.abs(z).clip(max=_FARTHEST) ** 2 * (np.abs(y - mean) > usual)
         if squares.mean(0).max() > _RUINOUS + 25 / len(y):
             far = squares[:, j := squares.mean(0).argmax()] > _RUINOUS

@@ -16,7 +16,7 @@ from gaussure._tables.read.origin import Reading
 from gaussure._tables.read.paths import expanded
 from gaussure._tables.read.source import Source
 
-E = TypeVar("E", bound=Estimator[Any])
+E = TypeVar("E", bound=Estimator)
 
 
 def refuse(flags: dict[str, Any], what: str) -> None:

@@ -43,18 +43,15 @@ def checksum(parts: Iterable[Any]) -> int:
 
 
 class Checkpoint:
-    """With no checkpoint it keeps nothing. Of a team, only the leader has the file."""
+    """Of several processes, only the leader has the file."""
 
     def __init__(
-        self,
-        checkpoint: CheckpointFile | None = None,
-        about: dict[str, int] | None = None,
-        processes: ProcessGroup = ProcessGroup(),
+        self, file: CheckpointFile, about: dict[str, int], processes: ProcessGroup
     ) -> None:
-        self.keeps, self._about, self._place = checkpoint is not None, about or {}, 0
-        self._path = checkpoint.path if checkpoint and processes.leads else None
+        self._about, self._place = about, 0
+        self._path = file.path if processes.leads else None
         self._entries: list[tuple[int, Entry]] = []
-        if checkpoint and checkpoint.resume:
+        if file.resume:
             self._entries = processes.leaders(
                 self._read() if self._path and self._path.exists() else []
             )
@@ -62,8 +59,6 @@ class Checkpoint:
 
     def entry(self, *start: Any) -> Entry:
         """What the next step has kept, if it had this same start. It adds to it as it works."""
-        if not self.keeps:
-            return {}
         key, place = checksum(start), self._place
         if place >= len(self._entries) or self._entries[place][0] != key:
             self._entries[place:] = [(key, {})]
@@ -71,7 +66,7 @@ class Checkpoint:
         return self._entries[place][1]
 
     def mark(self) -> None:
-        """Says that the entries are whole. They are written if a twentieth of the run is not."""
+        """Writes the entries if a twentieth of the run has passed since the last time."""
         now = time.perf_counter()
         if now - self._written > min(max((now - self._began) / 20, _SOONEST), _LATEST):
             self.write()

@@ -1,10 +1,10 @@
-"""Training rows, handed out in chunks so that no consumer needs them all at once."""
+"""Rows of data, handed out in chunks so that no consumer needs them all at once."""
 
 import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -17,31 +17,71 @@ _KEPT_CELLS = 2**21
 
 
 class Data(NamedTuple):
-    """Rows in memory. A row's noise is `variance / weight + known`."""
+    """Rows in memory."""
 
     X: Tensor  # (n, columns)
-    y: Tensor  # (n,)
-    weight: Tensor | None = None
-    known: Tensor | None = None
+    y: Tensor  # (n,), or (n, outputs) if a row observes several latent functions
+    weight: Tensor | None = None  # divides a row's noise variance, or counts the row more than once
+    noise: Tensor | None = None  # a known variance, which adds to the row's noise
+    exposure: Tensor | None = None  # the time, size or number of trials behind a count
 
     def take(self, which: Tensor | slice) -> "Data":
-        return Data(*(None if part is None else part[which] for part in self))  # type: ignore[arg-type]
+        return each(self, lambda part: part[which])
 
     def split(self, size: int) -> Iterator["Data"]:
         return (self.take(slice(i, i + size)) for i in range(0, len(self.y), size))
+
+    def divided(self, scale: Tensor) -> "Data":
+        """With each weight divided, and so each row's own noise multiplied, by `scale`."""
+        return self._replace(weight=(1 if self.weight is None else self.weight) / scale)
+
+    def total_noise(self, variance: Tensor) -> Tensor:
+        """The noise variance of each row (n,), or one number if the rows are alike."""
+        noise = variance if self.weight is None else variance / self.weight
+        return noise if self.noise is None else noise + self.noise
+
+
+class Marginals(NamedTuple):
+    """The normal distribution of the latent function at each row. Each part is shaped like y."""
+
+    mean: Tensor
+    variance: Tensor
+    noise: Any = None  # a model's own noise variance at each row, for a weight of 1
+    df: Any = None  # each row's degrees of freedom, where they vary
+    diagnostics: Any = None  # (n, k), a method's further signs of how far to trust each row
+
+    def take(self, which: Tensor | slice) -> "Marginals":
+        return each(self, lambda part: part[which])
+
+
+R = TypeVar("R", bound=tuple[Any, ...])
+
+
+def each(record: R, change: Callable[[Any], Any]) -> R:
+    """A named tuple with `change` applied to each part that it has."""
+    return type(record)(*(None if part is None else change(part) for part in record))  # type: ignore[arg-type]
+
+
+def join(records: list[R]) -> R:
+    """Named tuples of tensors, with their rows end to end."""
+    if len(records) == 1:
+        return records[0]
+    parts = zip(*records, strict=True)
+    return type(records[0])(*(None if p[0] is None else torch.cat(p) for p in parts))  # type: ignore[arg-type]
+
+
+def stacked(outputs: list[R], axes: int) -> R:
+    """The answers of each latent function, with a column for each if y has two `axes`."""
+    if axes == 1:
+        return outputs[0]
+    parts = zip(*outputs, strict=True)
+    return type(outputs[0])(*(None if p[0] is None else torch.stack(p, 1) for p in parts))  # type: ignore[arg-type]
 
 
 def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
     """Shares the array's memory where torch can. Nothing here writes to it."""
     ready = array.dtype == np.float64 and array.flags.c_contiguous and array.flags.writeable
     return torch.from_numpy(array if ready else np.array(array, np.float64, order="C")).to(device)
-
-
-def join(batches: list[Data]) -> Data:
-    if len(batches) == 1:
-        return batches[0]
-    parts = zip(*batches, strict=True)
-    return Data(*(None if p[0] is None else torch.cat(p) for p in parts))  # type: ignore[arg-type]
 
 
 @functools.cache
@@ -53,15 +93,20 @@ def chunk_rows(width: int, device: torch.device) -> int:
 
 @dataclass(frozen=True)
 class Rows:
-    """A table seen through an optional choice of rows and maps applied on the way."""
+    """A table seen through an optional choice of rows and an optional embedding."""
 
     stored: Data
     index: Tensor | None = None
-    maps: tuple[Callable[[Data], Data], ...] = ()
+    embedding: Callable[[Tensor], Tensor] | None = None
     # Where these are a sample of many rows: others that minibatches come from, and how many rows
     # a schedule should count.
     feed: "Rows | None" = None
     stands_for: int = 0
+
+    @classmethod
+    def of(cls, X: Tensor) -> "Rows":
+        """Rows whose targets do not matter."""
+        return cls(Data(X, X[:, 0]))
 
     def __len__(self) -> int:
         return len(self.stored.y if self.index is None else self.index)
@@ -73,23 +118,23 @@ class Rows:
     @property
     def alike(self) -> bool:
         """Whether every row has the same noise."""
-        return self.stored.weight is None and self.stored.known is None
+        return self.stored.weight is None and self.stored.noise is None
 
     @property
     def columns(self) -> int:
-        return (self._fetch(slice(1)) if self.maps else self.stored).X.shape[1]
+        return (self._fetch(slice(1)) if self.embedding else self.stored).X.shape[1]
 
     def chunks(self, width: int = 1, least: int = 1) -> Iterator[Data]:
         """All rows in order, in chunks that suit work of `width` numbers a row."""
-        # A map may be a network, whose hidden layers are wider than its output.
-        width = max(width, self.stored.X.shape[1], 128 * bool(self.maps))
+        # An embedding may be a network, whose hidden layers are wider than its output.
+        width = max(width, self.stored.X.shape[1], 128 * bool(self.embedding))
         size = max(chunk_rows(width, self.device), least)
-        if size >= len(self) and self.index is None and not self.maps:
+        if size >= len(self) and self.index is None and not self.embedding:
             return iter([self.stored])
         return (self._fetch(slice(i, i + size)) for i in range(0, len(self), size))
 
     def all(self) -> Data:
-        if self.index is None and not self.maps:
+        if self.index is None and not self.embedding:
             return self.stored
         return join(list(self.chunks()))
 
@@ -114,21 +159,29 @@ class Rows:
 
     def labels(self) -> Data:
         """All rows without their columns."""
-        return join([chunk._replace(X=chunk.X[:, :0].clone()) for chunk in self.chunks()])
+        labels = self.stored._replace(X=self.stored.X[:, :0])
+        return labels if self.index is None else labels.take(self.index)
 
-    def reweighed(self, weight: Tensor) -> "Rows":
-        """These rows with other weights. Maps do not change weights."""
-        if self.index is not None:
-            weight = self.stored.y.new_ones(len(self.stored.y)).index_copy_(0, self.index, weight)
-        return replace(self, stored=self.stored._replace(weight=weight))
+    def relabelled(self, labels: Data) -> "Rows":
+        """These rows with all but the X of `labels`."""
+        X = self.stored.X if self.index is None else self.stored.X[self.index]
+        return Rows(labels._replace(X=X), None, self.embedding)
+
+    def outputs(self) -> list["Rows"]:
+        """These rows under each column of y, less those where it is NaN."""
+        if self.stored.y.ndim == 1:
+            return [self]
+        outputs, labels = [], self.labels()
+        for j, y in enumerate(labels.y.mT):
+            others = (p[:, j] if p is not None and p.ndim == 2 else p for p in labels[2:])
+            rows, present = self.relabelled(Data(y, y, *others)), ~y.isnan()
+            outputs.append(rows if present.all() else rows.subset(present.nonzero()[:, 0]).kept())
+        return outputs
 
     def kept(self) -> "Rows":
         """These rows, gathered once if they are few."""
         few = len(self) * self.columns <= _KEPT_CELLS
-        return replace(self, stored=self.all(), index=None, maps=()) if few else self
-
-    def fed_by(self, feed: "Rows | None", stands_for: int) -> "Rows":
-        return replace(self, feed=feed, stands_for=stands_for)
+        return replace(self, stored=self.all(), index=None, embedding=None) if few else self
 
     def minibatches(self, size: int, seed: int, skip: int = 0) -> Iterator[Data]:
         """Endless batches of `size` rows, shuffled anew for each epoch, after the first `skip`."""
@@ -142,15 +195,17 @@ class Rows:
                 skip = max(skip - len(which) // size, 0)
 
     def map(self, change: Callable[[Data], Data]) -> "Rows":
-        """These rows after `change`, which is applied once if the result is small."""
-        feed = None if self.feed is None else replace(self.feed, maps=(*self.feed.maps, change))
-        return replace(self, maps=(*self.maps, change), feed=feed).kept()
+        """These rows and their feed after `change`, which sees X before any embedding."""
+        return replace(self, stored=change(self.stored), feed=self.feed and self.feed.map(change))
+
+    def embedded(self, embed: Callable[[Tensor], Tensor]) -> "Rows":
+        """These rows with `embed` applied to X: at once if they are few, and else by chunks."""
+        first = self.embedding or (lambda X: X)
+        return Rows(self.stored, self.index, torch.no_grad()(lambda X: embed(first(X)))).kept()
 
     def _fetch(self, which: Tensor | slice) -> Data:
         batch = self.stored.take(which if self.index is None else self.index[which])
-        for change in self.maps:
-            batch = change(batch)
-        return batch
+        return batch._replace(X=self.embedding(batch.X)) if self.embedding else batch
 
 
 def generator(seed: int) -> torch.Generator:
@@ -168,8 +223,8 @@ def moments(rows: Rows) -> tuple[Tensor, Tensor]:
     total: Tensor | float = 0.0
     mean: Tensor | float = 0.0
     squares: Tensor | float = 0.0
-    for X, y, weight, _ in rows.chunks():
-        weight = torch.ones_like(y) if weight is None else weight
+    for X, _, weight, *_ in rows.chunks():
+        weight = X.new_ones(len(X)) if weight is None else weight
         size = weight.sum()
         centre = weight @ X / size
         gap, share = centre - mean, size / (total + size)

@@ -21,11 +21,15 @@ CPU = torch.device("cpu")
 _PROCESS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
+def automatic() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def resolve(given: Any) -> torch.device:
     """The device that a user's setting means. "auto" is a GPU only if that can compute."""
     if given == "auto":
         try:
-            return resolve("cuda" if torch.cuda.is_available() else "cpu")
+            return resolve(automatic())
         except GaussureError as error:
             warnings.warn(f"{str(error).rpartition(';')[0]}, so the CPU is used.", stacklevel=2)
             return CPU

@@ -3,6 +3,7 @@
 import math
 import numbers
 import reprlib
+import warnings
 from typing import Any
 
 
@@ -67,3 +68,7 @@ def one_of(name: str, value: object, choices: tuple[str, ...]) -> str:
         return value.lower()
     listed = ", ".join(map(repr, choices))
     raise GaussureError(f"{name} must be one of {listed}, not {brief(value)}.")
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, ApproximationWarning, stacklevel=2)

@@ -230,3 +230,8 @@ class _Symmetric(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *adjoints: Tensor) -> tuple[Tensor, None]:
         return ctx.multiply(adjoints[0]), None
+
+
+def normal_log_density(error: Tensor, variance: Tensor, spread: Tensor | float = 0.0) -> Tensor:
+    """log N(error; 0, variance), or its mean over errors that vary by `spread` around these."""
+    return -0.5 * ((error.square() + spread) / variance + (math.tau * variance).log())

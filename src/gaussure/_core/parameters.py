@@ -20,7 +20,7 @@ from gaussure._core.values import Value, fields_of
 
 Hyper: TypeAlias = Any
 Role = Literal["length", "variance", "noise", "ratio", "period", "frequency", "unbounded"]
-V = TypeVar("V", bound=Value)
+V = TypeVar("V", bound=Value | tuple[Any, ...])
 
 # How far a free hyperparameter may move, as multiples of the data's own scale. The
 # noise floor keeps the condition number of a kernel matrix within reach of float64.
@@ -122,6 +122,9 @@ class Parameter(NamedTuple):
     def at(self, value: Tensor) -> "Parameter":
         return self._replace(start=value.detach().clamp(self.low, self.high))
 
+    def held(self) -> "Parameter":
+        return self._replace(low=self.start, high=self.start, guessed=False)
+
 
 def unbounded(start: Tensor, step: Tensor) -> Parameter:
     """Numbers of either sign, such as positions. They move by sums and not by factors."""
@@ -166,22 +169,40 @@ class Parametric(Value):
 
 
 def map_parameters(value: V, change: Callable[[Any, Role], Any]) -> V:
-    """A copy of `value` with `change` applied to each hyperparameter inside it."""
+    """A copy of a value, or of a tuple of values, with `change` applied to each hyperparameter."""
+    thing: Any = value
+    if isinstance(thing, tuple):
+        return tuple(map_parameters(part, change) for part in thing)  # type: ignore[return-value]
     changes: dict[str, object] = {}
-    for field in fields_of(value):
-        old = getattr(value, field.name)
+    for field in fields_of(thing):
+        old = getattr(thing, field.name)
         if role := field.metadata.get("role"):
             changes[field.name] = change(old, role)
-        elif isinstance(old, Value):
+        elif isinstance(old[0] if isinstance(old, tuple) and old else old, Value):
             changes[field.name] = map_parameters(old, change)
-        elif isinstance(old, tuple) and old and isinstance(old[0], Value):
-            changes[field.name] = tuple(map_parameters(part, change) for part in old)
-    return value._with(**changes)
+    return thing._with(**changes)
+
+
+def parameters_of(value: Value | tuple[Any, ...]) -> list[Any]:
+    """Every hyperparameter inside it, in the order of `map_parameters`."""
+    parameters: list[Any] = []
+    map_parameters(value, lambda parameter, _: parameters.append(parameter))
+    return parameters
+
+
+def any_free(value: Value | tuple[Any, ...]) -> bool:
+    return any(parameter.free for parameter in parameters_of(value))
 
 
 def at_start(value: V) -> V:
     """From `Parameter`s to their tensors."""
     return map_parameters(value, lambda parameter, _: parameter.start)
+
+
+def moved_to(parameters: V, values: Any) -> V:
+    """`Parameter`s that start at the tensors in the same places of `values`."""
+    tensors = iter(parameters_of(values))
+    return map_parameters(parameters, lambda old, _: old.at(next(tensors).expand_as(old.start)))
 
 
 def as_numbers(value: V) -> V:
@@ -288,8 +309,7 @@ class ParameterVector(Generic[V]):
 
     def __init__(self, model: V, device: torch.device) -> None:
         self._model = model
-        free: list[Parameter] = []
-        map_parameters(model, lambda t, _: free.append(t) if t.free else None)
+        free = [parameter for parameter in parameters_of(model) if parameter.free]
         none = torch.zeros(0, dtype=torch.float64, device=device)
         self._start, low, high, self._step = (
             torch.cat([none, *(getattr(t, part).flatten() for t in free)])
@@ -306,7 +326,6 @@ class ParameterVector(Generic[V]):
 
         sizes = [t.start.numel() for t in free]
         slots = zip(self.values.split(sizes), self._gradient.split(sizes), strict=True)
-        self._leaves: list[Tensor] = []
 
         def leaf(parameter: Parameter, _: Role) -> Tensor:
             value = parameter.start
@@ -314,7 +333,6 @@ class ParameterVector(Generic[V]):
                 value, gradient = (part.view_as(value) for part in next(slots))
                 value = value.detach().requires_grad_()
                 value.grad = gradient
-            self._leaves.append(value)
             return value
 
         self.live = map_parameters(model, leaf)
@@ -338,5 +356,4 @@ class ParameterVector(Generic[V]):
 
     def reached(self) -> V:
         """The model of `Parameter`s, now starting from the current values."""
-        leaves = iter(self._leaves)
-        return map_parameters(self._model, lambda parameter, _: parameter.at(next(leaves)))
+        return moved_to(self._model, self.live)

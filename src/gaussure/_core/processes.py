@@ -35,7 +35,7 @@ class ProcessGroup:
         return self.rank == 0
 
     def sharing(self, task: object) -> "ProcessGroup":
-        """This team if every process has come to the same task, and from then on else each alone.
+        """This group if every process has come to the same task, and from then on else each alone.
 
         Rounding can differ between GPUs, and so can a choice that was close.
         """

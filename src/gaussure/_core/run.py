@@ -1,4 +1,4 @@
-"""The clock, the log and the progress report of one fit."""
+"""The time budget, the log and the progress bar of one fit."""
 
 import contextlib
 import math
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
-from gaussure._core.checkpoints import Checkpoint
+from gaussure._core.checkpoints import Checkpoint, Entry
 from gaussure._core.errors import GaussureError, brief
 from gaussure._core.processes import ProcessGroup
 
@@ -23,7 +23,8 @@ class Run:
         self.history: list[dict[str, float | str]] = []
         self.tried: list[dict[str, Any]] = []
         self.effort = 1.0  # scales default numbers of steps
-        self.processes, self.journal = ProcessGroup(), Checkpoint()
+        self.processes = ProcessGroup()
+        self.checkpoint: Checkpoint | None = None
         self._report = report
         self._origin = self._began = time.perf_counter()
         self.training_share = 0.8  # The rest is kept for the posterior and certificate.
@@ -41,17 +42,26 @@ class Run:
         return self.training_share * self.limit - self.elapsed
 
     def part(self, share: float) -> "Run":
-        """A watch for a side task, which may use this share of the time left."""
+        """A budget for a side task, which may use this share of the time left."""
         side = Run(share * max(self.left, 0), self._report)
         side.history, side._origin = self.history, self._origin
         side.tried, side.effort = self.tried, self.effort
-        side.processes, side.journal = self.processes, self.journal
+        side.processes, side.checkpoint = self.processes, self.checkpoint
         return side
 
     def shared(self, tasks: Sequence[T]) -> Iterator[tuple[T, "Run"]]:
         """Each task, with an even share of the time that is left when its turn comes."""
         for i, task in enumerate(tasks):
             yield task, self if i == len(tasks) - 1 else self.part(1 / (len(tasks) - i))
+
+    def entry(self, *start: Any) -> Entry:
+        """What a step with this same start has kept in the checkpoint, and is to add to."""
+        return self.checkpoint.entry(*start) if self.checkpoint else {}
+
+    def mark(self) -> None:
+        """Says that the entries are whole."""
+        if self.checkpoint:
+            self.checkpoint.mark()
 
     def show(self, stage: str, fraction: float) -> None:
         if self._report:

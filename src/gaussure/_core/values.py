@@ -83,10 +83,10 @@ class WithConstants(Value):
     """A copy or a pickle leaves the constants out, so `_with` cannot leave one stale."""
 
     def __getstate__(self) -> dict[str, Any]:
-        own = self.__dict__.copy()  # Another thread may be adding one.
+        parts = self.__dict__.copy()  # Another thread may be adding one.
         return {
             name: part
-            for name, part in own.items()
+            for name, part in parts.items()
             if not isinstance(getattr(type(self), name, None), functools.cached_property)
         }
 

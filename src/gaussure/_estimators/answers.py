@@ -1,93 +1,111 @@
 """From a regressor's state and rows as the user gave them, to predictions."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from gaussure._core.data import Array
-from gaussure._core.devices import guarded
+from gaussure._core.data import Array, Data
+from gaussure._core.devices import CPU, guarded
 from gaussure._core.errors import GaussureError, positive_number
-from gaussure._estimators import conformal, intake, memory, tensors
+from gaussure._estimators import conformal, intake, memory
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.state import State
 from gaussure._estimators.tensors import Query
-from gaussure._fitted.base import Fitted, Observed
-from gaussure._tables.encode.schema import Encoded
-from gaussure.likelihoods._distributions.base import Distribution
-from gaussure.likelihoods._distributions.derived import Several
-from gaussure.methods._base import Draws
+from gaussure._models.ensemble import Fitted
+from gaussure.likelihoods._base import Observed
+from gaussure.likelihoods._distribution import Distribution, Several
 
-Seen = Callable[[Fitted], Observed]
 PLAIN = Measured()  # a weight and an exposure of 1, and no known noise
 
 
-def mean(now: State, X: Any, exposure: Any = None) -> Any:
-    if exposure is not None:
-        return spread(now, X, False, Measured(exposure=exposure))[0]
-    query = Query.of(now, X)
-    means = now.joined(lambda fit: fit.mean(query.rows.X))
-    return query.answer(means, lambda j, x, _: now.fits[j]._mean(x))
+def mean(state: State, X: Any, latent: bool = False, measured: Measured = PLAIN) -> Any:
+    additive = all(model.observation._traits.additive for model in state.fits)
+    if measured.exposure is not None or (not additive and _any_given(measured)):
+        return spread(state, X, latent, measured)[0]
+    query, observed = Query.of(state, X), Observed(latent=latent)
+    means = state.joined(lambda model: model.mean(query.rows.X, observed))
+    return query.answer(means, lambda j, x, _: state.fits[j].mean_at(x, observed))
 
 
 def spread(
-    now: State, X: Any, latent: bool, measured: Measured, joint: bool = False
+    state: State, X: Any, latent: bool, measured: Measured, joint: bool = False
 ) -> tuple[Any, Any]:
     """The mean and the std; or the mean and the covariance, if `joint`."""
-    query, seen, predicted = _predicted(now, X, latent, measured)
-    fits = now.fits
-    means, stds = query.pair(predicted.mean, predicted.std, tensors.spread(fits, seen))
+    (query, observed, predicted), models = _predicted(state, X, latent, measured), state.fits
+
+    def moments(j: int, x: Tensor, rows: slice) -> Tensor:
+        given = models[j].latent(x), observed[j].take(rows, x)
+        return torch.stack(models[j].observation._moments(*given), 1)
+
+    means, stds = query.pair(predicted.mean, predicted.std, moments)
     if not joint:
         return means, stds
-    whole = now.joined(lambda fit: fit.covariance(query.rows.X, seen(fit)))
-    return means, query.answer(whole, lambda j, x, _: fits[j]._joint(x, seen(fits[j])), True)
+    parts = [m.covariance(query.rows.X, o) for m, o in zip(models, observed, strict=True)]
+    return means, query.answer(
+        np.stack(parts, -1) if parts[1:] else parts[0],
+        lambda j, x, rows: models[j].covariance_at(x, observed[j].take(rows, x)),
+        joint=True,
+    )
 
 
-def distribution(now: State, X: Any, latent: bool, measured: Measured = PLAIN) -> Distribution:
-    return _predicted(now, X, latent, measured)[2]
+def distribution(state: State, X: Any, latent: bool, measured: Measured = PLAIN) -> Distribution:
+    return _predicted(state, X, latent, measured)[2]
 
 
 def intervals(
-    now: State, X: Any, level: float, latent: bool = False, measured: Measured = PLAIN
+    state: State, X: Any, level: float, latent: bool = False, measured: Measured = PLAIN
 ) -> tuple[Distribution, Any, Any]:
     """Each row's distribution, and the ends of its interval."""
     level = positive_number("level", level, below=1)
-    query, seen, predicted = _predicted(now, X, latent, measured)
-    if now.scores is None or latent:
+    query, observed, predicted = _predicted(state, X, latent, measured)
+    if state.scores is None or latent:
         half = -predicted._standard_quantile(np.array((1 - level) / 2))
     else:
-        half = conformal.multiplier(now.scores.cpu().numpy(), level)
-    twin = tensors.ends(now, seen, np.broadcast_to(half, predicted.mean.shape))
-    return predicted, *query.pair(predicted._at(-half), predicted._at(half), twin)
+        half = conformal.multiplier(state.scores.cpu().numpy(), level)
+
+    def ends(j: int, x: Tensor, rows: slice) -> Tensor:
+        model, traits = state.fits[j], state.fits[j]._observation._traits
+        if state.scores is None and not latent and traits.additive and not traits.normal:
+            raise GaussureError(
+                "The quantiles of heavy tails have no gradient here; use the mean and std of "
+                "predict, or latent=True, or calibrate the model."
+            )
+        halves = np.broadcast_to(half, predicted.mean.shape)[rows].reshape(len(x), -1)
+        given = model.latent(x), observed[j].take(rows, x), x.new_tensor(halves[:, j].copy())
+        return torch.stack(model.observation._interval(*given), 1)
+
+    return predicted, *query.pair(predicted._at(-half), predicted._at(half), ends)
 
 
-def exact_std_bounds(now: State, X: Any) -> tuple[Array, Array]:
+def exact_std_bounds(state: State, X: Any) -> tuple[Array, Array]:
     """The upper end also holds what a missing cell adds to the reported std."""
-    rows = now.schema.encode(X)
+    rows = state.schema.encode(X)
 
-    def ends(fit: Fitted) -> Array:
-        if (certificate := fit.guarantee).kind == "none":
+    def ends(model: Fitted) -> Array:
+        if (certificate := model.certificate).kind == "none":
             raise GaussureError(f"There is no bracket without a certificate: {certificate.reason}.")
-        lower, upper = fit.exact_variance_bounds(rows.X)
-        if rows.gappy is not None:
-            moments = torch.from_numpy(fit.by_chunk(rows.X, fit._moments))
-            upper += fit._noise(moments, Observed(latent=True, doubt=rows.doubt(fit.mean))).numpy()
-        return np.sqrt([lower, upper])
+        lower, upper = model.apply(rows.X, model.lead.exact_variance_bounds).T
+        added = rows.doubt(model.mean)
+        if model.transform == "log":
+            added = np.log1p(added * np.exp(-2 * model.apply(rows.X, model.lead.latent_mean)))
+        return np.sqrt([lower, upper + added])
 
-    lower, upper = now.joined(ends)
+    lower, upper = state.joined(ends)
     return lower, upper
 
 
-def conformal_scores(now: State, X: Any, y: Any, measured: Measured, force: bool) -> Array:
-    rows = intake.more(now, X, y, measured)[1]
+def conformal_scores(state: State, X: Any, y: Any, measured: Measured, force: bool) -> Array:
+    rows = intake.more(state, X, y, measured)[1]
     if not force:
-        conformal.need_unseen(memory.seen(now, rows))
-    seen = _observed(now, Encoded(rows.X), False, Measured(rows.weight, rows.known, rows.exposure))
-    doubts = np.zeros(len(now.fits)) if rows.doubt is None else rows.doubt.T
-    pairs = zip(now.fits, doubts, strict=True)
-    each = [fit.distribution(rows.X, seen(fit)._replace(doubt=doubt)) for fit, doubt in pairs]
-    return conformal.scores(rows.y if len(each) > 1 else rows.y[:, 0], Several.of(each))
+        conformal.need_unseen(memory.seen(state, rows))
+    observed = Observed.of(rows._replace(imputation=None).targets(CPU)[0].labels())
+    predicted = []
+    for j, model in enumerate(state.fits):
+        added = 0.0 if rows.imputation is None else torch.from_numpy(rows.imputation[:, j])
+        predicted.append(model.predict(rows.X, observed._replace(imputation=added)))
+    return conformal.scores(rows.y if predicted[1:] else rows.y[:, 0], Several.of(predicted))
 
 
 @guarded
@@ -106,9 +124,7 @@ class Functions:
 
     def __init__(self, state: State, count: int, seed: int) -> None:
         self._state = state
-        self._draws: list[Draws] = [
-            fit.draws(count, seed + 2 * j) for j, fit in enumerate(state.fits)
-        ]
+        self._draws = [model.sample(count, seed + 2 * j) for j, model in enumerate(state.fits)]
         self.rank = self._draws[0].rank
 
     def __call__(self, X: Any) -> Any:
@@ -116,20 +132,25 @@ class Functions:
         return Query.of(self._state, X).each(lambda j, _, x: self._draws[j].at(x)).swapaxes(0, 1)
 
 
+def _any_given(measured: Measured) -> bool:
+    return any(given is not None for given in measured)
+
+
 def _predicted(
-    now: State, X: Any, latent: bool, measured: Measured
-) -> tuple[Query, Seen, Distribution]:
-    query = Query.of(now, X)
-    seen = _observed(now, query.rows, latent, measured)
-    return query, seen, Several.of([fit.distribution(query.rows.X, seen(fit)) for fit in now.fits])
-
-
-def _observed(now: State, rows: Encoded, latent: bool, measured: Measured) -> Seen:
-    if rows.gappy is None and all(given is None for given in measured):
-        return lambda fit: Observed(latent=latent)
-    weight, known, exposure = measured.read(len(rows.X), now.counts)
-    if weight is not None and not weight.all():
-        raise GaussureError("A sample_weight of zero means infinite noise; leave that row out.")
-    given = {"weight": weight, "known": known, "exposure": exposure}
-    seen = Observed(latent=latent)._replace(**{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
-    return lambda fit: seen._replace(doubt=rows.doubt(fit.mean))
+    state: State, X: Any, latent: bool, measured: Measured
+) -> tuple[Query, list[Observed], Distribution]:
+    rows, observed = (query := Query.of(state, X)).rows, Observed(latent=latent)
+    if _any_given(measured):
+        weight, known, exposure = measured.read(len(rows.X), state.traits)
+        if weight is not None and not weight.all():
+            raise GaussureError("A sample_weight of zero means infinite noise; leave that row out.")
+        given: Any = (
+            a if a is None else torch.tensor(a)
+            for a in (rows.X[:, :0], None, weight, known, exposure)
+        )
+        observed = Observed.of(Data(*given))._replace(latent=latent)
+    each = [observed] * len(state.fits)
+    if rows.gappy is not None:
+        each = [observed._replace(imputation=torch.tensor(rows.doubt(m.mean))) for m in state.fits]
+    predicted = [m.predict(rows.X, o) for m, o in zip(state.fits, each, strict=True)]
+    return query, each, Several.of(predicted)

@@ -8,7 +8,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -17,16 +17,16 @@ from sklearn.exceptions import NotFittedError
 
 from gaussure._core.checkpoints import Checkpoint, CheckpointFile, checksum
 from gaussure._core.data import Array
-from gaussure._core.devices import CPU, guarded, moved
+from gaussure._core.devices import CPU, guarded, moved, resolve
 from gaussure._core.errors import GaussureError, positive_number
 from gaussure._core.parameters import as_numbers
 from gaussure._core.processes import ProcessGroup
 from gaussure._core.run import Run, reporter
 from gaussure._core.version import __version__
-from gaussure._estimators import conformal, display, outline, saving, settings
+from gaussure._estimators import conformal, saving, settings, summary
 from gaussure._estimators.saving import Path
-
-S = TypeVar("S", bound=Any)
+from gaussure._estimators.serialization import UnknownPartError
+from gaussure._estimators.state import State
 
 # Kept outside the estimators, which could not be pickled or copied with a lock inside.
 _LOCKS: "weakref.WeakKeyDictionary[object, threading.RLock]" = weakref.WeakKeyDictionary()
@@ -38,11 +38,12 @@ class _NotFittedError(GaussureError, NotFittedError):  # type: ignore[misc]
 
 
 @guarded
-class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
-    """Its whole fit is one immutable `_state`, which has `outlines` and a `summary`."""
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    """Its whole fit is one immutable `_state`."""
 
     _kind: ClassVar[str]  # the public name that a model file holds
-    _state: S
+    _state_class: ClassVar[type] = State
+    _state: State
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -59,7 +60,7 @@ class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
     def __setstate__(self, parts: dict[str, Any]) -> None:
         if parts.pop("_was_moved", False):
             with contextlib.suppress(GaussureError):  # Its device is not here.
-                parts["_state"] = moved(parts["_state"], settings.device(parts["device"]))
+                parts["_state"] = moved(parts["_state"], resolve(parts["device"]))
         super().__setstate__(parts)
 
     def save(self, path: Path) -> None:
@@ -72,8 +73,24 @@ class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
         ...     gaussure.load(f"{folder}/model.gaussure").kernel_ == gp.kernel_
         True
         """
-        now = self._fitted
-        saving.save(path, self._kind, now, now.summary(), self.get_params(deep=False))
+        state = self._fitted
+        saving.save(path, self._kind, state, self._summary(state), self.get_params(deep=False))
+
+    def _summary(self, state: State) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _try_out(self) -> None:
+        """Predicts a made-up row."""
+        raise NotImplementedError
+
+    @classmethod
+    def _restored(cls, state: Any, arguments: dict[str, Any]) -> Self:
+        if unknown := arguments.keys() - cls().get_params().keys():
+            raise UnknownPartError(f"the setting {min(unknown)}")
+        estimator = cls(**arguments)
+        estimator._state = state
+        estimator._summary(state)
+        return estimator
 
     def _seed(self, given: int | None) -> int:
         """For a call that draws: the one given, or else the estimator's own."""
@@ -86,19 +103,19 @@ class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
             raise GaussureError(
                 "Processes have no one clock, so they take no time limit; set epochs."
             )
-        verbose = processes.leads and self.verbose
+        verbose = self.verbose if processes.rank == 0 else False
         # Leaving inference mode also turns gradients on, whatever the caller has set.
         with reporter(verbose) as report, torch.inference_mode(False), torch.enable_grad():
             run = Run(limit, report)
             run.processes = processes
             yield run
 
-    def _journal(
+    def _checkpoint(
         self, checkpoint: Any, processes: ProcessGroup, seed: int, *data: Any
-    ) -> Checkpoint:
+    ) -> Checkpoint | None:
         """Refuses a checkpoint that was written for another fit."""
         if checkpoint is None:
-            return Checkpoint()
+            return None
         if not isinstance(checkpoint, CheckpointFile):
             checkpoint = CheckpointFile(pathlib.Path(checkpoint))
             if processes.leads and not os.access(checkpoint.path.absolute().parent, os.W_OK):
@@ -120,17 +137,17 @@ class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
     @property
     def kernel_(self) -> Any:
         """The fitted kernel, with plain numbers in the data's units as hyperparameters."""
-        return outline.each(self._fitted, lambda own: as_numbers(copy.deepcopy(own.kernel)))
+        return self._fitted.each(lambda model: as_numbers(copy.deepcopy(model.lead.kernel)))
 
     @property
     def method_(self) -> Any:
         """The method used, with its rank; for a `Stack`, the whole recipe."""
-        return outline.each(self._fitted, lambda own: own.method)
+        return self._fitted.each(lambda model: model.method)
 
     @property
     def certificate_(self) -> Any:
         """The `Certificate` of the distance from the exact GP. Only normal noise has a bound."""
-        return outline.each(self._fitted, lambda own: own.certificate)
+        return self._fitted.each(lambda model: model.certificate)
 
     @property
     def history_(self) -> list[dict[str, Any]]:
@@ -148,14 +165,14 @@ class Estimator(BaseEstimator, Generic[S]):  # type: ignore[misc]
         return "_state" in self.__dict__
 
     @property
-    def _fitted(self) -> S:
+    def _fitted(self) -> State:
         if not self.__sklearn_is_fitted__():
             raise _NotFittedError(f"This {self._kind} is not fitted yet; call fit first.")
         return self._state
 
 
-class TableEstimator(Estimator[S]):
-    """Its state has a `schema`, a count of `skipped` rows, and conformal `scores` or None."""
+class TableEstimator(Estimator):
+    """One whose rows are those of a table."""
 
     @property
     def _lock(self) -> "threading.RLock":
@@ -163,7 +180,7 @@ class TableEstimator(Estimator[S]):
         with _LOOKING:
             return _LOCKS.setdefault(self, threading.RLock())
 
-    def _replace(self, new: S, cause: str) -> None:
+    def _replace(self, new: State, cause: str) -> None:
         with self._lock:
             if self.__sklearn_is_fitted__() and self._state.scores is not None:
                 warnings.warn(
@@ -172,7 +189,7 @@ class TableEstimator(Estimator[S]):
                 )
             self._state = new
 
-    def _calibrated(self, scores_of: Callable[[S], Array], level: float | None) -> Self:
+    def _calibrated(self, scores_of: Callable[[State], Array], level: float | None) -> Self:
         with self._lock:
             scores = scores_of(now := self._fitted)
             if level is not None:
@@ -183,7 +200,7 @@ class TableEstimator(Estimator[S]):
     @property
     def likelihood_(self) -> Any:
         """The fitted likelihood, with plain numbers in the data's units as hyperparameters."""
-        return outline.each(self._fitted, lambda own: as_numbers(own.likelihood))
+        return self._fitted.each(lambda model: as_numbers(model.lead.likelihood))
 
     @property
     def log_evidence_(self) -> Any:
@@ -191,12 +208,12 @@ class TableEstimator(Estimator[S]):
 
         For classes and counts it is the variational bound, or Laplace's estimate.
         """
-        return outline.each(self._fitted, lambda own: own.log_evidence)
+        return self._fitted.each(lambda model: model.lead.log_evidence)
 
     @property
     def notes_(self) -> list[str]:
         """A sentence for each column that was left out, and for rows that were skipped."""
-        return outline.notes(self._fitted)
+        return self._fitted.notes
 
     @property
     def column_types_(self) -> dict[str, str]:
@@ -221,7 +238,7 @@ class TableEstimator(Estimator[S]):
         unfitted = super()._repr_html_
         if not self.__sklearn_is_fitted__():
             return unfitted
-        return lambda: display.as_html(self._kind, self._state)
+        return lambda: summary.as_html(self._kind, self._state)
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}

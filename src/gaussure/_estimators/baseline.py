@@ -7,8 +7,7 @@ from torch import Tensor
 
 from gaussure._core.data import Array, numpy_generator
 from gaussure._core.values import Value
-from gaussure.likelihoods._distributions.base import Distribution, Normal
-from gaussure.likelihoods._distributions.derived import Several
+from gaussure.likelihoods._distribution import Distribution, Normal, Several
 
 _WORK = 2**30  # rows × columns², at most
 

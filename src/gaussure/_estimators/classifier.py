@@ -9,25 +9,22 @@ import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
-from gaussure._auto import linked
-from gaussure._auto.recipe import Specification
 from gaussure._core.data import Array
 from gaussure._core.errors import GaussureError, brief, positive_number
-from gaussure._estimators import conformal, intake, settings
+from gaussure._estimators import classes, conformal, fitting, intake, settings, summary
 from gaussure._estimators.base import TableEstimator
-from gaussure._estimators.baseline import Logistic
-from gaussure._estimators.class_state import ClassState
-from gaussure._estimators.sketch import Sketch, hashed
+from gaussure._estimators.sketch import hashed
+from gaussure._estimators.state import State
+from gaussure._inference.specification import Specification, Training
 from gaussure._tables.encode.arrays import check_paired, read_row_values
 from gaussure._tables.encode.labels import LabelSet, read_labels
-from gaussure._training.settings import Training
 from gaussure.kernels import Kernel
 from gaussure.likelihoods import Bernoulli, Categorical
 from gaussure.likelihoods._base import Likelihood
 from gaussure.methods._base import Method
 
 
-class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore[misc]
+class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
     """Gaussian-process classification, with probabilities that allow for what is not known.
 
     X is any table that `GPRegressor` takes. y is one label a row, as text, whole numbers or
@@ -37,7 +34,7 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
     Args:
         kernel: a value from `gaussure.kernels`, its text, or "auto", which is a full GP on small
             data and a deep one on large.
-        method: `Exact` or a finite basis from `gaussure.methods`, its text, or "auto".
+        method: a value from `gaussure.methods`, its text, or "auto".
         likelihood: `Bernoulli` for two classes or several labels, `Categorical` for more
             classes, or "auto". With `optimize=False`, "auto" takes Laplace's approximation.
         mean: the prior mean of the logits: "constant", from how common each class is, or "zero".
@@ -98,22 +95,15 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
         >>> gp.classes_.tolist()
         ['a', 'b']
         """
-        plan, device = settings.recipe(self.get_params(deep=False)), settings.device(self.device)
+        spec = settings.specification(self.get_params(deep=False))
         schema, labels, rows = intake.classed(
-            X, y, sample_weight, self.class_weight, self.column_types, plan
+            X, y, sample_weight, self.class_weight, self.column_types, spec
         )
-        plan = plan._replace(likelihood=_likelihood(plan, labels), metadata=schema.metadata)
+        spec = settings.checked(spec._replace(likelihood=_likelihood(spec, labels)))
         if not labels.several and len(labels.values) > max(len(rows.y) / 2, 20):
             many = f"{len(labels.values):,} classes in {len(rows.y):,} rows"
             warnings.warn(f"y has {many}; if it is a quantity, use GPRegressor.", stacklevel=2)
-        with self._training() as run:
-            run.journal = self._journal(checkpoint, run.processes, plan.seed, *rows)
-            latents = linked.fit(plan, rows.batch(device), run)
-        line = Logistic.of(rows.X, rows.y, rows.weight, labels.several, plan.seed)
-        sketch = Sketch().joined_by(rows.hashes)
-        logs = tuple(run.history), tuple(run.tried)
-        state = ClassState(latents, labels, schema, *logs, rows.skipped, line, sketch=sketch)
-        self._replace(state, "Fitting again")
+        self._replace(fitting.fitted(self, spec, schema, rows, checkpoint, labels), "Fitting again")
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -123,7 +113,7 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
         >>> gp.predict_proba([[4.5]]).round(2)
         array([[0.5, 0.5]])
         """
-        return self._fitted.probabilities(X)
+        return classes.probabilities(self._fitted, X)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class of each row (n,); or (n, labels), on where its chance is over ½.
@@ -132,11 +122,10 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
         >>> gp.predict([[2], [7]]).tolist()
         ['a', 'b']
         """
-        now = self._fitted
-        chances = now.probabilities(X)
-        if now.labels.several:
-            return (chances > 0.5).astype(now.labels.dtype)
-        return now.labels.array[chances.argmax(1)]
+        chances, labels = self.predict_proba(X), self._fitted.labels
+        if labels.several:
+            return (chances > 0.5).astype(labels.dtype)
+        return labels.array[chances.argmax(1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows with a label whose class, or every label, is predicted right.
@@ -179,7 +168,7 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
         """
         now, level = _of_one_label(self._fitted), positive_number("level", level, below=1)
         scores = None if now.scores is None else now.scores.cpu().numpy()
-        return conformal.class_sets(now.probabilities(X), scores, level)
+        return conformal.class_sets(classes.probabilities(now, X), scores, level)
 
     def embed(self, X: Any) -> Array:
         """A deep kernel's latent z, of shape (n, dim) and with no units.
@@ -190,13 +179,22 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
         >>> gp.embed([[1], [4], [7]]).shape
         (3, 2)
         """
-        now = self._fitted
-        return now.latents.by_chunk(now.schema.inputs(X), embedded=True).cpu().numpy()
+        (model,) = self._fitted.fits
+        return model.apply(self._fitted.schema.inputs(X), model.lead.embed)
 
     @property
     def classes_(self) -> NDArray[Any]:
         """The classes in order; for several labels, their positions."""
         return self._fitted.labels.array
+
+    def _summary(self, state: State) -> dict[str, Any]:
+        labels = state.labels
+        return summary.of_table(state, {"classes": None if labels.several else labels.values})
+
+    def _try_out(self) -> None:
+        self.predict(row := self._state.schema.made_up())
+        if self.predict_proba(row).shape[1] != len(self.classes_):
+            raise ValueError("the classes do not suit the outputs")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -204,22 +202,22 @@ class GPClassifier(ClassifierMixin, TableEstimator[ClassState]):  # type: ignore
         return tags
 
 
-def _likelihood(plan: Specification, labels: LabelSet) -> Likelihood:
+def _likelihood(spec: Specification, labels: LabelSet) -> Likelihood:
     count = len(labels.values)
     kind = Categorical if count > 2 and not labels.several else Bernoulli
-    if plan.likelihood is None:
-        return kind(laplace=not plan.optimize)
-    if not isinstance(plan.likelihood, kind):
+    if spec.likelihood is None:
+        return kind(laplace=not spec.optimize)
+    if spec.traits.classes != kind._traits.classes:
         raise GaussureError(
             f"{count} {'labels' if labels.several else 'classes'} need the likelihood "
-            f"{kind.__name__}, not {brief(plan.likelihood)}; leave it as 'auto'."
+            f"{kind.__name__}, not {brief(spec.likelihood)}; leave it as 'auto'."
         )
-    return plan.likelihood
+    return spec.likelihood
 
 
-def _conformal_scores(now: ClassState, X: Any, y: Any, force: bool) -> Array:
+def _conformal_scores(now: State, X: Any, y: Any, force: bool) -> Array:
     check_paired(X, y)
-    chances = _of_one_label(now).probabilities(X)
+    chances = classes.probabilities(_of_one_label(now), X)
     given = read_labels(y, len(chances))
     codes = now.labels.codes(given.cells[given.present])
     if given.cells.shape[1] > 1 or not (codes >= 0).any():
@@ -230,7 +228,7 @@ def _conformal_scores(now: ClassState, X: Any, y: Any, force: bool) -> Array:
     return conformal.class_scores(chances[given.present], codes)
 
 
-def _of_one_label(state: ClassState) -> ClassState:
+def _of_one_label(state: State) -> State:
     if state.labels.several:
         raise GaussureError(
             "A prediction set is for one class a row, and this model has several labels; use "

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gaussure._core.data import Array
 from gaussure._core.errors import GaussureError
-from gaussure.likelihoods._distributions.base import Distribution
+from gaussure.likelihoods._distribution import Distribution
 
 
 def scores(y: Array, predicted: Distribution) -> Array:

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gaussure._auto.recipe import Specification
 from gaussure._core.data import Array, Data, Rows, as_tensor
 from gaussure._core.errors import GaussureError
 from gaussure._core.parameters import duration_in, map_parameters
 from gaussure._estimators.sketch import hashed
 from gaussure._estimators.state import State
+from gaussure._inference.specification import Specification
 from gaussure._tables.encode import encoding
 from gaussure._tables.encode.arrays import (
     Inputs,
@@ -22,7 +22,7 @@ from gaussure._tables.encode.arrays import (
 from gaussure._tables.encode.labels import LabelSet, read_labels
 from gaussure._tables.encode.schema import Encoded, Schema
 from gaussure.kernels import Kernel
-from gaussure.likelihoods._links import Linked
+from gaussure.likelihoods._base import Traits
 
 _CYCLIC = ("period", "frequency")
 
@@ -38,13 +38,16 @@ class Measured(NamedTuple):
     noise_variance: Any = None
     exposure: Any = None
 
-    def read(self, rows: int, counts: bool) -> list[Array | None]:
-        if self.noise_variance is not None and counts:
+    def read(self, rows: int, traits: Traits) -> list[Array | None]:
+        if self.noise_variance is not None and traits.size:
             raise GaussureError(
-                "Poisson, like a Family, has its own noise and takes no noise_variance."
+                "A likelihood with a link, such as Poisson, has its own noise and takes no "
+                "noise_variance."
             )
-        if self.exposure is not None and not counts:
-            raise GaussureError("An exposure is for counts; fit with likelihood='Poisson'.")
+        if self.exposure is not None and not traits.exposure:
+            raise GaussureError(
+                "An exposure is for counts; fit with likelihood='Poisson' or 'Binomial'."
+            )
         return [read_row_values(name, given, rows) for name, given in self._asdict().items()]
 
 
@@ -55,55 +58,48 @@ class Labelled(NamedTuple):
     y: Array  # (rows, targets)
     weight: Array | None
     known: Array | None  # the user's known noise, (rows,)
-    doubt: Array | None  # (rows, targets), what missing inputs add to it
+    imputation: Array | None  # (rows, targets), what missing inputs add to it
     skipped: int  # rows with no target
     exposure: Array | None = None
     hashes: Any = None  # one for each row as it was given
 
     def noise(self, target: int) -> Array | None:
         """All of a target's known noise."""
-        if self.doubt is None:
+        if self.imputation is None:
             return self.known
-        return self.doubt[:, target] + (0.0 if self.known is None else self.known)
+        return self.imputation[:, target] + (0.0 if self.known is None else self.known)
 
-    def batch(self, device: torch.device) -> Data:
-        """With every target."""
-        weight = None if self.weight is None else as_tensor(self.weight, device)
-        return Data(as_tensor(self.X, device), as_tensor(self.y, device), weight)
+    def targets(self, device: torch.device, classes: bool = False) -> list[Rows]:
+        """The rows under each target. The outputs of `classes` are together one."""
 
-    def targets(self, device: torch.device, counts: bool = False) -> list[Rows]:
-        """What is known of a row is its noise, or for counts its exposure."""
-        X, y, weight, _ = self.batch(device)
-        known = (self.exposure if counts else self.noise(j) for j in range(y.shape[1]))
+        def placed(array: Array | None) -> Any:
+            return None if array is None else as_tensor(array, device)
+
+        X, y, weight, exposure = map(placed, (self.X, self.y, self.weight, self.exposure))
         return [
-            Rows(
-                Data(
-                    X, column.contiguous(), weight, None if own is None else as_tensor(own, device)
-                )
-            )
-            for column, own in zip(y.mT, known, strict=True)
+            Rows(Data(X, column.contiguous(), weight, placed(self.noise(j)), exposure))
+            for j, column in enumerate([y] if classes else y.mT)
         ]
 
 
 def first(
-    X: Any, y: Any, measured: Measured, types: Any, plan: Specification
+    X: Any, y: Any, measured: Measured, types: Any, spec: Specification
 ) -> tuple[Schema, Labelled]:
     """A fit's rows, and the encoding that is learned from them."""
     check_paired(X, y, *measured)
-    counts = isinstance(plan.likelihood, Linked)
-    given, names, rows = _kept(read_inputs(X), y, measured, counts)
+    given, names, rows = _kept(read_inputs(X), y, measured, spec.traits)
     guide = rows.y
-    if counts:
+    if linked := spec.traits.size is not None:
         rate = rows.y.clip(0) / (1.0 if rows.exposure is None else rows.exposure[:, None])
         guide = np.sqrt(rate)  # whose noise is about the same at every rate
-    learned = encoding.learn(given, guide, names, types, not _keeps_time(plan.kernel), plan.seed)
+    learned = encoding.learn(given, guide, names, types, not _keeps_time(spec.kernel), spec.seed)
     hashes = hashed(learned.schema.unfilled(given), rows.y)
-    doubt = None if counts else learned.doubt(rows.y, plan.seed)
-    return learned.schema, rows._replace(X=learned.X, doubt=doubt, hashes=hashes)
+    imputation = None if linked else learned.doubt(rows.y, spec.seed)
+    return learned.schema, rows._replace(X=learned.X, imputation=imputation, hashes=hashes)
 
 
 def classed(
-    X: Any, y: Any, weight: Any, class_weight: Any, types: Any, plan: Specification
+    X: Any, y: Any, weight: Any, class_weight: Any, types: Any, spec: Specification
 ) -> tuple[Schema, LabelSet, Labelled]:
     """The same for classes, which become 0/1 columns."""
     check_paired(X, y, weight)
@@ -117,7 +113,7 @@ def classed(
         weight[keep] *= labels.weights(cells[keep], class_weight, weight[keep])
         keep = _counted(present, weight)
     given, outputs = given if keep.all() else given.rows(keep), labels.outputs(cells[keep])
-    learned = encoding.learn(given, outputs, names, types, not _keeps_time(plan.kernel), plan.seed)
+    learned = encoding.learn(given, outputs, names, types, not _keeps_time(spec.kernel), spec.seed)
     weight, skipped = None if weight is None else weight[keep], int((~present).sum())
     codes = outputs if labels.several else labels.codes(cells[keep])[:, None]
     hashes = hashed(learned.schema.unfilled(given), codes)
@@ -127,27 +123,27 @@ def classed(
 
 def more(state: State, X: Any, y: Any, measured: Measured) -> tuple[Schema, Labelled]:
     """Rows for a fitted model, and its schema if they were to join it."""
-    given, inputs, rows = encoded(state.schema, X, y, measured, state.counts)
+    given, inputs, rows = encoded(state.schema, X, y, measured, state.traits)
     if inputs.gappy is not None:
-        rows = rows._replace(doubt=np.stack([inputs.doubt(fit.mean) for fit in state.fits], 1))
+        rows = rows._replace(imputation=np.stack([inputs.doubt(m.mean) for m in state.fits], 1))
     return state.schema.joined_by(given), rows
 
 
 def encoded(
-    schema: Schema, X: Any, y: Any, measured: Measured, counts: bool
+    schema: Schema, X: Any, y: Any, measured: Measured, traits: Traits
 ) -> tuple[Inputs, Encoded, Labelled]:
-    """The rows that count: as given, in a known encoding, and with no doubt for their gaps."""
+    """The rows that count: as given, in a known encoding, and with no variance for their gaps."""
     check_paired(X, y, *measured)
-    given, names, rows = _kept(schema.matched(X), y, measured, counts)
+    given, names, rows = _kept(schema.matched(X), y, measured, traits)
     y, inputs = schema.in_order(rows.y, names), schema.completed(cells := schema.unfilled(given))
     return given, inputs, rows._replace(X=inputs.X, y=y, hashes=hashed(cells, y))
 
 
 def _kept(
-    given: Inputs, y: Any, measured: Measured, counts: bool
+    given: Inputs, y: Any, measured: Measured, traits: Traits
 ) -> tuple[Inputs, tuple[str | None, ...], Labelled]:
     y, names = read_targets(y, len(given.cells))
-    weight, known, exposure = measured.read(len(y), counts)
+    weight, known, exposure = measured.read(len(y), traits)
     present = ~np.isnan(y).any(1)
     keep = _counted(present, weight)
     if exposure is not None:

@@ -4,17 +4,16 @@ import copy
 import zlib
 
 import numpy as np
-import torch
+from torch import Tensor
 
-from gaussure._core.data import Array
+from gaussure._core.data import Array, each
 from gaussure._core.errors import GaussureError
 from gaussure._core.values import Transient
 from gaussure._estimators.intake import Labelled
 from gaussure._estimators.state import State
-from gaussure._fitted.base import Observed
 from gaussure._tables.encode.columns import Category, Column
-from gaussure.likelihoods._distributions.base import Distribution
-from gaussure.likelihoods._distributions.derived import Several
+from gaussure.likelihoods._base import Observed
+from gaussure.likelihoods._distribution import Distribution, Several
 
 _BLOCK = 2**16
 _FEWEST = 20  # rows whose targets are not the same by chance
@@ -37,22 +36,19 @@ def joined_by(state: State, rows: Labelled) -> State:
 
 
 def seen(state: State, rows: Labelled) -> str | None:
-    """In words, any sign that these rows have already joined. An older file has no sketch."""
-    as_many = len(rows.y) == state.fits[0].guarantee.rows >= _FEWEST
+    """In words, any sign that these rows have already joined. Format 1 has no sketch."""
+    as_many = len(rows.y) == state.rows >= _FEWEST
     if not state.sketch.filters and as_many and _digest(rows)[1:2] == (state.digest or ())[1:2]:
         return "The model was fitted to these very targets"
     return state.sketch.seen(rows.hashes)
 
 
 def _grows(state: State) -> bool:
-    return all(member.lead.posterior.grows for fit in state.fits for member in fit.members)
+    return all(gp.posterior.grows for model in state.fits for gp in model.members)
 
 
 def left_out(state: State, rows: Labelled | None) -> Distribution:
     """For the given training rows, or else the remembered ones."""
-    if state.counts:
-        name = type(state.fits[0].lead.likelihood).__name__
-        raise GaussureError(f"loo has no formula under {name}; cross-validate instead.")
     if state.digest is None:
         raise GaussureError(
             "This model has no record of which rows it was fitted to; loo needs a fit in memory."
@@ -65,7 +61,7 @@ def left_out(state: State, rows: Labelled | None) -> Distribution:
             )
         rows = _joined(state.pieces.content)
         cause = "The training arrays have been changed since the fit"
-    elif rows.doubt is None and not any(map(_has_effects, state.schema.columns)):
+    elif rows.imputation is None and not any(map(_has_effects, state.schema.columns)):
         cause = "These are not the rows that the model was fitted to"
     else:
         raise GaussureError(
@@ -74,16 +70,11 @@ def left_out(state: State, rows: Labelled | None) -> Distribution:
         )
     if _digest(rows) != state.digest:
         raise GaussureError(
-            f"{cause}; pass loo(X, y) all {state.fits[0].guarantee.rows:,} as they were, in order, "
-            "with any weights and known noise."
+            f"{cause}; pass loo(X, y) all {state.rows:,} as they were, in order, "
+            "with any weights, known noise and exposure."
         )
-    weight, each = 1.0 if rows.weight is None else rows.weight, []
-    with torch.inference_mode(False), torch.no_grad():
-        for j, own in enumerate(rows.targets(state.fits[0].lead.device)):
-            known = rows.noise(j)
-            seen = Observed(weight, 0.0 if known is None else known)
-            each.append(state.fits[j].left_out(own, seen))
-    return Several.of(each)
+    targets = zip(state.fits, rows.targets(state.fits[0].lead.device), strict=True)
+    return Several.of([m.loo(t, Observed.of(each(t.labels(), Tensor.cpu))) for m, t in targets])
 
 
 def _has_effects(column: Column) -> bool:
@@ -91,24 +82,27 @@ def _has_effects(column: Column) -> bool:
     return isinstance(column, Category) and column.effects is not None
 
 
-def _filled(rows: Labelled) -> tuple[Array, Array, Array, Array]:
-    count = len(rows.X)
-    weight = np.ones(count) if rows.weight is None else rows.weight
-    return rows.X, rows.y, weight, np.zeros(count) if rows.known is None else rows.known
+def _filled(rows: Labelled) -> list[Array]:
+    ones = np.ones(len(rows.X))
+    given = rows.weight, rows.known, rows.imputation, rows.exposure
+    pairs = zip(given, (ones, 0 * ones, 0 * rows.y, ones), strict=True)
+    return [rows.X, rows.y, *(usual if part is None else part for part, usual in pairs)]
 
 
 def _joined(pieces: tuple[Labelled, ...]) -> Labelled:
     if len(pieces) == 1:
         return pieces[0]
-    X, y, weight, known = map(np.concatenate, zip(*map(_filled, pieces), strict=True))
-    doubts = [np.zeros_like(own.y) if own.doubt is None else own.doubt for own in pieces]
-    return Labelled(X, y, weight, known, np.concatenate(doubts), 0)
+    X, y, weight, known, imputation, exposure = map(
+        np.concatenate, zip(*map(_filled, pieces), strict=True)
+    )
+    return Labelled(X, y, weight, known, imputation, 0, exposure)
 
 
 def _digest(rows: Labelled, before: tuple[int, ...] = (0, 0, 0, 0)) -> tuple[int, ...]:
     """Checksums that are the same however the rows were divided among updates."""
-    sums = []
-    for array, total in zip(_filled(rows), before, strict=True):
+    X, y, weight, known, _, exposure = _filled(rows)
+    sums = []  # No likelihood takes both known noise and an exposure.
+    for array, total in zip((X, y, weight, known + (exposure - 1)), before, strict=True):
         size = max(_BLOCK // array[0].size, 1)
         for i in range(0, len(array), size):
             total = zlib.crc32(array[i : i + size].tobytes(), total)

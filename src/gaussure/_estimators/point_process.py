@@ -6,53 +6,27 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from gaussure._auto.recipe import Specification
 from gaussure._core.data import Array
+from gaussure._core.devices import resolve
 from gaussure._core.errors import positive_number, whole_number
-from gaussure._core.values import Value
-from gaussure._estimators import outline, settings
+from gaussure._core.values import fields_of
+from gaussure._estimators import settings, summary
 from gaussure._estimators.base import Estimator
-from gaussure._estimators.outline import Outline
 from gaussure._estimators.points import covariates as surfaces
 from gaussure._estimators.points import fitting
 from gaussure._estimators.points.axes import Coordinates
-from gaussure._estimators.points.cox import Cox
+from gaussure._estimators.points.cox import Cox, Domain
 from gaussure._estimators.points.window import Window
+from gaussure._estimators.state import State
+from gaussure._inference.specification import Specification
+from gaussure._tables.encode.schema import Schema
 from gaussure.kernels import Kernel
 from gaussure.methods._base import Method
 
 _IMPLIED = {"likelihood": "auto", "mean": "constant", "training": None}
 
 
-class PointState(Value, tag="PointState"):
-    cox: Cox
-    history: tuple[dict[str, Any], ...]
-    tried: tuple[dict[str, Any], ...]
-
-    @property
-    def outlines(self) -> list[Outline]:
-        return [Outline(self.cox.design.kernel, self.cox.design.method, self.cox.certificate)]
-
-    @property
-    def effects(self) -> dict[str, tuple[float, float]]:
-        found = zip(self.cox.design.covariates, *self.cox.effects, strict=True)
-        return {covariate.name: (float(mean), float(std)) for covariate, mean, std in found}
-
-    def summary(self) -> dict[str, Any]:
-        cox = self.cox
-        effects = (f"{name} {mean:.3g} ± {std:.2g}" for name, (mean, std) in self.effects.items())
-        own = {
-            "columns": list(cox.axes.names),
-            "column_types": {column.name: column.kind for column in cox.axes.columns},
-            "window": cox.window.words(cox.axes),
-            "points": cox.points,
-            "cells": len(cox.mesh),
-            "effects": ", ".join(effects) or None,
-        }
-        return outline.summary(self, own)
-
-
-class GPPointProcess(Estimator[PointState]):
+class GPPointProcess(Estimator):
     """A log-Gaussian Cox process: the intensity of events in time, in space or in both.
 
     The log of the intensity is a level, plus a slope on each covariate, plus a GP over the
@@ -123,16 +97,22 @@ class GPPointProcess(Estimator[PointState]):
         >>> list(gp.fit(trees, plot, covariates={"east": lambda xy: xy[:, 0]}).effects_)
         ['east']
         """
-        plan, device = self._recipe(), settings.device(self.device)
+        spec, device = self._specification(), resolve(self.device)
         cells = None if self.cells is None else whole_number("cells", self.cells, 16, 2**20)
         axes = Coordinates.of(points)
         X = axes.read(points)
-        seen = Window.around(X) if window is None else Window.read(window, axes)
-        seen.check(X, axes)
-        pattern = fitting.Pattern(axes, X, seen, surfaces.read(covariates, axes))
+        observed = Window.around(X) if window is None else Window.read(window, axes)
+        observed.check(X, axes)
+        pattern = fitting.Pattern(axes, X, observed, surfaces.read(covariates, axes))
         with self._training() as run:
-            cox = fitting.fit(plan, pattern, cells, device, run)
-        self._state = PointState(cox, tuple(run.history), tuple(run.tried))
+            cox = fitting.cox_process(spec, pattern, cells, device, run)
+        schema = Schema(
+            len(axes.columns), axes.names if axes.named else None, (), None, axes.columns
+        )
+        domain = Domain(*(getattr(cox, field.name) for field in fields_of(Domain)))
+        self._state = State(
+            (cox.model,), schema, tuple(run.history), tuple(run.tried), domain=domain
+        )
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -145,8 +125,8 @@ class GPPointProcess(Estimator[PointState]):
         >>> bool(early > late)
         True
         """
-        found = self._predictions(X)
-        return (found["mean"], found["std"]) if return_std else found["mean"]
+        summaries = self._predictions(X)
+        return (summaries["mean"], summaries["std"]) if return_std else summaries["mean"]
 
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Array, Array]:
         """The lower and upper ends, each (n,), of a credible interval for the intensity.
@@ -156,8 +136,8 @@ class GPPointProcess(Estimator[PointState]):
         >>> lower < gp.predict([2]), upper > gp.predict([2])
         (array([ True]), array([ True]))
         """
-        found = self._predictions(X, level)
-        return found["lower"], found["upper"]
+        summaries = self._predictions(X, level)
+        return summaries["lower"], summaries["upper"]
 
     def expected_count(self, region: Any = None, return_std: bool = False) -> Any:
         """The integral of the intensity over a region, written as a window; unset, the window.
@@ -169,7 +149,7 @@ class GPPointProcess(Estimator[PointState]):
         >>> round(gp.expected_count((0, 5)) + gp.expected_count((5, 10)))
         5
         """
-        mean, std = self._fitted.cox.count(self._region(region))
+        mean, std = self._cox.count(self._region(region))
         return (mean, std) if return_std else mean
 
     def score(self, points: Any) -> float:
@@ -182,7 +162,7 @@ class GPPointProcess(Estimator[PointState]):
         >>> gp.score([1.5, 2.2]) > gp.score([6.5, 9.9])
         True
         """
-        cox = self._fitted.cox
+        cox = self._cox
         return cox.log_likelihood(cox.axes.read(points))
 
     def simulate(self, region: Any = None, *, random_state: int | None = None) -> Any:
@@ -195,11 +175,11 @@ class GPPointProcess(Estimator[PointState]):
         >>> gp.simulate(random_state=1).shape[1]
         1
         """
-        cox, random = self._fitted.cox, np.random.default_rng(self._seed(random_state))
+        cox, random = self._cox, np.random.default_rng(self._seed(random_state))
         points = cox.simulate(self._region(region), random)
         if not cox.axes.dates:
             return points
-        return pa.table([cox.axes.cells(*own) for own in enumerate(points.T)], cox.axes.names)
+        return pa.table([cox.axes.cells(*axis) for axis in enumerate(points.T)], cox.axes.names)
 
     @property
     def effects_(self) -> dict[str, tuple[float, float]]:
@@ -207,14 +187,43 @@ class GPPointProcess(Estimator[PointState]):
 
         One more unit of the covariate multiplies the intensity by exp(slope).
         """
-        return self._fitted.effects
+        effects = zip(self._cox.covariates, *self._cox.effects, strict=True)
+        return {covariate.name: (float(mean), float(std)) for covariate, mean, std in effects}
 
-    def _recipe(self) -> Specification:
-        return settings.recipe(self.get_params(deep=False) | _IMPLIED)
+    @property
+    def kernel_(self) -> Any:
+        """The fitted kernel, with plain numbers in the data's units as hyperparameters."""
+        return super().kernel_.field
+
+    @property
+    def _cox(self) -> Cox:
+        state = self._fitted
+        assert state.domain is not None
+        return Cox.of(state.domain, state.schema, *state.fits)
+
+    def _summary(self, state: State) -> dict[str, Any]:
+        cox = self._cox
+        effects = (f"{name} {mean:.3g} ± {std:.2g}" for name, (mean, std) in self.effects_.items())
+        more = {
+            "columns": list(cox.axes.names),
+            "column_types": {column.name: column.kind for column in cox.axes.columns},
+            "window": cox.window.words(cox.axes),
+            "points": cox.points,
+            "cells": len(cox.mesh),
+            "effects": ", ".join(effects) or None,
+        }
+        return summary.of_model(state, more)
+
+    def _try_out(self) -> None:
+        cox = self._cox
+        cox.summaries(cox.mesh.pieces(cox.mesh.cuts).X[[0]], 0.95)
+
+    def _specification(self) -> Specification:
+        return settings.specification(self.get_params(deep=False) | _IMPLIED)
 
     def _region(self, region: Any) -> Window | None:
-        return None if region is None else Window.read(region, self._fitted.cox.axes, "region")
+        return None if region is None else Window.read(region, self._cox.axes, "region")
 
     def _predictions(self, X: Any, level: float = 0.95) -> dict[str, Array]:
-        cox, level = self._fitted.cox, positive_number("level", level, below=1)
+        cox, level = self._cox, positive_number("level", level, below=1)
         return cox.summaries(cox.axes.read(X), level)

@@ -12,15 +12,14 @@ from gaussure._estimators import answers, intake, memory
 from gaussure._estimators.answers import Functions
 from gaussure._estimators.base import TableEstimator
 from gaussure._estimators.intake import Measured
-from gaussure._estimators.state import State
 from gaussure._estimators.tensors import Query
 from gaussure._tables.encode.arrays import check_paired, read_row_values, read_targets
-from gaussure.likelihoods._distributions.base import Distribution
+from gaussure.likelihoods._distribution import Distribution
 
 _MAX_DRAWS = 100_000
 
 
-class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator[State]):  # type: ignore[misc]
+class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator):  # type: ignore[misc]
     def predict(
         self,
         X: Any,
@@ -45,9 +44,9 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator[State]):  # typ
         """
         if return_std and return_cov:
             raise GaussureError("Ask for return_std or return_cov, not both.")
-        if not (return_std or return_cov):
-            return answers.mean(self._fitted, X, exposure)
         measured = Measured(sample_weight, noise_variance, exposure)
+        if not (return_std or return_cov):
+            return answers.mean(self._fitted, X, latent, measured)
         return answers.spread(self._fitted, X, latent, measured, return_cov)
 
     def predict_distribution(
@@ -111,7 +110,13 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator[State]):  # typ
         return float(r2_score(truth[keep], predicted[keep], sample_weight=weight))
 
     def loo(
-        self, X: Any = None, y: Any = None, sample_weight: Any = None, noise_variance: Any = None
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        noise_variance: Any = None,
+        *,
+        exposure: Any = None,
     ) -> Distribution:
         """Each training row's `Distribution` as an observation, predicted from all the others.
 
@@ -128,9 +133,9 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator[State]):  # typ
         >>> int(GPRegressor("RBF", optimize=False).fit(X, y).loo().log_prob(y).argmin())
         3
         """
-        now, measured = self._fitted, Measured(sample_weight, noise_variance)
-        given = None if X is None and y is None else intake.more(now, X, y, measured)[1]
-        return memory.left_out(now, given)
+        state, measured = self._fitted, Measured(sample_weight, noise_variance, exposure)
+        given = None if X is None and y is None else intake.more(state, X, y, measured)[1]
+        return memory.left_out(state, given)
 
     def sample_functions(self, count: int = 1, *, random_state: int | None = None) -> Functions:
         """`count` whole functions from the posterior, as a callable X → (count, n) in y's units.
@@ -155,7 +160,7 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator[State]):  # typ
         (3, 8)
         """
         return Query.of(self._fitted, X).each(
-            lambda _, fit, x: fit.lead.posterior.features(fit.lead.embed(x))
+            lambda _, model, x: model.lead.posterior.features(model.lead.embed(x))
         )
 
     def embed(self, X: Any) -> Any:
@@ -168,7 +173,7 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator[State]):  # typ
         >>> gp.embed([[0.2], [0.5], [0.7]]).shape
         (3, 2)
         """
-        return Query.of(self._fitted.alone(0), X).each(lambda _, fit, x: fit.lead.embed(x))
+        return Query.of(self._fitted.alone(0), X).each(lambda _, model, x: model.lead.embed(x))
 
     def exact_std_bounds(self, X: Any) -> tuple[Array, Array]:
         """Lower and upper bounds (n,) on the latent std that the exact GP would give.

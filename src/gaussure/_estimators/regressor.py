@@ -9,16 +9,16 @@ import torch
 from gaussure._core.errors import GaussureError
 from gaussure._core.parameters import as_numbers
 from gaussure._core.processes import ProcessGroup
-from gaussure._estimators import answers, fitting, intake, outline, settings, update
+from gaussure._estimators import answers, fitting, intake, settings, summary, update
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.predictor import Predictor
 from gaussure._estimators.state import State
-from gaussure._fitted.base import Fitted
+from gaussure._inference.specification import Training
+from gaussure._models.gp import GP
 from gaussure._tables.read.origin import Reading
 from gaussure._tables.read.paths import expanded
 from gaussure._tables.read.roles import Roles
 from gaussure._tables.read.source import Source
-from gaussure._training.settings import Training
 from gaussure.kernels import Kernel
 from gaussure.likelihoods._base import Likelihood
 from gaussure.methods._base import Method
@@ -118,10 +118,12 @@ class GPRegressor(Predictor):
         >>> gp.fit([[0], [1], [2]], [1, 3, 2], sample_weight=[1, 2, 0]).certificate_.rows
         2
         """
-        given = fitting.Given(
-            X, y, Measured(sample_weight, noise_variance, exposure), self.column_types
+        spec, measured = (
+            fitting.for_regression(self, exposure),
+            Measured(sample_weight, noise_variance, exposure),
         )
-        self._replace(fitting.fitted(self, given, checkpoint), "Fitting again")
+        schema, rows = intake.first(X, y, measured, self.column_types, spec)
+        self._replace(fitting.fitted(self, spec, schema, rows, checkpoint), "Fitting again")
         return self
 
     def fit_files(
@@ -175,11 +177,11 @@ class GPRegressor(Predictor):
         >>> gp.column_types_
         {'km': 'number'}
         """
-        settings.recipe(self.get_params(deep=False))  # A slip is reported before any reading.
+        fitting.for_regression(self, exposure)  # A slip is reported before any reading.
         reading = Reading(
             encoding, decimal, separator, date_order, sheet, missing, not_missing, totals, percent
         )
-        targets, drop = ([own] if isinstance(own, str) else list(own) for own in (target, drop))
+        targets, drop = ([a] if isinstance(a, str) else list(a) for a in (target, drop))
         measures = {"weight": sample_weight, "noise_variance": noise_variance, "exposure": exposure}
         source = Source(expanded(paths), reading, targets, ProcessGroup.joined(self.device))
         types = {str(name): kind for name, kind in (self.column_types or {}).items()}
@@ -254,21 +256,20 @@ class GPRegressor(Predictor):
     @property
     def target_transform_(self) -> Any:
         """Either "log" or "none": the scale of hyperparameters, evidence and certificate."""
-        return outline.each(self._fitted, lambda own: own.transform)
+        return self._fitted.each(lambda model: model.transform)
 
     @property
     def members_(self) -> Any:
         """The GPs of a `Stack` as fitted regressors, the leader first; otherwise the one GP."""
         now = self._fitted
 
-        def regressor(fit: Fitted, place: int) -> "GPRegressor":
-            lead, schema = fit.lead, now.alone(place).schema
-            values = as_numbers(lead.kernel), fit.method, as_numbers(lead.likelihood)
-            member = GPRegressor(*values, mean=self.mean, target_transform=fit.transform)
-            member._state = State((fit,), schema)
+        def regressor(gp: GP, place: int) -> "GPRegressor":
+            values = as_numbers(gp.kernel), gp.method, as_numbers(gp.likelihood)
+            member = GPRegressor(*values, mean=self.mean, target_transform=gp.transform)
+            member._state = State((gp,), now.alone(place).schema)
             return member
 
-        lists = [[regressor(m, j) for m in fit.members] for j, fit in enumerate(now.fits)]
+        lists = [[regressor(gp, j) for gp in model.members] for j, model in enumerate(now.fits)]
         return lists if len(lists) > 1 else lists[0]
 
     @property
@@ -281,10 +282,20 @@ class GPRegressor(Predictor):
         now = self._fitted
         try:
             return now.each(
-                lambda fit: Weights(*(t.cpu().numpy() for t in fit.lead.posterior.weight_moments()))
+                lambda m: Weights(*(t.cpu().numpy() for t in m.lead.posterior.weight_moments()))
             )
         except GaussureError as error:
             raise AttributeError(error) from None
+
+    def _summary(self, state: State) -> dict[str, Any]:
+        return summary.of_table(state, {"target_transform": state.each(lambda m: m.transform)})
+
+    def _try_out(self) -> None:
+        # A spread may first need a factor that the file leaves out, in time cubic in the rows.
+        row, quick = self._state.schema.made_up(), self._state.rows <= 2000
+        self.predict(row, return_std=quick)
+        if self._state.scores is not None and quick:
+            self.predict_interval(row, 0.25)  # One calibration row is enough for this level.
 
 
 class Weights(NamedTuple):

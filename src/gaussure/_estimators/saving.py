@@ -16,6 +16,7 @@ from gaussure._core.errors import GaussureError, brief
 from gaussure._core.text import parse
 from gaussure._core.values import Value
 from gaussure._core.version import __version__
+from gaussure._estimators import migration
 from gaussure._estimators import serialization as tree
 from gaussure._estimators.serialization import UnknownPartError
 from gaussure._estimators.settings import BUILT_IN
@@ -62,7 +63,10 @@ class Saved:
     def decoded(self, custom: Mapping[str, Any], device: torch.device) -> Contents:
         decoder = tree.Decoder(self._tensors, custom, device)
         settings = {name: _argument(v, custom) for name, v in self._header["settings"].items()}
-        return Contents(decoder(self._header["state"]), settings, decoder.borrowed)
+        if self._header["format"] == container.FORMAT:
+            return Contents(decoder(self._header["state"]), settings, decoder.borrowed)
+        state = decoder(migration.migrated(self._header["state"]))
+        return Contents(migration.recertified(state), settings, decoder.borrowed)
 
     @contextlib.contextmanager
     def checked(self) -> Iterator[None]:

@@ -1,31 +1,25 @@
-"""Checks an estimator's arguments, in text or as values, and makes a recipe of them."""
+"""Checks an estimator's arguments, in text or as values, and makes a specification of them."""
 
 from types import ModuleType
 from typing import Any
 
 import numpy as np
-import torch
 
 from gaussure import kernels, likelihoods, methods
-from gaussure._auto.recipe import Specification
-from gaussure._auto.transform import TRANSFORMS
-from gaussure._core import devices as _devices
 from gaussure._core.errors import GaussureError, brief, one_of, positive_number, whole_number
 from gaussure._core.parameters import Bounded, Fixed
 from gaussure._core.text import parse
 from gaussure._core.values import Value
-from gaussure._fitted.trend import MEANS
-from gaussure._training.settings import Training
+from gaussure._inference.specification import MEANS, TRANSFORMS, Specification, Training
 from gaussure.likelihoods._base import Likelihood
-from gaussure.likelihoods._links import Linked
 from gaussure.methods import Stack
 from gaussure.methods._base import Method
 
 
 def _offered(module: ModuleType) -> dict[str, type[Value]]:
     bases = "Kernel", "Expansion", "Family"  # for users to subclass
-    found = {name: getattr(module, name) for name in module.__all__ if name not in bases}
-    return {name: kind for name, kind in found.items() if isinstance(kind, type)}
+    named = {name: getattr(module, name) for name in module.__all__ if name not in bases}
+    return {name: kind for name, kind in named.items() if isinstance(kind, type)}
 
 
 _HOLDERS = {"Fixed": Fixed, "Bounded": Bounded}
@@ -49,10 +43,10 @@ _HOMES = {
 BUILT_IN = {name: kind for _, names in _CHOICES.values() for name, kind in names.items()}
 
 
-def recipe(settings: dict[str, Any]) -> Specification:
+def specification(settings: dict[str, Any]) -> Specification:
     if not isinstance(settings["optimize"], bool | np.bool_):
         raise GaussureError(f"optimize must be True or False, not {brief(settings['optimize'])}.")
-    return Specification(
+    spec = Specification(
         kernel=choice("kernel", settings["kernel"]),
         method=choice("method", settings["method"]),
         likelihood=choice("likelihood", settings["likelihood"]),
@@ -63,6 +57,27 @@ def recipe(settings: dict[str, Any]) -> Specification:
         seed=seed(settings["random_state"]),
         transform=one_of("target_transform", settings.get("target_transform", "none"), TRANSFORMS),
     )
+    return checked(spec)
+
+
+def checked(spec: Specification) -> Specification:
+    """Refuses settings that do not go together."""
+    if spec.tolerance and isinstance(spec.method, Stack):
+        raise GaussureError("A Stack has no one exact GP to certify, so it takes no tolerance.")
+    if spec.likelihood is None:
+        return spec
+    name, traits = type(spec.likelihood).__name__, spec.likelihood._traits
+    if spec.tolerance and not traits.normal:
+        raise GaussureError(
+            f"The certificate is derived for normal noise, so {spec.likelihood!r} cannot meet a "
+            "tolerance; leave one of them out."
+        )
+    if (spec.mean == "linear" or spec.transform == "log") and not traits.additive:
+        raise GaussureError(
+            f"{name} takes neither a log target nor a linear mean, since y is not its function "
+            "plus noise; for a slope, add Linear() to the kernel."
+        )
+    return spec
 
 
 def choice(what: str, given: object) -> Any:
@@ -91,21 +106,21 @@ def choice(what: str, given: object) -> Any:
 
 def _member(parts: tuple[object, ...]) -> tuple[Any, ...]:
     """A Stack's member as (kernel, method, likelihood), from its parts in any order."""
-    found: dict[str, object] = dict.fromkeys(("kernel", "method", "likelihood"))
+    named: dict[str, object] = dict.fromkeys(("kernel", "method", "likelihood"))
     for given in (p for p in parts if p is not None and str(p).strip().lower() != "auto"):
         value = parse(given, _CHOICES["method"][1]) if isinstance(given, str) else given
-        what = next((what for what in found if isinstance(value, _CHOICES[what][0])), None)
-        if what is None or found[what] is not None or isinstance(value, Stack):
+        what = next((what for what in named if isinstance(value, _CHOICES[what][0])), None)
+        if what is None or named[what] is not None or isinstance(value, Stack):
             raise GaussureError(
                 "Each member of a Stack is a list of at most one kernel, one method and one "
                 f"likelihood, with no Stack inside; {brief(given)} does not fit."
             )
-        if isinstance(value, Linked):
+        if what == "likelihood" and not value._traits.additive:  # type: ignore[union-attr]
             raise GaussureError(
-                f"A Stack blends regressions with noise, and cannot take {value!r}."
+                f"All members of a Stack share {value!r}, so give it as the estimator's likelihood."
             )
-        found[what] = value
-    return tuple(found.values())
+        named[what] = value
+    return tuple(named.values())
 
 
 def optional_number(name: str, given: object) -> float | None:
@@ -120,7 +135,3 @@ def seed(random_state: object) -> int:
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**31))
     return whole_number("random_state", random_state, low=0, high=2**32 - 1)
-
-
-def device(given: Any) -> torch.device:
-    return _devices.resolve(given)

@@ -16,7 +16,7 @@ from torch import Tensor
 from gaussure._core.data import Array, as_tensor
 from gaussure._core.errors import GaussureError
 from gaussure._estimators.state import State
-from gaussure._fitted.base import Fitted, Observed
+from gaussure._models.ensemble import Fitted
 from gaussure._tables.encode.columns import Number
 from gaussure._tables.encode.schema import Encoded
 
@@ -46,14 +46,16 @@ class Query(NamedTuple):
         if not isinstance(self.given, Tensor):
             return values
         size = len(values) if joint else _CHUNK
-        return _Answer.apply(self.given, values, lambda adjoint: self._pull(adjoint, twin, size))
+        return _Answer.apply(
+            self.given, values, lambda adjoint: self._backward(adjoint, twin, size)
+        )
 
     def each(self, answer: Callable[[int, Fitted, Tensor], Tensor]) -> Any:
         """From a function of a target's place, its model, and a chunk of encoded rows."""
-        fits, X = self.state.fits, self.rows.X
-        parts = [fit.by_chunk(X, functools.partial(answer, j, fit)) for j, fit in enumerate(fits)]
+        models, X = self.state.fits, self.rows.X
+        parts = [m.apply(X, functools.partial(answer, j, m)) for j, m in enumerate(models)]
         values = np.stack(parts, -1) if len(parts) > 1 else parts[0]
-        return self.answer(values, lambda j, x, _: answer(j, fits[j], x))
+        return self.answer(values, lambda j, x, _: answer(j, models[j], x))
 
     def pair(self, first: Array, second: Array, twin: Twin) -> tuple[Any, Any]:
         """The same for two answers, which `twin` gives as two columns."""
@@ -63,55 +65,36 @@ class Query(NamedTuple):
         return tuple(part.clone() for part in self.answer(both, twin).unbind(1))
 
     @torch.enable_grad()
-    def _pull(self, adjoint: Tensor, twin: Twin, size: int) -> Tensor:
+    def _backward(self, adjoint: Tensor, twin: Twin, size: int) -> Tensor:
         """The gradient in X's columns."""
         if self.rows.gappy is not None:
             raise GaussureError(
                 "There is no gradient through a missing value or a new category; fill it in, or "
                 "leave that row out."
             )
-        fits = self.state.fits
-        X = as_tensor(self.rows.X, fits[0].lead.device)
-        adjoints = adjoint.to(X).unbind(-1) if len(fits) > 1 else [adjoint.to(X)]
-        slopes = torch.zeros_like(X)
-        for (j, own), start in itertools.product(enumerate(adjoints), range(0, len(X), size)):
+        models = self.state.fits
+        X = as_tensor(self.rows.X, models[0].lead.device)
+        adjoints = adjoint.to(X).unbind(-1) if len(models) > 1 else [adjoint.to(X)]
+        gradient = torch.zeros_like(X)
+        for (j, target), start in itertools.product(enumerate(adjoints), range(0, len(X), size)):
             rows = slice(start, start + size)
             x = X[rows].clone().requires_grad_()
             if (values := twin(j, x, rows)).requires_grad:
-                slopes[rows] += torch.autograd.grad(values, x, own[rows], materialize_grads=True)[0]
+                gradient[rows] += torch.autograd.grad(
+                    values, x, target[rows], materialize_grads=True
+                )[0]
 
         # A number is its own encoding. No small change in any other column has an effect.
         columns = self.state.schema.columns
         starts = itertools.accumulate((column.width for column in columns), initial=0)
         places = [i if isinstance(c, Number) else -1 for c, i in zip(columns, starts, strict=False)]
-        return torch.nn.functional.pad(slopes, (0, 1))[:, places]
-
-
-def spread(fits: tuple[Fitted, ...], seen: Callable[[Fitted], Observed]) -> Twin:
-    """The mean and the std."""
-    return lambda j, x, rows: fits[j]._spread(fits[j]._moments(x), seen(fits[j]).take(rows))
-
-
-def ends(state: State, seen: Callable[[Fitted], Observed], half: Array) -> Twin:
-    """The ends of intervals that reach `half` stds from the centre."""
-
-    def twin(j: int, x: Tensor, rows: slice) -> Tensor:
-        fit = state.fits[j]
-        moments, own = fit._moments(x), seen(fit).take(rows)
-        if state.scores is None and not own.latent and moments[0, 3].isfinite():
-            raise GaussureError(
-                "The quantiles of heavy tails have no gradient here; use the mean and std of "
-                "predict, or latent=True, or calibrate the model."
-            )
-        return fit._ends(moments, own, x.new_tensor(half[rows].reshape(len(x), -1)[:, j].copy()))
-
-    return twin
+        return torch.nn.functional.pad(gradient, (0, 1))[:, places]
 
 
 class _Answer(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, X: Tensor, values: Array, pull: Callable[[Tensor], Tensor]) -> Tensor:
-        ctx.pull = pull
+    def forward(ctx: Any, X: Tensor, values: Array, gradient: Callable[[Tensor], Tensor]) -> Tensor:
+        ctx.gradient = gradient
         ctx.save_for_backward(X)  # so that torch notices if X changes in place
         dtype = X.dtype if X.is_floating_point() else torch.float64
         return torch.from_numpy(values).to(X.device, dtype)
@@ -119,16 +102,16 @@ class _Answer(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *adjoints: Tensor) -> tuple[Tensor, None, None]:
         (X,), (adjoint,) = ctx.saved_tensors, adjoints
-        slopes = ctx.pull(adjoint.detach()).to(X).reshape(X.shape)
-        return _Final.apply(slopes, X, adjoint), None, None
+        gradient = ctx.gradient(adjoint.detach()).to(X).reshape(X.shape)
+        return _Final.apply(gradient, X, adjoint), None, None
 
 
 class _Final(torch.autograd.Function):
     """Kernels have their first derivative by formula, so a second would be silently wrong."""
 
     @staticmethod
-    def forward(ctx: Any, slopes: Tensor, *sources: Tensor) -> Tensor:
-        return slopes.clone()
+    def forward(ctx: Any, gradient: Tensor, *sources: Tensor) -> Tensor:
+        return gradient.clone()
 
     @staticmethod
     def backward(ctx: Any, *adjoints: Tensor) -> None:

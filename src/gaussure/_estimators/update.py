@@ -2,15 +2,13 @@
 
 import warnings
 
-import torch
-
 from gaussure._core.errors import ApproximationWarning
 from gaussure._core.linalg import JITTERED
 from gaussure._estimators import memory
 from gaussure._estimators.intake import Labelled
 from gaussure._estimators.state import State
-from gaussure._fitted.base import Fitted
-from gaussure._fitted.single import Fit
+from gaussure._models.ensemble import Fitted
+from gaussure._models.gp import GP
 from gaussure._tables.encode.schema import Schema
 
 _FEWEST = 20  # A program may well add a few rows again, as when it repeats a measurement.
@@ -19,24 +17,23 @@ _FEWEST = 20  # A program may well add a few rows again, as when it repeats a me
 def updated(state: State, schema: Schema, rows: Labelled, seed: int) -> State:
     if len(rows.y) >= _FEWEST and (sign := memory.seen(state, rows)):
         warnings.warn(f"{sign}, so they now count twice; give only new rows.", stacklevel=4)
-    with torch.inference_mode(False), torch.no_grad():
-        pairs = zip(state.fits, rows.targets(state.fits[0].lead.device, state.counts), strict=True)
-        fits = tuple(fit.updated(own, seed) for fit, own in pairs)
-    report(state.fits, fits)
-    new_state = state._with(
-        fits=fits, schema=schema, scores=None, skipped=state.skipped + rows.skipped
+    pairs = zip(state.fits, rows.targets(state.fits[0].lead.device), strict=True)
+    models = tuple(model.update(target, seed) for model, target in pairs)
+    report(state.fits, models)
+    state = state._with(
+        fits=models, schema=schema, scores=None, skipped=state.skipped + rows.skipped
     )
-    return memory.joined_by(new_state, rows)
+    return memory.joined_by(state, rows)
 
 
 def report(olds: tuple[Fitted, ...], news: tuple[Fitted, ...]) -> None:
     """Warns of what the new rows have made less exact."""
     for old, new in zip(olds, news, strict=True):
         for before, after in zip(old.members, new.members, strict=True):
-            _report(before.lead, after.lead)
+            _report(before, after)
 
 
-def _report(before: Fit, after: Fit) -> None:
+def _report(before: GP, after: GP) -> None:
     if after.posterior.jitter > before.posterior.jitter:
         message = f"{JITTERED.format(after.posterior.jitter)}; more noise would avoid it."
     elif after.certificate.met is False:

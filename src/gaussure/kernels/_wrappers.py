@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from gaussure._core.data import ColumnMetadata, Data, Rows, spreads
+from gaussure._core.data import ColumnMetadata, Rows, spreads
 from gaussure._core.devices import moved
 from gaussure._core.errors import GaussureError, brief, one_of
 from gaussure._core.values import Value
@@ -54,7 +54,7 @@ class Ranker(Value, tag="Ranker"):
 
     @classmethod
     def of(cls, X: Tensor, ranks: bool = True) -> "Ranker":
-        centre, spread = spreads(Rows(Data(X, X[:, 0])))
+        centre, spread = spreads(Rows.of(X))
         if not ranks:
             return cls(centre, spread)
         # Rounding in the last digits must not split a tie into a step.

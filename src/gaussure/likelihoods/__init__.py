@@ -1,7 +1,22 @@
 """Likelihoods: how an observation arises from the function."""
 
-from gaussure.likelihoods._base import Gaussian, StudentT, VaryingNoise
+from gaussure.likelihoods._binomial import Binomial
+from gaussure.likelihoods._censored import Censored
+from gaussure.likelihoods._classes import Bernoulli, Categorical
 from gaussure.likelihoods._family import Family
-from gaussure.likelihoods._links import Bernoulli, Categorical, Poisson
+from gaussure.likelihoods._gaussian import Gaussian
+from gaussure.likelihoods._poisson import Poisson
+from gaussure.likelihoods._student import StudentT
+from gaussure.likelihoods._varying import VaryingNoise
 
-__all__ = ["Bernoulli", "Categorical", "Family", "Gaussian", "Poisson", "StudentT", "VaryingNoise"]
+__all__ = [
+    "Bernoulli",
+    "Binomial",
+    "Categorical",
+    "Censored",
+    "Family",
+    "Gaussian",
+    "Poisson",
+    "StudentT",
+    "VaryingNoise",
+]

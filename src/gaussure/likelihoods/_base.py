@@ -1,137 +1,153 @@
-"""How an observation arises from the function's value."""
+"""What every likelihood does: it gives a method a Gaussian problem, and reads the answer."""
 
-import math
-from typing import Any, Self
+import functools
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
+import numpy as np
 import torch
+from scipy import special
 from torch import Tensor
 
-from gaussure._core.data import Data
-from gaussure._core.errors import GaussureError, brief
-from gaussure._core.parameters import (
-    Bounded,
-    Fixed,
-    Hyper,
-    Parametric,
-    Scales,
-    hyper,
-    map_parameters,
-    parameter,
-)
-from gaussure.likelihoods._distributions.student import MAX_DF
+from gaussure._core.data import Data, Marginals, each
+from gaussure._core.errors import GaussureError
+from gaussure._core.linalg import root
+from gaussure._core.parameters import Hyper, Parametric, Scales, map_parameters, parameter
+from gaussure.likelihoods._distribution import Distribution
+
+_Z, _WEIGHTS = special.roots_hermitenorm(24)
+_WEIGHTS /= _WEIGHTS.sum()
+# Row k turns values at the nodes into their coefficient on the kth orthonormal Hermite polynomial.
+_HERMITE = np.polynomial.hermite_e.hermevander(_Z, 23).T * _WEIGHTS
+_HERMITE /= np.sqrt(special.factorial(np.arange(24)))[:, None]
+
+
+class Traits(NamedTuple):
+    """What a fit needs to know of a likelihood."""
+
+    size: float | None = None  # the variance that a kernel starts from; None if f is in y's units
+    additive: bool = False  # y is f plus noise, so the rows can first be taken as they are.
+    normal: bool = False  # Its sites are exact, so the model has a certificate.
+    varies: bool = False  # A network scales each row's noise.
+    cavities: bool = False  # Its sites follow from each row's cavity, and not from its marginal.
+    step: float = 1.0  # the share of a change in the sites that does not overshoot
+    rounds: int = 50  # the most that the sites of new rows take to converge
+    exposure: bool = False  # whether it takes one
+    discrete: bool = False
+    classes: Literal["binary", "exclusive", None] = None  # what its outputs are, if classes
+
+    @property
+    def conjugate(self) -> bool:
+        """Whether rows are their own sites."""
+        return self.normal and not self.varies
+
+
+class Observed(NamedTuple):
+    """How new rows are observed. Each part is a number, or a tensor of one for each row."""
+
+    weight: Any = 1.0
+    noise: Any = 0.0  # a known variance
+    exposure: Any = 1.0
+    imputation: Any = 0.0  # the variance that missing inputs add to the prediction
+    latent: bool = False  # whether it is the function that is observed, with no noise
+
+    @classmethod
+    def of(cls, data: Data) -> "Observed":
+        """As these rows were."""
+        parts = ((name, getattr(data, name)) for name in ("weight", "noise", "exposure"))
+        return cls(**{name: part for name, part in parts if part is not None})
+
+    def take(self, rows: slice, like: Tensor) -> "Observed":
+        return each(self, lambda part: part[rows].to(like) if isinstance(part, Tensor) else part)
+
+
+PLAIN = Observed()
+
+
+class Moments(NamedTuple):
+    mean: Tensor
+    std: Tensor
 
 
 class Likelihood(Parametric):
-    @property
-    def _typical(self) -> Any:
-        """The noise of a typical row, which has a `variance`."""
-        return self
+    """Inside its methods each hyperparameter is a tensor, and `data` holds the rows' labels.
 
-    def _with_typical(self, noise: "Likelihood") -> "Likelihood":
-        return noise
+    A site is a normal observation that has the same effect on the function as its row.
+    """
+
+    _traits: ClassVar[Traits]
 
     def _started(self, scales: Scales) -> Self:
-        return map_parameters(self, lambda old, role: parameter(old, role, scales, None))
-
-
-class Gaussian(Likelihood, tag="Gaussian"):
-    """Normal noise. Row i has variance `variance / weight[i] + noise_variance[i]`.
-
-    `variance` is in the target's units squared. `Fixed(0)` interpolates, or leaves only
-    the known errors.
-
-    >>> Gaussian(variance=0.01)
-    Gaussian(variance=0.01)
-    """
-
-    variance: Hyper = hyper("noise")
-
-    def _noise(self, weight: Tensor | None, known: Tensor | None) -> Tensor:
-        """The noise variance of each row, or one number if the rows are alike."""
-        noise: Tensor = self.variance if weight is None else self.variance / weight
-        return noise if known is None else noise + known
-
-    def _expected(self, batch: Data, mean: Tensor, variance: Tensor) -> Tensor:
-        """E log p(y | f) for each row, where f is normal with these moments."""
-        noise = self._noise(batch.weight, batch.known)
-        return -0.5 * (((batch.y - mean).square() + variance) / noise + (2 * math.pi * noise).log())
-
-    def _sites(self, batch: Data, mean: Tensor, variance: Tensor) -> Data:
-        """Rows with normal noise of variance 1 / weight whose `_expected` has the same slopes."""
-        mean, variance = (t.detach().requires_grad_() for t in (mean, variance))
-        with torch.enable_grad():
-            total = self._expected(batch, mean, variance).sum()
-            by_mean, by_variance = torch.autograd.grad(total, (mean, variance))
-        return Data(batch.X, mean.detach() - by_mean / (2 * by_variance), -2 * by_variance)
-
-
-class StudentT(Likelihood, tag="StudentT"):
-    """Noise with heavy tails, which lets the function pass outliers by.
-
-    `df`, the degrees of freedom, is above 2 and at most 100; a lower one has heavier tails.
-    `variance` is that of the noise, so the t's scale² is variance · (df − 2) / df. Weights
-    divide it, and known noise is normal and adds to it.
-
-    >>> StudentT(df=4)
-    StudentT(df=4.0)
-    """
-
-    df: Hyper = hyper("ratio")
-    variance: Hyper = hyper("noise")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _need_variance(self, self.variance)
-        given = (getattr(self.df, end, self.df) for end in ("value", "low", "high"))
-        if not all(2 < df <= MAX_DF for df in given if isinstance(df, float)):
-            raise GaussureError(
-                f"StudentT's df must be above 2, so that a std exists, and at most {MAX_DF:g}, "
-                f"not {brief(self.df)}."
-            )
-
-    def _started(self, scales: Scales) -> Self:
-        df = self.df
-        if not isinstance(df, Fixed | Bounded):
-            df = Bounded(min(2.1, df or 4), MAX_DF, df or 4)
-        return Likelihood._started(self._with(df=df), scales)
-
-
-class VaryingNoise(Likelihood, tag="VaryingNoise"):
-    """Noise whose variance is a learned function of the row.
-
-    `base` is `Gaussian()` or `StudentT()`, and its variance is the mean over the training rows.
-    A fitted model holds the function, which the text does not.
-
-    >>> VaryingNoise(StudentT())
-    VaryingNoise(StudentT())
-    """
-
-    base: Likelihood = Gaussian()
-    _positional = 1
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.base, Gaussian | StudentT):
-            raise GaussureError(
-                f"VaryingNoise takes Gaussian() or StudentT(), not {brief(self.base)}."
-            )
-        _need_variance(self, self.base.variance)
+        return map_parameters(self, lambda given, role: parameter(given, role, scales, None))
 
     @property
-    def variance(self) -> Any:
-        """That of `base`, which is the noise of a typical row, in y's units squared."""
-        return self._typical.variance
+    def _noise(self) -> Hyper:
+        """The variance that a method is to add to each site, if there is one."""
+        return getattr(self, "variance", None)
 
-    @property
-    def _typical(self) -> Any:
-        return self.base
+    def _with_noise(self, variance: Hyper) -> Self:
+        return self._with(variance=variance) if self._noise is not None else self
 
-    def _with_typical(self, noise: Likelihood) -> Likelihood:
-        return self._with(base=noise)
+    # From rows to a Gaussian problem.
 
+    def _check(self, data: Data) -> None:
+        """Refuses rows that it has no density for."""
 
-def _need_variance(likelihood: Likelihood, variance: Hyper) -> None:
-    if getattr(variance, "value", variance) == 0:
-        raise GaussureError(
-            f"{type(likelihood).__name__} needs a variance above zero; to interpolate, use "
-            "Gaussian(Fixed(0))."
+    def _log_prob(self, data: Data, f: Tensor) -> Tensor:
+        """log p(y | f), where f may have more axes in front. A row's terms add over its outputs."""
+        raise NotImplementedError
+
+    def _log_predictive(self, data: Data, f: Marginals) -> Tensor:
+        """log E p(y | f) for each row."""
+        raise NotImplementedError
+
+    def _counted(self, data: Data, terms: Tensor) -> Tensor:
+        """Each row's term, times its weight if the density has not taken that in."""
+        return terms
+
+    def _first_sites(self, data: Data, prior_mean: Tensor) -> Data:
+        raise NotImplementedError
+
+    def _sites(self, data: Data, f: Marginals) -> Data:
+        raise NotImplementedError
+
+    # From the function's distribution to that of y. All but `_predictive` are differentiable.
+
+    def _predictive(self, f: Marginals, observed: Observed) -> Distribution:
+        raise NotImplementedError
+
+    def _moments(self, f: Marginals, observed: Observed) -> Moments:
+        raise NotImplementedError
+
+    def _function(self, f: Tensor) -> Tensor:
+        """What `latent=True` means by the function."""
+        return f
+
+    def _interval(self, f: Marginals, observed: Observed, half: Tensor) -> tuple[Tensor, Tensor]:
+        """The ends of the interval that reaches `half` standard scores to either side."""
+        if not observed.latent:
+            name = type(self).__name__
+            raise GaussureError(f"Intervals under {name} have no gradient; use latent=True.")
+        mean, std = self._moments(f, observed)
+        return mean - half * std, mean + half * std
+
+    def _covariance(self, f: Marginals, joint: Tensor, observed: Observed) -> Tensor:
+        """From the function's, by Mehler's formula: a power series in the correlation of f."""
+        nodes = hermite_nodes(f.mean, f.variance)
+        given = self._moments(f._replace(mean=nodes, variance=0 * nodes), observed).mean
+        terms, std = joint.new_tensor(_HERMITE) @ given, root(f.variance).clamp_min(1e-150)
+        correlation = (joint / std / std[:, None]).clamp(-1, 1)
+        whole = functools.reduce(
+            lambda rest, term: (rest + term * term[:, None]) * correlation,
+            terms[1:].flip(0),
+            0 * std,
         )
+        return whole.diagonal_scatter(self._moments(f, observed).std.square())
+
+
+def hermite_nodes(mean: Tensor, variance: Tensor) -> Tensor:
+    """Gauss–Hermite nodes, along a new first axis."""
+    return mean + root(variance) * mean.new_tensor(_Z).view(-1, *[1] * mean.ndim)
+
+
+def hermite_mean(values: Tensor) -> Tensor:
+    return torch.tensordot(values.new_tensor(_WEIGHTS), values, 1)

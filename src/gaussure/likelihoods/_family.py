@@ -1,27 +1,23 @@
 """A user's own likelihood, as a torch distribution of y for each value of the function."""
 
 import dataclasses
+from typing import Any
 
-import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
 from gaussure._core.data import Data
 from gaussure._core.errors import GaussureError
 from gaussure._core.parameters import Hyper, hyper
-from gaussure._core.values import fields_of
-from gaussure.likelihoods._distributions.mixed import crossing
-from gaussure.likelihoods._links import Linked
-
-REACH = 30.0  # f is held within ± this, where exp and the sigmoid still tell values apart
+from gaussure.likelihoods._linked import REACH, Linked, log_exposure
 
 
 class Family(Linked):
     """The base of your own likelihood for `GPRegressor`: y follows `distribution(f + e)`.
 
     The kernel is that of f. e is normal and differs in each row; its `variance` is fitted, and
-    `laplace` chooses the approximation, as in `Poisson`. An exposure adds its log to f. A
-    subclass's own fields are settings, which are not fitted.
+    `laplace` chooses the approximation, as in `Poisson`. An exposure adds its log to f. A field
+    that is declared with `gaussure.kernels.hyper` is fitted too, and any other is a setting.
 
     >>> from torch import distributions
     >>> class Waiting(Family):
@@ -33,62 +29,39 @@ class Family(Linked):
 
     _: dataclasses.KW_ONLY
     variance: Hyper = hyper("noise")
-    _size = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        name = type(self).__name__
-        if sum("role" in field.metadata for field in fields_of(self)) > 1:
-            raise GaussureError(f"{name} can fit only its variance; make the rest plain fields.")
 
     def distribution(self, f: Tensor) -> Distribution:
-        """A continuous torch distribution of y for each element of f, which lies within ±30.
+        """A torch distribution of y for each element of f, which lies within ±30.
 
-        It needs `log_prob`, `cdf`, `mean` and `variance`. The mean must rise with f, and the log
-        density be concave in f.
+        It needs `log_prob`, `mean` and `variance`, and a `cdf` unless it is over whole numbers from
+        0 up. The mean must rise with f, and the log density be concave in f. Fitted fields are
+        float64 tensors here.
         """
         raise GaussureError(f"{type(self).__name__} must define distribution(self, f).")
 
-    def _given(self, f: Tensor) -> Distribution:
-        return self.distribution(f.clamp(-REACH, REACH))
+    def _given(self, f: Tensor, exposure: Any) -> Distribution:
+        return self.distribution((f + log_exposure(exposure)).clamp(-REACH, REACH))
 
-    def _log_density(self, y: Tensor, f: Tensor) -> Tensor:
-        return self._given(f).log_prob(y)
-
-    def _guess(self, y: Tensor, f: Tensor) -> Tensor:
-        """Where the mean is y. From further away, a Newton step can overshoot without limit."""
-        found = crossing(lambda own: self._given(own).mean, y, -REACH, REACH)
-        return found.clamp(f - 8, f + 8)
-
-    def _level(self, batch: Data) -> Tensor:
-        weight = batch.y.new_ones(len(batch.y)) if batch.weight is None else batch.weight
-        shift = torch.zeros_like(weight) if batch.known is None else batch.known
-
-        def total(level: Tensor) -> Tensor:
-            return weight @ self._given(level + shift[:, None]).mean
-
-        return crossing(total, weight @ batch.y, -REACH, REACH)
-
-    def _check_targets(self, y: Tensor) -> None:
-        name, probe = type(self).__name__, self._given(y.new_tensor([-REACH, 0, 1, REACH]))
+    def _check(self, data: Data) -> None:
+        name, y = type(self).__name__, data.y
+        probe = self._given(y.new_tensor([-REACH, 0, 1, REACH]), 1.0)
         if not isinstance(probe, Distribution) or probe.support is None:
             raise GaussureError(f"{name}'s distribution must be a torch distribution.")
         try:
-            means, _, _ = probe.mean, probe.variance, probe.cdf(probe.mean)
+            means, _, discrete = probe.mean, probe.variance, probe.support.is_discrete
+            _ = discrete or probe.cdf(means)
         except NotImplementedError:
-            means = None
-        if means is None or probe.support.is_discrete:
             raise GaussureError(
-                f"{name}'s distribution must be continuous, with a cdf, a mean and a variance, "
-                f"and {type(probe).__name__} is not; for counts, use Poisson."
-            )
+                f"{name}'s distribution needs a mean, a variance and, unless it is discrete, a "
+                f"cdf; {type(probe).__name__} lacks one."
+            ) from None
         if means.shape != (4,) or not (means.diff() > 0).all():
             raise GaussureError(f"The mean of {name}'s distribution must rise with each f.")
-        own = self._given(torch.zeros_like(y))
-        inside = probe.support.check(y)
-        if (bad := ~(inside & own.log_prob(y.where(inside, own.mean)).isfinite())).any():
+        inside = probe.support.check(y[:, None]).all(1)
+        safe = y.where(inside, means[1].round() if discrete else means[1])
+        if (bad := ~(inside & self._given(0 * y, 1.0).log_prob(safe).isfinite())).any():
             raise GaussureError(f"{name} has no density at the target {float(y[bad][0]):g}.")
-        if (y < means[0]).all() or (y > means[-1]).all():
+        if not discrete and ((y < means[0]).all() or (y > means[-1]).all()):
             raise GaussureError(
                 f"{name}'s mean reaches from {float(means[0]):g} to {float(means[-1]):g}, and the "
                 "targets lie beyond; give y in other units."

@@ -1,5 +1,6 @@
 """What a method takes and gives: a prior, a posterior and a certificate."""
 
+import math
 from collections.abc import Callable
 from decimal import ROUND_UP, Context
 from typing import Any, ClassVar, NamedTuple
@@ -8,24 +9,30 @@ import torch
 from torch import Tensor
 
 from gaussure._core import linalg
-from gaussure._core.data import Data, Rows, join
+from gaussure._core.data import Data, Marginals, Rows, join
 from gaussure._core.devices import free_memory
 from gaussure._core.errors import GaussureError
+from gaussure._core.parameters import Hyper, hyper
 from gaussure._core.values import Value
 from gaussure.kernels import Kernel
-from gaussure.likelihoods import Gaussian
+from gaussure.kernels._effects import WithEffects
 
 
-class Prior(Value, tag="Model"):
-    """A zero-mean GP on embedded rows, with noise."""
+class Prior(Value, tag="Prior"):
+    """A zero-mean GP on embedded rows, with normal noise."""
 
     kernel: Kernel
-    likelihood: Gaussian
-    basis: Any = None  # a finite basis, if it trains with the kernel
+    variance: Hyper = hyper("noise")
+    basis: Any = None  # a finite basis or a metric, if it is not to be built anew from the rows
 
     def noise(self, batch: Data) -> Tensor:
-        """The noise variance of each row (n,), or one number if the rows are alike."""
-        return self.likelihood._noise(batch.weight, batch.known)
+        return batch.total_noise(self.variance)
+
+    def without_effects(self, rows: Rows) -> tuple["Prior", Rows]:
+        """The kernel and its columns, less any linear effects, which need no approximation."""
+        if not isinstance(kernel := self.kernel, WithEffects):
+            return self, rows
+        return self._with(kernel=kernel.field), rows.embedded(lambda X: X[:, : -kernel.effects])
 
 
 class Certificate(Value, tag="Certificate"):
@@ -108,68 +115,55 @@ class Draws(NamedTuple):
     rank: int
 
 
+class Traits(NamedTuple):
+    """What training needs to know of a method."""
+
+    adapts: bool = False  # Its objective freezes a choice that depends on the hyperparameters.
+    local: bool = False  # It serves length scales far finer than a sample of the rows can show.
+    warm_start: bool = True  # A kernel that was trained without its own numbers is a good start.
+    epochs: int | None = None  # set if it trains on minibatches
+    batch_size: int | None = None  # set if its rows are costly
+    collapsed: bool = True  # It has an objective on all rows at once.
+    stateful: bool = False  # Its steps keep a state that no checkpoint holds.
+    streams: bool = False  # Its posterior has `statistics`.
+    open_rank: bool = False  # A tolerance is free to choose its rank.
+    latent_columns: int = 4  # what a network gives it, unless the user says
+
+
 class Method(Value):
-    """A way to compute with a model. It sees embedded rows and a zero-mean target."""
-
-    # Whether an objective freezes a choice that depends on the hyperparameters.
-    _adapts: ClassVar[bool] = False
-    _batch_size: ClassVar[int | None] = None  # set if its rows are costly
-    _takes_stand_ins: ClassVar[bool] = False  # whether it serves classes and counts
-    _streams: ClassVar[bool] = False  # whether its posterior has a `tally`
-    _remembers: ClassVar[bool] = False  # whether its steps keep a state that no checkpoint holds
-    _latent_columns: ClassVar[int] = 4  # what a network gives it, unless the user says
+    """A way to solve a Gaussian problem. It sees embedded rows and a zero-mean target."""
 
     @property
-    def _local(self) -> bool:
-        """Whether it serves length scales far finer than an even sample of the rows can show."""
-        return False
-
-    @property
-    def _warms(self) -> bool:
-        """Whether a kernel that was trained without the method's own numbers is a good start."""
-        return True
-
-    @property
-    def _epochs(self) -> int | None:
-        """Set if it always trains on minibatches."""
-        return None
-
-    @property
-    def _rank_is_open(self) -> bool:
-        """Whether a tolerance is free to choose its rank."""
-        return False
+    def _traits(self) -> Traits:
+        return Traits()
 
     def _expand(self, X: Tensor) -> Tensor:
         """What the kernel's head is to see of embedded rows."""
         return X
 
-    @property
-    def _expands(self) -> bool:
-        return False
-
-    def _with_own_parameters(self, model: Prior, rows: Rows, seed: int, learned: bool) -> Prior:
+    def _with_own_parameters(self, prior: Prior, rows: Rows, seed: int, learned: bool) -> Prior:
         """The model of `Parameter`s, with any numbers of the method's own that should train."""
-        return model
+        return prior
 
     def _resolved(self, columns: int, learned: bool) -> "Method":
         """A copy with open settings filled in. A learned embedding needs less rank."""
         return self
 
-    def _check(self, model: Prior, rows: Rows) -> None:
+    def _check(self, prior: Prior, rows: Rows) -> None:
         """Refuses, before any training, a model or a size that cannot work."""
 
-    def _objective(self, model: Prior, rows: Rows, seed: int) -> Objective:
+    def _objective(self, prior: Prior, rows: Rows, seed: int) -> Objective:
         raise NotImplementedError
 
     def _stepping(self, rows: Rows, seed: int) -> Step:
         """The objective for minibatches of these rows."""
-        return lambda model, batch: self._objective(model, batch, seed)()
+        return lambda prior, batch: self._objective(prior, batch, seed)()
 
     def _smoothing(self, seed: int) -> Smoother:
         """What training under heavy tails weighs a minibatch's rows by. This is the exact GP's."""
 
-        def smoother(model: Prior, batch: Data) -> Callable[[Tensor], Tensor]:
-            gram = model.kernel.gram(batch.X, batch.X)
+        def smoother(prior: Prior, batch: Data) -> Callable[[Tensor], Tensor]:
+            gram = prior.kernel.gram(batch.X, batch.X)
 
             def means(noise: Tensor) -> Tensor:
                 return gram @ linalg.solve(linalg.cholesky(linalg.shifted(gram, noise)), batch.y)
@@ -178,12 +172,12 @@ class Method(Value):
 
         return smoother
 
-    def _condition(self, model: Prior, rows: Rows, seed: int) -> "Posterior":
+    def _condition(self, prior: Prior, rows: Rows, seed: int) -> "Posterior":
         raise NotImplementedError
 
-    def _need_noise(self, model: Prior, rows: Rows) -> None:
-        if model.likelihood.variance == 0 and not all(
-            (model.noise(chunk) > 0).all() for chunk in rows.chunks()
+    def _need_noise(self, prior: Prior, rows: Rows) -> None:
+        if prior.variance == 0 and not all(
+            (prior.noise(chunk) > 0).all() for chunk in rows.chunks()
         ):
             raise GaussureError(
                 f"{self!r} needs noise above zero in every row; use method='Exact' to "
@@ -206,11 +200,11 @@ class Posterior(Value):
     function, and memory is about n × `width` numbers.
     """
 
-    model: Prior
+    prior: Prior
     method: Method
     log_evidence: float
     jitter: float  # the share of a diagonal that had to be added to factorise it
-    more_clues: ClassVar[bool] = False  # whether `clues` go beyond the two moments
+    diagnoses: ClassVar[bool] = False  # whether its marginals come with diagnostics
     grows: ClassVar[bool] = False  # whether its size follows the number of rows
 
     @property
@@ -223,49 +217,48 @@ class Posterior(Value):
         raise NotImplementedError
 
     @property
+    def estimated(self) -> bool:
+        """Whether `log_evidence` is only an estimate."""
+        return False
+
+    @property
     def keeps_nothing(self) -> bool:
-        """Whether `mean` and `moments` are known to cache no tensor that is not a `constant`."""
+        """Whether `mean` and `marginals` are known to cache no tensor that is not a `constant`."""
         return False
 
     def mean(self, X: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        """Mean and variance, each (n,)."""
+    def marginals(self, X: Tensor) -> Marginals:
         raise NotImplementedError
 
-    def clues(self, X: Tensor) -> Tensor:
-        """The two moments, then any signs of how far to trust them at each row: (n, 2 or more)."""
-        return torch.stack(self.moments(X), 1)
-
-    def left_out(self, rows: Rows, which: Tensor) -> Tensor:
-        """The `clues` that each of the rows `which` would get if it alone were left out.
+    def left_out(self, rows: Rows, which: Tensor) -> Marginals:
+        """The cavities of the rows `which`: what each would get if it alone were left out.
 
         `rows` are those that it was conditioned on, or the last of them. Where that would cost a
         solve for each row, this may be an estimate that is good enough to fit the noise by.
         """
         parts = []
         for batch in rows.subset(which).chunks(self.width):
-            mean, own, rest = self._shares(batch.X)
-            parts.append(cavity(batch.y, self._treated(batch, rest), mean, own, rest))
-        return torch.cat(parts)
+            shares = self._shares(batch.X)
+            parts.append(cavity(batch.y, self._treated(batch, shares.residual), *shares))
+        return join(parts)
 
-    def each_left_out(self, rows: Rows) -> Tensor:
+    def loo(self, rows: Rows) -> Marginals:
         """`left_out` for all the rows that it was conditioned on, with no such saving."""
         return self.left_out(rows, torch.arange(len(rows), device=rows.device))
 
-    def at_own_rows(self, rows: Rows) -> Tensor:
-        """(n, 3): the `_shares` at the last rows that it was conditioned on."""
-        shares = (self._shares(chunk.X) for chunk in rows.chunks(self.width))
-        return torch.cat([torch.stack([m, own, rest + 0 * own], 1) for m, own, rest in shares])
+    def at_own_rows(self, rows: Rows) -> "Shares":
+        """At the last rows that it was conditioned on."""
+        parts = (self._shares(chunk.X) for chunk in rows.chunks(self.width))
+        return join([part._replace(residual=part.residual + 0 * part.mean) for part in parts])
 
-    def _shares(self, X: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
-        """The mean, the variance that rows can reduce, and the variance that they cannot."""
-        return *self.moments(X), 0.0
+    def _shares(self, X: Tensor) -> "Shares":
+        return Shares(*self.marginals(X)[:2])
 
-    def _treated(self, batch: Data, rest: Tensor | float) -> Tensor:
+    def _treated(self, batch: Data, residual: Tensor | float) -> Tensor:
         """The noise that these rows were conditioned with."""
-        return self.model.noise(batch)
+        return self.prior.noise(batch)
 
     def covariance(self, X: Tensor) -> Tensor:
         raise NotImplementedError
@@ -283,16 +276,16 @@ class Posterior(Value):
         """The mean and covariance of the weights of a finite basis."""
         raise GaussureError(f"{self.method!r} has no weights; Basis and the other finite bases do.")
 
-    def updated(self, rows: Rows, seed: int) -> "Posterior":
+    def update(self, rows: Rows, seed: int) -> "Posterior":
         """The same model and basis, conditioned on these rows as well."""
         raise NotImplementedError
 
-    def tally(self, rows: Rows | None) -> Tensor:
-        """All that it needs of more rows, or of none, as a vector that adds across them."""
+    def statistics(self, rows: Rows | None) -> Tensor:
+        """The sufficient statistics of more rows, or of none, as a vector that adds across rows."""
         raise NotImplementedError
 
-    def plus(self, tally: Tensor) -> "Posterior":
-        """The posterior with the rows of this tally too."""
+    def plus(self, statistics: Tensor) -> "Posterior":
+        """The posterior with the rows of these statistics too."""
         raise NotImplementedError
 
     def certify(self, rows: Rows, seed: int) -> Certificate:
@@ -304,12 +297,41 @@ class Posterior(Value):
         raise NotImplementedError
 
 
+class Certified(NamedTuple):
+    posterior: Posterior
+    certificate: Certificate
+
+    @property
+    def kl(self) -> float:
+        return math.inf if self.certificate.kl is None else self.certificate.kl
+
+
+def certified(
+    method: Method, prior: Prior, rows: Rows, tolerance: float | None, seed: int
+) -> Certified:
+    posterior = method._condition(prior, rows, seed)
+    if posterior.jitter:
+        reason = f"a jitter of {posterior.jitter:g} was added to a singular covariance"
+        certificate = Certificate("none", reason, len(rows), posterior.width)
+    else:
+        certificate = posterior.certify(rows, seed)
+    return Certified(posterior, certificate._with(tolerance=tolerance))
+
+
+class Shares(NamedTuple):
+    """A marginal, with its variance in two parts."""
+
+    mean: Tensor
+    reducible: Tensor  # by more rows
+    residual: Any = 0.0  # what a basis leaves out
+
+
 def cavity(
-    y: Tensor, noise: Tensor, mean: Tensor, own: Tensor, rest: Tensor | float = 0.0
-) -> Tensor:
-    """The two moments at rows, (n, 2), when each row's own observation is taken back."""
-    kept = (1 - own / noise).clamp_min(1e-12)
-    return torch.stack([y - (y - mean) / kept, own / kept + rest], 1)
+    y: Tensor, noise: Tensor, mean: Tensor, reducible: Tensor, residual: Any = 0.0
+) -> Marginals:
+    """The marginals at rows, when each row's own observation is taken back."""
+    kept = (1 - reducible / noise).clamp_min(1e-12)
+    return Marginals(y - (y - mean) / kept, reducible / kept + residual)
 
 
 def appended(old: Data, new: Data) -> Data:
@@ -318,8 +340,8 @@ def appended(old: Data, new: Data) -> Data:
     def filled(batch: Data, other: Data) -> Data:
         if batch.weight is None and other.weight is not None:
             batch = batch._replace(weight=batch.y.new_ones(len(batch.y)))
-        if batch.known is None and other.known is not None:
-            batch = batch._replace(known=batch.y.new_zeros(len(batch.y)))
+        if batch.noise is None and other.noise is not None:
+            batch = batch._replace(noise=batch.y.new_zeros(len(batch.y)))
         return batch
 
     return join([filled(old, new), filled(new, old)])

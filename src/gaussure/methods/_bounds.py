@@ -27,14 +27,14 @@ _NO_WITNESS = (
 )
 
 
-def rounding(sums: Statistics) -> float:
+def rounding(stats: Statistics) -> float:
     """How far rounding can move the trace, or an eigenvalue, of K or ΦΦᵀ."""
-    size = float(sums.prior.maximum(sums.gram.trace()))
-    return linalg.EPS * (64 + 4 * len(sums.gram)) * size
+    size = float(stats.prior.maximum(stats.gram.trace()))
+    return linalg.EPS * (64 + 4 * len(stats.gram)) * size
 
 
-def safe_tau(sums: Statistics) -> float:
-    return max(float(sums.tau), 0.0) + rounding(sums)
+def safe_tau(stats: Statistics) -> float:
+    return max(float(stats.tau), 0.0) + rounding(stats)
 
 
 class Witness(NamedTuple):
@@ -45,81 +45,81 @@ class Witness(NamedTuple):
     """
 
     features: Features
-    sums: Statistics  # R alone, at the exact GP's noise
+    stats: Statistics  # R alone, at the exact GP's noise
     cross: Tensor  # ΦᵀR
     excess: Tensor  # Φᵀ(S − I)Φ
     trace: Tensor  # tr RᵀR + Σ (Sᵢ − 1 − log Sᵢ)
 
     @classmethod
-    def of(cls, model: Prior, basis: Features, own: Features, rows: Rows) -> "Witness":
+    def of(cls, prior: Prior, basis: Features, own: Features, rows: Rows) -> "Witness":
         parts = (
-            cls._of_chunk(model, basis, own, chunk)
+            cls._of_chunk(prior, basis, own, chunk)
             for chunk in rows.chunks(basis.basis.rank + own.basis.rank)
         )
         return functools.reduce(Witness.plus, parts)
 
     @classmethod
-    def _of_chunk(cls, model: Prior, basis: Features, own: Features, chunk: Data) -> "Witness":
-        R, phi, noise = own(chunk.X), basis(chunk.X), model.noise(chunk)
-        sums = Statistics.of(R, chunk.y, noise, model.kernel.diagonal(chunk.X))
+    def _of_chunk(cls, prior: Prior, basis: Features, own: Features, chunk: Data) -> "Witness":
+        R, phi, noise = own(chunk.X), basis(chunk.X), prior.noise(chunk)
+        stats = Statistics.of(R, chunk.y, noise, prior.kernel.diagonal(chunk.X))
         treated = basis.noise(noise, chunk.X, phi)
         weighted = (phi / treated[..., None]).mT
         if not basis.basis.absorbed:
-            return cls(own, sums, weighted @ R, R.new_zeros(()), sums.gram.trace())
+            return cls(own, stats, weighted @ R, R.new_zeros(()), stats.gram.trace())
         share = noise / treated
         trace = (R.square().sum(1) / treated + share - 1 - share.log()).sum()
-        return cls(own, sums, weighted @ R, weighted * (share - 1) @ phi, trace)
+        return cls(own, stats, weighted @ R, weighted * (share - 1) @ phi, trace)
 
     def plus(self, other: "Witness") -> "Witness":
         totals = self.cross + other.cross, self.excess + other.excess, self.trace + other.trace
-        return Witness(self.features, self.sums.plus(other.sums), *totals)
+        return Witness(self.features, self.stats.plus(other.stats), *totals)
 
 
-def _trace_bound(basis: FeatureMap, sums: Statistics) -> float:
+def _trace_bound(basis: FeatureMap, stats: Statistics) -> float:
     # Absorbed variance makes the difference from the exact covariance indefinite.
     if not basis.dominated or basis.absorbed:
         return math.inf
-    tau = safe_tau(sums)
+    tau = safe_tau(stats)
     return min((tau - math.log1p(tau)) / 2 if tau > 1e-3 else math.inf, tau**2 / 4)
 
 
 @torch.no_grad()
 def witness_for(
-    model: Prior, features: Features, sums: Statistics, rows: Rows, seed: int
+    prior: Prior, features: Features, stats: Statistics, rows: Rows, seed: int
 ) -> Witness | None:
     """A witness among the rows, unless it could add little to the trace bound."""
     basis = features.basis
-    kl = _trace_bound(basis, sums)
+    kl = _trace_bound(basis, stats)
     if basis.complete or kl <= _NEGLIGIBLE or (kl < math.inf and basis.rank >= _MAX_WITNESS):
         return None
     # Work of N size² stays near that of a few training steps.
     affordable = min(max(math.isqrt(10**10 // len(rows)), 256), 1024)
     size = min(max(affordable, 2 * basis.rank), _MAX_WITNESS)
-    points = choose_points(model, rows, size, seed, target=_NEGLIGIBLE)
-    return Witness.of(model, features, Features.of(model.kernel, points), rows)
+    points = choose_points(prior, rows, size, seed, target=_NEGLIGIBLE)
+    return Witness.of(prior, features, Features.of(prior.kernel, points), rows)
 
 
 @torch.no_grad()
 def certify(
-    basis: FeatureMap, sums: Statistics, witness: Witness | None, count: int
+    basis: FeatureMap, stats: Statistics, witness: Witness | None, count: int
 ) -> Certificate:
     """The best of the trace bound, where it applies, and the bound by a witness."""
-    solution, rank = weight_space.solve(sums), basis.rank
+    solution, rank = weight_space.solve(stats), basis.rank
     if basis.complete:
         ends = (float(solution.log_evidence),) * 2
         return Certificate("exact", "since the basis is complete", count, rank, 0.0, ends)
-    kl, lower, upper = _trace_bound(basis, sums), -math.inf, math.inf
+    kl, lower, upper = _trace_bound(basis, stats), -math.inf, math.inf
     reason = "from the trace of what the basis leaves out"
     if kl < math.inf:
-        lower, upper = _evidence_bracket(sums, count)
+        lower, upper = _evidence_bracket(stats, count)
     elif witness is None:
         return Certificate("none", _NO_WITNESS, count, rank)
 
     if witness is not None:
-        if (witnessed := _kl_by_witness(sums, solution, witness)) < kl:
+        if (witnessed := _kl_by_witness(stats, solution, witness)) < kl:
             points = witness.features.basis.rank
             kl, reason = witnessed, f"from a witness of {points:,} inducing points"
-        ends = _evidence_bracket(witness.sums, count)
+        ends = _evidence_bracket(witness.stats, count)
         lower, upper = max(lower, ends[0]), min(upper, ends[1])
 
     if not math.isfinite(kl + lower + upper):
@@ -128,32 +128,32 @@ def certify(
 
 
 def variance_bounds(
-    features: Features, sums: Statistics, factor: Tensor, X: Tensor
+    features: Features, stats: Statistics, factor: Tensor, X: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Brackets the exact GP's latent variance at each row, for a dominated basis."""
     phi, prior = features(X), features.kernel.diagonal(X)
     half = linalg.solve_lower(factor, phi)
     variance = half.square().sum(1)
     pulled = linalg.solve_upper(factor, half)
-    floor = rounding(sums) / float(sums.prior) * prior
-    slip = 2 * (floor + rounding(sums) * variance)
+    floor = rounding(stats) / float(stats.prior) * prior
+    slip = 2 * (floor + rounding(stats) * variance)
     # The mean puts weights a on y, and ‖a‖² = φᵀM⁻¹GM⁻¹φ = φᵀM⁻¹φ − ‖M⁻¹φ‖².
     weights = (variance - pulled.square().sum(1)).clamp_min(0) + slip
-    gap = (features.residual(X, phi) + floor).sqrt() + (safe_tau(sums) * weights).sqrt()
+    gap = (features.residual(X, phi) + floor).sqrt() + (safe_tau(stats) * weights).sqrt()
     upper = (variance + gap.square() + slip).minimum(prior + floor)
     return (variance - slip).clamp_min(0), upper
 
 
-def _kl_by_witness(sums: Statistics, solution: Solution, joint: Witness) -> float:
+def _kl_by_witness(stats: Statistics, solution: Solution, joint: Witness) -> float:
     """KL(RRᵀ + I ‖ the model), which is within τ_R/2 of the KL from the exact GP."""
-    witness, log_determinant = joint.sums, float(linalg.log_determinant(solution.factor))
-    slip = rounding(sums) + rounding(witness)
+    witness, log_determinant = joint.stats, float(linalg.log_determinant(solution.factor))
+    slip = rounding(stats) + rounding(witness)
     if slip > 100:
         # Rounding swamps the noise. This crude bound subtracts nothing, so it holds.
-        absorbed = float(sums.log_noise - witness.log_noise)
+        absorbed = float(stats.log_noise - witness.log_noise)
         return (float(witness.prior) + log_determinant + absorbed + slip) / 2
     fitted = torch.cholesky_solve(joint.cross, solution.factor)  # M⁻¹ΦᵀR
-    freedom = torch.cholesky_solve(sums.gram + joint.excess, solution.factor).trace()
+    freedom = torch.cholesky_solve(stats.gram + joint.excess, solution.factor).trace()
     unexplained = joint.trace - (joint.cross * fitted).sum()
     other = linalg.log_determinant(weight_space.solve(witness).factor)
     kl = float(unexplained - freedom - other) + log_determinant
@@ -161,18 +161,18 @@ def _kl_by_witness(sums: Statistics, solution: Solution, joint: Witness) -> floa
     return (max(kl, 0.0) + safe_tau(witness) + slip) / 2
 
 
-def _evidence_bracket(sums: Statistics, count: int) -> tuple[float, float]:
+def _evidence_bracket(stats: Statistics, count: int) -> tuple[float, float]:
     """The exact GP's log evidence lies between these, for a dominated basis."""
-    solution, tau, slip = weight_space.solve(sums), safe_tau(sums), rounding(sums)
-    square, log_noise = float(sums.square), float(sums.log_noise)
-    misfit = square - float(sums.projection @ solution.weights)
-    arithmetic = linalg.EPS * (64 + 4 * len(sums.gram)) * (square + abs(log_noise) + count)
+    solution, tau, slip = weight_space.solve(stats), safe_tau(stats), rounding(stats)
+    square, log_noise = float(stats.square), float(stats.log_noise)
+    misfit = square - float(stats.projection @ solution.weights)
+    arithmetic = linalg.EPS * (64 + 4 * len(stats.gram)) * (square + abs(log_noise) + count)
     allowance = slip * (1 + abs(misfit)) + arithmetic
     # Hadamard's inequality, then Jensen's: log|I + K − Q| ≤ N log(1 + τ/N).
     lower = float(solution.log_evidence) - count * math.log1p(tau / count) / 2
 
-    inflated = linalg.cholesky(linalg.shifted(sums.gram, 1 + tau))
-    explained = float(sums.projection @ linalg.solve(inflated, sums.projection))
+    inflated = linalg.cholesky(linalg.shifted(stats.gram, 1 + tau))
+    explained = float(stats.projection @ linalg.solve(inflated, stats.projection))
     least = max(square - explained, 0.0) / (1 + tau)
     log_determinant = float(linalg.log_determinant(solution.factor))
     return lower - allowance, allowance - (least + log_determinant + log_noise) / 2

@@ -2,17 +2,17 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from gaussure._core import linalg
-from gaussure._core.data import Rows, generator
+from gaussure._core.data import Marginals, Rows, generator
 from gaussure._core.errors import GaussureError, whole_number
 from gaussure._core.values import items_of
 from gaussure.methods import _weight_space as weight_space
-from gaussure.methods._base import Certificate, Draws, Posterior, Prior, Step
+from gaussure.methods._base import Certificate, Draws, Posterior, Prior, Shares, Step, Traits
 from gaussure.methods._bases.base import Features
 from gaussure.methods._bases.layers import LayeredMap
 from gaussure.methods._draws import normal
@@ -38,8 +38,6 @@ class DeepGP(FiniteMethod, tag="DeepGP"):
     layers: int = 2
     width: int = 4
     _rank_step = 2
-    _takes_stand_ins = _streams = False
-    _remembers = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,8 +45,8 @@ class DeepGP(FiniteMethod, tag="DeepGP"):
         self._set(width=whole_number("DeepGP's width", self.width, high=256))
 
     @property
-    def _epochs(self) -> int:
-        return 25
+    def _traits(self) -> Traits:
+        return Traits(epochs=25, collapsed=False, stateful=True)
 
     @property
     def _learns(self) -> bool:
@@ -59,32 +57,30 @@ class DeepGP(FiniteMethod, tag="DeepGP"):
             raise GaussureError("DeepGP has layers of its own; give it a kernel with no network.")
         return self._with(rank=self.rank or 100)
 
-    def _check(self, model: Prior, rows: Rows) -> None:
-        super()._check(model, rows)
-        if not model.kernel._has_spectrum:
+    def _check(self, prior: Prior, rows: Rows) -> None:
+        super()._check(prior, rows)
+        if not prior.kernel._has_spectrum:
             raise GaussureError("DeepGP needs a stationary built-in kernel, such as RBF.")
 
-    def _basis(self, model: Prior, rows: Rows, rank: int, seed: int) -> LayeredMap:
+    def _basis(self, prior: Prior, rows: Rows, rank: int, seed: int) -> LayeredMap:
         X = next(rows.chunks()).X
-        return LayeredMap.draw(model.kernel, X, rank, self.layers, self.width, seed)
+        return LayeredMap.draw(prior.kernel, X, rank, self.layers, self.width, seed)
 
     def _stepping(self, rows: Rows, seed: int) -> Step:
         return NaturalGradient(len(rows), seed)
 
-    def _condition(self, model: Prior, rows: Rows, seed: int) -> "DeepGPPosterior":
+    def _condition(self, prior: Prior, rows: Rows, seed: int) -> "DeepGPPosterior":
         """Given the hidden weights' posterior, the last layer's follows from the mean sums."""
-        basis, random = (
-            model.basis or self._basis(model, rows, self._size(rows), seed),
-            generator(seed),
-        )
+        basis: Any = self._placed(prior, rows, seed)
+        random = generator(seed)
         draws = [basis.redrawn(random) for _ in range(_DRAWS)]
-        factor, weights, value, jitter = weight_space.solve(_mean_sums(model, draws, rows))
+        factor, weights, value, jitter = weight_space.solve(_mean_sums(prior, draws, rows))
         bound, whites = float(value - basis.divergence()), torch.stack([d.white for d in draws])
-        return DeepGPPosterior(model, self, bound, jitter, basis, whites, factor, weights)
+        return DeepGPPosterior(prior, self, bound, jitter, basis, whites, factor, weights)
 
 
-def _mean_sums(model: Prior, draws: list[LayeredMap], rows: Rows) -> weight_space.Statistics:
-    each = (weight_space.accumulate(model, Features(model.kernel, d, None), rows) for d in draws)
+def _mean_sums(prior: Prior, draws: list[LayeredMap], rows: Rows) -> weight_space.Statistics:
+    each = (weight_space.accumulate(prior, Features(prior.kernel, d, None), rows) for d in draws)
     total = functools.reduce(weight_space.Statistics.plus, each)
     return weight_space.Statistics(*(part / len(draws) for _, part in items_of(total)))
 
@@ -96,7 +92,7 @@ class DeepGPPosterior(Posterior, tag="DeepGPPosterior"):
     weights: Tensor
 
     def _each(self, X: Tensor) -> Iterator[Tensor]:
-        return (self.basis._with(white=w).raw(self.model.kernel, X) for w in self.whites)
+        return (self.basis._with(white=w).raw(self.prior.kernel, X) for w in self.whites)
 
     @property
     def width(self) -> int:
@@ -106,21 +102,25 @@ class DeepGPPosterior(Posterior, tag="DeepGPPosterior"):
     def holds_rows(self) -> bool:
         return False
 
+    @property
+    def estimated(self) -> bool:
+        return True
+
     def mean(self, X: Tensor) -> Tensor:
         return self.features(X) @ self.weights
 
-    def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
+    def marginals(self, X: Tensor) -> Marginals:
         means, variances = [], []
         for phi in self._each(X):
             means.append(phi @ self.weights)
             variances.append(linalg.solve_lower(self.factor, phi).square().sum(1))
         between, mean = torch.var_mean(torch.stack(means), 0, correction=0)
-        return mean, between + torch.stack(variances).mean(0)
+        return Marginals(mean, between + torch.stack(variances).mean(0))
 
-    def _shares(self, X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        mean, variance = self.moments(X)
-        own = linalg.solve_lower(self.factor, self.features(X)).square().sum(1)
-        return mean, own, (variance - own).clamp_min(0)
+    def _shares(self, X: Tensor) -> Shares:
+        whole = self.marginals(X)
+        reducible = linalg.solve_lower(self.factor, self.features(X)).square().sum(1)
+        return Shares(whole.mean, reducible, (whole.variance - reducible).clamp_min(0))
 
     def covariance(self, X: Tensor) -> Tensor:
         mean, total = self.mean(X), X.new_zeros(len(X), len(X))
@@ -149,14 +149,14 @@ class DeepGPPosterior(Posterior, tag="DeepGPPosterior"):
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
         raise GaussureError(f"DeepGP gives no bracket: {_NO_EXACT}. Mercer and Inducing do.")
 
-    def updated(self, rows: Rows, seed: int) -> Self:
+    def update(self, rows: Rows, seed: int) -> Self:
         """The hidden layers keep their posterior, and the last one's precision gains the sums."""
-        self.method._need_noise(self.model, rows)
+        self.method._need_noise(self.prior, rows)
         precision, zero = self.factor @ self.factor.mT, self.weights.new_zeros(())
         old = weight_space.Statistics(
             linalg.shifted(precision, -1.0), precision @ self.weights, *[zero] * 3
         )
-        more = _mean_sums(self.model, [self.basis._with(white=w) for w in self.whites], rows)
+        more = _mean_sums(self.prior, [self.basis._with(white=w) for w in self.whites], rows)
         factor, weights, value, jitter = weight_space.solve(old.plus(more))
         bound = self.log_evidence + float(value - weight_space.solve(old).log_evidence)
         return self._with(log_evidence=bound, jitter=jitter, factor=factor, weights=weights)

@@ -1,15 +1,12 @@
 """Random functions from the prior, which posteriors then correct."""
 
-import warnings
-
 import torch
 from torch import Tensor
 
-from gaussure._core.data import Data, Rows, spreads
-from gaussure._core.errors import ApproximationWarning
+from gaussure._core.data import Rows, spreads
+from gaussure._core.errors import warn
 from gaussure.kernels import Kernel
 from gaussure.kernels._combination import Sum
-from gaussure.likelihoods import Gaussian
 from gaussure.methods._base import Draws, Prior
 from gaussure.methods._bases.base import Features
 from gaussure.methods._bases.fourier import FourierMap
@@ -40,11 +37,9 @@ def prior_draws(kernel: Kernel, near: Tensor, count: int, random: torch.Generato
     def values(X: Tensor) -> Tensor:
         phi = features(X)
         if (features.residual(X, phi) > 0.01 * kernel.diagonal(X)).any():
-            warnings.warn(
+            warn(
                 f"The prior basis of rank {len(weights)} misses over 1% of the variance at some "
-                "of these rows, so the draws vary too little there.",
-                ApproximationWarning,
-                stacklevel=2,
+                "of these rows, so the draws vary too little there."
             )
         return phi @ weights
 
@@ -53,11 +48,11 @@ def prior_draws(kernel: Kernel, near: Tensor, count: int, random: torch.Generato
 
 def pivoted_features(kernel: Kernel, X: Tensor, rank: int) -> Features:
     """Inducing features among the rows X. At full rank they are exact there."""
-    model = Prior(kernel, Gaussian()._with(variance=X.new_ones(())))
-    return Features.of(kernel, choose_points(model, Rows(Data(X, X[:, 0])), rank, seed=0))
+    prior = Prior(kernel, X.new_ones(()))
+    return Features.of(kernel, choose_points(prior, Rows.of(X), rank, seed=0))
 
 
 def _surrounded(X: Tensor, random: torch.Generator) -> Tensor:
     """The rows, and a wider cloud around them, for kernels that have no spectrum."""
-    centre, spread = spreads(Rows(Data(X, X[:, 0])))
+    centre, spread = spreads(Rows.of(X))
     return torch.cat([X, centre + 3 * spread * normal(PRIOR_RANK, X.shape[1], random, X)])

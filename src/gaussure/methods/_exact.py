@@ -2,16 +2,24 @@
 
 import functools
 import math
-import warnings
 
 import torch
 from torch import Tensor
 
 from gaussure._core import linalg
-from gaussure._core.data import Data, Rows, chunk_rows, generator
-from gaussure._core.errors import ApproximationWarning
+from gaussure._core.data import Data, Marginals, Rows, chunk_rows, generator
+from gaussure._core.errors import warn
 from gaussure.kernels import Kernel
-from gaussure.methods._base import Certificate, Draws, Method, Objective, Posterior, Prior, backward
+from gaussure.methods._base import (
+    Certificate,
+    Draws,
+    Method,
+    Objective,
+    Posterior,
+    Prior,
+    Shares,
+    backward,
+)
 from gaussure.methods._bases.base import Features
 from gaussure.methods._draws import normal, pivoted_features, prior_draws
 
@@ -31,9 +39,7 @@ class Exact(Method, tag="Exact"):
     array([5.])
     """
 
-    _takes_stand_ins = True
-
-    def _check(self, model: Prior, rows: Rows) -> None:
+    def _check(self, prior: Prior, rows: Rows) -> None:
         self._need_memory(
             len(rows) * (len(rows) + 8 * linalg.block_size(rows.device)),
             rows.device,
@@ -41,20 +47,20 @@ class Exact(Method, tag="Exact"):
             "kernel='Deep(RBF(), dim=4)' with method='Fourier(rank=40)'",
         )
 
-    def _objective(self, model: Prior, rows: Rows, seed: int) -> Objective:
+    def _objective(self, prior: Prior, rows: Rows, seed: int) -> Objective:
         batch = rows.all()
         # One buffer serves every evaluation: fresh pages would cost a twentieth of each.
         room = batch.y.new_zeros(len(rows), len(rows))
-        return functools.partial(_evidence_with_gradient, model, batch, room)
+        return functools.partial(_evidence_with_gradient, prior, batch, room)
 
-    def _condition(self, model: Prior, rows: Rows, seed: int) -> "ExactPosterior":
+    def _condition(self, prior: Prior, rows: Rows, seed: int) -> "ExactPosterior":
         batch = rows.all()
-        noise = model.noise(batch).expand_as(batch.y).clone()
-        factor, jitter = _factorise(model.kernel, batch.X, noise)
+        noise = prior.noise(batch).expand_as(batch.y).clone()
+        factor, jitter = _factorise(prior.kernel, batch.X, noise)
         alpha, evidence = _solve(factor, batch.y)
-        noise += jitter * model.kernel.diagonal(batch.X)
+        noise += jitter * prior.kernel.diagonal(batch.X)
         posterior = ExactPosterior(
-            model, self, float(evidence), jitter, batch.X.clone(), noise, alpha
+            prior, self, float(evidence), jitter, batch.X.clone(), noise, alpha
         )
         posterior._set(factor=factor)
         return posterior
@@ -69,14 +75,14 @@ class ExactPosterior(Posterior, tag="ExactPosterior"):
     @functools.cached_property
     def factor(self) -> Tensor:
         """Not a field: a model file would grow with N² if it held this."""
-        factor, jitter = _factorise(self.model.kernel, self.X, self.noise)
+        factor, jitter = _factorise(self.prior.kernel, self.X, self.noise)
         if jitter:
-            warnings.warn(f"{linalg.JITTERED.format(jitter)}.", ApproximationWarning, stacklevel=2)
+            warn(f"{linalg.JITTERED.format(jitter)}.")
         return factor
 
     @functools.cached_property
     def _features(self) -> Features:
-        return pivoted_features(self.model.kernel, self.X, len(self.X))
+        return pivoted_features(self.prior.kernel, self.X, len(self.X))
 
     @property
     def width(self) -> int:
@@ -87,19 +93,19 @@ class ExactPosterior(Posterior, tag="ExactPosterior"):
         return True
 
     def mean(self, X: Tensor) -> Tensor:
-        return self.model.kernel.gram(X, self.X) @ self.alpha
+        return self.prior.kernel.gram(X, self.X) @ self.alpha
 
-    def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        cross = self.model.kernel.gram(X, self.X)
+    def marginals(self, X: Tensor) -> Marginals:
+        cross = self.prior.kernel.gram(X, self.X)
         explained = linalg.solve_lower(self.factor, cross).square().sum(1)
-        variance = self.model.kernel.diagonal(X) - explained
-        return cross @ self.alpha, variance.clamp_min(0)
+        variance = self.prior.kernel.diagonal(X) - explained
+        return Marginals(cross @ self.alpha, variance.clamp_min(0))
 
-    def left_out(self, rows: Rows, which: Tensor) -> Tensor:
+    def left_out(self, rows: Rows, which: Tensor) -> Marginals:
         places = which + (len(self.X) - len(rows))
         total = self._left_out_variance(places)
-        mean = rows.subset(which).all().y - self.alpha[places] * total
-        return torch.stack([mean, (total - self.noise[places]).clamp_min(0)], 1)
+        mean = rows.labels().y[which] - self.alpha[places] * total
+        return Marginals(mean, (total - self.noise[places]).clamp_min(0))
 
     def _left_out_variance(self, places: Tensor) -> Tensor:
         """From the diagonal of A⁻¹, which keeps its digits when the noise is tiny."""
@@ -111,24 +117,24 @@ class ExactPosterior(Posterior, tag="ExactPosterior"):
 
         return 1 / torch.cat([diagonal(part) for part in places.split(512)])
 
-    def at_own_rows(self, rows: Rows) -> Tensor:
+    def at_own_rows(self, rows: Rows) -> Shares:
         """From the left-out predictions, which take a third of the work."""
         y, noise = rows.all().y, self.noise[-len(rows) :]
         which = torch.arange(len(self.X) - len(rows), len(self.X), device=y.device)
         total = self._left_out_variance(which)
         variance = (noise * (1 - noise / total)).clamp_min(0)
-        return torch.stack([y - self.alpha[which] * noise, variance, 0 * y], 1)
+        return Shares(y - self.alpha[which] * noise, variance, 0 * y)
 
     def covariance(self, X: Tensor) -> Tensor:
-        half = linalg.solve_lower(self.factor, self.model.kernel.gram(X, self.X))
-        return self.model.kernel.gram(X, X) - half @ half.mT
+        half = linalg.solve_lower(self.factor, self.prior.kernel.gram(X, self.X))
+        return self.prior.kernel.gram(X, X) - half @ half.mT
 
     def features(self, X: Tensor) -> Tensor:
         return self._features(X)
 
     def draw(self, count: int, seed: int) -> Draws:
         """Matheron's rule: a prior draw, plus the fit to what that draw gets wrong."""
-        kernel, random = self.model.kernel, generator(seed)
+        kernel, random = self.prior.kernel, generator(seed)
         prior = prior_draws(kernel, self.X, count, random)
         errors = self.noise.sqrt()[:, None] * normal(len(self.X), count, random, self.X)
         pull = torch.cholesky_solve(prior.at(self.X) + errors, self.factor)
@@ -136,12 +142,12 @@ class ExactPosterior(Posterior, tag="ExactPosterior"):
         return Draws(lambda X: prior.at(X) + kernel.gram(X, self.X) @ weights, prior.rank)
 
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        variance = self.moments(X)[1]
+        variance = self.marginals(X).variance
         return variance, variance
 
-    def updated(self, rows: Rows, seed: int) -> "ExactPosterior":
+    def update(self, rows: Rows, seed: int) -> "ExactPosterior":
         """Borders the factor, in time N² for each new row."""
-        batch, kernel, old = rows.all(), self.model.kernel, len(self.X)
+        batch, kernel, old = rows.all(), self.prior.kernel, len(self.X)
         size = old + len(rows)
         cure = f"for {size:,} rows fit again with method='Inducing(rank=500)'"
         self.method._need_memory(size * (size + 4 * len(rows)), rows.device, cure)
@@ -151,7 +157,7 @@ class ExactPosterior(Posterior, tag="ExactPosterior"):
         rest = kernel.gram(batch.X, batch.X).addmm_(border, border.mT, alpha=-1)
 
         def noise(jitter: float) -> Tensor:
-            return self.model.noise(batch) + max(jitter, self.jitter) * kernel.diagonal(batch.X)
+            return self.prior.noise(batch) + max(jitter, self.jitter) * kernel.diagonal(batch.X)
 
         def attempt(jitter: float) -> Tensor | None:
             corner, failed = torch.linalg.cholesky_ex(rest + noise(jitter).diag())
@@ -167,7 +173,7 @@ class ExactPosterior(Posterior, tag="ExactPosterior"):
         evidence = self.log_evidence - (cost + len(rows) * math.log(2 * math.pi)) / 2
         held = torch.cat([self.X, batch.X]), torch.cat([self.noise, noise(jitter)]), alpha
         jitter = max(jitter, self.jitter)
-        posterior = ExactPosterior(self.model, self.method, evidence, jitter, *held)
+        posterior = ExactPosterior(self.prior, self.method, evidence, jitter, *held)
         posterior._set(factor=factor)
         return posterior
 
@@ -199,16 +205,16 @@ def _solve(factor: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return alpha, -0.5 * (y @ alpha + linalg.log_determinant(factor) + constant)
 
 
-def _evidence_with_gradient(model: Prior, batch: Data, room: Tensor) -> Tensor:
+def _evidence_with_gradient(prior: Prior, batch: Data, room: Tensor) -> Tensor:
     """Contracts ∂L/∂K = ½(ααᵀ − A⁻¹) with the kernel's derivative, tile by tile."""
-    X, noise = batch.X, model.noise(batch).expand_as(batch.y)
+    X, noise = batch.X, prior.noise(batch).expand_as(batch.y)
     with torch.no_grad():
-        floor = _TRAINING_JITTER * model.kernel.diagonal(X)
+        floor = _TRAINING_JITTER * prior.kernel.diagonal(X)
         lifted = noise.where(noise > 0, floor)
         if X.is_cpu or len(X) > linalg.MOST_AT_ONCE:
-            factor = _factorise(model.kernel, X, lifted, room)[0]
+            factor = _factorise(prior.kernel, X, lifted, room)[0]
         else:
-            factor = linalg.cholesky(linalg.shifted(model.kernel.gram(X, X), lifted))
+            factor = linalg.cholesky(linalg.shifted(prior.kernel.gram(X, X), lifted))
         alpha, evidence = _solve(factor, batch.y)
     if not torch.is_grad_enabled():
         return evidence
@@ -225,5 +231,5 @@ def _evidence_with_gradient(model: Prior, batch: Data, room: Tensor) -> Tensor:
             adjoint = torch.addr(inverse[down, across], alpha[down], alpha[across], beta=-1)
             if top == i:
                 adjoint[:size] *= 0.5
-            backward((model.kernel.gram(X[down], X[across]), adjoint))
+            backward((prior.kernel.gram(X[down], X[across]), adjoint))
     return evidence

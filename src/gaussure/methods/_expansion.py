@@ -1,4 +1,4 @@
-"""A user's own finite basis, as a method on the engine."""
+"""A user's own finite basis, as a method."""
 
 from typing import Any
 
@@ -52,20 +52,20 @@ class Expansion(FiniteMethod):
     def _default_rank(self, columns: int, learned: bool) -> int:
         return 64 if learned else 256
 
-    def _check(self, model: Prior, rows: Rows) -> None:
-        super()._check(model, rows)
+    def _check(self, prior: Prior, rows: Rows) -> None:
+        super()._check(prior, rows)
         few = rows.sample(64, seed=0)
-        basis, X = self._basis(model, few, self._size(few), seed=0), few.all().X
-        found, name = basis.raw(model.kernel, X), type(self).__name__
+        basis, X = self._basis(prior, few, self._size(few), seed=0), few.all().X
+        found, name = basis.raw(prior.kernel, X), type(self).__name__
         if not isinstance(found, Tensor) or found.dtype != X.dtype:
             given = getattr(found, "dtype", type(found).__name__)
             raise GaussureError(f"{name}'s features must be a float64 tensor, not {brief(given)}.")
         if not found.isfinite().all():
             raise GaussureError(f"{name}'s features hold NaN or infinity.")
 
-    def _basis(self, model: Prior, rows: Rows, rank: int, seed: int) -> FeatureMap:
+    def _basis(self, prior: Prior, rows: Rows, rank: int, seed: int) -> FeatureMap:
         sized, X = self._with(rank=rank), rows.sample(_SHOWN, seed).all().X
-        return ExpansionMap(sized, sized.place(model.kernel, X, generator(seed)))
+        return ExpansionMap(sized, sized.place(prior.kernel, X, generator(seed)))
 
 
 class ExpansionMap(FeatureMap, tag="ExpansionMap"):

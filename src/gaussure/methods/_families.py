@@ -5,7 +5,7 @@ import dataclasses
 from gaussure._core.data import Rows, moments
 from gaussure._core.errors import GaussureError, one_of
 from gaussure.kernels import RBF, Matern
-from gaussure.methods._base import Prior
+from gaussure.methods._base import Prior, Traits
 from gaussure.methods._bases.base import FeatureMap
 from gaussure.methods._bases.fastfood import FastfoodMap
 from gaussure.methods._bases.fourier import FourierMap
@@ -33,16 +33,16 @@ class Fourier(FiniteMethod, tag="Fourier"):
     def _default_rank(self, columns: int, learned: bool) -> int:
         return 40 if learned else 512
 
-    def _check(self, model: Prior, rows: Rows) -> None:
-        super()._check(model, rows)
-        if not model.kernel._has_spectrum:
+    def _check(self, prior: Prior, rows: Rows) -> None:
+        super()._check(prior, rows)
+        if not prior.kernel._has_spectrum:
             raise GaussureError(
                 "Fourier needs a stationary built-in kernel, or sums and products of those; "
                 "methods Inducing and Exact work with any kernel."
             )
 
-    def _basis(self, model: Prior, rows: Rows, rank: int, seed: int) -> FeatureMap:
-        return FourierMap.draw(model.kernel, next(rows.chunks()).X, rank, seed)
+    def _basis(self, prior: Prior, rows: Rows, rank: int, seed: int) -> FeatureMap:
+        return FourierMap.draw(prior.kernel, next(rows.chunks()).X, rank, seed)
 
 
 class Fastfood(Fourier, tag="Fastfood"):
@@ -56,16 +56,16 @@ class Fastfood(Fourier, tag="Fastfood"):
     Fastfood(rank=1024)
     """
 
-    def _check(self, model: Prior, rows: Rows) -> None:
-        if type(model.kernel) not in (RBF, Matern):
+    def _check(self, prior: Prior, rows: Rows) -> None:
+        if type(prior.kernel) not in (RBF, Matern):
             raise GaussureError(
-                f"Fastfood works with RBF and Matern, not {type(model.kernel).__name__}; use "
+                f"Fastfood works with RBF and Matern, not {type(prior.kernel).__name__}; use "
                 "method Fourier, Inducing or Exact."
             )
-        super()._check(model, rows)
+        super()._check(prior, rows)
 
-    def _basis(self, model: Prior, rows: Rows, rank: int, seed: int) -> FeatureMap:
-        return FastfoodMap.draw(model.kernel, next(rows.chunks()).X, rank, seed)
+    def _basis(self, prior: Prior, rows: Rows, rank: int, seed: int) -> FeatureMap:
+        return FastfoodMap.draw(prior.kernel, next(rows.chunks()).X, rank, seed)
 
 
 class Mercer(FiniteMethod, tag="Mercer"):
@@ -79,22 +79,24 @@ class Mercer(FiniteMethod, tag="Mercer"):
     Mercer(rank=15)
     """
 
-    _adapts = True
+    @property
+    def _traits(self) -> Traits:
+        return super()._traits._replace(adapts=True)
 
     def _default_rank(self, columns: int, learned: bool) -> int:
         return min(15 * columns**2, 128) if learned else min(128 * columns, 512)
 
-    def _check(self, model: Prior, rows: Rows) -> None:
-        if type(model.kernel) is not RBF:
+    def _check(self, prior: Prior, rows: Rows) -> None:
+        if type(prior.kernel) is not RBF:
             raise GaussureError(
-                f"Mercer expands the RBF kernel only, not {type(model.kernel).__name__}; "
+                f"Mercer expands the RBF kernel only, not {type(prior.kernel).__name__}; "
                 "use RBF with it, or keep this kernel with method Inducing or Exact."
             )
-        super()._check(model, rows)
+        super()._check(prior, rows)
 
-    def _basis(self, model: Prior, rows: Rows, rank: int, seed: int) -> MercerMap:
+    def _basis(self, prior: Prior, rows: Rows, rank: int, seed: int) -> MercerMap:
         centre, variance = moments(rows)
-        return MercerMap.largest(model.kernel, centre, variance.clamp_min(1e-300).sqrt(), rank)
+        return MercerMap.largest(prior.kernel, centre, variance.clamp_min(1e-300).sqrt(), rank)
 
 
 class Inducing(FiniteMethod, tag="Inducing"):
@@ -116,7 +118,6 @@ class Inducing(FiniteMethod, tag="Inducing"):
     kind: str = "sgpr"
     _: dataclasses.KW_ONLY
     learn: bool = False
-    _adapts = True
     _holds_rows = True
 
     def __post_init__(self) -> None:
@@ -127,15 +128,15 @@ class Inducing(FiniteMethod, tag="Inducing"):
         return 128 if learned else 512
 
     @property
-    def _warms(self) -> bool:
+    def _traits(self) -> Traits:
         # Fixed points make a kernel give up columns that moving ones could have used.
-        return not self.learn
+        return super()._traits._replace(adapts=True, warm_start=not self.learn)
 
-    def _basis(self, model: Prior, rows: Rows, rank: int, seed: int) -> InducingMap:
+    def _basis(self, prior: Prior, rows: Rows, rank: int, seed: int) -> InducingMap:
         # Among few rows the pivots follow the data's density; among all, its outliers.
         pool = rows.sample(2 * rank, seed) if self.learn else rows
-        return choose_points(model, pool, rank, seed)._with(kind=self.kind)
+        return choose_points(prior, pool, rank, seed)._with(kind=self.kind)
 
-    def _guess_rank(self, model: Prior, rows: Rows, kl: float, most: int, seed: int) -> int:
+    def _guess_rank(self, prior: Prior, rows: Rows, kl: float, most: int, seed: int) -> int:
         """The pivots stop where the trace bound, about min(τ/2, τ²/4), reaches `kl`."""
-        return choose_points(model, rows, most, seed, max(2 * kl, 2 * kl**0.5)).rank
+        return choose_points(prior, rows, most, seed, max(2 * kl, 2 * kl**0.5)).rank

@@ -1,15 +1,14 @@
 """The method and the posterior that every finite basis shares."""
 
 import functools
-import warnings
 from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
 from gaussure._core import linalg
-from gaussure._core.data import Data, Rows, generator, spreads
-from gaussure._core.errors import ApproximationWarning, GaussureError, brief, whole_number
+from gaussure._core.data import Data, Marginals, Rows, generator, spreads
+from gaussure._core.errors import GaussureError, brief, warn, whole_number
 from gaussure._core.linalg import root
 from gaussure._core.parameters import at_start
 from gaussure._core.values import items_of
@@ -22,10 +21,12 @@ from gaussure.methods._base import (
     Objective,
     Posterior,
     Prior,
+    Shares,
     Smoother,
     Step,
+    Traits,
 )
-from gaussure.methods._bases.base import FeatureMap, Features
+from gaussure.methods._bases.base import EffectsMap, FeatureMap, Features
 from gaussure.methods._draws import normal, prior_draws
 from gaussure.methods._rounds import Rounds
 
@@ -36,7 +37,6 @@ class FiniteMethod(Method):
     rank: int | None = None
     _rank_step: ClassVar[int] = 1
     _holds_rows: ClassVar[bool] = False
-    _takes_stand_ins = _streams = True
 
     def __post_init__(self) -> None:
         if not isinstance(self._learns, bool):
@@ -50,10 +50,10 @@ class FiniteMethod(Method):
     def _default_rank(self, columns: int, learned: bool) -> int:
         raise NotImplementedError
 
-    def _basis(self, model: Prior, rows: Rows, rank: int, seed: int) -> FeatureMap:
+    def _basis(self, prior: Prior, rows: Rows, rank: int, seed: int) -> FeatureMap:
         raise NotImplementedError
 
-    def _guess_rank(self, model: Prior, rows: Rows, kl: float, most: int, seed: int) -> int:
+    def _guess_rank(self, prior: Prior, rows: Rows, kl: float, most: int, seed: int) -> int:
         """Where a search for the rank that certifies `kl` nats should begin."""
         return 16
 
@@ -63,17 +63,25 @@ class FiniteMethod(Method):
         return getattr(self, "learn", False)
 
     @property
-    def _rank_is_open(self) -> bool:
-        return self.rank is None and not self._learns and not self._epochs
+    def _traits(self) -> Traits:
+        return Traits(streams=True, open_rank=self.rank is None and not self._learns)
 
-    def _with_own_parameters(self, model: Prior, rows: Rows, seed: int, learned: bool) -> Prior:
+    def _placed(self, prior: Prior, rows: Rows, seed: int) -> FeatureMap:
+        """The prior's own basis, or else one for these rows."""
+        if prior.basis is not None:
+            return prior.basis
+        field, columns = prior.without_effects(rows)
+        basis = self._basis(field, columns, self._size(columns), seed)
+        return basis if field is prior else EffectsMap(basis, rows.columns - columns.columns)
+
+    def _with_own_parameters(self, prior: Prior, rows: Rows, seed: int, learned: bool) -> Prior:
         if not self._learns:
-            return model
-        basis = self._basis(at_start(model), rows, self._size(rows), seed)
-        return model._with(basis=basis.learnable(spreads(rows)[1]))
+            return prior
+        basis = self._placed(at_start(prior), rows, seed)
+        return prior._with(basis=basis.learnable(spreads(rows)[1]))
 
     def _reported(self, basis: FeatureMap) -> Self:
-        return self._with(rank=basis.rank)
+        return self._with(rank=getattr(basis, "field", basis).rank)
 
     def _resolved(self, columns: int, learned: bool) -> Self:
         if learned and self._learns:
@@ -83,18 +91,18 @@ class FiniteMethod(Method):
             )
         return self._with(rank=self.rank or self._default_rank(columns, learned))
 
-    def _check(self, model: Prior, rows: Rows) -> None:
+    def _check(self, prior: Prior, rows: Rows) -> None:
         self._need_memory(12 * self._size(rows) ** 2, rows.device, "choose a lower rank")
-        self._need_noise(model, rows)
+        self._need_noise(prior, rows)
 
     def _size(self, rows: Rows) -> int:
         return min(self.rank or 0, len(rows)) if self._holds_rows else self.rank or 0
 
-    def _objective(self, model: Prior, rows: Rows, seed: int) -> Objective:
+    def _objective(self, prior: Prior, rows: Rows, seed: int) -> Objective:
         # A basis that follows embedded rows is differentiated through them. If it were
         # not, a network would push its outputs away from the basis without end.
-        basis = model.basis or self._basis(model, rows, self._size(rows), seed)
-        return functools.partial(weight_space.objective_with_gradient, model, basis, rows)
+        basis = self._placed(prior, rows, seed)
+        return functools.partial(weight_space.objective_with_gradient, prior, basis, rows)
 
     def _stepping(self, rows: Rows, seed: int) -> Step:
         return self._rounds(seed).step
@@ -103,22 +111,22 @@ class FiniteMethod(Method):
         return self._rounds(seed).smoother
 
     def _rounds(self, seed: int) -> Rounds:
-        return Rounds(lambda model, batch: self._basis(model, batch, self._size(batch), seed))
+        return Rounds(lambda prior, batch: self._placed(prior, batch, seed))
 
-    def _condition(self, model: Prior, rows: Rows, seed: int) -> Posterior:
-        basis = model.basis or self._basis(model, rows, self._size(rows), seed)
-        features = Features.of(model.kernel, basis)
-        sums = weight_space.accumulate(model, features, rows)
-        factor, weights, evidence, jitter = weight_space.solve(sums)
+    def _condition(self, prior: Prior, rows: Rows, seed: int) -> Posterior:
+        basis = self._placed(prior, rows, seed)
+        features = Features.of(prior.kernel, basis)
+        stats = weight_space.accumulate(prior, features, rows)
+        factor, weights, evidence, jitter = weight_space.solve(stats)
         method = self._reported(basis)
         return FinitePosterior(
-            model, method, float(evidence), jitter, features, sums, factor, weights
+            prior, method, float(evidence), jitter, features, stats, factor, weights
         )
 
 
 class FinitePosterior(Posterior, tag="FinitePosterior"):
     phi: Features
-    sums: weight_space.Statistics
+    stats: weight_space.Statistics
     factor: Tensor  # of M = I + G, the precision of the weights
     weights: Tensor  # their mean
     # Not a field: its points are training rows, and its sums would dwarf the model file.
@@ -144,26 +152,25 @@ class FinitePosterior(Posterior, tag="FinitePosterior"):
     def mean(self, X: Tensor) -> Tensor:
         return self.phi(X) @ self.weights
 
-    def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        mean, own, rest = self._shares(X)
-        return mean, own + rest if isinstance(rest, Tensor) else own
+    def marginals(self, X: Tensor) -> Marginals:
+        mean, reducible, residual = self._shares(X)
+        return Marginals(mean, reducible + residual if isinstance(residual, Tensor) else reducible)
 
-    def _shares(self, X: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
+    def _shares(self, X: Tensor) -> Shares:
         phi = self.phi(X)
         half = linalg.solve_lower(self.factor, phi)
-        own = torch.linalg.vecdot(half, half)
-        rest = self.phi.residual(X, phi) if self.phi.basis.restored else 0.0
-        return phi @ self.weights, own, rest
+        residual = self.phi.residual(X, phi) if self.phi.basis.restored else 0.0
+        return Shares(phi @ self.weights, torch.linalg.vecdot(half, half), residual)
 
-    def _treated(self, batch: Data, rest: Tensor | float) -> Tensor:
-        return self.model.noise(batch) + rest * self.phi.basis.absorbed
+    def _treated(self, batch: Data, residual: Tensor | float) -> Tensor:
+        return self.prior.noise(batch) + residual * self.phi.basis.absorbed
 
     def covariance(self, X: Tensor) -> Tensor:
         phi = self.phi(X)
         half = linalg.solve_lower(self.factor, phi)
         covariance = half @ half.mT
         if self.phi.basis.restored:
-            covariance += self.model.kernel.gram(X, X) - phi @ phi.mT
+            covariance += self.prior.kernel.gram(X, X) - phi @ phi.mT
         return covariance
 
     def features(self, X: Tensor) -> Tensor:
@@ -171,7 +178,7 @@ class FinitePosterior(Posterior, tag="FinitePosterior"):
 
     def draw(self, count: int, seed: int) -> Draws:
         """Draws of the weights, and a prior draw scaled to the variance they miss."""
-        kernel, random = self.model.kernel, generator(seed)
+        kernel, random = self.prior.kernel, generator(seed)
         white = normal(self.width, count, random, self.weights)
         weights = (self.weights + linalg.solve_upper(self.factor, white.mT)).mT
         if not self.phi.basis.restored:
@@ -189,66 +196,64 @@ class FinitePosterior(Posterior, tag="FinitePosterior"):
 
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
         if self.phi.basis.complete:
-            return (self.moments(X)[1],) * 2
+            return (self.marginals(X).variance,) * 2
         if not self.phi.basis.dominated or self.phi.basis.absorbed:
             raise GaussureError(
                 f"{self.method!r} gives no bracket on the exact GP's std; fit with "
                 "method Mercer, Inducing or Exact, which do (but for FITC)."
             )
-        return bounds.variance_bounds(self.phi, self.sums, self.factor, X)
+        return bounds.variance_bounds(self.phi, self.stats, self.factor, X)
 
     def weight_moments(self) -> tuple[Tensor, Tensor]:
-        units = self.phi.basis.units(self.model.kernel) * torch.ones_like(self.weights)
+        units = self.phi.basis.units(self.prior.kernel) * torch.ones_like(self.weights)
         return units * self.weights, units[:, None] * linalg.inverse(self.factor) * units
 
-    def updated(self, rows: Rows, seed: int) -> Self:
-        return self.plus(self.tally(rows))
+    def update(self, rows: Rows, seed: int) -> Self:
+        return self.plus(self.statistics(rows))
 
-    def tally(self, rows: Rows | None) -> Tensor:
+    def statistics(self, rows: Rows | None) -> Tensor:
         if rows is None:
-            return torch.zeros_like(_flat(self.sums, self.witness))
-        model, seen, witness = self.model, self._seen, self.witness
-        self.method._need_noise(model, rows)
-        more = weight_space.accumulate(model, seen, rows)
+            return torch.zeros_like(_flat(self.stats, self.witness))
+        prior, seen, witness = self.prior, self._seen, self.witness
+        self.method._need_noise(prior, rows)
+        more = weight_space.accumulate(prior, seen, rows)
         self._check_reach(more, len(rows))
-        return _flat(more, witness and bounds.Witness.of(model, seen, witness.features, rows))
+        return _flat(more, witness and bounds.Witness.of(prior, seen, witness.features, rows))
 
-    def plus(self, tally: Tensor) -> Self:
-        olds = _parts(self.sums, witness := self.witness)
-        news = tally.split([old.numel() for old in olds])
+    def plus(self, statistics: Tensor) -> Self:
+        olds = _parts(self.stats, witness := self.witness)
+        news = statistics.split([old.numel() for old in olds])
         totals = [old + new.view(old.shape) for old, new in zip(olds, news, strict=True)]
-        sums = weight_space.Statistics(*totals[:5])
+        stats = weight_space.Statistics(*totals[:5])
         if witness is not None:
             witness = bounds.Witness(
                 witness.features, weight_space.Statistics(*totals[5:10]), *totals[10:]
             )
-        factor, weights, evidence, jitter = weight_space.solve(sums)
-        solved = self._with(sums=sums, factor=factor, weights=weights, witness=witness)
+        factor, weights, evidence, jitter = weight_space.solve(stats)
+        solved = self._with(stats=stats, factor=factor, weights=weights, witness=witness)
         return solved._with(log_evidence=float(evidence), jitter=jitter)
 
     def _check_reach(self, more: weight_space.Statistics, count: int) -> None:
         """A basis that was placed among the old rows may be blind to the new ones."""
-        missed, before = (float(sums.tau / sums.prior) for sums in (more, self.sums))
+        missed, before = (float(stats.tau / stats.prior) for stats in (more, self.stats))
         if missed > max(0.1, 3 * before) and more.tau > count:
-            warnings.warn(
+            warn(
                 f"The basis of {self.method!r} misses {missed:.0%} of the prior variance at the "
-                "new rows, so it learns little from them; fit again to place it anew.",
-                ApproximationWarning,
-                stacklevel=2,
+                "new rows, so it learns little from them; fit again to place it anew."
             )
 
     def certify(self, rows: Rows, seed: int) -> Certificate:
-        self._set(witness=bounds.witness_for(self.model, self._seen, self.sums, rows, seed))
+        self._set(witness=bounds.witness_for(self.prior, self._seen, self.stats, rows, seed))
         return self.certificate(len(rows))
 
     def certificate(self, count: int) -> Certificate:
-        return bounds.certify(self._seen.basis, self.sums, self.witness, count)
+        return bounds.certify(self._seen.basis, self.stats, self.witness, count)
 
 
-def _parts(sums: weight_space.Statistics, witness: bounds.Witness | None) -> list[Tensor]:
-    own = [part for _, part in items_of(sums)]
-    return own if witness is None else [*own, *_parts(witness.sums, None), *witness[2:]]
+def _parts(stats: weight_space.Statistics, witness: bounds.Witness | None) -> list[Tensor]:
+    own = [part for _, part in items_of(stats)]
+    return own if witness is None else [*own, *_parts(witness.stats, None), *witness[2:]]
 
 
-def _flat(sums: weight_space.Statistics, witness: bounds.Witness | None) -> Tensor:
-    return torch.cat([part.reshape(-1) for part in _parts(sums, witness)])
+def _flat(stats: weight_space.Statistics, witness: bounds.Witness | None) -> Tensor:
+    return torch.cat([part.reshape(-1) for part in _parts(stats, witness)])

@@ -1,4 +1,4 @@
-"""Bayesian linear regression, as a method on the engine."""
+"""Bayesian linear regression, as a finite basis."""
 
 import dataclasses
 import itertools
@@ -13,7 +13,7 @@ from torch import Tensor
 from gaussure._core.data import Rows, as_tensor
 from gaussure._core.errors import GaussureError, brief, whole_number
 from gaussure.kernels import Linear
-from gaussure.methods._base import Prior, Step, backward
+from gaussure.methods._base import Prior, Traits
 from gaussure.methods._bases.base import FeatureMap
 from gaussure.methods._finite import FiniteMethod
 
@@ -62,12 +62,8 @@ class Basis(FiniteMethod, tag="Basis"):
         self._set(degree=whole_number("Basis's degree", self.degree, high=64))
 
     @property
-    def _expands(self) -> bool:
-        return self.features is not None or self.degree > 1
-
-    @property
-    def _rank_is_open(self) -> bool:
-        return False
+    def _traits(self) -> Traits:
+        return Traits(streams=True)
 
     def _expand(self, X: Tensor) -> Tensor:
         if self.features is not None:
@@ -101,17 +97,17 @@ class Basis(FiniteMethod, tag="Basis"):
         return as_tensor(values, X.device)
 
     def _resolved(self, columns: int, learned: bool) -> Self:
-        if learned and self._expands:
+        if learned and (self.features is not None or self.degree > 1):
             raise GaussureError("Behind a network that trains, Basis takes no features or degree.")
         return self
 
-    def _check(self, model: Prior, rows: Rows) -> None:
-        if type(model.kernel) is not Linear:
+    def _check(self, prior: Prior, rows: Rows) -> None:
+        if type(prior.kernel) is not Linear:
             raise GaussureError(
                 f"Basis is linear in its features, so its kernel is Linear and not "
-                f"{type(model.kernel).__name__}; leave the kernel unset, or use method Inducing."
+                f"{type(prior.kernel).__name__}; leave the kernel unset, or use method Inducing."
             )
-        super()._check(model, rows)
+        super()._check(prior, rows)
 
     def _size(self, rows: Rows) -> int:
         return rows.columns
@@ -119,19 +115,5 @@ class Basis(FiniteMethod, tag="Basis"):
     def _reported(self, basis: FeatureMap) -> Self:
         return self
 
-    def _basis(self, model: Prior, rows: Rows, rank: int, seed: int) -> LinearMap:
+    def _basis(self, prior: Prior, rows: Rows, rank: int, seed: int) -> LinearMap:
         return LinearMap(rank)
-
-
-class NetworkAlone(Basis):
-    """Trains a network with no GP after it: the sum of its outputs is the prediction."""
-
-    def _stepping(self, rows: Rows, seed: int) -> Step:
-        def step(model: Any, rows: Rows) -> Tensor:
-            batch = rows.all()
-            mean = batch.X.sum(1) * model.kernel.variance.sqrt()
-            value = model.likelihood._expected(batch, mean, mean.new_zeros(())).sum()
-            backward((value, torch.ones_like(value)))
-            return value.detach()
-
-        return step

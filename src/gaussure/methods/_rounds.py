@@ -19,23 +19,23 @@ class Rounds:
         self.build, self.places = build, itertools.cycle(range(ROUND))
         self.last: FeatureMap | None = None
 
-    def basis(self, model: Prior, batch: Rows) -> FeatureMap:
-        carried = next(self.places) and self.last and self.last.carried(model.kernel, batch)
-        self.last = model.basis or carried or self.build(model, batch)
+    def basis(self, prior: Prior, batch: Rows) -> FeatureMap:
+        carried = next(self.places) and self.last and self.last.carried(prior.kernel, batch)
+        self.last = prior.basis or carried or self.build(prior, batch)
         return self.last
 
-    def step(self, model: Prior, batch: Rows) -> Tensor:
-        return weight_space.objective_with_gradient(model, self.basis(model, batch), batch)
+    def step(self, prior: Prior, batch: Rows) -> Tensor:
+        return weight_space.objective_with_gradient(prior, self.basis(prior, batch), batch)
 
-    def smoother(self, model: Prior, batch: Data) -> Callable[[Tensor], Tensor]:
-        features = Features.of(model.kernel, self.basis(model, Rows(batch)))
-        phi, prior = features(batch.X), model.kernel.diagonal(batch.X)
+    def smoother(self, prior: Prior, batch: Data) -> Callable[[Tensor], Tensor]:
+        features = Features.of(prior.kernel, self.basis(prior, Rows(batch)))
+        phi, diagonal = features(batch.X), prior.kernel.diagonal(batch.X)
 
         def means(noise: Tensor) -> Tensor:
-            sums = weight_space.Statistics.of(
-                phi, batch.y, features.noise(noise, batch.X, phi), prior
+            stats = weight_space.Statistics.of(
+                phi, batch.y, features.noise(noise, batch.X, phi), diagonal
             )
-            factor = linalg.cholesky(linalg.shifted(sums.gram, 1.0))
-            return phi @ linalg.solve(factor, sums.projection)
+            factor = linalg.cholesky(linalg.shifted(stats.gram, 1.0))
+            return phi @ linalg.solve(factor, stats.projection)
 
         return means

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from gaussure._core import linalg
 from gaussure._core.data import Data, Rows, generator, spreads
+from gaussure._core.linalg import normal_log_density
 from gaussure._core.parameters import at_start
 from gaussure.kernels._stationary import even_draws
-from gaussure.methods._base import Prior, Step, backward
-from gaussure.methods._bases.base import Features
+from gaussure.methods._base import Prior, Step, Traits, backward
+from gaussure.methods._bases.base import FeatureMap, Features
 from gaussure.methods._bases.inducing import InducingMap
 from gaussure.methods._bases.pivots import choose_points
 from gaussure.methods._finite import FiniteMethod
@@ -20,31 +21,31 @@ _RATE = 0.05
 
 
 class NaturalGradient:
-    """A minibatch's share of the evidence lower bound, for a basis and any likelihood.
+    """A minibatch's share of the evidence lower bound, for any finite basis.
 
     q(weights) is normal with precision I + G and mean (I + G)⁻¹b. A natural-gradient step
-    moves G and b toward the sums of the batch's Gaussian stand-ins for the likelihood.
+    moves G and b toward the batch's own sufficient statistics.
     """
 
     def __init__(self, rows: int, seed: int) -> None:
         self.rows, self.random, self.count = rows, generator(seed), 0
 
-    def __call__(self, model: Prior, rows: Rows) -> Tensor:
-        batch, basis = rows.all(), model.basis.redrawn(self.random)
-        features = Features.of(model.kernel, basis)
+    def __call__(self, prior: Prior, rows: Rows) -> Tensor:
+        batch, basis = rows.all(), prior.basis.redrawn(self.random)
+        features = Features.of(prior.kernel, basis)
         phi = features(batch.X)
         missed = features.residual(batch.X, phi)
         if not self.count:
             self.gram = phi.new_zeros(basis.rank, basis.rank)
             self.projection = phi.new_zeros(basis.rank)
-            self._step(model, batch, phi, missed)
-        expected, divergence = self._step(model, batch, phi, missed)
+            self._step(prior, batch, phi, missed)
+        expected, divergence = self._step(prior, batch, phi, missed)
         value = expected - (divergence + basis.divergence()) * len(rows) / self.rows
         backward((value, torch.ones_like(value)))
         return value.detach()
 
     def _step(
-        self, model: Prior, batch: Data, phi: Tensor, missed: Tensor
+        self, prior: Prior, batch: Data, phi: Tensor, missed: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The expected log likelihood and KL(q ‖ prior) under the q that it then moves on from."""
         factor = linalg.cholesky(linalg.shifted(self.gram, 1.0))
@@ -57,19 +58,19 @@ class NaturalGradient:
         sizes = inverse.trace() + weights @ weights - len(weights)
         divergence = (sizes + linalg.log_determinant(factor)) / 2
 
-        sites = model.likelihood._sites(batch, mean, variance)
-        assert sites.weight is not None
+        noise = prior.noise(batch).expand_as(batch.y)
+        precision = 1 / noise.detach()
         self.count += 1
         share = len(batch.y) / self.rows
         rate = max(1 / self.count, share, _RATE)
-        scaled = phi.detach() * sites.weight.sqrt()[:, None]
+        scaled = phi.detach() * precision.sqrt()[:, None]
         self.gram.lerp_(linalg.cross_product(scaled) / share, rate)
-        self.projection.lerp_((sites.weight * sites.y) @ phi.detach() / share, rate)
-        return model.likelihood._expected(batch, mean, variance).sum(), divergence
+        self.projection.lerp_((precision * batch.y) @ phi.detach() / share, rate)
+        return normal_log_density(batch.y - mean, noise, variance).sum(), divergence
 
 
 class Variational(FiniteMethod, tag="Variational"):
-    """SVGP: `rank` inducing points, trained on minibatches under any likelihood.
+    """SVGP: `rank` inducing points, trained on minibatches.
 
     Each step moves the posterior of the inducing values by its natural gradient, and the kernel,
     the likelihood and (unless `learn=False`) the points by AdamW. A step costs the same for any
@@ -82,30 +83,31 @@ class Variational(FiniteMethod, tag="Variational"):
 
     _: dataclasses.KW_ONLY
     learn: bool = True
-    _holds_rows = _remembers = True
+    _holds_rows = True
 
     @property
-    def _epochs(self) -> int:
-        return 40
+    def _traits(self) -> Traits:
+        return Traits(epochs=40, stateful=True, streams=True)
 
     def _resolved(self, columns: int, learned: bool) -> Self:
         return self._with(rank=self.rank or (64 if learned else 256))
 
-    def _basis(self, model: Prior, rows: Rows, rank: int, seed: int) -> InducingMap:
+    def _basis(self, prior: Prior, rows: Rows, rank: int, seed: int) -> InducingMap:
         # Among few rows the pivots follow the data's density; among all, its outliers.
-        return choose_points(model, rows.sample(2 * rank, seed) if self.learn else rows, rank, seed)
+        return choose_points(prior, rows.sample(2 * rank, seed) if self.learn else rows, rank, seed)
 
-    def _with_own_parameters(self, model: Prior, rows: Rows, seed: int, learned: bool) -> Prior:
+    def _with_own_parameters(self, prior: Prior, rows: Rows, seed: int, learned: bool) -> Prior:
         spread = spreads(rows)[1]
+        basis: FeatureMap
         if learned:
             # A new network's outputs are bunched. They will spread to meet these points.
             spread = torch.ones_like(spread)
             uniform = even_draws(self._size(rows), rows.columns, seed).to(rows.device)
             basis = InducingMap(torch.special.ndtri(uniform))
         else:
-            basis = self._basis(at_start(model), rows, self._size(rows), seed)
+            basis = self._placed(at_start(prior), rows, seed)
         # Adam's steps are small.
-        return model._with(basis=basis.learnable(0.2 * spread * self.learn))
+        return prior._with(basis=basis.learnable(0.2 * spread * self.learn))
 
     def _stepping(self, rows: Rows, seed: int) -> Step:
         return NaturalGradient(len(rows), seed)

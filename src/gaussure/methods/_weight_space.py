@@ -1,4 +1,4 @@
-"""One engine for every finite basis: sums over rows, and their adjoints by formula.
+"""The weight-space GP of any finite basis: sufficient statistics, and their adjoints by formula.
 
 With each row of Φ and y divided by its noise standard deviation, G = ΦᵀΦ, b = Φᵀy,
 M = I + G and w = M⁻¹b. Only one chunk of Φ exists at a time.
@@ -25,7 +25,7 @@ _LEAST_CHUNK = 3080
 _STAGED_ROWS = 16  # for each feature; with fewer, choosing the stages costs more than they save
 
 
-class Statistics(Value, tag="Sums"):
+class Statistics(Value, tag="Statistics"):
     """All that a finite-basis model needs of its rows. They add across chunks."""
 
     gram: Tensor  # G
@@ -35,21 +35,21 @@ class Statistics(Value, tag="Sums"):
     prior: Tensor  # Σ k(xᵢ, xᵢ) / noiseᵢ
 
     @classmethod
-    def of(cls, features: Tensor, y: Tensor, noise: Tensor, prior: Tensor) -> "Statistics":
+    def of(cls, features: Tensor, y: Tensor, noise: Tensor, diagonal: Tensor) -> "Statistics":
         """`noise` is one number a row, or one for all, which saves a pass over Φ."""
-        return cls.over([(features, y, noise, prior)])
+        return cls.over([(features, y, noise, diagonal)])
 
     @classmethod
     def over(cls, chunks: Iterable[tuple[Tensor, Tensor, Tensor, Tensor]]) -> "Statistics":
         """The same for many chunks. If the noise is one number, it is the same in all."""
         gram, count = None, 0
         totals: list[Tensor] = []
-        for features, y, noise, prior in chunks:
+        for features, y, noise, diagonal in chunks:
             if noise.ndim:
                 scale = noise.rsqrt()
-                features, y, prior = features * scale.unsqueeze(1), y * scale, prior / noise
+                features, y, diagonal = features * scale.unsqueeze(1), y * scale, diagonal / noise
             gram, count = linalg.half_product(features, gram), count + y.shape[0]
-            own = [features.t().mv(y), y.dot(y), prior.sum()]
+            own = [features.t().mv(y), y.dot(y), diagonal.sum()]
             own += [(noise * math.tau).log_().sum()] if noise.ndim else []
             totals = [*map(torch.add, totals, own)] if totals else own
         assert gram is not None
@@ -82,38 +82,38 @@ class Solution(NamedTuple):
 
 
 @torch.no_grad()
-def accumulate(model: Prior, features: Features, rows: Rows) -> Statistics:
+def accumulate(prior: Prior, features: Features, rows: Rows) -> Statistics:
     """The sums of φ over the rows."""
     if len(rows) >= _STAGED_ROWS * features.basis.rank and not features.basis.absorbed:
         sample = rows.sample(256, seed=0).all()
-        if staged := Staged.cheapest(features, sample.X, model.noise(sample)):
-            sums = _added(model, features, staged.raw, rows)
-            if staged.is_safe(sums.gram.diagonal()[staged.first :], sums.prior, len(rows)):
-                return sums.whitened(staged.rest)
-    return _added(model, features, features, rows)
+        if staged := Staged.cheapest(features, sample.X, prior.noise(sample)):
+            stats = _added(prior, features, staged.raw, rows)
+            if staged.is_safe(stats.gram.diagonal()[staged.first :], stats.prior, len(rows)):
+                return stats.whitened(staged.rest)
+    return _added(prior, features, features, rows)
 
 
 def _added(
-    model: Prior, features: Features, of: Callable[[Tensor], Tensor], rows: Rows
+    prior: Prior, features: Features, of: Callable[[Tensor], Tensor], rows: Rows
 ) -> Statistics:
     def part(chunk: Data) -> _Chunk:
         phi = of(chunk.X)
-        noise = features.noise(model.noise(chunk), chunk.X, phi)
-        return _Chunk(phi, chunk.y, noise, model.kernel.diagonal(chunk.X))
+        noise = features.noise(prior.noise(chunk), chunk.X, phi)
+        return _Chunk(phi, chunk.y, noise, prior.kernel.diagonal(chunk.X))
 
     keep_freed_memory()
     return Statistics.over(map(part, rows.chunks(features.basis.rank, least=_LEAST_CHUNK)))
 
 
-def solve(sums: Statistics) -> Solution:
-    factor, jitter = linalg.jittered_cholesky(linalg.shifted(sums.gram, 1.0))
-    return Solution(factor, *_solved(sums, factor), jitter)
+def solve(stats: Statistics) -> Solution:
+    factor, jitter = linalg.jittered_cholesky(linalg.shifted(stats.gram, 1.0))
+    return Solution(factor, *_solved(stats, factor), jitter)
 
 
-def _solved(sums: Statistics, factor: Tensor) -> tuple[Tensor, Tensor]:
+def _solved(stats: Statistics, factor: Tensor) -> tuple[Tensor, Tensor]:
     """w and the log evidence."""
-    weights = torch.cholesky_solve(sums.projection.unsqueeze(1), factor).squeeze(1)
-    costs = (sums.projection.dot(weights) - sums.square).sub_(sums.log_noise)
+    weights = torch.cholesky_solve(stats.projection.unsqueeze(1), factor).squeeze(1)
+    costs = (stats.projection.dot(weights) - stats.square).sub_(stats.log_noise)
     return weights, costs.sub_(linalg.log_determinant(factor)).mul_(0.5)
 
 
@@ -123,10 +123,10 @@ class _Chunk(NamedTuple):
     raw: Tensor
     y: Tensor
     noise: Tensor
-    prior: Tensor
+    diagonal: Tensor
 
 
-def objective_with_gradient(model: Prior, basis: FeatureMap, rows: Rows) -> Tensor:
+def objective_with_gradient(prior: Prior, basis: FeatureMap, rows: Rows) -> Tensor:
     """The log evidence, less τ/2 for a penalised basis (Titsias, 2009).
 
     That difference bounds the exact evidence from below, so training cannot gain by
@@ -134,7 +134,7 @@ def objective_with_gradient(model: Prior, basis: FeatureMap, rows: Rows) -> Tens
     pushes their adjoints through each chunk.
     """
 
-    kernel, count, penalty = model.kernel, len(rows), float(basis.penalised)
+    kernel, count, penalty = prior.kernel, len(rows), float(basis.penalised)
     # Where the noise depends on the whitened features, autograd has to do the whitening.
     features = Features(kernel, basis, basis.whitener(kernel) if basis.absorbed else None)
     metric = None if basis.absorbed else basis.metric(kernel)
@@ -143,25 +143,25 @@ def objective_with_gradient(model: Prior, basis: FeatureMap, rows: Rows) -> Tens
 
     def evaluate(batch: Data) -> _Chunk:
         raw = features(batch.X)
-        noise = features.noise(model.noise(batch), batch.X, raw)
+        noise = features.noise(prior.noise(batch), batch.X, raw)
         return _Chunk(raw, batch.y, noise, kernel.diagonal(batch.X))
 
     # A minibatch is one chunk, whose features serve both passes.
     only = evaluate(rows.all()) if count <= chunk_rows(basis.rank, rows.device) else None
     with torch.no_grad():
-        folded = whitener if whitener is not None and _can_fold(model, whitener, rows) else None
+        folded = whitener if whitener is not None and _can_fold(prior, whitener, rows) else None
         by_row = whitener if folded is None else None
         if only:
-            sums = Statistics.of(whiten(by_row, only.raw), *only[1:])
+            stats = Statistics.of(whiten(by_row, only.raw), *only[1:])
         else:
-            sums = accumulate(
-                model, features if by_row is None else features._with(whitener=by_row), rows
+            stats = accumulate(
+                prior, features if by_row is None else features._with(whitener=by_row), rows
             )
-        sums = sums if folded is None else sums.whitened(folded)
-        factor = linalg.cholesky(linalg.shifted(sums.gram, 1.0))
-        weights, value = _solved(sums, factor)
+        stats = stats if folded is None else stats.whitened(folded)
+        factor = linalg.cholesky(linalg.shifted(stats.gram, 1.0))
+        weights, value = _solved(stats, factor)
         if penalty:
-            value.sub_(tau := sums.tau, alpha=0.5)
+            value.sub_(tau := stats.tau, alpha=0.5)
         if not differentiates:
             return value
 
@@ -170,19 +170,19 @@ def objective_with_gradient(model: Prior, basis: FeatureMap, rows: Rows) -> Tens
         S = linalg.shifted(S, -penalty) if penalty else S
         pairs: list[tuple[Tensor, Tensor]] = []
         if metric is not None and whitener is not None:
-            moment = linalg.shifted(penalty * sums.gram + S, penalty - 1).addr_(weights, weights)
+            moment = linalg.shifted(penalty * stats.gram + S, penalty - 1).addr_(weights, weights)
             pairs.append((metric, _unwhitened(whitener, moment).mul_(-0.5)))
         if alike:
             # One noise for all rows: its gradient follows from the misfit and from tr M⁻¹G.
-            noise = model.likelihood.variance
-            total = (sums.square - (sums.projection + weights).dot(weights)).sub_(S.trace())
+            noise = prior.variance
+            total = (stats.square - (stats.projection + weights).dot(weights)).sub_(S.trace())
             total.add_(weights.shape[0] * (1 - penalty) - count)
             pairs.append((noise, (total + tau if penalty else total).div_(noise + noise)))
         if folded is not None:
             S, weights = _unwhitened(folded, S), linalg.solve_upper(folded, weights[None])[0]
         S, pull = (S / noise, weights / noise) if alike else (S, weights)
 
-    for raw, y, noise, prior in [only] if only else map(evaluate, rows.chunks(basis.rank)):
+    for raw, y, noise, diagonal in [only] if only else map(evaluate, rows.chunks(basis.rank)):
         with torch.no_grad():
             phi = whiten(by_row, raw)
             error = torch.addmv(y, phi, weights, alpha=-1)
@@ -190,12 +190,12 @@ def objective_with_gradient(model: Prior, basis: FeatureMap, rows: Rows) -> Tens
             if alike:
                 by_phi.addr_(error, pull)
             else:
-                spread = torch.linalg.vecdot(by_phi, phi).sub_(prior, alpha=penalty)
+                spread = torch.linalg.vecdot(by_phi, phi).sub_(diagonal, alpha=penalty)
                 by_noise = error.square().sub_(spread).div_(noise).sub_(1.0).div_(noise + noise)
                 pairs.append((noise, by_noise))
                 by_phi.addr_(error, pull).div_(noise.unsqueeze(1))
             if penalty:
-                pairs.append((prior, (-0.5 / noise).expand_as(prior)))
+                pairs.append((diagonal, (-0.5 / noise).expand_as(diagonal)))
             pairs.append((raw, by_phi if by_row is None else linalg.solve_upper(by_row, by_phi)))
         backward(*pairs)
         pairs = []
@@ -207,7 +207,7 @@ def _unwhitened(whitener: Tensor, matrix: Tensor) -> Tensor:
     return linalg.solve_upper(whitener, linalg.solve_upper(whitener, matrix).mT)
 
 
-def _can_fold(model: Prior, whitener: Tensor, rows: Rows) -> bool:
+def _can_fold(prior: Prior, whitener: Tensor, rows: Rows) -> bool:
     """Whether L⁻¹ may be applied to the sums and adjoints, and not to every row.
 
     That halves the work but squares the condition number of L, so the rounding that it
@@ -218,6 +218,6 @@ def _can_fold(model: Prior, whitener: Tensor, rows: Rows) -> bool:
     if len(rows) < (4 * rank if whitener.is_cpu else chunk_rows(rank, device)):
         return False
     sample = rows.sample(256, seed=0).all()
-    signal = (model.kernel.diagonal(sample.X) / model.noise(sample)).mean()
+    signal = (prior.kernel.diagonal(sample.X) / prior.noise(sample)).mean()
     condition = linalg.inverse(whitener).diagonal().max() * whitener.square().sum()
     return bool(linalg.EPS * condition * signal < 1e-8)

@@ -12,7 +12,7 @@ from scipy import stats
 from gaussure._core.data import Array
 from gaussure._core.errors import GaussureError, brief, positive_number
 from gaussure._estimators import class_scores as chances
-from gaussure._estimators.class_state import ClassState
+from gaussure._estimators import classes
 from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.regressor import GPRegressor
@@ -29,12 +29,12 @@ class Chance(Subject):
     loss: ClassVar[str] = "log loss"
 
     @staticmethod
-    def at(now: ClassState, X: Any, y: Any, place: int = 0) -> "Chance":
+    def at(now: Any, X: Any, y: Any, place: int = 0) -> "Chance":
         check_paired(X, y)
         rows = len(table := now.schema.table(X))
         truth, present = np.zeros((rows, len(now.names))), np.zeros(rows, bool)
         if y is not None:
-            truth, present = now.truth(y, rows)
+            truth, present = classes.truth(now, y, rows)
         name, marks = f"chance of {now.names[place]}", np.where(present, truth[:, place], np.nan)
         return Chance(now, place, name, table, np.arange(rows), marks, Measured(), truth)
 
@@ -43,13 +43,17 @@ class Chance(Subject):
         return self.whole_truth[self.index]
 
     def curve(self, rows: pa.Table, level: float, latent: bool) -> tuple[Array, Array, Array]:
-        ends = self.state.bands(rows, positive_number("level", level, below=1))[..., self.place]
-        return self.state.probabilities(rows)[:, self.place], ends[0], ends[1]
+        ends = classes.bands(self.state, rows, positive_number("level", level, below=1))[
+            ..., self.place
+        ]
+        return classes.probabilities(self.state, rows)[:, self.place], ends[0], ends[1]
 
     def losses(self) -> Array:
         """Of all the classes together."""
         now = self.state
-        return chances.surprise(now.probabilities(self.table), self.truth, now.labels.several)
+        return chances.surprise(
+            classes.probabilities(now, self.table), self.truth, now.labels.several
+        )
 
 
 def either(gp: GPRegressor | GPClassifier, X: Any, y: Any, target: Key | None) -> Subject:
@@ -66,7 +70,7 @@ def either(gp: GPRegressor | GPClassifier, X: Any, y: Any, target: Key | None) -
 
 
 def draw_reliability(some: Chance, ax: Axes | None) -> Axes:
-    given, several = some.state.probabilities(some.table), some.state.labels.several
+    given, several = classes.probabilities(some.state, some.table), some.state.labels.several
     counts, said, seen = chances.binned(*chances.claims(given, some.truth, several))
     low, high = np.array(stats.binom.interval(0.95, counts, said)) / counts
     ax = canvas.axes(ax)

@@ -52,7 +52,7 @@ def draw_calibration(subject: Subject, ax: Axes | None) -> Axes:
     some = subject.scored().sample(_ROWS)
     predicted, scores = some.predictions(0.5)[0], some.state.scores
     # One prediction serves every level.
-    if scores is None and some.state.counts:
+    if scores is None and not some.state.traits.additive:
         levels = _LEVELS
         inside = np.abs(predicted._standard(some.y))[:, None] <= stats.norm.ppf((1 + levels) / 2)
     elif scores is None:

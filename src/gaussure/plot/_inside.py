@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from gaussure._auto import sweep
 from gaussure._core.errors import GaussureError, brief, whole_number
 from gaussure._estimators import answers, intake, settings
 from gaussure._estimators.regressor import GPRegressor
 from gaussure.methods._base import Method
 from gaussure.plot import _canvas as canvas
+from gaussure.plot import _sweep as sweep
 from gaussure.plot._subject import Key, Subject
 
 _DOTS, _ROWS = 3000, 20_000
@@ -41,7 +41,7 @@ def latent(
             "plot.surface."
         )
     some = (subject if y is None else subject.scored()).sample(_DOTS)
-    z, names = lead.by_chunk(some.state.schema.inputs(some.table), lead.embed), "latent dimension"
+    z, names = lead.apply(some.state.schema.inputs(some.table), lead.embed), "latent dimension"
     title, values = some.name, some.y
     if y is None:
         title, values = f"predicted {some.name}", answers.mean(some.state, some.table)
@@ -93,16 +93,16 @@ def certificate(
     """
     given = Subject.of(gp, X, y, target, intake.Measured(sample_weight, noise_variance))
     some, (fit,) = given.scored().sample(_ROWS), given.state.fits
-    own = fit.guarantee
+    own = fit.certificate
     if own.kind == "none":
         raise GaussureError(
             "This model has no certificate to draw, as certificate_.reason explains; fit one GP "
             "with normal noise, by method Exact, Inducing, Mercer or Fourier."
         )
-    family = sweep.family(fit, settings.choice("method", method))
+    family = sweep.family(fit.lead, settings.choice("method", method))
     tried = sorted({whole_number("Each rank", rank) for rank in np.ravel(ranks).tolist()})
     (rows,) = intake.more(some.state, some.table, some.y, some.measured)[1].targets(fit.lead.device)
-    found = list(sweep.certificates(fit, rows.all(), family, tried, gp._seed(None)))
+    found = list(sweep.certificates(fit.lead, rows, family, tried, gp._seed(None)))
     if not found:
         raise GaussureError(
             f"{family!r} is certified at none of the ranks {brief(tried)}; try Inducing."

@@ -52,15 +52,15 @@ def covariate_effects(gp: GPPointProcess, *, level: float = 0.95, ax: Axes | Non
     'factor on the intensity, 95% interval'
     """
     cox, level = _fitted(gp), positive_number("level", level, below=1)
-    if not cox.design.covariates:
+    if not cox.covariates:
         raise GaussureError("This model has no covariates; give them to fit as covariates=.")
-    steps, ax = cox.design.moments[1].cpu().numpy(), canvas.axes(ax)
+    steps, ax = cox.moments[1].cpu().numpy(), canvas.axes(ax)
     mean, std = np.array(cox.effects) * steps
     half, rows = special.ndtri((1 + level) / 2) * std, range(len(mean))
     ax.axvline(1, color=canvas.DATA, linewidth=0.8)
     ax.hlines(rows, np.exp(mean - half), np.exp(mean + half), canvas.MODEL, linewidth=2)
     ax.plot(np.exp(mean), rows, "o", color=canvas.MODEL)
-    names = (covariate.name for covariate in cox.design.covariates)
+    names = (covariate.name for covariate in cox.covariates)
     canvas.name_rows(ax, [f"{name} +{step:.3g}" for name, step in zip(names, steps, strict=True)])
     canvas.label(ax.xaxis, f"factor on the intensity, {canvas.percent(level)} interval", mean)
     return ax
@@ -77,11 +77,11 @@ def unit_of(cox: Cox, axes: list[int]) -> str:
 def _fitted(gp: GPPointProcess) -> Cox:
     if not isinstance(gp, GPPointProcess):
         raise GaussureError(f"This picture is of a GPPointProcess, not of a {type(gp).__name__}.")
-    return gp._fitted.cox
+    return gp._cox
 
 
 def _curve(gp: GPPointProcess, times: Array, level: float, ax: Axes) -> None:
-    cox = gp._fitted.cox
+    cox = gp._cox
     grid = cox.window.placed(np.union1d(np.linspace(0, 1, 400), cox.mesh.boxes.mean(0).cpu()))
     found, x = cox.summaries(grid[:, None], level), cox.axes.shown(0, grid)
     band = f"{canvas.percent(level)} credible band"

@@ -15,7 +15,7 @@ from gaussure._estimators import answers
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._tables.encode.arrays import check_paired, read_targets
-from gaussure.likelihoods._distributions.base import Distribution
+from gaussure.likelihoods._distribution import Distribution
 from gaussure.plot._columns import Column
 
 Key = str | int
@@ -53,7 +53,7 @@ class Subject:
         check_paired(X, y, *measured)
         rows = len(table := now.schema.table(X))
         y = np.full(rows, np.nan) if y is None else _target(y, rows, place, names)
-        measured = Measured(*measured.read(rows, now.counts))
+        measured = Measured(*measured.read(rows, now.traits))
         return Subject(now.alone(place), place, names[place], table, np.arange(rows), y, measured)
 
     def __len__(self) -> int:
@@ -96,7 +96,7 @@ class Subject:
 
     def losses(self) -> Array:
         """Each row's miss. Squares would let a few wild predictions for shuffled rows decide."""
-        return np.abs(self.y - answers.mean(self.state, self.table, self.measured.exposure))
+        return np.abs(self.y - answers.mean(self.state, self.table, False, self.measured))
 
     def column(self, key: Key) -> Column:
         """A place counts among all the columns that the model was fitted to."""

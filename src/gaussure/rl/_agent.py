@@ -60,6 +60,8 @@ class Agent:
     (1,)
     """
 
+    _state_class = AgentState
+
     def __init__(self, env: Any, *, horizon: int = 80, random_state: int | None = 0) -> None:
         self._env = env
         self._state = AgentState(Spaces.of(env), horizon, settings.seed(random_state))
@@ -142,7 +144,7 @@ class Agent:
         saving.save(path, "rl.Agent", now, summary, {})
 
     @classmethod
-    def _restored(cls, state: AgentState) -> Self:
+    def _restored(cls, state: AgentState, arguments: Any) -> Self:
         agent = object.__new__(cls)
         agent._env, agent._state, agent._mean = None, on_cpu(state), None
         return agent

@@ -1,7 +1,6 @@
 """One GP for each arm, on a basis that they share."""
 
-import functools
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -9,28 +8,23 @@ from torch import Tensor
 
 from gaussure._core import linalg
 from gaussure._core.data import Data, Rows
-from gaussure._core.devices import quiet_blas
-from gaussure._core.parameters import Parameter, Role, at_start, map_parameters
+from gaussure._core.parameters import Bounded, Parameter, Role, Scales, at_start, map_parameters
 from gaussure._core.run import Run
 from gaussure._core.values import Value
-from gaussure._training.full_batch import ascend
-from gaussure._training.scales import scales_of
+from gaussure._inference.fit import fit
+from gaussure._inference.specification import Specification, Training
 from gaussure.kernels import Kernel
 from gaussure.likelihoods import Gaussian
 from gaussure.methods import Exact
 from gaussure.methods import _weight_space as weight_space
-from gaussure.methods._base import Method, Objective, Prior
 from gaussure.methods._bases.fourier import FourierMap
 
 _TRAINING_ROWS = 400  # of an arm
 _ITERATIONS = 25
 # How far an unset hyperparameter may move from its start. A few pulls can look like pure noise,
 # or like none, and a bandit that believed either would stop exploring.
-_RANGES: dict[Role, tuple[float, float]] = {
-    "length": (0.02, 10),
-    "variance": (0.1, 10),
-    "noise": (2, 20),
-}
+_RANGES: dict[Role, tuple[float, float]] = {"length": (0.02, 10), "variance": (0.1, 10)}
+_NOISE = (0.2, 2)  # as shares of the rewards' variance
 
 
 class Arms(Value, tag="Arms"):
@@ -53,17 +47,15 @@ class Arms(Value, tag="Arms"):
         level, offset = float(pulls.y.mean()), float(pulls.y.std(correction=0))
         pulls = Data(kernel._embed(pulls.X), pulls.y - level)
         each = [pulls.take(arm == a) for a in range(count)]
-        model, basis = _trained(kernel._head, rank, offset, pulls, each, seed)
+        head, basis, noise = _trained(kernel._head, rank, offset, each, seed)
         means, roots = pulls.X.new_zeros(count, rank + 1), pulls.X.new_zeros(count, *[rank + 1] * 2)
-        noise = model.likelihood.variance
-        kernel = kernel._with_head(model.kernel)
-        arms = cls(kernel, basis, level, offset, float(noise), means, roots, means.clone())
+        arms = cls(
+            kernel._with_head(head), basis, level, offset, float(noise), means, roots, means.clone()
+        )
         eye = torch.eye(rank + 1, dtype=torch.float64)
-        for a, own in enumerate(each):
-            found = weight_space.solve(
-                weight_space.Statistics.of(arms._features(own.X), own.y, noise, own.y)
-            )
-            means[a], roots[a] = found.weights, linalg.solve_lower(found.factor, eye)
+        for a, (z, y, *_) in enumerate(each):
+            solved = weight_space.solve(weight_space.Statistics.of(arms._features(z), y, noise, y))
+            means[a], roots[a] = solved.weights, linalg.solve_lower(solved.factor, eye)
         return arms
 
     def _features(self, z: Tensor) -> Tensor:
@@ -93,49 +85,39 @@ class Arms(Value, tag="Arms"):
 
 
 class _OnBasis(Kernel):
-    """The kernel that an arm's features amount to."""
+    """The kernel that an arm's features amount to, so that what they miss counts as noise."""
 
     inner: Kernel
-    basis: FourierMap
+    waves: Any  # from `inner` and rows to their features
     offset: float
 
     def gram(self, a: Tensor, b: Tensor) -> Tensor:
-        return self.basis.raw(self.inner, a) @ self.basis.raw(self.inner, b).mT + self.offset**2
+        return self.waves(self.inner, a) @ self.waves(self.inner, b).mT + self.offset**2
 
     def diagonal(self, a: Tensor) -> Tensor:
         return self.inner.diagonal(a) + self.offset**2
 
+    def _started(self, scales: Scales) -> Self:
+        def confined(parameter: Parameter, role: Role) -> Parameter:
+            if parameter.guessed and role in _RANGES:
+                low, high = (parameter.start * end for end in _RANGES[role])
+                low, high = low.maximum(parameter.low), high.minimum(parameter.high)
+                parameter = parameter._replace(low=low, high=high)
+            return parameter._replace(guessed=False)
 
-class _EachArm(Method):
-    """The sum of the arms' evidences on the basis, so that what it misses counts as noise.
-
-    An arm has fewer rows than the basis has features, which makes `Exact` the cheaper form.
-    """
-
-    groups: tuple[Rows, ...]
-    basis: FourierMap
-    offset: float
-
-    def _objective(self, model: Prior, rows: Rows, seed: int) -> Objective:
-        finite = model._with(kernel=_OnBasis(model.kernel, self.basis, self.offset))
-        parts = [Exact()._objective(finite, group, seed) for group in self.groups]
-        return lambda: functools.reduce(torch.add, (part() for part in parts))
+        return self._with(inner=map_parameters(self.inner._started(scales), confined))
 
 
 def _trained(
-    head: Kernel, rank: int, offset: float, pulls: Data, each: list[Data], seed: int
-) -> tuple[Prior, FourierMap]:
-    def confined(parameter: Parameter, role: Role) -> Parameter:
-        if not parameter.guessed or role not in _RANGES:
-            return parameter
-        low, high = (parameter.start * end for end in _RANGES[role])
-        return parameter._replace(low=low.maximum(parameter.low), high=high.minimum(parameter.high))
-
-    scales = scales_of(Rows(pulls), 0.0, True, None)
-    model = map_parameters(Prior(head._started(scales), Gaussian()._started(scales)), confined)
-    groups = tuple(Rows(own).sample(_TRAINING_ROWS, seed) for own in each if len(own.y))
-    basis = FourierMap.draw(at_start(model).kernel, pulls.X, rank, seed)
-    method = _EachArm(groups, basis, offset)
-    with quiet_blas(), torch.enable_grad():
-        model = ascend(model, method, Rows(pulls), _ITERATIONS, Run(), seed, "Training")[0]
-    return at_start(model), basis
+    head: Kernel, rank: int, offset: float, each: list[Data], seed: int
+) -> tuple[Kernel, FourierMap, Tensor]:
+    """Each arm is an output. It has fewer rows than features, so `Exact` is the cheaper form."""
+    samples = [Rows(pulls).sample(_TRAINING_ROWS, seed).all() for pulls in each if len(pulls.y)]
+    X, y = torch.cat([s.X for s in samples]), torch.block_diag(*(s.y[:, None] for s in samples))
+    y[torch.block_diag(*(torch.ones(len(s.y), 1) for s in samples)) == 0] = torch.nan
+    basis = FourierMap.draw(at_start(head._started(Scales(X[0].abs() + 1, 1, 1))), X, rank, seed)
+    low, high = (share * offset**2 for share in _NOISE)
+    choices = _OnBasis(head, basis.raw, offset), Exact(), Gaussian(Bounded(low, high, low))
+    spec = Specification(*choices, "zero", training=Training(_ITERATIONS), seed=seed)
+    prior = at_start(fit(spec._replace(stop_after="training"), [Rows(Data(X, y))], Run())[0].prior)
+    return prior.kernel.inner, basis, prior.variance  # type: ignore[attr-defined]

@@ -79,6 +79,7 @@ class Bandit:
     ('tea', 'juice')
     """
 
+    _state_class = BanditState
     _state: BanditState
     _lock: threading.Lock
 
@@ -171,7 +172,7 @@ class Bandit:
             saving.save(path, "rl.Bandit", now, summary, {})
 
     @classmethod
-    def _restored(cls, state: BanditState) -> Self:
+    def _restored(cls, state: BanditState, arguments: Any) -> Self:
         bandit = object.__new__(cls)
         bandit.__setstate__(state)
         return bandit

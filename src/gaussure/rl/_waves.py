@@ -10,36 +10,37 @@ from torch import Tensor
 
 from gaussure._core import linalg
 from gaussure._core.values import Value
-from gaussure.kernels import Kernel
-from gaussure.methods._bases.fourier import FourierMap
 
 Floats = NDArray[Any]  # float32 where speed matters
 _CHUNK = 512  # columns whose phases stay in cache
 
 
 class Waves(Value, tag="Waves"):
-    """The posterior of level + Σ aₖ cos ωₖ·x + bₖ sin ωₖ·x."""
+    """The posterior of level + Σ aₖ cos ωₖ·x + bₖ sin ωₖ·x, where x is less any centre."""
 
     frequencies: Tensor  # (count, d)
     amplitude: Tensor  # (2 count,), which turns a weight into a or b
     weights: Tensor  # their mean
     factor: Tensor  # of their precision
     level: float = 0.0
+    centre: Tensor | None = None
 
     @classmethod
-    def of(cls, kernel: Kernel, basis: FourierMap, weights: Tensor, factor: Tensor) -> Self:
-        """The basis must be centred on zero."""
-        frequencies, power = kernel._spectrum(basis.draws)
-        return cls(frequencies, power.sqrt().repeat(2), weights, factor)
+    def of(cls, posterior: Any) -> Self:
+        basis = posterior.phi.basis
+        frequencies, power = basis._spectrum(posterior.prior.kernel)
+        amplitude = power.sqrt().repeat(2)
+        return cls(frequencies, amplitude, posterior.weights, posterior.factor, 0.0, basis.centre)
 
     def coefficients(self, random: np.random.Generator | None) -> Floats:
-        """a − ib, of a draw or else of the mean."""
+        """a − ib about the origin, of a draw or else of the mean."""
         weights = self.weights
         if random is not None:
             white = torch.from_numpy(random.standard_normal((1, len(weights))))
             weights = weights + linalg.solve_upper(self.factor, white)[0]
         a, b = (weights * self.amplitude).numpy().reshape(2, -1)
-        return a - 1j * b
+        shift = 0.0 if self.centre is None else (self.frequencies @ self.centre).numpy()
+        return (a - 1j * b) * np.exp(-1j * shift)
 
 
 class Functions(NamedTuple):

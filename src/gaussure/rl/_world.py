@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from gaussure._core.data import Array
-from gaussure._core.devices import quiet_blas
 from gaussure._core.values import Value, items_of
 from gaussure.rl._fitting import MOTION, REWARD, log_odds, novelty, regression
 from gaussure.rl._spaces import Spaces
@@ -78,11 +77,10 @@ class Beliefs(Value, tag="Beliefs"):
         # A terminal reward is often a prize or a fine, which would spoil the fit of the others.
         usual = ended if ended.all() else ~ended
         ending = last = lure = None
-        with quiet_blas(), torch.enable_grad():
-            change = tuple(regression(MOTION, X, y, rank, seed) for y in (after - before).mT)
-            reward = regression(REWARD, X[usual], rewards[usual], max(rank, 2 * _rank(1)), seed)
-            if not usual.all():
-                last = regression(REWARD, after[ended], rewards[ended], rank // 2, seed)
+        change = tuple(regression(MOTION, X, y, rank, seed) for y in (after - before).mT)
+        reward = regression(REWARD, X[usual], rewards[usual], max(rank, 2 * _rank(1)), seed)
+        if not usual.all():
+            last = regression(REWARD, after[ended], rewards[ended], rank // 2, seed)
         if ended.any():
             kept, weight = _thinned(ended)
             ending = log_odds(after[kept], ended[kept].double(), weight, rank, seed)

@@ -19,7 +19,7 @@ from gaussure._tables.read.kinds import typed
 _UNNAMED = (("t",), ("x", "y"), ("x", "y", "t"))
 
 
-class Coordinates(Value, tag="Coordinates"):
+class Coordinates(Value):
     """A date counts days since 1970."""
 
     columns: tuple[Column, ...]

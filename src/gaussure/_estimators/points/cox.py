@@ -1,6 +1,5 @@
 """A fitted Cox process: its intensity, the integrals of that, and patterns drawn from it."""
 
-import functools
 import math
 from typing import Any
 
@@ -9,16 +8,15 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from gaussure._core.data import Array, as_tensor, chunk_rows
+from gaussure._core.data import Array, as_tensor
 from gaussure._core.errors import GaussureError
-from gaussure._core.values import Value
+from gaussure._core.values import Value, items_of
 from gaussure._estimators.points import covariates
 from gaussure._estimators.points.axes import Coordinates
 from gaussure._estimators.points.covariates import Covariate
 from gaussure._estimators.points.mesh import Mesh, Pieces
 from gaussure._estimators.points.window import Window
-from gaussure.kernels import Kernel
-from gaussure.methods._base import Certificate, Method, Posterior
+from gaussure._tables.encode.schema import Schema
 
 _LEVEL = 2.0  # the prior std of the mean log intensity, about that of a uniform pattern
 _JOINT = 1024  # the cells of a region, over which the posterior is taken jointly
@@ -26,60 +24,48 @@ _SCORED = 16_384
 _MOST_POINTS = 1e8
 
 
-class Design(Value, tag="Design"):
-    """The way from places to the rows that a posterior takes."""
+class Domain(Value, tag="Domain"):
+    """Where a pattern was observed, and what is known there."""
 
-    axes: Coordinates
-    kernel: Kernel  # of the field
-    method: Method
     covariates: tuple[Covariate, ...]
     moments: Tensor  # (2, covariates): their means and standard deviations over the window
+    mesh: Mesh
+    lengths: Tensor  # (d,), the shape of its cells
+    points: int  # which is also the integral of the mean intensity over the window
+
+
+class Cox(Domain):
+    """Its model's rows are a place, then a constant for the level, then the covariates."""
+
+    axes: Coordinates
+    model: Any = None
+
+    @classmethod
+    def of(cls, domain: Domain, schema: Schema, model: Any) -> "Cox":
+        axes = Coordinates(schema.columns, schema.names is not None)
+        return cls(**dict(items_of(domain)), axes=axes, model=model)
+
+    @property
+    def window(self) -> Window:
+        return self.mesh.window
 
     def values(self, X: Array) -> Array:
         return covariates.values(self.covariates, X, self.axes)
 
     def of_cells(self, pieces: Pieces) -> Tensor:
         both = pieces.average(np.c_[pieces.X, self.values(pieces.X)])
-        return self.rows(*np.hsplit(both, [pieces.X.shape[1]]))
+        return as_tensor(self.rows(*np.hsplit(both, [pieces.X.shape[1]])), self.moments.device)
 
-    def rows(self, X: Array, values: Array) -> Tensor:
-        x, z = (as_tensor(part, self.moments.device) for part in (X, values))
-        field, (mean, std) = self.method._expand(self.kernel._embed(x)), self.moments
-        return torch.cat([field, torch.full_like(x[:, :1], _LEVEL), (z - mean) / std], 1)
+    def rows(self, X: Array, values: Array) -> Array:
+        mean, std = self.moments.cpu().numpy()
+        return np.c_[X, np.full(len(X), _LEVEL), (values - mean) / std]
 
-
-class Cox(Value, tag="Cox"):
-    design: Design
-    mesh: Mesh
-    lengths: Tensor  # (d,), the shape of its cells
-    posterior: Posterior
-    level: float
-    points: int  # which is also the integral of the mean intensity over the window
-
-    @property
-    def axes(self) -> Coordinates:
-        return self.design.axes
-
-    @property
-    def window(self) -> Window:
-        return self.mesh.window
-
-    @property
-    def certificate(self) -> Certificate:
-        reason = (
-            "the bound is derived for normal noise, and the posterior of a point process, from "
-            "counts in cells, is approximate"
-        )
-        return Certificate("none", reason, self.points, self.posterior.width)
-
-    @torch.no_grad()
     def log_moments(self, X: Array) -> tuple[Array, Array]:
         """The mean and the variance of the log intensity at places (n, d)."""
-        rows = self.design.rows(X, self.design.values(X))
-        chunks = rows.split(max(chunk_rows(self.posterior.width, rows.device), 256))
-        found = torch.cat([*map(self.posterior.clues, chunks)]) if len(X) else rows[:, :2]
-        mean, variance = found.cpu().numpy().T
-        return self.level + mean, variance
+        if not len(X):
+            return np.empty(0), np.empty(0)
+        f = self.model.marginals(self.rows(X, self.values(X)))
+        return f.mean.numpy(), f.variance.numpy()
 
     def intensity(self, X: Array) -> Array:
         mean, variance = self.log_moments(X)
@@ -92,16 +78,16 @@ class Cox(Value, tag="Cox"):
         ends = {"lower": np.exp(centre - half), "upper": np.exp(centre + half)}
         return {"mean": mean, "std": mean * np.expm1(variance) ** 0.5, **ends}
 
-    @functools.cached_property
+    @property
     @torch.no_grad()
     def effects(self) -> tuple[Array, Array]:
         """The means and stds of the slopes, from rows that differ in one covariate."""
-        mean, std = self.design.moments.cpu().numpy()
+        mean, std = self.moments.cpu().numpy()
         steps = np.eye(len(mean) + 1)[:, 1:]
         place = self.window.placed(np.full((len(steps), len(self.lengths)), 0.5))
-        rows = self.design.rows(place, mean + std * steps)
+        rows = as_tensor(self.rows(place, mean + std * steps), self.moments.device)
         centre, joint = (
-            f(rows).cpu().numpy() for f in (self.posterior.mean, self.posterior.covariance)
+            f(rows).cpu().numpy() for f in (self.model.latent_mean, self.model.latent_covariance)
         )
         variance = joint.diagonal()[1:] + joint[0, 0] - 2 * joint[0, 1:]
         return (centre[1:] - centre[0]) / std, np.sqrt(variance.clip(0)) / std
@@ -118,7 +104,7 @@ class Cox(Value, tag="Cox"):
 
     @torch.no_grad()
     def _joint(self, pieces: Pieces) -> Tensor:
-        joint = self.posterior.covariance(self.design.of_cells(pieces)).cpu()
+        joint = self.model.latent_covariance(self.of_cells(pieces)).cpu()
         return (joint + joint.mT) / 2
 
     def count(self, region: Window | None) -> tuple[float, float]:
@@ -169,6 +155,6 @@ class Cox(Value, tag="Cox"):
             raise GaussureError(
                 f"That is about {means.sum():.2g} points; ask for a smaller region."
             )
-        own = np.arange(len(means)).repeat(random.poisson(means))
-        unit = pieces.low[own] + sides[own] * random.random((len(own), sides.shape[1]))
+        piece = np.arange(len(means)).repeat(random.poisson(means))
+        unit = pieces.low[piece] + sides[piece] * random.random((len(piece), sides.shape[1]))
         return window.placed(random.permutation(unit[window.holds(unit)]))

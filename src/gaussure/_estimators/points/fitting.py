@@ -5,31 +5,34 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from gaussure._auto import single
-from gaussure._auto.recipe import Specification
+from gaussure._auto.select import EVIDENCE, Candidate, select
 from gaussure._core.data import Array, Data, Rows, as_tensor
-from gaussure._core.devices import quiet_blas
-from gaussure._core.errors import GaussureError, brief
-from gaussure._core.parameters import Fixed, at_start
+from gaussure._core.errors import GaussureError, brief, warn
+from gaussure._core.parameters import Bounded, Fixed
 from gaussure._core.run import Run
-from gaussure._estimators.points import choices, covariates
+from gaussure._estimators.points import covariates
 from gaussure._estimators.points.axes import Coordinates
-from gaussure._estimators.points.cox import Cox, Design
+from gaussure._estimators.points.cox import Cox
 from gaussure._estimators.points.mesh import Mesh
-from gaussure._estimators.points.prior import WithEffects
-from gaussure._estimators.points.tuning import Belief, FieldTuner, field_of
 from gaussure._estimators.points.window import Window
-from gaussure._fitted.stand_ins import Problem
-from gaussure._training.alternating import even_rows
-from gaussure._training.scales import scales_of
-from gaussure.kernels import Kernel
-from gaussure.kernels._base import Binding
-from gaussure.likelihoods import Gaussian, Poisson
-from gaussure.methods._base import Method, Prior
+from gaussure._inference.fit import fit
+from gaussure._inference.specification import Specification
+from gaussure.kernels import RBF, Kernel, Linear, Matern
+from gaussure.kernels._effects import WithEffects
+from gaussure.likelihoods import Poisson
+from gaussure.methods import Basis, Exact, Mercer
+from gaussure.methods._base import Certificate, Method
+from gaussure.methods._finite import FiniteMethod
 
-_PILOT = 400
+_PILOT_CELLS, _MOST_CELLS = 400, 2048
 _CORRECTIONS = 4
+_SPREAD = Bounded(1e-6, 25)  # More variance would put the mean intensity where no point is.
+_INEXACT = (
+    "the bound is derived for normal noise, and the posterior of a point process, from counts in "
+    "cells, is approximate"
+)
 
 
 class Pattern(NamedTuple):
@@ -39,55 +42,98 @@ class Pattern(NamedTuple):
     covariates: tuple[covariates.Covariate, ...]
 
 
-@quiet_blas()
-def fit(
-    recipe: Specification, pattern: Pattern, cells: int | None, device: torch.device, run: Run
+def cox_process(
+    spec: Specification, pattern: Pattern, cells: int | None, device: torch.device, run: Run
 ) -> Cox:
     """A pilot on few cells chooses the kernel of "auto", and the final cells' shape and number."""
-    points, window, seed = _unrounded(pattern, recipe.seed), pattern.window, recipe.seed
-    method, lengths = choices.method(recipe), window.extent
-    kernels = choices.kernels(recipe.kernel, method)
-    piloted = choices.needs_pilot(recipe)
-    size = cells or choices.size(method, len(points), 0)
-    mesh, cell = Mesh.of(window, points, min(size, _PILOT) if piloted else size, lengths)
-    designs = [_design(pattern, mesh, kernel, method, device, seed) for kernel in kernels]
-    design, problem = designs[0], _problem(designs[0], mesh, cell)
-    finest = window.volume / max(size, choices.MOST_CELLS) / 2 ** len(lengths)
-    belief = Belief(window.extent, finest, len(points))
-    tuner = FieldTuner(design.method, run, seed, belief if piloted else None)
-    models = [_started(own, problem) for own in designs]
-    model, stand_ins = models[0], None
-    if recipe.optimize:
-        model, stand_ins = tuner.searched(models, problem)[:2]
+    points, window = _unrounded(pattern, spec.seed), pattern.window
+    method, lengths, count = _checked(spec), window.extent, len(points)
+    piloted = spec.optimize and spec.kernel is None and not isinstance(method, Basis)
+    size = cells or _size(method, count, 0)
+    mesh, cell = Mesh.of(window, points, min(size, _PILOT_CELLS) if piloted else size, lengths)
+    moments = as_tensor(_moments(pattern, mesh), device)
+    cox = Cox(pattern.covariates, moments, mesh, torch.tensor(lengths), count, pattern.axes)
+    finest = window.volume / max(size, _MOST_CELLS) / 2 ** len(lengths)
+    spec = spec._replace(
+        method=method,
+        likelihood=Poisson(Fixed(0)),
+        metadata=pattern.axes.metadata,
+        hyperprior=_Hyperprior(window.extent, finest, count) if piloted else None,
+        stop_after="training",
+    )
+    kernels = (WithEffects(k, 1 + len(cox.covariates)) for k in _kernels(spec.kernel, method))
+    listed = [Candidate(spec._replace(kernel=kernel)) for kernel in kernels]
+    rows = _counts(cox, cell)
+    spec, fits, *_ = select(listed[: None if spec.optimize else 1], [rows], EVIDENCE, run)[0]
     if piloted:
-        lengths = field_of(model).lengthscale.start.cpu().numpy()
-        size = cells or choices.size(method, len(points), window.volume / (lengths / 2).prod())
+        lengths = fits[0].prior.kernel.field.lengthscale.start.cpu().numpy()  # type: ignore[attr-defined]
+        size = cells or _size(method, count, window.volume / (lengths / 2).prod())
     if size > len(mesh):
-        pilot = tuner.settled(model, problem, stand_ins, 1, 0).posteriors[0]
         mesh, cell = Mesh.of(window, points, size, lengths)
-        problem = _problem(design, mesh, cell)
-        guess = problem.stand_ins(*(part[:, None] for part in pilot.moments(problem.batch.X)))[1]
-        model, stand_ins = tuner.improved(model, problem, guess)[:2]
-    run.show("Conditioning", 0.0)
-    pieces, count = mesh.pieces(mesh.cuts), len(points)
-    batch = problem.batch
+        cox = cox._with(mesh=mesh, lengths=torch.tensor(lengths))
+        fits = fit(spec, [rows := _counts(cox, cell)], run, start=fits)
+    pieces, spec = mesh.pieces(mesh.cuts), spec._replace(retrain=False, stop_after="certifying")
     for _ in range(_CORRECTIONS):
-        found = tuner.settled(model, problem, stand_ins, 25, 0.02 / len(mesh))
-        posterior, stand_ins = found.posteriors[0], found.stand_ins
-        cox = Cox(design, mesh, torch.tensor(lengths), posterior, float(problem.level), count)
+        fits = fit(spec, [], run, start=[fits[0]._with(rows=rows)])
+        cox = cox._with(model=(gp := fits[0].model))
         totals = pieces.total(cox.intensity(pieces.X))
         if abs(totals.sum() - count) < math.sqrt(count) / 2:
             break
         # The centres do not stand for their cells, so each exposure takes up the difference.
-        mean, variance = posterior.moments(batch.X)
-        exposure = batch.X.new_tensor(totals).log() - problem.level - mean - variance / 2
-        problem = problem._replace(batch=batch._replace(known=exposure))
-    if found.gain > 1 or not 0.8 < totals.sum() / count < 1.25:
-        single.warn("The intensity changes faster than the cells can follow; raise cells.")
-    method = choices.reported(design.method, posterior.model)
-    design = design._with(kernel=design.kernel._with_head(field_of(posterior.model)), method=method)
+        f = gp.latent(rows.stored.X)
+        exposure = f.mean.new_tensor(totals) * (-f.mean - f.variance / 2).exp()
+        rows = Rows(rows.stored._replace(exposure=exposure))
+    if abs(totals.sum() - count) > max(count / 5, math.sqrt(count) / 2):
+        warn("The intensity changes faster than the cells can follow; raise cells.")
     # The likeliest level makes the intensity add up to the count.
-    return cox._with(design=design, level=cox.level + math.log(count / totals.sum()))
+    mean = gp.mean_function._with(level=gp.mean_function.level + math.log(count / totals.sum()))
+    certificate = Certificate("none", _INEXACT, count, gp.posterior.width)
+    return cox._with(model=gp._with(mean_function=mean, certificate=certificate))
+
+
+def _checked(spec: Specification) -> Method:
+    method = spec.method or Exact()
+    if not isinstance(method, Exact | FiniteMethod) or getattr(method, "_learns", False):
+        raise GaussureError(
+            f"{brief(method)} does not work for a point process; use Exact, or a finite basis "
+            "that does not learn, such as Inducing or Fourier."
+        )
+    if spec.kernel is not None and spec.kernel._trains:
+        raise GaussureError("A point process trains no network; use a kernel such as Matern.")
+    return method
+
+
+def _kernels(given: Kernel | None, method: Method) -> list[Kernel]:
+    if given is not None:
+        return [given]
+    if isinstance(method, Mercer | Basis):
+        return [RBF(variance=_SPREAD) if isinstance(method, Mercer) else Linear()]
+    # A basis of few functions cannot follow a rough field.
+    orders = (1.5, 0.5, 2.5) if isinstance(method, Exact) else (2.5,)
+    return [Matern(nu, variance=_SPREAD) for nu in orders]
+
+
+def _size(method: Method, points: int, needed: float) -> int:
+    """More points show more detail, and a field that changes quickly has `needed` cells of it."""
+    most = _MOST_CELLS * (4 if isinstance(method, FiniteMethod) else 1)
+    return int(np.clip(max(most * math.sqrt(points / _MOST_CELLS), needed), 256, most))
+
+
+class _Hyperprior(NamedTuple):
+    """A weak one for the kernel of "auto", since few points say little of it."""
+
+    extent: Array  # of the window
+    finest: float  # the product of the length scales, below which no mesh could follow the field
+    points: int
+
+    def __call__(self, prior: Any) -> Tensor:
+        field = prior.kernel.field
+        logs = (field.lengthscale / field.lengthscale.new_tensor(self.extent / 5)).log()
+        size, shape = logs.mean() / 1.5, (logs - logs.mean()) / 0.5
+        # Points at one place gain a nat each for every step down, which this has to outweigh.
+        short = (math.log(self.finest) - field.lengthscale.log().sum()).clamp_min(0)
+        short = short * math.sqrt(100 + 4 * self.points)
+        return -(size**2 + short**2 + (field.variance.log() / 3) ** 2) / 2 - (shape @ shape).log1p()
 
 
 def _unrounded(pattern: Pattern, seed: int) -> Array:
@@ -110,9 +156,8 @@ def _unrounded(pattern: Pattern, seed: int) -> Array:
     return points
 
 
-def _design(
-    pattern: Pattern, mesh: Mesh, kernel: Kernel, method: Method, device: torch.device, seed: int
-) -> Design:
+def _moments(pattern: Pattern, mesh: Mesh) -> Array:
+    """The covariates' means and standard deviations over the window."""
     pieces = mesh.pieces(2)
     values = covariates.values(pattern.covariates, pieces.X, pattern.axes)
     share = pieces.volume / pieces.volume.sum()
@@ -123,27 +168,11 @@ def _design(
             f"Covariate {brief(pattern.covariates[flat].name)} is the same all over the window, "
             "so its effect cannot show; leave it out."
         )
-    x = as_tensor(pieces.X, device)
-    kernel = kernel._bound(Binding(x, pattern.axes.metadata, seed, False))
-    method = method._resolved(kernel._embed(x[:2]).shape[1], False)
-    moments = as_tensor(np.stack([mean, std]), device)
-    return Design(pattern.axes, kernel, method, pattern.covariates, moments)
+    return np.stack([mean, std])
 
 
-def _problem(design: Design, mesh: Mesh, cell: Any) -> Problem:
-    pieces = mesh.pieces(4 if design.covariates else 2)
-    X, likelihood = design.of_cells(pieces), Poisson(Fixed(0))
-    counts = X.new_tensor(np.bincount(cell, minlength=len(mesh)))
-    batch = Data(X, counts[:, None], None, X.new_tensor(pieces.total()).log())
-    return Problem(likelihood, batch, likelihood._level(batch))
-
-
-def _started(design: Design, problem: Problem) -> Prior:
-    effects = 1 + len(design.covariates)
-    rows = even_rows(problem.batch.X[:, :-effects])
-    excess = (problem.batch.y / problem.prior.exp())[:, 0] - 1  # in which to look for periods
-    scales = scales_of(Rows(Data(rows.all().X, excess)), 0.0, True, None)
-    scales = scales._replace(variance=1.0, noise=1.0)
-    model = Prior(design.kernel._head._started(scales), Gaussian(Fixed(0))._started(scales))
-    design.method._check(at_start(model), rows)
-    return model._with(kernel=WithEffects(model.kernel, effects))
+def _counts(cox: Cox, cell: Any) -> Rows:
+    pieces = cox.mesh.pieces(4 if cox.covariates else 2)
+    X = cox.of_cells(pieces)
+    counts = X.new_tensor(np.bincount(cell, minlength=len(cox.mesh)))
+    return Rows(Data(X, counts, exposure=X.new_tensor(pieces.total())))

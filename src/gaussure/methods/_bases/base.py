@@ -1,4 +1,4 @@
-"""What a finite basis offers to the engine."""
+"""What a finite basis offers to the weight-space GP."""
 
 import functools
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from gaussure._core.data import Rows
 from gaussure._core.linalg import cholesky, solve_lower
 from gaussure._core.values import Value, WithConstants, constant
 from gaussure.kernels import Kernel
+from gaussure.kernels._effects import WithEffects
 
 
 class FeatureMap(Value):
@@ -125,3 +126,41 @@ class Features(WithConstants, tag="Features"):
     def noise(self, noise: Tensor, X: Tensor, features: Tensor) -> Tensor:
         """The noise of training rows as this basis treats it."""
         return noise + self.residual(X, features) if self.basis.absorbed else noise
+
+
+class EffectsMap(FeatureMap, tag="EffectsMap"):
+    """Any basis of the field, followed by the effects' own columns."""
+
+    field: FeatureMap
+    effects: int
+
+    @property
+    def dominated(self) -> bool:
+        return self.field.dominated
+
+    @property
+    def penalised(self) -> bool:
+        return self.field.penalised
+
+    @property
+    def restored(self) -> bool:
+        return self.field.restored
+
+    @property
+    def absorbed(self) -> bool:
+        return self.field.absorbed
+
+    @property
+    def rank(self) -> int:
+        return self.field.rank + self.effects
+
+    def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
+        assert isinstance(kernel, WithEffects)
+        X, effects = kernel.split(X)
+        return torch.cat([self.field.raw(kernel.field, X), effects], 1)
+
+    def metric(self, kernel: Kernel) -> Tensor | None:
+        assert isinstance(kernel, WithEffects)
+        if (metric := self.field.metric(kernel.field)) is None:
+            return None
+        return torch.block_diag(metric, metric.new_ones(self.effects).diag())

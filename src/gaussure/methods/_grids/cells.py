@@ -82,6 +82,7 @@ class Cells:
         blocks = sides.split(len(X) if len(self.odd) <= _MAX_FACTORED else self.at_once)
         return explained - torch.cat([(self._inner(block) * block).sum(1) for block in blocks])
 
+    @functools.cached_property
     def inverse_diagonal(self) -> Tensor | None:
         """The diagonal of A⁻¹, if the odd cells are few enough to factor."""
         if len(self.odd) > _MAX_FACTORED:

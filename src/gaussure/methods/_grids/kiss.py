@@ -2,16 +2,14 @@
 
 import functools
 import math
-import warnings
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._core.data import Data, Rows
-from gaussure._core.errors import ApproximationWarning, GaussureError, whole_number
-from gaussure.likelihoods import Gaussian
+from gaussure._core.data import Rows
+from gaussure._core.errors import GaussureError, warn, whole_number
 from gaussure.methods import _weight_space as weight_space
 from gaussure.methods._base import (
     Certificate,
@@ -21,6 +19,7 @@ from gaussure.methods._base import (
     Prior,
     Smoother,
     Step,
+    Traits,
     appended,
     noisy,
 )
@@ -58,12 +57,10 @@ class Kiss(Method, tag="Kiss"):
     """
 
     grid: Any = None
-    _adapts = True
-    _latent_columns = 2
 
     @property
-    def _local(self) -> bool:
-        return True
+    def _traits(self) -> Traits:
+        return Traits(adapts=True, local=True, latent_columns=2)
 
     def __post_init__(self) -> None:
         if self.grid is not None:
@@ -84,90 +81,88 @@ class Kiss(Method, tag="Kiss"):
     def _shape(self, columns: int) -> tuple[int, ...]:
         return self.grid if isinstance(self.grid, tuple) else (self.grid,) * columns
 
-    def _check(self, model: Prior, rows: Rows) -> None:
+    def _check(self, prior: Prior, rows: Rows) -> None:
         d = rows.columns
         numbers = math.prod(self._shape(d)) * 2**d * (7**d + 100) + 6 * len(rows) * 4**d
         self._need_memory(numbers, rows.device, "choose a smaller grid")
-        self._need_noise(model, rows)
+        self._need_noise(prior, rows)
 
-    def _objective(self, model: Prior, rows: Rows, seed: int) -> Objective:
+    def _objective(self, prior: Prior, rows: Rows, seed: int) -> Objective:
         batch = rows.all()
         lattice = Lattice.around(batch.X, self._shape(rows.columns))
-        if shape := _circulant_shape(model, lattice, margin=2):
+        if shape := _circulant_shape(prior, lattice, margin=2):
 
             def estimate() -> Tensor:
-                noise = model.noise(batch).expand_as(batch.y)
-                system = Circulant(model.kernel, lattice, shape, batch.X, noise)
+                noise = prior.noise(batch).expand_as(batch.y)
+                system = Circulant(prior.kernel, lattice, shape, batch.X, noise)
                 return system.evidence(batch.y, seed)[0]
 
             return estimate
         nodes = _nodes(lattice, batch.X).sample(8 * LOW_RANK, seed)
-        basis = InterpolatedMap(lattice, _spanning(model, nodes, LOW_RANK, seed))
-        return functools.partial(weight_space.objective_with_gradient, model, basis, rows)
+        basis = InterpolatedMap(lattice, _spanning(prior, nodes, LOW_RANK, seed))
+        return functools.partial(weight_space.objective_with_gradient, prior, basis, rows)
 
     def _stepping(self, rows: Rows, seed: int) -> Step:
         moving, still = self._rounds(seed).step, super()._stepping(rows, seed)
-        return lambda model, batch: (moving if batch.all().X.requires_grad else still)(model, batch)
+        return lambda prior, batch: (moving if batch.all().X.requires_grad else still)(prior, batch)
 
     def _smoothing(self, seed: int) -> Smoother:
         return self._rounds(seed).smoother
 
     def _rounds(self, seed: int) -> Rounds:
-        def build(model: Prior, batch: Rows) -> FollowingMap:
+        def build(prior: Prior, batch: Rows) -> FollowingMap:
             lattice = Lattice.around(X := batch.all().X, self._shape(batch.columns))
             nodes = _nodes(lattice, X.detach()).sample(2 * _STEP_RANK, seed)
-            return FollowingMap(lattice, _spanning(model, nodes, _STEP_RANK, seed))
+            return FollowingMap(lattice, _spanning(prior, nodes, _STEP_RANK, seed))
 
         return Rounds(build)
 
-    def _condition(self, model: Prior, rows: Rows, seed: int) -> Posterior:
+    def _condition(self, prior: Prior, rows: Rows, seed: int) -> Posterior:
         batch = rows.all()
         lattice = Lattice.around(batch.X, self._shape(rows.columns))
-        if shape := _circulant_shape(model, lattice, margin=1):
-            noise = model.noise(batch).expand_as(batch.y).clone()
-            system = Circulant(model.kernel, lattice, shape, batch.X, noise)
+        if shape := _circulant_shape(prior, lattice, margin=1):
+            noise = prior.noise(batch).expand_as(batch.y).clone()
+            system = Circulant(prior.kernel, lattice, shape, batch.X, noise)
             value, error = system.evidence(batch.y, seed)
             alpha = system.pulled(system.from_rows(batch.y[None]))[0]
             grid = lattice.axes, alpha, error, lattice, shape
             held = batch.X.clone(), noise, batch.y.clone()
-            return IteratedKiss(model, self, float(value), 0.0, *grid, *held)
+            return IteratedKiss(prior, self, float(value), 0.0, *grid, *held)
         basis = InterpolatedMap(
-            lattice, _spanning(model, _nodes(lattice, batch.X), 2 * LOW_RANK, seed)
+            lattice, _spanning(prior, _nodes(lattice, batch.X), 2 * LOW_RANK, seed)
         )
         if basis.rank == 2 * LOW_RANK:
-            warnings.warn(
+            warn(
                 f"This kernel has no fast form on the grid, so Kiss keeps rank {basis.rank:,} of "
-                "it; see certificate_, or use method Toeplitz or Kronecker if they apply.",
-                ApproximationWarning,
-                stacklevel=2,
+                "it; see certificate_, or use method Toeplitz or Kronecker if they apply."
             )
-        seen = Features.of(model.kernel, basis)
-        sums = weight_space.accumulate(model, seen, rows)
-        factor, weights, value, jitter = weight_space.solve(sums)
+        seen = Features.of(prior.kernel, basis)
+        stats = weight_space.accumulate(prior, seen, rows)
+        factor, weights, value, jitter = weight_space.solve(stats)
         phi = seen._with(basis=basis.inner)
-        return FactoredKiss(model, self, float(value), jitter, phi, sums, factor, weights, lattice)
+        return FactoredKiss(prior, self, float(value), jitter, phi, stats, factor, weights, lattice)
 
 
 def _nodes(lattice: Lattice, X: Tensor) -> Rows:
     """The nodes that some row is interpolated from."""
     used = torch.cat([lattice.stencils(part)[0].unique() for part in X.split(2**14)]).unique()
     positions = lattice.positions(used)
-    return Rows(Data(positions, positions[:, 0]))
+    return Rows.of(positions)
 
 
-def _spanning(model: Prior, nodes: Rows, rank: int, seed: int) -> InducingMap:
-    unit = Prior(model.kernel, Gaussian()._with(variance=nodes.stored.y.new_ones(())))
+def _spanning(prior: Prior, nodes: Rows, rank: int, seed: int) -> InducingMap:
+    unit = Prior(prior.kernel, nodes.stored.y.new_ones(()))
     return choose_points(unit, nodes, rank, seed)
 
 
 @torch.no_grad()
-def _circulant_shape(model: Prior, lattice: Lattice, margin: int) -> tuple[int, ...] | None:
+def _circulant_shape(prior: Prior, lattice: Lattice, margin: int) -> tuple[int, ...] | None:
     """The size of a valid circulant embedding, if the rank is too high to factor."""
     cells = math.prod(lattice.shape)
-    if cells <= LOW_RANK or is_stationary(model.kernel, lattice.axes) is False:
+    if cells <= LOW_RANK or is_stationary(prior.kernel, lattice.axes) is False:
         return None
-    shape = circulant.padded_shape(model.kernel, lattice, margin)
-    values = circulant.eigenvalues(model.kernel, lattice, shape)
+    shape = circulant.padded_shape(prior.kernel, lattice, margin)
+    values = circulant.eigenvalues(prior.kernel, lattice, shape)
     rank = cells * float((values > 1e-12 * values.max()).double().mean())
     return shape if rank > LOW_RANK and values.min() > -1e-9 * values.mean() else None
 
@@ -185,12 +180,12 @@ class FactoredKiss(FinitePosterior, tag="FactoredKiss"):
         raise GaussureError(_NO_BRACKET)
 
     def certify(self, rows: Rows, seed: int) -> Certificate:
-        if (missed := float(self.sums.tau / self.sums.prior)) > 0.1 and self.sums.tau > len(rows):
-            warnings.warn(
+        if (missed := float(self.stats.tau / self.stats.prior)) > 0.1 and self.stats.tau > len(
+            rows
+        ):
+            warn(
                 f"The grid of {self.method!r} misses {missed:.0%} of the prior variance, since its "
-                "nodes are too far apart for this kernel; give a larger grid, or use Inducing.",
-                ApproximationWarning,
-                stacklevel=2,
+                "nodes are too far apart for this kernel; give a larger grid, or use Inducing."
             )
         return super().certify(rows, seed)
 
@@ -214,7 +209,7 @@ class IteratedKiss(GridPosterior, tag="IteratedKiss"):
 
     @functools.cached_property
     def _system(self) -> Circulant:
-        return Circulant(self.model.kernel, self.lattice, self.padded, self.X, self.noise)
+        return Circulant(self.prior.kernel, self.lattice, self.padded, self.X, self.noise)
 
     def _pulled(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
         system = self._system
@@ -228,11 +223,11 @@ class IteratedKiss(GridPosterior, tag="IteratedKiss"):
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
         raise GaussureError(_NO_BRACKET)
 
-    def updated(self, rows: Rows, seed: int) -> Posterior:
+    def update(self, rows: Rows, seed: int) -> Posterior:
         """Conditions on all the rows, with the grid stretched over any that lie beyond it."""
         both = Rows(appended(noisy(self.X, self.y, self.noise), rows.all()))
-        self.method._check(self.model, both)
-        return self.method._condition(self.model, both, seed)
+        self.method._check(self.prior, both)
+        return self.method._condition(self.prior, both, seed)
 
     def certificate(self, count: int) -> Certificate:
         reason = f"the grid's rank is too high for a witness, and {ESTIMATED.format(self.error)}"

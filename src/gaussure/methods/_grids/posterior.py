@@ -5,9 +5,9 @@ import functools
 import torch
 from torch import Tensor
 
-from gaussure._core.data import Data, Rows, generator
+from gaussure._core.data import Data, Marginals, Rows, generator, join
 from gaussure._core.linalg import symmetric
-from gaussure.methods._base import Draws, Posterior, cavity
+from gaussure.methods._base import Draws, Posterior, Shares, cavity
 from gaussure.methods._bases.base import Features
 from gaussure.methods._draws import pivoted_features, prior_draws
 from gaussure.methods._grids.layout import points_of
@@ -29,7 +29,7 @@ class GridPosterior(Posterior):
         raise NotImplementedError
 
     def _cross(self, X: Tensor) -> Tensor:
-        return self.model.kernel.gram(X, self._points)
+        return self.prior.kernel.gram(X, self._points)
 
     def _explained(self, X: Tensor) -> Tensor:
         crosses = map(self._cross, self._parts(X))
@@ -44,7 +44,7 @@ class GridPosterior(Posterior):
 
     @functools.cached_property
     def _features(self) -> Features:
-        return pivoted_features(self.model.kernel, self._points, _FEATURES)
+        return pivoted_features(self.prior.kernel, self._points, _FEATURES)
 
     @property
     def width(self) -> int:
@@ -54,29 +54,38 @@ class GridPosterior(Posterior):
     def holds_rows(self) -> bool:
         return True
 
+    @property
+    def estimated(self) -> bool:
+        return self.error > 0
+
     def mean(self, X: Tensor) -> Tensor:
         return torch.cat([self._cross(part) @ self.alpha for part in self._parts(X)])
 
-    def moments(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        return self.mean(X), (self.model.kernel.diagonal(X) - self._explained(X)).clamp_min(0)
+    def marginals(self, X: Tensor) -> Marginals:
+        variance = self.prior.kernel.diagonal(X) - self._explained(X)
+        return Marginals(self.mean(X), variance.clamp_min(0))
 
-    def _shares(self, X: Tensor) -> tuple[Tensor, Tensor, float]:
+    def _shares(self, X: Tensor) -> Shares:
         """A variance may cost a solve, so a few rows stand for all."""
         few = X[:: max(len(X) // 8, 1)]
-        return self.mean(X), self.moments(few)[1].median().expand(len(X)), 0.0
+        return Shares(self.mean(X), self.marginals(few).variance.median().expand(len(X)))
 
-    def _treated(self, batch: Data, rest: Tensor | float) -> Tensor:
-        noise = self.model.noise(batch)
+    def _treated(self, batch: Data, residual: Tensor | float) -> Tensor:
+        noise = self.prior.noise(batch)
         return noise.maximum(noise.median())
 
-    def each_left_out(self, rows: Rows) -> Tensor:
+    def at_own_rows(self, rows: Rows) -> Shares:
+        shares, noise = super().at_own_rows(rows), self.prior.noise(rows.labels())
+        return shares._replace(reducible=shares.reducible.minimum(noise))
+
+    def loo(self, rows: Rows) -> Marginals:
         chunks = rows.chunks(self.width)
-        return torch.cat([cavity(b.y, self.model.noise(b), *self.moments(b.X)) for b in chunks])
+        return join([cavity(b.y, self.prior.noise(b), *self.marginals(b.X)[:2]) for b in chunks])
 
     def covariance(self, X: Tensor) -> Tensor:
         cross = self._cross(X)
         explained = torch.cat([symmetric(self._pulled, c) @ cross.mT for c in self._parts(cross)])
-        return self.model.kernel.gram(X, X) - explained
+        return self.prior.kernel.gram(X, X) - explained
 
     def features(self, X: Tensor) -> Tensor:
         return self._features(X)
@@ -84,7 +93,7 @@ class GridPosterior(Posterior):
     def draw(self, count: int, seed: int) -> Draws:
         """Matheron's rule, as for the exact GP."""
         random = generator(seed)
-        prior = prior_draws(self.model.kernel, self._points, count, random)
+        prior = prior_draws(self.prior.kernel, self._points, count, random)
         pulls = [self._pulled(part, random) for part in self._parts(prior.at(self._points).mT)]
         weights = (self.alpha - torch.cat(pulls)).mT
 

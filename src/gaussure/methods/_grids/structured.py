@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from gaussure._core.data import Data, Rows
+from gaussure._core.data import Data, Marginals, Rows
 from gaussure._core.errors import GaussureError
 from gaussure._core.linalg import EPS
 from gaussure.kernels import Kernel
@@ -17,6 +17,8 @@ from gaussure.methods._base import (
     Objective,
     Posterior,
     Prior,
+    Shares,
+    Traits,
     appended,
     backward,
     cavity,
@@ -41,8 +43,8 @@ class _Pooled(NamedTuple):
     rest: Tensor  # the part of the log evidence that does not involve the kernel
 
     @classmethod
-    def of(cls, model: Prior, batch: Data, grid: Layout) -> "_Pooled":
-        own = model.noise(batch).expand_as(batch.y).reciprocal()
+    def of(cls, prior: Prior, batch: Data, grid: Layout) -> "_Pooled":
+        own = prior.noise(batch).expand_as(batch.y).reciprocal()
         empty = batch.y.new_zeros(math.prod(map(len, grid.axes)))
         precision = empty.index_add(0, grid.cell, own)
         y = empty.index_add(0, grid.cell, own * batch.y) / precision.where(precision > 0, 1)
@@ -56,8 +58,8 @@ class Structured(Method):
     _cure: ClassVar[str]
 
     @property
-    def _local(self) -> bool:
-        return True
+    def _traits(self) -> Traits:
+        return Traits(local=True)
 
     def _layout(self, X: Tensor) -> Layout:
         raise NotImplementedError
@@ -77,31 +79,31 @@ class Structured(Method):
             )
         return self
 
-    def _check(self, model: Prior, rows: Rows) -> None:
-        self._need_noise(model, rows)
-        if self._suits(model.kernel, self._layout(rows.all().X).axes) is False:
+    def _check(self, prior: Prior, rows: Rows) -> None:
+        self._need_noise(prior, rows)
+        if self._suits(prior.kernel, self._layout(rows.all().X).axes) is False:
             raise GaussureError(f"{type(self).__name__} needs {self._structure}{self._cure}.")
 
-    def _cells(self, model: Prior, axes: tuple[Tensor, ...], precision: Tensor) -> Cells:
-        return Cells(self._matrix(model.kernel, axes, 1 / precision.max()), precision)
+    def _cells(self, prior: Prior, axes: tuple[Tensor, ...], precision: Tensor) -> Cells:
+        return Cells(self._matrix(prior.kernel, axes, 1 / precision.max()), precision)
 
     def _solve(
-        self, model: Prior, batch: Data, grid: Layout, final: bool, seed: int
+        self, prior: Prior, batch: Data, grid: Layout, final: bool, seed: int
     ) -> tuple[Tensor, _Pooled, Cells, Evidence]:
-        pooled = _Pooled.of(model, batch, grid)
-        cells = self._cells(model, grid.axes, pooled.precision.detach())
+        pooled = _Pooled.of(prior, batch, grid)
+        cells = self._cells(prior, grid.axes, pooled.precision.detach())
         with torch.no_grad():
             found = cells.evidence(pooled.y, final, seed)
             value = pooled.rest - 0.5 * (pooled.y @ found.alpha + found.log_determinant)
         return value, pooled, cells, found
 
-    def _objective(self, model: Prior, rows: Rows, seed: int) -> Objective:
+    def _objective(self, prior: Prior, rows: Rows, seed: int) -> Objective:
         batch = rows.all()
         grid = self._layout(batch.X)
 
         def evidence_with_gradient() -> Tensor:
             """Contracts ½(ααᵀ − A⁻¹) with the derivatives of the kernel and the noise."""
-            value, pooled, cells, found = self._solve(model, batch, grid, False, seed)
+            value, pooled, cells, found = self._solve(prior, batch, grid, False, seed)
             if not torch.is_grad_enabled():
                 return value
             complete, alpha, half = cells.complete, found.alpha[None], value.new_tensor(0.5)
@@ -121,29 +123,29 @@ class Structured(Method):
 
         return evidence_with_gradient
 
-    def _condition(self, model: Prior, rows: Rows, seed: int) -> "StructuredPosterior":
+    def _condition(self, prior: Prior, rows: Rows, seed: int) -> "StructuredPosterior":
         batch = rows.all()
         grid = self._layout(batch.X)
-        value, pooled, cells, found = self._solve(model, batch, grid, True, seed)
+        value, pooled, cells, found = self._solve(prior, batch, grid, True, seed)
         jitter, error = cells.complete.jitter, found.error / 2
         within = float(pooled.rest) + int(cells.seen.sum()) * math.log(2 * math.pi) / 2
-        moved = displacement(model, batch, layout.points_of(grid.axes)[grid.cell])
+        moved = displacement(prior, batch, layout.points_of(grid.axes)[grid.cell])
         held = grid.axes, found.alpha, error, pooled.precision, within, moved
-        posterior = StructuredPosterior(model, self, float(value), jitter, *held)
+        posterior = StructuredPosterior(prior, self, float(value), jitter, *held)
         posterior._set(_cells=cells)
         return posterior
 
 
-def displacement(model: Prior, batch: Data, placed: Tensor) -> float:
+def displacement(prior: Prior, batch: Data, placed: Tensor) -> float:
     """ρ, where ρ² = Σ Var(f(row) − f(its place)) / noise. Only a stationary kernel has one."""
     shift = batch.X - placed
     moved = (shift.abs() > 8 * EPS * placed.abs().amax(0)).any(1)
     if not moved.any():
         return 0.0
     origin = torch.zeros_like(shift[:1])
-    prior, kept = model.kernel.diagonal(origin), model.kernel.gram(shift, origin)[:, 0]
-    variance = 2 * (prior - kept).clamp_min(0) + 16 * EPS * prior
-    return float((variance * moved / model.noise(batch)).sum().sqrt())
+    whole, kept = prior.kernel.diagonal(origin), prior.kernel.gram(shift, origin)[:, 0]
+    variance = 2 * (whole - kept).clamp_min(0) + 16 * EPS * whole
+    return float((variance * moved / prior.noise(batch)).sum().sqrt())
 
 
 class Kronecker(Structured, tag="Kronecker"):
@@ -202,11 +204,11 @@ class StructuredPosterior(GridPosterior, tag="StructuredPosterior"):
     method: Structured
     precision: Tensor  # (cells,)
     within: float = 0.0  # the part of the log evidence that pooling took out
-    moved: float | None = None  # the rows' `displacement`; None in files that did not record it
+    moved: float = 0.0  # the rows' `displacement`
 
     @functools.cached_property
     def _cells(self) -> Cells:
-        return self.method._cells(self.model, self.axes, self.precision)
+        return self.method._cells(self.prior, self.axes, self.precision)
 
     def _cross(self, X: Tensor) -> Tensor:
         return self._cells.complete.cross(X)
@@ -221,38 +223,51 @@ class StructuredPosterior(GridPosterior, tag="StructuredPosterior"):
         return self._cells.solve(values * self._cells.seen)
 
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        variance, factor = self.moments(X)[1], (1 + (self.moved or 0)) ** 2
+        variance, factor = self.marginals(X).variance, (1 + self.moved) ** 2
         return variance / factor, variance * factor
 
     def _means(self) -> Tensor:
         """The posterior mean in each cell."""
         return self._cells.complete.times(self.alpha[None])[0]
 
-    def each_left_out(self, rows: Rows) -> Tensor:
-        if (diagonal := self._cells.inverse_diagonal()) is None:
-            return super().each_left_out(rows)
-        batch = rows.all()
-        cell = self.method._layout(batch.X).cell
+    def _in_cells(self, X: Tensor) -> Shares | None:
+        """At rows that lie in cells, from the diagonal of A⁻¹ if that can be had."""
+        if (diagonal := self._cells.inverse_diagonal) is None:
+            return None
+        cell = X.new_zeros(len(X), dtype=torch.long)
+        for axis, column in zip(self.axes, X.mT.contiguous(), strict=True):
+            cell = cell * len(axis) + torch.searchsorted((axis[1:] + axis[:-1]) / 2, column)
         pooled = 1 / self.precision[cell]
         variance = (pooled - pooled.square() * diagonal[cell]).clamp_min(0)
-        return cavity(batch.y, self.model.noise(batch), self._means()[cell], variance)
+        return Shares(self._means()[cell], variance, 0 * variance)
 
-    def updated(self, rows: Rows, seed: int) -> Posterior:
+    def _shares(self, X: Tensor) -> Shares:
+        return (not self.estimated and self._in_cells(X)) or super()._shares(X)
+
+    def _treated(self, batch: Data, residual: Tensor | float) -> Tensor:
+        return super()._treated(batch, residual) if self.estimated else self.prior.noise(batch)
+
+    def loo(self, rows: Rows) -> Marginals:
+        batch = rows.all()
+        shares = self._in_cells(batch.X)
+        return cavity(batch.y, self.prior.noise(batch), *shares) if shares else super().loo(rows)
+
+    def update(self, rows: Rows, seed: int) -> Posterior:
         """Each cell becomes one row again, since y = Aα, and the grid is found anew."""
-        self.method._need_noise(self.model, rows)
+        self.method._need_noise(self.prior, rows)
         batch, seen = rows.all(), self._cells.seen
         noise = 1 / self.precision[seen]
         lifted = noise + (self._cells.complete.shift - noise.min())  # by any jitter
         old = noisy(self._points[seen], self._means()[seen] + lifted * self.alpha[seen], noise)
         placed = self.method._snapped(batch.X, self.axes)
         both = Rows(appended(old, batch._replace(X=placed)))
-        moved = (self.moved or 0) + displacement(self.model, batch, placed)
+        moved = self.moved + displacement(self.prior, batch, placed)
         method = self._successor(both)
         if method is not self.method:  # Dense algebra needs no row moved.
             both = Rows(appended(old, batch))
-        new = method._condition(self.model, both, seed)
+        new = method._condition(self.prior, both, seed)
         if isinstance(new, StructuredPosterior):
-            new = new._with(within=new.within + self.within, moved=(new.moved or 0) + moved)
+            new = new._with(within=new.within + self.within, moved=new.moved + moved)
         return new._with(log_evidence=new.log_evidence + self.within)
 
     def _successor(self, rows: Rows) -> Method:
@@ -265,16 +280,16 @@ class StructuredPosterior(GridPosterior, tag="StructuredPosterior"):
             cells = 2**62
         if len(rows) > _MAX_OFF_GRID or cells <= 2 * max(len(rows), self.width):
             return self.method
-        Exact()._check(self.model, rows)
+        Exact()._check(self.prior, rows)
         return Exact()
 
     def certificate(self, count: int) -> Certificate:
         """docs/guarantees.md derives the bound for rows that were moved."""
         name, structure = type(self.method).__name__, self.method._structure
-        if not (suits := self.method._suits(self.model.kernel, self.axes)):
+        if not (suits := self.method._suits(self.prior.kernel, self.axes)):
             fault = "this one is not" if suits is False else "the grid is too large to check yours"
             return Certificate("none", f"{name} needs {structure}, and {fault}", count, count)
-        reason, value, moved = f"by {name} algebra", self.log_evidence, self.moved or 0.0
+        reason, value, moved = f"by {name} algebra", self.log_evidence, self.moved
         if self.error:
             reason = f"{reason} and iterative solves; {ESTIMATED.format(self.error)}"
         misfit = count * math.log(float(self.precision.max()) / math.tau) - 2 * value

@@ -16,7 +16,7 @@ _FLOOR = 1e-10  # of the prior variance; the distances within a block are no mor
 class Local(NamedTuple):
     gram: Tensor  # (n, m + 1, m + 1), with the row itself last
     noise: Tensor  # (n, m)
-    pulls: Tensor  # (n, m), the weights of the neighbours in the mean
+    weights: Tensor  # (n, m), the kriging weights
     alpha: Tensor  # (n, m), A⁻¹y
     mean: Tensor
     variance: Tensor
@@ -27,32 +27,46 @@ def block_rows(count: int, device: torch.device) -> int:
     return max(1, (2**18 if device.type == "cpu" else 2**24) // (count + 1) ** 2)
 
 
-def gather(sites: Data, places: Tensor, without: Data | None = None) -> Data:
+def gather(prior: Prior, locations: Data, places: Tensor, without: Data | None = None) -> Data:
     """The neighbours at `places`. A weight of zero marks one as absent, as for a place of −1.
 
-    Each row of `without` is taken out of its own site.
+    Each row of `without` is taken out of its own location.
     """
-    near = sites.take(places)
+    near = locations.take(places)
     assert near.weight is not None
-    weight, y, known = near.weight * (places >= 0), near.y, near.known
-    if without is not None:
-        own = (without.X[:, None] == near.X).all(2) & (places >= 0)
-        part = own * (1.0 if without.weight is None else without.weight[:, None])
-        rest = (weight - part).where(weight - part > 1e-9 * weight, 0)
-        divisor = rest.where(rest > 0, 1)
-        y = ((weight * y - part * without.y[:, None]) / divisor).where(own, y)
-        if known is not None and without.known is not None:
-            known = (weight**2 * known - part**2 * without.known[:, None]).clamp_min(0) / divisor**2
-        weight = rest
-    return Data(near.X, y, weight, known)
+    weight = near.weight * (places >= 0)
+    if without is None:
+        return near._replace(weight=weight)
+    own = (without.X[:, None] == near.X).all(2) & (places >= 0)
+    part = own * (1.0 if without.weight is None else without.weight[:, None])
+    rest = (weight - part).where(weight - part > 1e-9 * weight, 0)
+    whole, part = masses(prior, near), own * masses(prior, without)[:, None]
+    remaining = (whole - part).maximum(1e-9 * whole)
+    y = ((whole * near.y - part * without.y[:, None]) / remaining).where(own & (rest > 0), near.y)
+    noise = near.noise
+    if noise is not None:
+        noise = known_noise(prior, remaining, rest.where(rest > 0, 1)).where(own, noise)
+    return Data(near.X, y, rest, noise)
 
 
-def solve(model: Prior, X: Tensor, near: Data) -> Local:
+def masses(prior: Prior, rows: Data) -> Tensor:
+    """What rows count for when they are pooled: their precisions, or weights in proportion."""
+    if rows.noise is not None:
+        return 1 / prior.noise(rows).detach().clamp_min(1e-100)
+    return torch.ones_like(rows.y) if rows.weight is None else rows.weight
+
+
+def known_noise(prior: Prior, precision: Tensor, weight: Tensor) -> Tensor:
+    """What pooled rows of this weight need in order to have this precision."""
+    return (1 / precision - prior.variance.detach() / weight).clamp_min(0)
+
+
+def solve(prior: Prior, X: Tensor, near: Data) -> Local:
     assert near.weight is not None
     blocks = torch.cat([near.X, X[:, None]], 1)
-    gram = model.kernel._grams(blocks if model.basis is None else model.basis(blocks))
+    gram = prior.kernel._grams(blocks if prior.basis is None else prior.basis(blocks))
     present = near.weight > 0
-    noise = model.noise(near._replace(weight=near.weight.where(present, 1)))
+    noise = prior.noise(near._replace(weight=near.weight.where(present, 1)))
     with torch.no_grad():
         matrix = gram[:, :-1, :-1].clone()
         diagonal = matrix.diagonal(dim1=1, dim2=2)
@@ -62,24 +76,24 @@ def solve(model: Prior, X: Tensor, near: Data) -> Local:
     # Training has its gradient by formula. In X it passes through the last column alone.
     with torch.set_grad_enabled(X.requires_grad and torch.is_grad_enabled()):
         cross, y = gram[:, :-1, -1], near.y * present
-        pulls, alpha = torch.cholesky_solve(torch.stack([cross, y], 2), factor).unbind(2)
-        variance = (gram[:, -1, -1] - (pulls * cross).sum(1)).clamp_min(0)
-    return Local(gram, noise, pulls, alpha, (pulls * y).sum(1), variance, present / total)
+        weights, alpha = torch.cholesky_solve(torch.stack([cross, y], 2), factor).unbind(2)
+        variance = (gram[:, -1, -1] - (weights * cross).sum(1)).clamp_min(0)
+    return Local(gram, noise, weights, alpha, (weights * y).sum(1), variance, present / total)
 
 
-def log_density(model: Prior, rows: Data, near: Data, counts: Tensor | float = 1.0) -> Tensor:
+def log_density(prior: Prior, rows: Data, near: Data, counts: Tensor | float = 1.0) -> Tensor:
     """Σ counts · log p(row | its neighbours), with its gradient by formula.
 
-    With u = (−pulls, 1) the residual is uᵀy and its variance uᵀCu, so each block's adjoint
+    With u = (−weights, 1) the residual is uᵀy and its variance uᵀCu, so each block's adjoint
     is an outer product.
     """
-    local, own = solve(model, rows.X, near), model.noise(rows).expand_as(rows.y)
+    local, own = solve(prior, rows.X, near), prior.noise(rows).expand_as(rows.y)
     with torch.no_grad():
         total = local.variance + own.maximum(_FLOOR * local.gram[:, -1, -1])
         scaled = (rows.y - local.mean) / total
         value = -0.5 * (counts * (scaled.square() * total + (2 * math.pi * total).log())).sum()
     if torch.is_grad_enabled():
-        u = torch.nn.functional.pad(-local.pulls, (0, 1), value=1.0)
+        u = torch.nn.functional.pad(-local.weights, (0, 1), value=1.0)
         by_residual, by_total = counts * scaled, counts * (scaled.square() - 1 / total) / 2
         v = by_total[:, None] * u
         v[:, :-1] += by_residual[:, None] * local.alpha

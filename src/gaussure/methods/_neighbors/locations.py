@@ -1,4 +1,4 @@
-"""Training rows as distinct sites, and the search for the nearest of them."""
+"""Training rows as distinct locations, and the search for the nearest of them."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from gaussure._core.data import Data, Rows, generator, spreads
 from gaussure._core.parameters import Hyper, hyper_array, unbounded
 from gaussure._core.values import Value
 from gaussure.kernels import Kernel
+from gaussure.methods._base import Prior
+from gaussure.methods._neighbors.local import known_noise, masses
 
 _SEARCHED = 16  # In more dimensions a tree is no faster than a scan.
 
@@ -40,12 +42,12 @@ class Locations(NamedTuple):
     """Rows with the same inputs are pooled, so that copies cannot crowd out other neighbours."""
 
     batch: Data  # in a random order, always with weights
-    within: Tensor  # (rows,), each row's site
+    within: Tensor  # (rows,), each row's location
 
     @classmethod
-    def of(cls, rows: Data, seed: int) -> "Locations":
+    def of(cls, rows: Data, prior: Prior, seed: int) -> "Locations":
         X = np.ascontiguousarray(rows.X.cpu().numpy() + 0.0)  # The sum turns −0 into 0.
-        # Codes count the sites as they first appear, so the order is the same in any units.
+        # Codes count the locations as they first appear, so the order is the same in any units.
         ends = pa.py_buffer(np.arange(len(X) + 1, dtype=np.int64) * X[0].nbytes)
         whole = pa.Array.from_buffers(pa.large_binary(), len(X), [None, ends, pa.py_buffer(X)])
         codes = whole.dictionary_encode().indices.to_numpy().astype(np.int64)
@@ -58,10 +60,10 @@ class Locations(NamedTuple):
         def total(values: Tensor) -> Tensor:
             return values.new_zeros(len(first)).index_add_(0, within, values)
 
-        pooled = total(weight)
-        known = None if rows.known is None else total(weight.square() * rows.known) / pooled**2
+        pooled, mass = total(weight), masses(prior, rows)
+        noise = None if rows.noise is None else known_noise(prior, total(mass), pooled)
         inputs = rows.X[torch.from_numpy(first)[order]]
-        return cls(Data(inputs, total(weight * rows.y) / pooled, pooled, known), within)
+        return cls(Data(inputs, total(mass * rows.y) / total(mass), pooled, noise), within)
 
 
 def shuffle(count: int, seed: int) -> Tensor:
@@ -79,7 +81,7 @@ class Space(Value, tag="Space"):
     @torch.no_grad()
     def of(cls, kernel: Kernel, metric: Metric | None, X: Tensor) -> "Space":
         sample = X[:10_000]
-        centre, spread = spreads(Rows(Data(sample, sample[:, 0])))
+        centre, spread = spreads(Rows.of(sample))
         axes = torch.diag(kernel._rates(spread))
         if metric is not None:
             axes = axes + metric.rates[:, None] * metric.mixing / metric.rates @ axes
@@ -111,7 +113,7 @@ class Index:
 
 
 def earlier(space: Space, X: Tensor, which: Tensor, count: int) -> Tensor:
-    """For each of the sorted places `which`, its nearest earlier sites; −1 where too few."""
+    """For each of the sorted places `which`, its nearest earlier locations; −1 where too few."""
     parts, low, high = [], 0, 2 * count
     while low < len(X):
         own = which[(low <= which) & (which < high)]

@@ -8,8 +8,7 @@ import numpy as np
 from gaussure._core.data import Array
 from gaussure._core.errors import positive_number
 from gaussure._estimators import class_scores as chances
-from gaussure._estimators import conformal
-from gaussure._estimators.class_state import ClassState
+from gaussure._estimators import classes, conformal
 from gaussure._estimators.classifier import GPClassifier
 from gaussure.plot._canvas import percent
 from gaussure.plot._chance import Chance, draw_reliability
@@ -43,10 +42,10 @@ def page(gp: GPClassifier, X: Any, y: Any, *, title: str, level: float = 0.95) -
     if now.labels.several or len(now.names) > 2:  # The pictures are of the commonest class.
         given = Chance.at(now, X, y, int(given.truth.sum(0).argmax()))
     subject = (usable := given.scored()).sample(table.SCORED)
-    truth, own = subject.truth, now.probabilities(subject.table)
+    truth, own = subject.truth, classes.probabilities(now, subject.table)
     ours, theirs = (
         chances.scores(each, truth, now.labels.several)
-        for each in (own, now.baseline(subject.table))
+        for each in (own, classes.baseline(now, subject.table))
     )
     reliability = Picture.of(
         functools.partial(draw_reliability, subject),
@@ -69,7 +68,7 @@ def page(gp: GPClassifier, X: Any, y: Any, *, title: str, level: float = 0.95) -
     return render(title, sections)
 
 
-def _verdict(now: ClassState, own: Array, truth: Array, theirs: Any, level: float) -> str:
+def _verdict(now: Any, own: Array, truth: Array, theirs: Any, level: float) -> str:
     sure, right = chances.claims(own, truth, now.labels.several)
     linear = theirs["accuracy"] if "accuracy" in theirs else 1 - theirs["hamming_loss"]
     shares = truth.mean(0)
@@ -105,11 +104,11 @@ def _scores(ours: dict[str, float], theirs: dict[str, float]) -> list[Block]:
     return [Text("Scores", "heading"), Text(text), Table(head, rows)]
 
 
-def _called(now: ClassState, own: Array) -> Any:
+def _called(now: Any, own: Array) -> Any:
     return own > 0.5 if now.labels.several else np.arange(own.shape[1]) == own.argmax(1)[:, None]
 
 
-def _classes(now: ClassState, own: Array, truth: Array) -> list[Block]:
+def _classes(now: Any, own: Array, truth: Array) -> list[Block]:
     called, rows = _called(now, own), []
     for j in np.argsort(-truth.sum(0), kind="stable")[:_CLASSES]:
         hits, sizes = called[:, j] @ truth[:, j], (truth[:, j].sum(), called[:, j].sum())
@@ -120,7 +119,7 @@ def _classes(now: ClassState, own: Array, truth: Array) -> list[Block]:
     return [Text("Class by class", "heading"), *text, Table(head, rows)]
 
 
-def _worst(now: ClassState, subject: Subject, own: Array, truth: Array) -> list[Block]:
+def _worst(now: Any, subject: Subject, own: Array, truth: Array) -> list[Block]:
     def named(flags: Any) -> Cell:
         fallback = "none" if now.labels.several else "a new class"
         return Cell(words.listed([now.names[j] for j in np.flatnonzero(flags)], 5) or fallback)

@@ -1,13 +1,11 @@
 """The model and its guarantees, for a reader who knows no Gaussian process."""
 
+from typing import Any
+
 from gaussure._core.errors import counted
-from gaussure._estimators import outline
-from gaussure._estimators.class_state import ClassState
-from gaussure._estimators.outline import Outline
+from gaussure._estimators import summary
 from gaussure._estimators.state import State
-from gaussure._fitted.base import Fitted
-from gaussure.likelihoods import StudentT
-from gaussure.likelihoods._links import Linked
+from gaussure._models.ensemble import Fitted
 from gaussure.methods._base import Certificate
 from gaussure.plot._report import words
 from gaussure.plot._report.document import Block, Facts, Section, Text
@@ -32,14 +30,14 @@ def section(now: State) -> Section:
     facts = _table_facts(now)
     facts.append(("Intervals", _promise(0 if now.scores is None else len(now.scores))))
     blocks.append(Facts(facts))
-    for name, fit, own in zip(now.names, now.fits, now.outlines, strict=True):
+    for name, fit in zip(now.names, now.fits, strict=True):
         blocks += [Text(f"How {words.short(name)} is predicted", "heading"), _of_target(fit)]
-        blocks += recipe(own)
+        blocks += recipe(fit)
     return Section("The model and its guarantees", [*blocks, _LIMIT])
 
 
-def class_section(now: ClassState) -> Section:
-    (own,) = now.outlines
+def class_section(now: State) -> Section:
+    (model,) = now.fits
     text = (
         "The model is a Gaussian process. It judges a row by the rows that it was fitted to, and "
         "has learned from them which rows count as alike. Its probabilities are more even where "
@@ -52,13 +50,13 @@ def class_section(now: ClassState) -> Section:
             "fit never saw those, and new rows are drawn as they were, sets hold the true class of "
             "at least their stated share of new rows."
         )
-    facts = [*_table_facts(now), ("Promise", promise), ("Exactness", _exactness(own.certificate))]
-    blocks: list[Block] = [Text(text), Facts(facts), *recipe(own), _LIMIT]
+    facts = [*_table_facts(now), ("Promise", promise), ("Exactness", _exactness(model.certificate))]
+    blocks: list[Block] = [Text(text), Facts(facts), *recipe(model), _LIMIT]
     return Section("The model and its guarantees", blocks)
 
 
-def _table_facts(now: State | ClassState) -> list[tuple[str, str]]:
-    facts, notes = [("Fitted to", counted(outline.rows(now), "row") + ".")], outline.notes(now)
+def _table_facts(now: State) -> list[tuple[str, str]]:
+    facts, notes = [("Fitted to", counted(now.rows, "row") + ".")], now.notes
     for kind, term in _KINDS.items():
         if names := [column.name for column in now.schema.columns if column.kind == kind]:
             facts.append((term, words.listed(names)))
@@ -72,27 +70,31 @@ def _of_target(fit: Fitted) -> Facts:
             f"It blends {len(fit.members)} Gaussian processes, and trusts each where it has done "
             "best. The kernel and the likelihood below are those of the leading one."
         )
-    if any(member.lead.kernel._networks() for member in fit.members):
+    if any(member.kernel._networks() for member in fit.members):
         traits.append("A neural network helps to judge which rows are alike.")
     if fit.transform == "log":
         traits.append("It works in ratios, so larger predictions have wider intervals.")
-    traits.append(
-        "It predicts counts, which scatter more where more are expected."
-        if isinstance(lead.likelihood, Linked)
-        else "It takes the scatter that no column explains to be the same everywhere"
-        + (", as a share of the value." if fit.transform == "log" else ".")
-        if lead.shape is None and len(fit.members) == 1
-        else "It has learned that some kinds of row scatter more than others."
-    )
-    if isinstance(lead.likelihood._typical, StudentT):
+    kind = lead.likelihood._traits
+    if kind.discrete:
+        traits.append("It predicts counts, whose scatter follows from how many are expected.")
+    elif not kind.additive:
+        traits.append("Its values scatter as the likelihood below says.")
+    elif kind.varies or len(fit.members) > 1:
+        traits.append("It has learned that some kinds of row scatter more than others.")
+    else:
+        end = ", as a share of the value." if fit.transform == "log" else "."
+        traits.append(
+            f"It takes the scatter that no column explains to be the same everywhere{end}"
+        )
+    if kind.additive and not kind.normal:
         traits.append("It expects a few wild values, and is not pulled far by them.")
-    return Facts([("In words", " ".join(traits)), ("Exactness", _exactness(fit.guarantee))])
+    return Facts([("In words", " ".join(traits)), ("Exactness", _exactness(fit.certificate))])
 
 
-def recipe(own: Outline) -> list[Block]:
-    choices = [name for name in ("kernel", "likelihood", "method") if getattr(own, name)]
-    pairs = [(c.title(), words.short(words.rounded(own.text(c)), _LONGEST)) for c in choices]
-    pairs.append(("Certificate", str(own.certificate)))
+def recipe(model: Fitted, choices: Any = ("kernel", "likelihood", "method")) -> list[Block]:
+    texts = {choice.title(): summary.text(model, choice) for choice in choices}
+    pairs = [(name, words.short(words.rounded(text), _LONGEST)) for name, text in texts.items()]
+    pairs.append(("Certificate", str(model.certificate)))
     return [Text("For a specialist:"), Facts(pairs, small=True)]
 
 

@@ -25,9 +25,9 @@ from gaussure.plot._report.document import (
 
 
 def page(gp: GPPointProcess, points: Any, title: str, level: float) -> str:
-    cox, level = gp._fitted.cox, positive_number("level", level, below=1)
+    cox, level = gp._cox, positive_number("level", level, below=1)
     sections = [_scores(cox, points, level), _intensity(gp, points, level)]
-    if cox.design.covariates:
+    if cox.covariates:
         sections.append(_effects(gp, level))
     return render(title, [*sections, _model(gp)])
 
@@ -71,7 +71,7 @@ def _intensity(gp: GPPointProcess, points: Any, level: float) -> Section:
         "The expected rate of points, with its credible band. Ticks mark this pattern.",
         "The expected density of points; darker is denser. Dots mark this pattern.",
         "The expected density of points over the whole time. Dots mark this pattern.",
-    )[len(gp._fitted.cox.axes.names) - 1]
+    )[len(gp._cox.axes.names) - 1]
     picture = Picture.of(
         lambda ax: plots.intensity(gp, points, level=level, ax=ax),
         "The fitted intensity, with the points on top",
@@ -81,7 +81,7 @@ def _intensity(gp: GPPointProcess, points: Any, level: float) -> Section:
 
 
 def _effects(gp: GPPointProcess, level: float) -> Section:
-    rows, steps = [], gp._fitted.cox.design.moments[1].tolist()
+    rows, steps = [], gp._cox.moments[1].tolist()
     for (name, (mean, std)), step in zip(gp.effects_.items(), steps, strict=True):
         half = special.ndtri((1 + level) / 2) * std
         factor, low, high = map(words.number, np.exp(step * (mean + half * np.array([0, -1, 1]))))
@@ -106,7 +106,7 @@ def _effects(gp: GPPointProcess, level: float) -> Section:
 
 
 def _model(gp: GPPointProcess) -> Section:
-    cox = gp._fitted.cox
+    cox = gp._cox
     text = (
         "The model is a Cox process. Points fall independently, at a rate that changes from place "
         "to place or over time. A Gaussian process learns that rate from the pattern, along with "
@@ -121,4 +121,6 @@ def _model(gp: GPPointProcess) -> Section:
             words.short(f"{rate} {plots.unit_of(cox, [*range(len(cox.lengths))])}.", 400),
         ),
     ]
-    return Section("The model", [Text(text), Facts(facts), *model.recipe(*gp._fitted.outlines)])
+    return Section(
+        "The model", [Text(text), Facts(facts), *model.recipe(cox.model, ("kernel", "method"))]
+    )

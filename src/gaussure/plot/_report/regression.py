@@ -11,7 +11,7 @@ from gaussure._core.data import Array
 from gaussure._core.errors import positive_number
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.regressor import GPRegressor
-from gaussure.likelihoods._distributions.base import Distribution, Normal
+from gaussure.likelihoods._distribution import Distribution, Normal
 from gaussure.plot import _checks as checks
 from gaussure.plot import _curves as curves
 from gaussure.plot._canvas import percent
@@ -67,7 +67,8 @@ def _of_target(given: Subject, level: float) -> Section:
     usable = given.scored()
     subject = usable.sample(table.SCORED)
     own, linear = _Judged(subject.y, *subject.predictions(level)), None
-    if (baseline := given.state.baseline(subject.table)) is not None:
+    if (state := given.state).baseline is not None:
+        baseline = state.baseline.distribution(state.schema.inputs(subject.table))
         if (exposure := subject.measured.exposure) is not None:  # It is a model of the rate.
             baseline = Normal(baseline.mean * exposure, baseline.std * exposure)
         ends = baseline.quantile((1 - level) / 2), baseline.quantile((1 + level) / 2)

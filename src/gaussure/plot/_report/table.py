@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from gaussure._core.errors import counted
-from gaussure._estimators import outline
 from gaussure.plot import _effects as effects
 from gaussure.plot._report import words
 from gaussure.plot._report.document import Block, Cell, Picture, Pictures, Row, Table, Text
@@ -26,7 +25,7 @@ def used(given: Subject, usable: int, scored: int) -> Text:
     if skipped := [f"{counted(count, 'row')} with {why}" for count, why in reasons if count]:
         text += f", after skipping {' and '.join(skipped)}"
     fairness = "That is a fair test only if it was not fitted to them."
-    if usable == outline.rows(given.state):
+    if usable == given.state.rows:
         fairness = (
             "That is just as many as it was fitted to. If they are the same rows, this page "
             "flatters it: expect larger errors on new ones."

@@ -1,0 +1,306 @@
+"""The models that "auto" considers, and the signs that make each worth its time."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import stats
+
+from gaussure._auto import thresholds as at
+from gaussure._auto.select import Candidate, Judged
+from gaussure._core.data import Rows
+from gaussure._core.errors import GaussureError
+from gaussure._inference import readout
+from gaussure._inference.specification import Specification, Split, Training
+from gaussure._inference.start import Fit, Validation, started
+from gaussure.kernels import RBF, Deep, Kernel, Linear, Matern, Scaled
+from gaussure.kernels import _seasons as seasons
+from gaussure.kernels._combination import Product
+from gaussure.kernels._stationary import Stationary
+from gaussure.kernels._wrappers import Ranker
+from gaussure.likelihoods import Gaussian, StudentT, VaryingNoise
+from gaussure.likelihoods._log import logarithm
+from gaussure.methods import (
+    Basis,
+    DeepGP,
+    Exact,
+    Fourier,
+    Inducing,
+    Kiss,
+    Kronecker,
+    Mercer,
+    Neighbors,
+    Toeplitz,
+)
+from gaussure.methods._neighbors.method import SPATIAL
+
+
+def complete(spec: Specification, rows: Rows, **changes: Any) -> Specification:
+    """With these changes, and the usual choice for whatever is still open."""
+    spec, count = spec._replace(**changes), len(rows)
+    likelihood, method, outputs = (
+        spec.likelihood or Gaussian(),
+        spec.method,
+        rows.stored.y[0].numel(),
+    )
+    additive = likelihood._traits.additive
+    kernel = spec.kernel or _kernel_for(method, count, rows.columns, spec.optimize)
+    if method is None:
+        # Fourier features converge slowly: they need a network that adapts to them.
+        adapts = spec.optimize and kernel._trains and kernel._joint
+        waves = adapts and spec.tolerance is None and isinstance(kernel._head, Stationary)
+        ranks = (None, None) if additive else (readout.RANK, 256)
+        method = Exact() if _is_small(rows) else Fourier(ranks[0]) if waves else Inducing(ranks[1])
+    if not (additive or method._traits.local):
+        work, rank = (
+            at.TUNING_WORK / outputs,
+            getattr(method._resolved(rows.columns, False), "rank", 0),
+        )
+        most = (
+            max(work ** (1 / 3), 300)
+            if rank == 0
+            else max(work / (rank or rows.columns) ** 2, 1000)
+        )
+        spec = spec._replace(max_rows=int(most))
+    return spec._replace(
+        kernel=kernel, method=method, likelihood=likelihood, any_method=not spec.method
+    )
+
+
+def _is_small(rows: Rows) -> bool:
+    work = rows.stored.y[0].numel() * len(rows) ** 3
+    return len(rows) <= at.SMALL and work <= at.EXACT_WORK
+
+
+def _kernel_for(method: Any, rows: int, columns: int, optimize: bool) -> Kernel:
+    if isinstance(method, Basis):
+        return Linear()
+    if isinstance(method, Kronecker) and columns > 1:
+        return Product.of(*(Matern(nu=2.5, columns=j) for j in range(columns)))
+    if isinstance(method, Kiss):
+        return Deep(RBF()) if optimize and columns > 3 else RBF()
+    # An untrained network is of no use, and most methods are chosen in place of one.
+    adapts = method is None or (
+        type(method) in (Fourier, Mercer) and not getattr(method, "learn", 0)
+    )
+    if rows > at.SMALL and optimize and adapts:
+        return Deep(RBF(), dim=1 if isinstance(method, Mercer) else 4)
+    return RBF() if isinstance(method, Mercer | Fourier | DeepGP) else Matern(nu=2.5)
+
+
+def members(spec: Specification, targets: list[Rows], given: Any = None) -> list[Specification]:
+    """Of a stack. Smooth structure favours a network, and rough, local structure the neighbours."""
+    rows, usual = (
+        targets[0],
+        [(Deep(RBF(), dim=min(3 + len(targets), 12)), Fourier(40), VaryingNoise())],
+    )
+    if rows.columns <= at.NEIGHBOR_COLUMNS and not spec.metadata.image:
+        usual += [(Scaled(Matern(0.5)), Neighbors(objective="loo"), None)]  # type: ignore[list-item]
+        usual += [(Matern(), Exact(), None)] * (len(rows) <= at.EXACT_MEMBER)  # type: ignore[list-item]
+    (kernel, method, likelihood), *others = given or usual
+    shared = None if spec.traits.additive else spec.likelihood
+    spec, whole = spec._replace(gated=bool(spec.method or not spec.likelihood)), []
+    for k, m, noise in [(spec.kernel or kernel, method, spec.likelihood or likelihood), *others]:
+        most = at.SEARCH_ROWS if isinstance(m, Exact) and not (k and k._trains) else None
+        whole.append(
+            complete(spec, rows, kernel=k, method=m, likelihood=shared or noise, max_rows=most)
+        )
+    return whole
+
+
+def scales(spec: Specification, rows: Rows) -> list[Candidate]:
+    """The target's own and, if it is positive and skewed or a series, its logarithm."""
+    y, dated = rows.labels().y, rows.columns == 1 and bool(spec.metadata.dates)
+    # Numbers that the user gave are in the target's own units.
+    given = (
+        spec.kernel or spec.method or spec.likelihood or not spec.optimize or spec.mean == "zero"
+    )
+    if given or len(y) < at.MIN_ROWS or not 0 < at.LOG_RANGE * y.min() <= y.max():
+        return []
+    centred = (y - y.mean()) / y.max()
+    if not (dated or centred.pow(3).mean() >= at.LOG_SKEW * centred.square().mean() ** 1.5):
+        return []
+    sample = rows.sample(at.LOG_ROWS, spec.seed)
+    kernel = Matern() if rows.columns < len(sample) / 10 else Scaled(Matern(ard=False), "standard")
+    spec, both = spec._replace(method=Exact(), tolerance=None, training=Training(30)), []
+    for name, scaled in (("none", sample), ("log", sample.map(logarithm))):
+        # A season that grows with the level shows only to a kernel that has the season.
+        pilot = complete(
+            spec, scaled, kernel=(dated and seasons.calendar(scaled)) or kernel, transform=name
+        )
+        both.append(Candidate(pilot, margin=at.LOG, targets=[scaled]))
+    return both
+
+
+def _seasonal(spec: Specification, rows: Rows) -> list[Kernel]:
+    return seasons.kernels(rows, bool(spec.metadata.dates), spec.seed) if rows.columns == 1 else []
+
+
+def _after(*kernels: Kernel | None) -> Any:
+    return lambda best: any(best.spec.kernel is kernel for kernel in kernels)
+
+
+def kernels(spec: Specification, rows: Rows) -> list[Candidate]:
+    """For the exact GP on a sample of the rows."""
+    count, columns, listed = min(len(rows), at.SEARCH_ROWS), rows.columns, []
+    noise = spec.likelihood if spec.traits.conjugate else None
+    training = Training(spec.training.epochs or 40)
+    spec = spec._replace(method=Exact(), likelihood=noise, tolerance=None, training=training)
+
+    def add(kernel: Kernel, suits: Any = True, **options: Any) -> Kernel:
+        if suits:
+            listed.append(Candidate(complete(spec, rows, kernel=kernel), **options))
+        return kernel
+
+    # Too many length scales would fit the noise, so the columns also try to share one.
+    shared, wide = Linear(ard=False) + Matern(ard=False), columns >= max(count / 20, 8)
+    add(Scaled(shared, "standard"), wide)
+    add(shared, wide and columns > count)
+    add(Matern(), columns <= at.ARD_COLUMNS)
+    two_scales = 1 < columns <= at.ARD_COLUMNS and count >= at.ROWS_PER_SCALE * max(columns, 4)
+    rough, few = add(Scaled(Matern() + Matern(0.5)), two_scales), columns <= at.SMOOTHNESS_COLUMNS
+    smooth = add(RBF(), few, penalty=2, when=lambda best: best.spec.kernel is not rough)
+    between = few and (columns <= 3 or not two_scales)
+    middle = add(Matern(1.5), between, penalty=1, when=lambda best: best.spec.kernel is not smooth)
+    add(Matern(0.5), between, penalty=1, when=_after(middle))
+    for i, kernel in enumerate(_seasonal(spec, rows)):
+        add(
+            kernel, penalty=5 * i
+        )  # Periods that were searched for must clearly beat the calendar's.
+    return listed if count >= at.MIN_ROWS else listed[:1]
+
+
+def on_grid(spec: Specification, rows: Rows) -> list[Candidate]:
+    """The exact GP, if the rows nearly fill a grid with one row a cell and the same noise."""
+    method, columns = Toeplitz() if rows.columns == 1 else Kronecker(), range(rows.columns)
+    plain = rows.alike and spec.traits.conjugate
+    if not plain or (rows.columns == 1 and len(rows) > at.SERIES_ROWS):
+        return []
+    try:
+        grid = method._layout(rows.all().X)
+    except GaussureError:
+        return []
+    if not at.GRID_FILLED * math.prod(map(len, grid.axes)) <= len(grid.cell.unique()) == len(rows):
+        return []
+    listed = _seasonal(spec, rows)[:1]
+    for nu in (2.5, 1.5, 0.5):
+        listed.append(
+            Product.of(*(Matern(nu, columns=j) for j in columns)) if columns[1:] else Matern(nu)
+        )
+    specs = [
+        complete(spec, rows, kernel=k, method=method)
+        for k in ([spec.kernel] if spec.kernel else listed)
+    ]
+    whole = [Candidate(one, lambda best: not best.scores[0].flawed, share=0.4) for one in specs]
+    return whole if spec.kernel else [*whole[:-1], whole[-1]._replace(when=_after(listed[-2]))]
+
+
+def in_gaps(
+    spec: Specification, rows: Rows, split: Split, smooth: Judged | None
+) -> list[Candidate]:
+    """Inducing points, which have a certificate and draws, unless neighbours are clearly better."""
+    spec, listed, last = spec._replace(stop_after="training"), [], None
+    for kernel in [spec.kernel] if spec.kernel else [Matern(nu) for nu in (0.5, 1.5, 2.5)]:
+        local = complete(spec, rows, kernel=kernel, method=Neighbors())
+        listed.append(Candidate(local, _after(last), share=0.25, split=split))
+        last = kernel
+    kernel, start = (smooth.spec.kernel, smooth.fits) if smooth else (spec.kernel, None)
+    spec = complete(spec, rows, kernel=kernel, method=Inducing(256), max_rows=at.INDUCING_ROWS)
+    return [*listed, Candidate(spec, margin=at.CLEAR, preferred=True, split=split, start=start)]
+
+
+def under_sites(spec: Specification, rows: Rows) -> list[Candidate]:
+    """For classes, counts and the like: networks if the rows are many, or else length scales."""
+    kernel, method, columns, outputs = (
+        spec.kernel,
+        spec.method,
+        rows.columns,
+        rows.stored.y[0].numel(),
+    )
+    spec = spec._replace(temper=spec.optimize and not kernel, stop_after="training")
+    listed = [kernel]
+    if (
+        kernel is None
+        and spec.optimize
+        and isinstance(method, Fourier | None)
+        and columns > SPATIAL
+        and not _is_small(rows)
+    ):
+        listed = [deep := Deep(RBF(), dim=min(3 + outputs, 12), hidden=(256, 256, 128))]
+        if columns <= at.BINNED_COLUMNS and not spec.metadata.image:
+            listed.append(deep._with(scaling="bins", hidden=(64, 64)))
+    elif kernel is None and isinstance(method, Exact | Inducing | None):
+        if spec.optimize and columns > 1:
+            shared, each = (
+                complete(spec, rows, kernel=Scaled(Matern(ard=ard), "standard"))
+                for ard in (False, None)
+            )
+            rival = Candidate(
+                each, penalty=at.PARAMETER_NATS * (columns - 1), share=0.7, continues=True
+            )
+            return [Candidate(shared, share=0.4), *[rival] * (columns <= at.LINKED_ARD_COLUMNS)]
+        dated = columns == 1 and spec.metadata.dates
+        listed = [(dated and seasons.calendar(_first_sites(spec, rows))) or Matern()]
+    specs = [complete(spec, rows, kernel=kernel) for kernel in listed]
+    if spec.training.epochs or not (spec.optimize and specs[0].kernel._trains):
+        return [Candidate(one, share=0.9 / len(specs)) for one in specs]
+    short = [Candidate(one._replace(epochs=at.SHORT_EPOCHS), share=0.2) for one in specs]
+    return [*short, *(Candidate(one, _after(one.kernel), share=0.8) for one in specs)]
+
+
+def _first_sites(spec: Specification, rows: Rows) -> Rows:
+    plain = complete(spec, rows, kernel=RBF(), method=Exact())
+    return started(plain, plain.kernel, plain.method, rows, None, False).latent
+
+
+def noises(base: Fit, only_outliers: bool) -> list[Candidate]:
+    """`only_outliers` leaves milder tails to a stack, which describes them and keeps the mean."""
+
+    def varies(best: Judged) -> bool:
+        return _noisy(best) and _follows_an_input(best.scores[0].validation, base)
+
+    def heavy(best: Judged) -> bool:
+        rows = best.scores[0].validation
+        gross = _noisy(best) and (not only_outliers or has_outliers(rows))
+        return gross and rows.tail_gain > max(6 / len(rows.data.y), at.TAIL_GAIN)
+
+    def both(best: Judged) -> bool:
+        traits = best.spec.traits
+        return heavy(best) if traits.varies else not traits.normal and varies(best)
+
+    listed = [
+        (VaryingNoise(), varies),
+        (StudentT(), lambda best: best.spec is base.spec and heavy(best)),
+        (VaryingNoise(StudentT()), both),
+    ]
+    specs = ((base.spec._replace(likelihood=noise, retrain=False), when) for noise, when in listed)
+    rivals = [
+        Candidate(spec, when, share=0.6, margin=at.NOISE, start=[base]) for spec, when in specs
+    ]
+    return [Candidate(base.spec, fitted=[base]), *rivals]
+
+
+def _noisy(best: Judged) -> bool:
+    data, f, likelihood = best.scores[0].validation
+    known = f.variance + (0.0 if data.noise is None else data.noise)
+    share = data._replace(noise=None).total_noise(f.noise) / known.clamp_min(1e-300)
+    return not likelihood._traits.conjugate or bool(share.median() >= at.NOISE_SHARE)
+
+
+def has_outliers(rows: Validation) -> bool:
+    """Whether most of the squared error is in rows that the noise did not foresee."""
+    squares, far = rows.residual**2, np.abs(rows.standardised) > at.OUTLIER
+    return bool(squares[far].sum() > at.OUTLIER_SHARE * squares.sum())
+
+
+@torch.no_grad()
+def _follows_an_input(rows: Validation, base: Fit) -> bool:
+    """Whether the errors' size follows a smooth function of any one input, past chance."""
+    z, size = base.model.embed(x := rows.data.X), stats.rankdata(np.abs(rows.standardised).round(6))
+    inputs = torch.column_stack([base.model.posterior.mean(z), x, *[z] * base.learned])
+    ranked = Ranker.of(inputs)(inputs).cpu().numpy()
+    terms = np.concatenate([ranked, ranked**2, np.sin(2 * ranked), np.cos(3 * ranked)], 1)
+    terms, size = terms - terms.mean(0), size - size.mean()
+    strength = np.abs(size @ terms) / (size.std() * np.linalg.norm(terms, axis=0) + 1e-9)
+    return bool(strength.max() > stats.norm.isf(at.VARYING_CHANCE / terms.shape[1]))

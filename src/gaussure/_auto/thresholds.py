@@ -1,0 +1,67 @@
+"""Every size and margin by which "auto" decides, with its reason."""
+
+import math
+from typing import NamedTuple
+
+
+class Margin(NamedTuple):
+    """What a candidate must gain in log density, by each measure, to replace the best so far."""
+
+    nats: float = 0.0
+    per_row: float = 0.0
+    standard_errors: float = 0.0
+    error_ratio: float = math.inf  # the most that its squared error may be, over the other's
+
+
+# Rows.
+MIN_ROWS = 20  # Fewer cannot tell models apart.
+LOG_ROWS = 400  # enough to see whether a log scale helps
+STACK_ROWS = 200  # Fewer cannot train a gate.
+SEARCH_ROWS = 1000  # Kernels are compared on this many, where a factorisation is quick.
+VALIDATED = 2000  # enough left-out rows to tell noises or methods apart
+UNSTACKED = 2000  # Up to here the best exact GP is as good as a stack with a network.
+SMALL = 3000  # Up to here an exact fit takes about as long as a deep one, and is more accurate.
+EXACT_MEMBER = 6000  # An exact GP is still worth its time in a stack.
+INDUCING_ROWS = 8000  # enough to train the kernel of 256 inducing points
+GATE_ROWS = 10_000  # More do not improve a gate.
+SERIES_ROWS = 20_000  # On a longer regular series, a kernel of long range takes time N².
+ROWS_PER_SCALE = 50  # For each column, what it takes to tell two length scales apart.
+
+# Columns.
+SMOOTHNESS_COLUMNS = 32  # In more dimensions, all smoothnesses fit alike.
+ARD_COLUMNS = 500  # More length scales take too long to fit.
+LINKED_ARD_COLUMNS = 48  # A class or a count says much less than a number does.
+NEIGHBOR_COLUMNS = 512  # A search for neighbours costs more than it gains.
+BINNED_COLUMNS = 256  # Bins would make a network's first layer too wide.
+
+# Work under sites, as outputs times rows³, or times rows and rank².
+EXACT_WORK = 1.2e11  # for the final posterior to be that of a full GP
+TUNING_WORK = 1e9  # for one step of the hyperparameters
+
+# Margins.
+ANY = Margin()
+CLEAR = Margin(5, 0.01, 1)  # for the costlier of two models
+VERY_CLEAR = Margin(5, 0.03, 1)  # for a stack to replace a model that has a certificate
+NOISE = CLEAR._replace(
+    error_ratio=1.08
+)  # A t can also gain by giving up rows that are hard to fit.
+LOG = Margin(5, 0.03, error_ratio=1.05)  # The mean in y's units must not suffer.
+ROBUST = Margin(per_row=-math.log(0.9))  # a tenth less absolute error
+PARAMETER_NATS = 2.0  # what the evidence pays for each fitted number
+UNUSED_NATS = 0.25  # the same for a length scale that has grown UNUSED times past the others
+UNUSED = 15
+
+# Signs that a candidate is worth its time.
+LOG_RANGE, LOG_SKEW = 3, 0.4  # the least ratio of the extremes of y, and its least skewness
+NOISE_SHARE = 0.3  # With less noise than this over the latent variance, errors are the function's.
+TAIL_GAIN, STACK_TAIL_GAIN = 0.01, 0.03  # nats a row by which a t describes the errors better
+OUTLIER, OUTLIER_SHARE = (
+    2.5,
+    0.7,
+)  # Errors beyond so many stds hold this share of the squared error.
+VARYING_CHANCE = 0.002  # of seeing a pattern in even noise
+GRID_FILLED = 0.98  # With more gaps, the evidence on a grid is only an estimate.
+GRID_MOVED = 1e-3  # the most that moving rows onto a grid may add to their noise, as a share of it
+
+HELD_SHARE = 0.1  # of the rows, for a gate
+SHORT_EPOCHS = 8  # A short run of a network suits noisy labels.

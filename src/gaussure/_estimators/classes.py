@@ -1,0 +1,61 @@
+"""From a classifier's state and rows as the user gave them, to probabilities."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gaussure._core.data import Array, Marginals
+from gaussure._estimators.baseline import Logistic
+from gaussure._estimators.state import State
+from gaussure._tables.encode.labels import read_labels
+
+_SURE = 1e-12  # No quadrature resolves a smaller chance.
+
+
+def truth(state: State, y: Any, rows: int) -> tuple[Array, Any]:
+    """y as 0/1, shaped like the probabilities; and which rows have a target."""
+    cells, present, names = read_labels(y, rows)
+    cells = state.schema.in_order(cells, names)
+    if not state.labels.several:
+        codes = np.where(present, state.labels.codes(cells), -1)
+        return (codes[:, None] == np.arange(len(state.names))) + 0.0, present
+    return cells + 0.0, present
+
+
+def probabilities(state: State, X: Any) -> Array:
+    """(n, classes or labels)."""
+    return _completed(state, _likelihood(state)._probabilities(_marginals(state, X)))
+
+
+def bands(state: State, X: Any, level: float) -> Array:
+    """(2, n, classes or labels): central intervals for the probabilities themselves."""
+    ends = _likelihood(state)._band(_marginals(state, X), level).numpy()
+    return ends if ends.shape[2] > 1 else np.concatenate([1 - ends[::-1], ends], 2)
+
+
+def baseline(state: State, X: Any) -> Array:
+    """The probabilities from a logistic regression on the same training rows."""
+    assert isinstance(state.baseline, Logistic)
+    logits = torch.from_numpy(state.baseline.logits(state.schema.inputs(X)))
+    return _completed(state, _likelihood(state)._link(logits))
+
+
+def _likelihood(state: State) -> Any:
+    return state.fits[0].lead.likelihood
+
+
+def _marginals(state: State, X: Any) -> Marginals:
+    """A missing input adds its imputation variance to that of the latent functions."""
+    rows, (model,) = state.schema.encode(X, "GPClassifier"), state.fits
+    f, added = model.marginals(rows.X), rows.doubt(lambda X: model.marginals(X).mean.numpy())
+    return Marginals(f.mean, f.variance + f.mean.new_tensor(added))
+
+
+def _completed(state: State, outputs: Tensor) -> Array:
+    chances = outputs.numpy().clip(_SURE, 1 - _SURE)
+    if state.labels.several:
+        return chances
+    chances = np.c_[1 - chances, chances] if len(state.labels.values) == 2 else chances
+    return chances / chances.sum(1, keepdims=True)

@@ -1,0 +1,168 @@
+"""All that only files of format 1 need. Their predictions do not change."""
+
+import json
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from gaussure._core.data import Data
+from gaussure._estimators.state import State
+from gaussure._models.ensemble import Ensemble
+from gaussure._models.gp import GP
+from gaussure.methods import Toeplitz
+from gaussure.methods._grids.layout import allowed_miss
+from gaussure.methods._grids.structured import StructuredPosterior, displacement
+
+Node = dict[str, Any]
+_TAGS = {
+    "Trend": "MeanFunction",
+    "Committee": "KFoldEnsemble",
+    "Fence": "Extrapolation",
+    "Sums": "Statistics",
+}
+_POSTERIOR_FIELDS = {"model": "prior", "sums": "stats", "known": "noise"}
+_OTHER_NOISE = "this file's posterior used another noise than it reports; fit again to renew it"
+_NOT_NORMAL = "the bound is derived for normal noise, and the posterior {} is approximate"
+
+
+def migrated(node: Any) -> Any:
+    """The JSON of format 2 for that of format 1, converted from the leaves up."""
+    if isinstance(node, list):
+        return [*map(migrated, node)]
+    if not isinstance(node, dict):
+        return node
+    node = {key: migrated(part) for key, part in node.items()}
+    if not isinstance(tag := node.get("value"), str) or "fields" not in node:
+        return node
+    fields = node["fields"]
+    if "log_evidence" in fields:
+        fields = {_POSTERIOR_FIELDS.get(name, name): part for name, part in fields.items()}
+    return _STEPS[tag](**fields) if tag in _STEPS else _node(_TAGS.get(tag, tag), **fields)
+
+
+def _node(tag: str, /, **fields: Any) -> Node:
+    return {"value": tag, "fields": fields}
+
+
+def _changed(node: Node, /, **fields: Any) -> Node:
+    return _node(node["value"], **node["fields"] | fields)
+
+
+def _uncertified(reason: str, rows: int) -> Node:
+    """`recertified` fills in the rank."""
+    return _node("Certificate", kind="none", reason=reason, rows=rows, rank=0)
+
+
+def _regression(trend: Node, posterior: Node, shape: Any, fence: Any, **same: Any) -> Node:
+    gp = _node("GP", mean_function=trend, posteriors=[posterior], extrapolation=fence, **same)
+    if shape is None:
+        return gp
+    embeds = any(f'{{"{kind}":' in json.dumps(same["kernel"]) for kind in ("perceptron", "network"))
+    scale = _node(
+        "NoiseScale", network=shape, embeds=embeds, pilot="own", floor=0.3 if fence else 1e-3
+    )
+    if (old := same["certificate"]["fields"])["kind"] != "none":
+        gp = _changed(gp, certificate=_uncertified(_OTHER_NOISE, old["rows"]))
+    return _changed(gp, noise_scale=scale)
+
+
+def _stack(
+    fits: Any, recipe: Node, gate: Node, offset: Node, unit: float, fence: Node, stray: Any
+) -> Node:
+    gate = _node("Gate", network=gate, offset=offset, unit=unit)
+    return _node(
+        "Ensemble", gps=fits, method=recipe, gate=gate, extrapolation=fence, outliers=stray
+    )
+
+
+def _classes(
+    level: Node, evidence: float, rows: int, sharpness: float, fence: Any, **same: Any
+) -> Node:
+    return _node(
+        "GP",
+        mean_function=_node("MeanFunction", level=level),
+        certificate=_uncertified(_NOT_NORMAL.format(f"under {same['likelihood']['value']}"), rows),
+        correction=evidence - sum(p["fields"]["log_evidence"] for p in same["posteriors"]),
+        extrapolation=fence and _changed(fence, height=None),
+        inverse_temperature=sharpness,
+        **same,
+    )
+
+
+def _points(cox: Node, **same: Any) -> Node:
+    parts = cox["fields"] | cox["fields"]["design"]["fields"]
+    columns, named = (parts["axes"]["fields"][name] for name in ("columns", "named"))
+    names = [column["fields"]["name"] for column in columns] if named else None
+    reason = _NOT_NORMAL.format("of a point process, from counts in cells,")
+    gp = _node(
+        "GP",
+        kernel=_node("WithEffects", field=parts["kernel"], effects=1 + len(parts["covariates"])),
+        likelihood=_node("Poisson"),
+        mean_function=_node("MeanFunction", level=parts["level"]),
+        posteriors=[_changed(parts["posterior"], method=parts["method"])],
+        certificate=_uncertified(reason, parts["points"]),
+    )
+    schema = _node("Schema", count=len(columns), names=names, targets=[], encoders=columns)
+    domain = {name: parts[name] for name in ("covariates", "moments", "mesh", "lengths", "points")}
+    return _node("State", fits=[gp], schema=schema, domain=_node("Domain", **domain), **same)
+
+
+_STEPS: dict[str, Callable[..., Node]] = {
+    "Model": lambda likelihood, **same: _node(
+        "Prior", variance=likelihood["fields"]["variance"], **same
+    ),
+    "Fit": _regression,
+    "Counted": lambda inner: inner,
+    "Mixed": lambda inner: inner,
+    "Logged": lambda inner: _changed(inner, transform="log"),
+    "Stacked": _stack,
+    "Latents": _classes,
+    "State": lambda line, **same: _node("State", baseline=line, **same),
+    "ClassState": lambda latents, line, **same: _node(
+        "State", fits=[latents], baseline=line, **same
+    ),
+    "PointState": _points,
+}
+
+
+def may_overstate(summary: dict[str, Any]) -> bool:
+    """Whether a file's summary may hold a certificate that loading would correct."""
+    chosen = f"{summary.get('method')}{summary.get('likelihood')}"
+    return summary["format"] == 1 and any(
+        k in chosen for k in ("Kronecker", "Toeplitz", "VaryingNoise")
+    )
+
+
+def recertified(state: Any) -> Any:
+    """With what only tensors can tell: ranks, and which grids format 1 wrongly called exact."""
+
+    def checked(gp: GP) -> GP:
+        old, posterior = gp.certificate, gp.posterior
+        if old.kind == "none" or not isinstance(posterior, StructuredPosterior):
+            return gp._with(certificate=old._with(rank=old.rank or posterior.width))
+        posterior = posterior._with(moved=_worst_displacement(posterior, state))
+        new = posterior.certificate(old.rows)._with(tolerance=old.tolerance)
+        return gp._with(posteriors=(posterior,), certificate=new)
+
+    if not isinstance(state, State):
+        return state
+    models = (
+        m._with(gps=(*map(checked, m.gps),)) if isinstance(m, Ensemble) else checked(m)
+        for m in state.fits
+    )
+    return state._with(fits=tuple(models))
+
+
+def _worst_displacement(posterior: StructuredPosterior, state: State) -> float:
+    """Zero if the rows' checksum is that of the cells, or if no allowed move could matter."""
+    axis, filled = posterior.axes[0], posterior.precision > 0
+    if not isinstance(posterior.method, Toeplitz) or len(axis) == 1:
+        return 0.0
+    if state.digest and state.digest[0] == zlib.crc32(axis[filled].cpu().numpy().tobytes()):
+        return 0.0
+    shift, noise = allowed_miss(axis, axis[1] - axis[0]).view(1, 1), 1 / posterior.precision.sum()
+    worst = Data(shift, shift[0], shift.new_full((1,), torch.inf), noise)
+    moved = displacement(posterior.prior, worst, 0 * shift)
+    return moved if moved > 1e-3 else 0.0

@@ -1,1 +1,0 @@
-"""Fitted models as wholes: from a table's numbers to answers in the target's units."""

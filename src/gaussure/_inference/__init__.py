@@ -1,0 +1,1 @@
+"""Fits one fully specified model, and chooses nothing."""

@@ -1,0 +1,121 @@
+"""Fits the gate between the members of a `Stack`."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gaussure._core.data import Data, Marginals, each, generator
+from gaussure._core.run import Run
+from gaussure._inference import kfold
+from gaussure._inference.start import Fit
+from gaussure._models.ensemble import Ensemble
+from gaussure._models.extrapolation import Extrapolation
+from gaussure._models.networks import Gate
+from gaussure.likelihoods._student import Parts, Student
+from gaussure.methods import Stack
+from gaussure.methods._draws import normal
+
+# However sure the gate is, its rows cannot rule out a rare error of ordinary size. This chance of
+# one costs at most as many nats a row, and keeps a std above RMSE / 10.
+_CHANCE = 0.01
+
+# From rows and the blend at them, to the loss of each that scores the gate, and more to train it.
+Losses = Callable[[Data, Marginals], tuple[Tensor, Any]]
+
+
+def stack(members: Sequence[Fit], run: Run) -> Fit:
+    """The leader's fit, with the ensemble as its model. The gate learns on `out_of_fold`."""
+    run.show("Stacking", 0.0)
+    lead, seed = members[0], members[0].spec.seed
+    (data, _, likelihood), unit = lead.out_of_fold, lead.scales.variance
+    marginals, additive = [member.out_of_fold.f for member in members], likelihood._traits.additive
+    if additive:
+        squares = torch.stack([(data.y - f.mean).square().mean() for f in marginals])
+        squares = squares.clamp_min(1e-20 * unit)
+        logits, outliers = -2 * (squares / squares.min()).log(), (_CHANCE, float(squares.min()))
+        losses = _under_heavy_tails(unit, outliers)
+    else:
+        scores = data.y.new_tensor([member.out_of_fold.log_density.mean() for member in members])
+        logits, outliers, losses = 4 * (scores - scores.max()), None, _under(likelihood)
+    gate = Gate(None, torch.nn.functional.pad(logits, (0, 2)), unit)  # type: ignore[arg-type]
+
+    def blended(outputs: Tensor, which: Tensor) -> tuple[Data, Marginals]:
+        parts = [f.take(which) for f in marginals]
+        return data.take(which), gate.blend(parts, outputs + gate.offset)
+
+    def loss(outputs: Tensor, which: Tensor) -> Tensor:
+        return torch.add(*losses(*blended(outputs, which)))
+
+    random = generator(seed + 1)
+    inputs = gate.inputs(
+        data.X, [_blurred(f, seed + 2 + i, random) for i, f in enumerate(marginals)]
+    )
+    network, out_of_fold = kfold.train(inputs, len(gate.offset), loss, run, seed)
+    everyone = torch.arange(len(data.y), device=data.y.device)
+    if outliers:
+        gate.offset[-2] += _calibration(outliers, *_errors(*blended(out_of_fold, everyone), unit))
+    gps = tuple(member.model for member in members)
+    asked = [(m.spec.kernel, m.method, m.spec.likelihood if additive else None) for m in members]
+    beyond = gps[0].extrapolation or Extrapolation.of(lead.rows, gps[0].latent_mean, None, seed)
+    model = Ensemble(gps, Stack(asked), gate._with(network=network), beyond, outliers)
+    log_density = -losses(*blended(out_of_fold, everyone))[0].cpu().numpy()
+    return lead._with(model=model, gate_scores=log_density)
+
+
+def _blurred(f: Marginals, seed: int, random: torch.Generator) -> Marginals:
+    """Differences finer than this do not carry over from left-out rows to new ones."""
+    sizes = torch.column_stack(
+        [part for part in (f.variance, f.noise, f.diagnostics) if part is not None]
+    )
+    sizes = sizes * (0.1 * normal(*sizes.shape, random, sizes)).exp()  # type: ignore[call-arg]
+    variance, noise, diagnostics = sizes.tensor_split([k := f.mean[0].numel(), 2 * k], 1)
+    mean = kfold.blurred(f.mean.flatten(), f.variance.flatten(), f.noise.flatten(), seed)
+    parts = (part.reshape(f.mean.shape) for part in (mean, variance, noise))
+    return Marginals(*parts, None, None if f.diagnostics is None else diagnostics)  # type: ignore[call-arg]
+
+
+def _errors(data: Data, f: Marginals, unit: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's residual, its variance and its degrees of freedom."""
+    return data.y - f.mean, f.variance + data.total_noise(f.noise) + 1e-20 * unit, f.df
+
+
+def _under_heavy_tails(unit: float, outliers: tuple[float, float]) -> Losses:
+    """A t alone cares little for large errors, or for what its 95% intervals cover."""
+    chance, added = outliers
+
+    def losses(data: Data, f: Marginals) -> tuple[Tensor, Tensor]:
+        residual, variance, df = _errors(data, f, unit)
+        usual = math.log1p(-chance) - kfold.t_loss(residual, variance, df)
+        wide = variance + added
+        outlier = math.log(chance) - (residual.square() / wide + (2 * math.pi * wide).log()) / 2
+        # The t's 97.5% point, by the Cornish–Fisher series.
+        point = 1.96 + (2.372 + (2.823 + 2.556 / df) / df) / df
+        beyond = (residual.abs() / (point * (variance * (1 - 2 / df)).sqrt()) + 1e-9).log()
+        pinball = beyond.clamp(0, 3) - 0.05 * beyond
+        return -usual.logaddexp(outlier), residual.square() / added + 6 * pinball
+
+    return losses
+
+
+def _under(likelihood: Any) -> Losses:
+    def losses(data: Data, f: Marginals) -> tuple[Tensor, float]:
+        shape = f.mean.shape[: f.mean.ndim - data.y.ndim + 1]  # any folds, and the rows
+        data = each(data, lambda part: torch.cat([part] * shape[:-1].numel()))
+        flat = Marginals(f.mean.reshape(data.y.shape), f.variance.reshape(data.y.shape))
+        return -likelihood._counted(data, likelihood._log_predictive(data, flat)).view(shape), 0.0
+
+    return losses
+
+
+def _calibration(outliers: tuple[float, float], *predictions: Tensor) -> float:
+    """The least change in log variance that brings 95% intervals within an error of their level."""
+    residual, variance, df = (t.cpu().numpy() for t in predictions)
+    predicted = Student.of(0 * residual, Parts(0 * variance, variance, df), outliers)
+    reach = np.abs(residual) / predicted.quantile(0.975)
+    error = min((0.05 * 0.95 / len(reach)) ** 0.5, 0.05)
+    low, high = np.quantile(reach, [0.95 - error, 0.95 + error]).clip(1e-2, 1e2)
+    return 2 * math.log(np.clip(1, low, high))

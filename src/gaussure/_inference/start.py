@@ -1,0 +1,297 @@
+"""A fit on its way from a specification to a model, and the state that it starts in."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from gaussure._core.data import (
+    Array,
+    Data,
+    Marginals,
+    Rows,
+    each,
+    generator,
+    join,
+    moments,
+    spreads,
+    stacked,
+)
+from gaussure._core.devices import CPU, moved
+from gaussure._core.errors import GaussureError
+from gaussure._core.parameters import Fixed, Scales, at_start, parameter
+from gaussure._core.values import WithConstants, constant
+from gaussure._inference.specification import Specification, Split
+from gaussure._models.gp import MeanFunction, embedded
+from gaussure._models.sites import Problem
+from gaussure.kernels import Kernel
+from gaussure.likelihoods._base import Likelihood, Observed
+from gaussure.methods._base import Method, Prior
+
+SAMPLE = 50_000  # the rows that starting values come from
+
+
+class Validation(NamedTuple):
+    """Rows, and what a model that did not see them says of each."""
+
+    data: Data
+    f: Marginals
+    likelihood: Likelihood
+
+    @property
+    def residual(self) -> Array:
+        return (self.data.y - self.f.mean).numpy(force=True)
+
+    @property
+    def standardised(self) -> Array:
+        variance = (self.f.variance + self.data.total_noise(self.f.noise)).clamp_min(1e-300)
+        return self.residual / variance.sqrt().numpy(force=True)
+
+    @property
+    def log_density(self) -> Array:
+        data, likelihood = self.data, self.likelihood
+        if likelihood._traits.varies:
+            data = data.divided(self.f.noise / likelihood._noise)
+        return likelihood._log_predictive(data, self.f).numpy(force=True)
+
+    @property
+    def tail_gain(self) -> float:
+        """The nats a row by which a t describes the errors better than a normal does."""
+        if (typical := np.median(np.abs(z := self.standardised))) == 0:
+            return 0.0
+        z, scales = (z / typical).clip(-1e50, 1e50), np.c_[[1, 1.2, 1.4, 1.6]]
+        heavy = stats.t.logpdf(z, np.array([2.1, 4, 8])[:, None, None], scale=scales).mean(-1)
+        return float(heavy.max() - stats.norm.logpdf(z, scale=np.sqrt(np.mean(z**2))).mean())
+
+    @property
+    def cdf(self) -> Array:
+        data, f = each(self.data, Tensor.cpu), each(self.f, Tensor.cpu)
+        predicted = moved(self.likelihood, CPU)._predictive(f, Observed.of(data))
+        return predicted.cdf(data.y.numpy())
+
+
+class Fit(WithConstants):
+    """Its priors and its likelihood hold `Parameter`s."""
+
+    spec: Specification
+    kernel: Kernel  # for its embedding
+    method: Method
+    mean_function: MeanFunction
+    scales: Scales
+    initial: Prior
+    prior: Prior
+    likelihood: Likelihood  # but for the noise, which is the prior's
+    rows: Rows
+    latent: Rows  # the same as the method sees them: embedded, and with their sites as labels
+    split: Split | None
+    learned: bool  # whether a network trains, and so fits `split.rest` too well
+    objective: float = 0.0  # the log evidence or its bound; for a readout, the held rows' score
+    model: Any = None  # once it is conditioned
+    noise_scale: Tensor | None = None  # of each row, from a network that did not see the row
+    gate_scores: Array | None = None  # a stack's log density at the rows of `out_of_fold`
+
+    def with_kernel(self, kernel: Kernel) -> "Fit":
+        """After its networks have changed."""
+        latent = as_seen(kernel, self.method, self.rows).relabelled(self.latent.labels())
+        return self._with(kernel=kernel, latent=latent)
+
+    def problem(self, which: Tensor | None = None) -> Problem:
+        rows = self.rows if which is None else self.rows.subset(which)
+        offset = torch.cat([self.mean_function(chunk.X) for chunk in rows.chunks()])
+        likelihood = at_start(self.likelihood._with_noise(self.prior.variance))
+        return Problem(likelihood, rows.labels(), offset)
+
+    @property
+    def training_places(self) -> Tensor | None:
+        """Of the rows that may steer the hyperparameters; None if all may."""
+        most = self.spec.max_rows
+        if self.split is not None:
+            return self.split.rest[:most]
+        if most is None or most >= len(self.rows):
+            return None
+        order = torch.randperm(len(self.rows), generator=generator(self.spec.seed))
+        return order[:most].to(self.rows.device)
+
+    @property
+    def training_rows(self) -> Rows:
+        which = self.training_places
+        return self.latent if which is None else self.latent.subset(which).kept()
+
+    def validation_places(self, most: int) -> Tensor:
+        """Of rows whose left-out predictions are like those of new rows."""
+        if self.split is not None and self.learned:
+            return self.split.held[:most].sort().values
+        count = len(self.rows)
+        return torch.arange(min(count, most), device=self.rows.device) * count // min(count, most)
+
+    @torch.no_grad()
+    def left_out(self, which: Tensor) -> Validation:
+        """Each of these rows, predicted from all the others."""
+        pairs = zip(self.model.posteriors, self.latent.outputs(), strict=True)
+        return self._validation(which, [p.left_out(rows, which) for p, rows in pairs])
+
+    @torch.no_grad()
+    def held_out(self, which: Tensor) -> Validation:
+        """These rows, predicted from `split.rest`. It needs no model."""
+        assert self.split is not None
+        prior = self.model.posterior.prior if self.model else at_start(self.prior)
+        method, answers = self.model.method if self.model else self.method, []
+        for rows in self.latent.subset(self.split.rest).kept().outputs():
+            posterior = method._condition(prior, rows, self.spec.seed)
+            chunks = self.latent.subset(which).chunks(posterior.width)
+            answers.append(join([posterior.marginals(chunk.X) for chunk in chunks]))
+        return self._validation(which, answers)
+
+    @constant
+    def out_of_fold(self) -> Validation:
+        """The held rows, or else all. Diagnostics could give a left-out row's target away."""
+        if self.split is None:
+            return self.left_out(self.validation_places(len(self.rows)))
+        predict = self.held_out if self.model.posterior.diagnoses else self.left_out
+        return predict(self.split.held.sort().values)
+
+    def _validation(self, which: Tensor, outputs: list[Marginals]) -> Validation:
+        data = self.rows.subset(which).all()
+        f = stacked(outputs, data.y.ndim)
+        if self.model is None:
+            f = f._replace(mean=f.mean + self.mean_function(data.X))
+            return Validation(data, f, self.problem(which).likelihood)
+        scale = None if self.noise_scale is None else self.noise_scale[which]
+        return Validation(data, self.model.completed(data.X, f, scale), self.model.likelihood)
+
+
+def started(
+    spec: Specification,
+    kernel: Kernel,
+    method: Method,
+    rows: Rows,
+    split: Split | None,
+    moves: bool,
+) -> Fit:
+    """`kernel` is bound to the table, and its networks are about to train if it `moves`."""
+    likelihood, labels = spec.likelihood, rows.labels()
+    size, offset = likelihood._traits.size, torch.zeros_like(labels.y)
+    if size is None:
+        mean_function = _least_squares(spec.mean, rows)
+        offset = torch.cat([mean_function(chunk.X) for chunk in rows.chunks()])
+        sites = labels._replace(y=labels.y - offset) if spec.mean != "zero" else labels
+    else:
+        likelihood = likelihood._started(Scales(offset.new_ones(1), size, 0.02))
+        at_start(likelihood)._check(labels)
+        level = at_start(likelihood)._level(labels) * (spec.mean == "constant")
+        mean_function = MeanFunction(level if level.ndim else float(level))
+        sites = Problem(at_start(likelihood), labels, offset + level).first_sites()
+
+    latent = as_seen(kernel, method, rows).relabelled(sites)
+    head, sample = kernel._head, latent.sample(SAMPLE, spec.seed)
+    learned = kernel._learned(sample.columns) if moves else None
+    level = 0.0 if size or spec.mean == "zero" else mean_function.level
+    scales = _scales(_one_output(sample), level, spec.mean != "zero", learned)
+    if size is None:
+        at_start(likelihood := likelihood._started(scales))._check(labels)
+        if not likelihood._traits.additive:
+            latent = latent.relabelled(Problem(at_start(likelihood), labels, offset).first_sites())
+    else:
+        scales = scales._replace(variance=size, noise=0.02)
+    prior = Prior(head._started(scales), _noise(spec, likelihood, scales))
+    parts = scales, prior, prior, likelihood, rows, latent, split, moves
+    return Fit(spec, kernel, method, mean_function, *parts)
+
+
+def _noise(spec: Specification, likelihood: Likelihood, scales: Scales) -> Any:
+    """What the method is to add to each site."""
+    traits = likelihood._traits
+    if traits.additive and not traits.normal and spec.optimize:
+        return parameter(None, "noise", scales, None)  # The kernel first trains under normal noise.
+    unfitted = spec.likelihood._noise is None and not (traits.additive or spec.optimize)
+    if likelihood._noise is None or unfitted:
+        return parameter(Fixed(0), "noise", scales, None)
+    return likelihood._noise
+
+
+def as_seen(kernel: Kernel, method: Method, rows: Rows) -> Rows:
+    """The rows as the method gets them."""
+    x = rows.stored.X[:1]
+    with torch.no_grad():
+        unchanged = embedded(kernel, method, x) is x
+    return rows if unchanged else rows.embedded(lambda X: embedded(kernel, method, X))
+
+
+def _one_output(rows: Rows) -> Rows:
+    """With the first target that each row has."""
+    data = rows.all()
+    if data.y.ndim == 1:
+        return rows
+    return Rows(Data(data.X, data.y.gather(1, data.y.isnan().byte().argmin(1, True))[:, 0]))
+
+
+def _scales(sample: Rows, level: Any, centred: bool, learned: list[bool] | None) -> Scales:
+    """`level` is the mean that was taken off the target, which a constant one is scaled by."""
+    batch = sample.all()
+    origin, spread = spreads(Rows(Data(batch.X, batch.y)))
+    typical_weight = 1.0
+    if batch.weight is not None:
+        # A few huge weights, as when a point is pinned, must not set the scale for all.
+        weight = batch.weight.clamp_max(batch.weight.quantile(0.9, interpolation="lower"))
+        batch, typical_weight = batch._replace(weight=weight), float(weight.mean())
+    mean, variance = _target_moments(_by_precision(Rows(batch)))
+    if variance <= (1e-15 * (abs(level) + abs(mean))) ** 2:
+        variance = level**2 + mean**2 or 1.0
+    return Scales(
+        length=spread * sample.columns**0.5,
+        variance=variance + mean**2,
+        noise=0.1 * variance * typical_weight,
+        origin=origin if centred else None,
+        sample=batch,
+        learned=None if learned is None else torch.tensor(learned, device=sample.device),
+    ).of_columns(None)
+
+
+def _target_moments(rows: Rows) -> tuple[float, float]:
+    """The target's weighted mean and variance."""
+    mean, variance = moments(rows.map(lambda batch: batch._replace(X=batch.y[:, None])))
+    return float(mean), float(variance)
+
+
+def _by_precision(rows: Rows) -> Rows:
+    """The rows, weighted so that those with a large known error count for little."""
+    if rows.stored.noise is None:
+        return rows
+    sample = rows.sample(10_000, seed=0).all()
+    spread = float((sample.y - sample.y.median()).square().median()) or 1.0
+
+    def reweigh(batch: Data) -> Data:
+        assert batch.noise is not None
+        weight = 1.0 if batch.weight is None else batch.weight
+        return batch._replace(weight=weight / (1 + batch.noise / spread))
+
+    return rows.map(reweigh)
+
+
+def _least_squares(kind: str, rows: Rows) -> MeanFunction:
+    if kind == "zero":
+        return MeanFunction(0.0 if rows.stored.y.ndim == 1 else 0 * rows.stored.y[0].nan_to_num())
+    rows = _by_precision(rows)
+    level = _target_moments(rows)[0]
+    if kind == "constant":
+        return MeanFunction(level)
+
+    if len(rows) <= rows.columns + 1:
+        raise GaussureError(
+            f"mean='linear' needs more than {rows.columns + 1} rows for these columns "
+            f"and has {len(rows)}; use mean='constant'."
+        )
+    centre, spread = spreads(rows)
+    gram, projection = (
+        centre.new_zeros(len(centre), len(centre)),
+        torch.zeros_like(centre),
+    )
+    for X, y, weight, *_ in rows.chunks():
+        standard = (X - centre) / spread
+        weighted = standard if weight is None else standard * weight[:, None]
+        gram += weighted.mT @ standard
+        projection += (y - level) @ weighted
+    inverse = torch.linalg.pinv(gram, rtol=1e-12, atol=1e-20, hermitian=True)
+    return MeanFunction(level, centre, inverse @ projection / spread)

@@ -1,0 +1,1 @@
+"""The two fitted things, `GP` and `Ensemble`, and their parts."""

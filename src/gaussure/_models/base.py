@@ -1,0 +1,143 @@
+"""What a fitted model of one target answers, from its latent function and its likelihood."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from torch import Tensor
+
+from gaussure._core.data import Array, Data, Marginals, Rows, as_tensor, chunk_rows, each, join
+from gaussure._core.devices import CPU, free_memory, moved
+from gaussure._core.errors import GaussureError
+from gaussure._core.values import WithConstants, constant
+from gaussure.likelihoods._base import PLAIN, Likelihood, Observed
+from gaussure.likelihoods._distribution import Distribution
+from gaussure.likelihoods._log import LogScale, logarithm
+from gaussure.methods._base import Draws
+
+if TYPE_CHECKING:
+    from gaussure._models.gp import GP
+
+
+class Model(WithConstants):
+    """An x is a chunk of encoded rows as a tensor, and an X any number of them as an array."""
+
+    transform: str = dataclasses.field(default="none", kw_only=True)  # "log" if it models log y
+
+    @property
+    def members(self) -> tuple["GP", ...]:
+        raise NotImplementedError
+
+    @property
+    def lead(self) -> "GP":
+        """The GP whose kernel, likelihood and features stand for the model."""
+        raise NotImplementedError
+
+    def latent(self, x: Tensor) -> Marginals:
+        raise NotImplementedError
+
+    def latent_covariance(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _latent_draws(self, count: int, seed: int) -> Draws:
+        raise NotImplementedError
+
+    def _left_out(self, rows: Rows) -> Marginals:
+        """`latent` at all its training rows, each left out in turn."""
+        raise NotImplementedError
+
+    def _update(self, rows: Rows, seed: int) -> Self:
+        raise NotImplementedError
+
+    @property
+    def _observation(self) -> Likelihood:
+        return self.lead.likelihood
+
+    @constant
+    def observation(self) -> Likelihood:
+        """What turns the latent function into the target, in its own units."""
+        return LogScale(self._observation) if self.transform == "log" else self._observation
+
+    def transformed(self, rows: Rows) -> Rows:
+        return rows.map(logarithm) if self.transform == "log" else rows
+
+    def mean_at(self, x: Tensor, observed: Observed) -> Tensor:
+        return self.observation._moments(self.latent(x), observed).mean
+
+    def covariance_at(self, x: Tensor, observed: Observed) -> Tensor:
+        joint = self.latent_covariance(x)
+        return self.observation._covariance(self.latent(x), (joint + joint.mT) / 2, observed)
+
+    def mean(self, X: Array, observed: Observed = PLAIN) -> Array:
+        def part(x: Tensor, rows: slice) -> Data:
+            return Data(x[:, :0], self.mean_at(x, observed.take(rows, x)))
+
+        return self._by_chunk(X, part, self._keeps_nothing).y.numpy()
+
+    def marginals(self, X: Array) -> Marginals:
+        """On the CPU."""
+        return self._by_chunk(X, lambda x, _: self.latent(x), self._keeps_nothing)
+
+    def predict(self, X: Array, observed: Observed) -> Distribution:
+        return self._on_cpu._predictive(self.marginals(X), observed)
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def covariance(self, X: Array, observed: Observed) -> Array:
+        device, width = self._workspace
+        if (need := 8 * len(X) * (5 * len(X) + 3 * width)) > free_memory(device):
+            raise GaussureError(
+                f"The covariance of {len(X):,} rows needs {need / 1e9:,.1f} GB, more "
+                "than is free; ask for fewer rows, or use return_std=True."
+            )
+        x = as_tensor(X, device)
+        return self.covariance_at(x, observed.take(slice(None), x)).cpu().numpy()
+
+    def sample(self, count: int, seed: int) -> Draws:
+        """Whole functions of the table's rows."""
+        draws = self._latent_draws(count, seed)
+        return draws._replace(at=lambda x: self.observation._function(draws.at(x)))
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def loo(self, rows: Rows, observed: Observed) -> Distribution:
+        """`rows` are all those that it was fitted to."""
+        marginals = each(self._left_out(self.transformed(rows)), Tensor.cpu)
+        return self._on_cpu._predictive(marginals, observed)
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def update(self, rows: Rows, seed: int) -> Self:
+        """The same model, conditioned on these rows as well."""
+        return self._update(self.transformed(rows), seed)
+
+    def apply(self, X: Array, function: Callable[[Tensor], Tensor]) -> Array:
+        return self._by_chunk(X, lambda x, _: Data(x[:, :0], function(x))).y.numpy().copy()
+
+    def _by_chunk(
+        self, X: Array, answer: Callable[[Tensor, slice], Any], quick: bool = False
+    ) -> Any:
+        """Inference mode is `quick`, but autograd can never use a factor that is cached in it."""
+        if torch.is_inference_mode_enabled() and not quick:
+            with torch.inference_mode(False):
+                return self._by_chunk(X, answer)
+        device, width = self._workspace
+        size = chunk_rows(max(width, X.shape[1]), device)
+        with torch.inference_mode() if quick else torch.no_grad():
+            chunks = (slice(i, i + size) for i in range(0, len(X), size))
+            return join([each(answer(as_tensor(X[i], device), i), Tensor.cpu) for i in chunks])
+
+    @constant
+    def _on_cpu(self) -> Likelihood:
+        return moved(self.observation, CPU)
+
+    @constant
+    def _keeps_nothing(self) -> bool:
+        """Whether `latent` is known to cache no tensor but those that are `constant`."""
+        return False
+
+    @constant
+    def _workspace(self) -> tuple[torch.device, int]:
+        """Where rows are worked on, and how many numbers each becomes."""
+        return self.lead.device, max(128, *(gp.posterior.width for gp in self.members))

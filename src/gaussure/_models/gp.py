@@ -1,0 +1,262 @@
+"""One fitted GP: an embedding, a posterior for each latent function, a mean and a likelihood."""
+
+from typing import Any, ClassVar, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from gaussure._core.data import Data, Marginals, Rows, generator, join, stacked
+from gaussure._core.errors import GaussureError
+from gaussure._core.linalg import JITTERED
+from gaussure._core.values import Transient, Value, constant
+from gaussure._models.base import Model
+from gaussure._models.extrapolation import Extrapolation
+from gaussure._models.networks import NoiseScale
+from gaussure._models.sites import Problem, iterate
+from gaussure.kernels import Kernel
+from gaussure.kernels._effects import WithEffects
+from gaussure.likelihoods._base import Likelihood, Observed
+from gaussure.methods._base import Certificate, Draws, Method, Posterior, appended
+from gaussure.methods._draws import normal
+
+
+class MeanFunction(Value, tag="MeanFunction"):
+    level: float | Tensor  # a tensor has one for each of several latent functions
+    centre: Tensor | None = None
+    slope: Tensor | None = None
+
+    def __call__(self, X: Tensor) -> Tensor:
+        if self.centre is not None and self.slope is not None:
+            return (X - self.centre) @ self.slope + self.level
+        if isinstance(self.level, Tensor):
+            return self.level.expand(len(X), -1)
+        return X.new_full((len(X),), self.level)
+
+    def removed(self, data: Data) -> Data:
+        return data._replace(y=data.y - self(data.X))
+
+
+def embedded(kernel: Kernel, method: Method, x: Tensor) -> Tensor:
+    """Rows as the method sees them."""
+    z = kernel._embed(x)
+    if not isinstance(kernel, WithEffects):
+        return method._expand(z)
+    z, effects = kernel.split(z)
+    return torch.cat([method._expand(z), effects], 1)
+
+
+class Conditioned(NamedTuple):
+    """How the training rows were conditioned on, if not as they are."""
+
+    sites: Data
+    scale: Tensor  # of each row's noise, from a network that did not see the row; or ones
+
+
+class GP(Model, tag="GP"):
+    kernel: Kernel
+    likelihood: Likelihood
+    mean_function: MeanFunction
+    posteriors: tuple[Posterior, ...]
+    certificate: Certificate
+    correction: float = 0.0  # what the likelihood adds to the log evidence of its sites
+    noise_scale: NoiseScale | None = None
+    extrapolation: Extrapolation | None = None
+    inverse_temperature: float = 1.0  # a factor on the latent means of classes
+
+    conditioned: ClassVar[Transient] = Transient()
+
+    @property
+    def members(self) -> tuple["GP", ...]:
+        return (self,)
+
+    @property
+    def lead(self) -> "GP":
+        return self
+
+    @property
+    def posterior(self) -> Posterior:
+        return self.posteriors[0]
+
+    @property
+    def method(self) -> Method:
+        return self.posterior.method
+
+    @property
+    def device(self) -> torch.device:
+        return self.posterior.prior.variance.device
+
+    @property
+    def log_evidence(self) -> float:
+        return self.correction + sum(posterior.log_evidence for posterior in self.posteriors)
+
+    @property
+    def holds_rows(self) -> bool:
+        return any(posterior.holds_rows for posterior in self._all_posteriors)
+
+    @property
+    def _all_posteriors(self) -> list[Posterior]:
+        pilot = self.noise_scale and self.noise_scale.pilot
+        return [self.posterior, pilot] if isinstance(pilot, Posterior) else [self.posterior]
+
+    @constant
+    def _keeps_nothing(self) -> bool:
+        posteriors = all(posterior.keeps_nothing for posterior in self._all_posteriors)
+        return posteriors and not self.kernel._has_users_network
+
+    @constant
+    def _axes(self) -> int:
+        return 1 + isinstance(self.mean_function.level, Tensor)
+
+    def embed(self, x: Tensor) -> Tensor:
+        return embedded(self.kernel, self.method, x)
+
+    def latent(self, x: Tensor) -> Marginals:
+        z = self.embed(x)
+        f = stacked([posterior.marginals(z) for posterior in self.posteriors], self._axes)
+        return self.completed(x, f, self.noise_scale and self.noise_scale(x, z, f.mean))
+
+    def completed(self, x: Tensor, f: Marginals, scale: Any) -> Marginals:
+        """The posteriors' marginals with the mean, the extrapolation variance and the noise."""
+        mean, variance, beyond = f.mean, f.variance, self.extrapolation
+        if beyond is not None and beyond.height is None:
+            outside = beyond.outside(x)[:, None]
+            prior = self.posterior.prior.kernel.diagonal(self.embed(x))[:, None]
+            mean, variance = mean * (1 - outside), variance.lerp(prior, outside)
+        elif beyond is not None:
+            variance = beyond.widened(variance, x)
+        noise = self.likelihood._noise
+        noise = torch.zeros_like(mean) if noise is None else noise.expand_as(mean)
+        mean = torch.add(self.mean_function(x), mean, alpha=self.inverse_temperature)
+        diagnostics = f.diagnostics if self._axes == 1 else None
+        return Marginals(
+            mean, variance, noise if scale is None else noise * scale, None, diagnostics
+        )
+
+    def mean_at(self, x: Tensor, observed: Observed) -> Tensor:
+        if not self.observation._traits.additive:
+            return super().mean_at(x, observed)
+        return self.latent_mean(x)
+
+    def latent_mean(self, x: Tensor) -> Tensor:
+        if self._axes > 1:
+            return self.latent(x).mean
+        return self.posterior.mean(self.embed(x)) + self.mean_function(x)
+
+    def latent_covariance(self, x: Tensor) -> Tensor:
+        covariance = self.posterior.covariance(self.embed(x))
+        if self.extrapolation is None:
+            return covariance
+        waves = self.extrapolation.features(x)
+        return covariance + waves @ waves.mT
+
+    def _latent_draws(self, count: int, seed: int) -> Draws:
+        inner, beyond = self.posterior.draw(count, seed), self.extrapolation
+        like = self.posterior.prior.variance
+        white = normal(count, beyond.rank if beyond else 0, generator(seed + 1), like)
+
+        def at(x: Tensor) -> Tensor:
+            values = inner.at(self.embed(x)) + self.mean_function(x)[:, None]
+            return values if beyond is None else values + beyond.features(x) @ white.mT
+
+        return Draws(at, inner.rank)
+
+    def exact_variance_bounds(self, x: Tensor) -> Tensor:
+        """(n, 2). The upper end holds the extrapolation variance too."""
+        lower, upper = self.posterior.exact_variance_bounds(self.embed(x))
+        beyond = self.extrapolation
+        return torch.stack([lower, beyond.widened(upper, x) if beyond else upper], 1)
+
+    def _left_out(self, rows: Rows) -> Marginals:
+        x, scale = rows.all().X, None
+        if self.likelihood._traits.conjugate:
+            sites = self.sites_of(rows)[0]
+        elif self.conditioned.content is None:
+            raise GaussureError(
+                f"Under {type(self.likelihood).__name__}, leaving a row out needs the weight "
+                "that the fit gave it, which this model no longer holds; call loo() after fit."
+            )
+        else:
+            labels, scale = self.conditioned.content
+            sites = rows.embedded(self.embed).relabelled(labels)
+        return self.completed(x, self.posterior.loo(sites), scale)
+
+    def _problem(self, rows: Rows) -> tuple[Rows, Problem, Tensor]:
+        """New rows embedded, their problem, and the scale of their noise, which it includes."""
+        latent, data = rows.embedded(self.embed), rows.labels()
+        offset = torch.cat([self.mean_function(chunk.X) for chunk in rows.chunks()])
+        if (scaling := self.noise_scale) is None:
+            return latent, Problem(self.likelihood, data, offset), torch.ones_like(data.y)
+        pairs = zip(rows.all().X.split(1024), latent.all().X.split(1024), strict=True)
+        scale = torch.cat([scaling(x, z, self.posterior.mean(z)) for x, z in pairs])
+        data = data.divided(scale.clamp_min(scaling.floor))
+        return latent, Problem(self.likelihood, data, offset), scale
+
+    def _alone(self, latent: Rows, problem: Problem) -> tuple[Data, float]:
+        if self.likelihood._traits.normal:
+            return problem.first_sites(), 0.0
+        chunks = latent.chunks(self.posterior.width)
+        return problem.alone(join([self.posterior.marginals(chunk.X) for chunk in chunks]))
+
+    def sites_of(self, rows: Rows) -> tuple[Rows, float]:
+        """New rows as the method would take them, each by how the model without it predicts it.
+
+        Also what they add to the `correction`.
+        """
+        latent, problem, _ = self._problem(rows)
+        sites, correction = self._alone(latent, problem)
+        return latent.relabelled(sites), correction
+
+    def _update(self, rows: Rows, seed: int) -> Self:
+        """The new rows' sites converge against the posterior, and the old rows keep theirs."""
+        self.likelihood._check(rows.labels())
+        (latent, problem, scale), traits = self._problem(rows), self.likelihood._traits
+        # Where the old rows say little, only the other new rows can show that one is an outlier.
+        rounds = min(traits.rounds, len(rows) - 1) if traits.additive else traits.rounds
+        sites, correction = problem.first_sites(), 0.0
+        if traits.cavities:
+            sites, correction = self._alone(latent, problem)
+        if rounds:
+            _, sites, correction, (posterior,), *_ = iterate(
+                lambda _, new: self.posterior.update(new, seed),
+                latent := Rows(latent.all()),
+                problem,
+                sites,
+                rounds,
+                1e-8 * (not traits.additive),
+            )
+        if traits.cavities:
+            posterior = self.posterior.update(latent.relabelled(sites), seed)
+        kept = None
+        if posterior.grows and (old := self.conditioned.content):
+            kept = Conditioned(appended(old.sites, sites), torch.cat([old.scale, scale]))
+        return self._joined(posterior, correction, len(rows))._with(conditioned=Transient(kept))
+
+    @torch.no_grad()
+    def statistics(self, rows: Rows | None) -> Tensor:
+        """What it needs of more rows, or of none, as a vector that adds across rows."""
+        sites, correction = None, 0.0
+        if rows is not None:
+            self.likelihood._check(rows.labels())
+            sites, correction = self.sites_of(self.transformed(rows))
+        return torch.nn.functional.pad(self.posterior.statistics(sites), (0, 1), value=correction)
+
+    def plus(self, statistics: Tensor, count: int) -> Self:
+        """The same model, with the `count` rows of these statistics as well."""
+        new = self._joined(self.posterior.plus(statistics[:-1]), float(statistics[-1]), count)
+        return new._with(conditioned=Transient())
+
+    def _joined(self, posterior: Posterior, correction: float, more: int) -> Self:
+        old, count = self.certificate, self.certificate.rows + more
+        if old.kind == "none":  # Whatever left the old rows without a bound still does.
+            new = old._with(rows=count, rank=posterior.width)
+        elif posterior.jitter:
+            reason = JITTERED.format(posterior.jitter).replace("The", "the", 1)
+            new = Certificate("none", reason, count, posterior.width)
+        elif (new := posterior.certificate(count)).kind == "exact" != old.kind:
+            reason = "its earlier rows were moved onto a grid, which the new ones have left"
+            new = Certificate("none", reason, count, posterior.width)
+        return self._with(
+            posteriors=(posterior,),
+            correction=self.correction + correction,
+            certificate=new._with(tolerance=old.tolerance),
+        )

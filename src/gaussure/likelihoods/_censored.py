@@ -1,0 +1,145 @@
+"""Normal noise on a measurement that stops at a limit, by expectation propagation."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from gaussure._core.data import Array, Data, Marginals
+from gaussure._core.errors import GaussureError
+from gaussure._core.linalg import normal_log_density, root
+from gaussure._core.parameters import Hyper, hyper, signed_numbers
+from gaussure.likelihoods._base import Likelihood, Moments, Observed, Traits
+from gaussure.likelihoods._distribution import Distribution, Normal
+from gaussure.likelihoods._gaussian import Gaussian
+from gaussure.likelihoods._student import need_noise
+
+
+class Censored(Likelihood, tag="Censored"):
+    """The function plus normal noise, where a y at `low` or `high` means "at or beyond".
+
+    Predictions are of such a y, and `latent=True` means the uncensored function. `variance`,
+    weights and known errors are as in `Gaussian`.
+
+    >>> Censored(high=500_001)
+    Censored(high=500001.0)
+    """
+
+    low: float | None = None
+    high: float | None = None
+    _: dataclasses.KW_ONLY
+    variance: Hyper = hyper("noise")
+
+    _traits = Traits(cavities=True, step=0.7)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        need_noise(self)
+        for end in ("low", "high"):
+            if (limit := getattr(self, end)) is not None:
+                self._set(**{end: signed_numbers(f"Censored's {end}", limit, 0)})
+        if self._limits[0] >= self._limits[1]:
+            raise GaussureError(f"Censored needs low < high, not {self.low:g} and {self.high:g}.")
+
+    @property
+    def _limits(self) -> tuple[float, float]:
+        return (
+            -math.inf if self.low is None else self.low,
+            math.inf if self.high is None else self.high,
+        )
+
+    @property
+    def _noise(self) -> None:
+        """The sites hold all of it."""
+
+    def _scores(self, data: Data, f: Marginals) -> tuple[Tensor, Tensor, Tensor]:
+        """The side on which each row is censored or 0, y's variance, and f's way past the limit."""
+        (low, high), variance = self._limits, f.variance + data.total_noise(self.variance)
+        side = (data.y >= high).double() - (data.y <= low).double()
+        return side, variance, side * (f.mean - data.y.clamp(low, high)) / variance.sqrt()
+
+    def _log_predictive(self, data: Data, f: Marginals) -> Tensor:
+        side, variance, z = self._scores(data, f)
+        return normal_log_density(data.y - f.mean, variance).where(
+            side == 0, torch.special.log_ndtr(z)
+        )
+
+    def _log_prob(self, data: Data, f: Tensor) -> Tensor:
+        return self._log_predictive(data, Marginals(f, f.new_zeros(())))
+
+    def _first_sites(self, data: Data, prior_mean: Tensor) -> Data:
+        return self._sites(data, Marginals(prior_mean, data.y.var(correction=0) + self.variance))
+
+    def _sites(self, data: Data, f: Marginals) -> Data:
+        """Each matches the mean and variance of its cavity times its row's likelihood."""
+        side, variance, z = self._scores(data, f)
+        hazard = math.sqrt(2 / math.pi) / torch.special.erfcx(-z / math.sqrt(2))
+        shrinkage, noise = (hazard * (z + hazard)).clamp(1e-7, 1), data.total_noise(self.variance)
+        y = data.y.where(side == 0, f.mean + side * variance.sqrt() * hazard / shrinkage)
+        return Data(data.X, y, noise=noise + side.abs() * variance * (1 / shrinkage - 1))
+
+    def _uncensored(self, f: Marginals, observed: Observed) -> Moments:
+        return Gaussian()._moments(f._replace(noise=self.variance), observed)
+
+    def _moments(self, f: Marginals, observed: Observed) -> Moments:
+        mean, std = self._uncensored(f, observed)
+        if observed.latent:
+            return Moments(mean, std)
+        low, high = ((min(max(end, -1e200), 1e200) - mean) / std for end in self._limits)
+        low, high = low.maximum(high.clamp_max(0) - 40), high.minimum(low.clamp_min(0) + 40)
+        (below, left), (above, right) = (
+            (torch.special.ndtr(z), (-z * z / 2).exp() / math.sqrt(math.tau)) for z in (low, -high)
+        )
+        shift = low * below + high * above + left - right
+        tails = (low - shift) ** 2 * below + (high - shift) ** 2 * above
+        inside = (1 + shift**2) * (1 - below - above) + (low - 2 * shift) * left
+        return Moments(mean + std * shift, std * root(tails + inside - (high - 2 * shift) * right))
+
+    def _predictive(self, f: Marginals, observed: Observed) -> Distribution:
+        normal = Normal(*(part.numpy() for part in self._uncensored(f, observed)))
+        mean, std = (part.numpy() for part in self._moments(f, observed))
+        return normal if observed.latent else _Clipped(mean, std, normal, *self._limits)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Clipped(Distribution):
+    """At a limit, `log_prob` is the log of the probability of being there."""
+
+    normal: Normal
+    low: float
+    high: float
+
+    def _log_prob(self, y: Array) -> Array:
+        z = self.normal._standard(y.clip(self.low, self.high))
+        tail = special.log_ndtr(np.where(y <= self.low, z, -z))
+        return np.where((self.low < y) & (y < self.high), self.normal._log_prob(y), tail)
+
+    def _cdf(self, y: Array) -> Array:
+        return np.where(y >= self.high, 1.0, self.normal._cdf(y) * (y >= self.low))
+
+    def _standard_quantile(self, q: Array) -> Array:
+        return self.normal._standard_quantile(q)
+
+    def _standard(self, y: Array) -> Array:
+        """The nearest z to zero at which an interval takes in y."""
+        z = self.normal._standard(y.clip(self.low, self.high))
+        return np.where(y <= self.low, z.clip(max=0), np.where(y >= self.high, z.clip(0), z))
+
+    def _at(self, z: Any) -> Array:
+        return self.normal._at(z).clip(self.low, self.high)
+
+    def _crps(self, y: Array) -> Array:
+        def area(z: Array) -> Array:
+            """∫ Φ² up to z."""
+            z, share = z.clip(-40), special.ndtr(z)
+            density = np.exp(-(z.clip(max=40) ** 2) / 2) / math.sqrt(math.tau)
+            return z * share**2 + 2 * density * share - special.ndtr(2**0.5 * z) / math.pi**0.5
+
+        ends = np.array(self.low), y.clip(self.low, self.high), np.array(self.high)
+        low, z, high = map(self.normal._standard, ends)
+        return self.normal.std * (area(z) - area(low) + area(-z) - area(-high))

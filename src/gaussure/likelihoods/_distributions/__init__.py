@@ -1,1 +1,0 @@
-"""Predictive distributions, one for each row."""
