@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import shapely
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -11,7 +12,6 @@ from torch import Tensor
 from gaussure._core.data import Array
 from gaussure._core.errors import GaussureError, brief, counted
 from gaussure._core.values import Value
-from gaussure._estimators.points import polygon
 from gaussure._estimators.points.axes import Coordinates, as_table
 
 _SLACK = 1e-7  # of the window's width, so that rounding puts no point outside
@@ -23,10 +23,10 @@ _FORMS = (
 
 
 class Window(Value, tag="Window"):
-    """Its geometry is worked in unit coordinates, in which the box is [0, 1]ᵈ."""
+    """Its geometry is computed in unit coordinates, in which the box is [0, 1]ᵈ."""
 
     ends: Tensor  # (2, d)
-    outline: Tensor | None = None  # (k, 2) unit corners, anticlockwise
+    outline: Tensor | None = None  # (k, 2), the polygon's corners in unit coordinates
     first: int = 0  # the first of the outline's two axes
 
     @classmethod
@@ -79,8 +79,7 @@ class Window(Value, tag="Window"):
 
     @property
     def volume(self) -> float:
-        corners = self.corners
-        return float(self.extent.prod()) * (1.0 if corners is None else polygon.area(corners))
+        return float(self.extent.prod()) * (1.0 if self.outline is None else self._polygon().area)
 
     def unit(self, points: Array) -> Array:
         return (points - self.low) / self.extent
@@ -89,37 +88,45 @@ class Window(Value, tag="Window"):
         return self.low + unit * self.extent
 
     def share(self, low: Array, high: Array) -> Array:
-        """How much of each unit box is inside, from 0 to 1."""
-        if (corners := self.corners) is None:
+        """The share of each box that is inside, from its corners in unit coordinates."""
+        if self.outline is None:
             return np.ones(len(low))
-        low, high = low[:, self.plane], high[:, self.plane]
-        share = polygon.overlap(corners, low, high) / (high - low).prod(1)
+        polygon, boxes = self._polygon(), shapely.box(*low[:, self.plane].T, *high[:, self.plane].T)
+        share = shapely.covers(polygon, boxes).astype(float)
+        cut = shapely.intersects(polygon, boxes) & (share == 0)  # Only these need the slow way.
+        parts = shapely.intersection(polygon, boxes[cut])
+        share[cut] = shapely.area(parts) / shapely.area(boxes[cut])
         return np.where(share > 1e-9, share.round(12), 0.0)
 
     def holds(self, unit: Array) -> NDArray[np.bool_]:
         inside = np.all((unit >= 0) & (unit <= 1), axis=1)
-        corners = self.corners
-        return (
-            inside if corners is None else inside & polygon.contains(corners, unit[:, self.plane])
-        )
+        if self.outline is not None:
+            inside &= shapely.intersects_xy(self._polygon(), unit[:, self.plane])
+        return inside
 
     def nearest(self, unit: Array) -> Array:
-        """Each unit point, or its nearest in the window."""
+        """Each point if it is inside, or else the window's nearest point to it."""
         unit = unit.clip(0, 1)
-        if (corners := self.corners) is not None:
-            outside = ~self.holds(unit)
-            unit[outside, self.plane] = polygon.on_edge(corners, unit[outside, self.plane])
+        if self.outline is not None and (outside := ~self.holds(unit)).any():
+            points = shapely.points(unit[outside, self.plane])
+            paths = shapely.shortest_line(self._polygon(), points)
+            unit[outside, self.plane] = shapely.get_coordinates(paths)[::2]
         return unit
 
     def check(self, points: Array, axes: Coordinates) -> None:
         unit = self.unit(points)
-        doubtful = np.flatnonzero(~self.holds(unit))
-        for rows in np.array_split(doubtful, len(doubtful) // 1000 + 1):
+        outside = np.flatnonzero(~self.holds(unit))
+        for rows in np.array_split(outside, len(outside) // 1000 + 1):
             for row in rows[np.abs(self.nearest(unit[rows]) - unit[rows]).max(1) > _SLACK]:
                 raise GaussureError(
                     f"The point at row index {row} ({axes.place(points[row])}) is outside the "
                     f"window ({self.words(axes)}); widen the window, or drop such points."
                 )
+
+    def _polygon(self) -> Any:
+        """A new one for each call, since threads cannot share a prepared geometry."""
+        shapely.prepare(polygon := shapely.Polygon(self.corners))
+        return polygon
 
     def words(self, axes: Coordinates) -> str:
         box = ", ".join(
@@ -169,9 +176,11 @@ def _outline(given: Any, axes: Coordinates, first: int) -> tuple[Array, Tensor]:
     unit = (corners[numbers] - ends[0]) / (ends[1] - ends[0]).clip(1e-300)
     if len(unit) < 3 or np.linalg.matrix_rank(unit - unit[0], _SLACK) < 2:
         raise GaussureError("the polygon has no area; give three corners that are not in line.")
-    if edges := polygon.crossing(unit):
-        raise GaussureError(
-            f"the polygon crosses or touches itself, on the edges from corners {numbers[edges[0]]} "
-            f"and {numbers[edges[1]]}; list its corners in order around it."
-        )
-    return ends, torch.from_numpy(unit if polygon.area(unit) > 0 else unit[::-1].copy())
+    edges = shapely.linestrings(np.stack([unit, np.roll(unit, -1, 0)], 1))
+    for i, j in sorted(shapely.STRtree(edges).query(edges, "intersects").T.tolist()):
+        if 1 < j - i < len(edges) - 1:  # Neighbouring edges always share a corner.
+            raise GaussureError(
+                f"the polygon crosses or touches itself, on the edges from corners {numbers[i]} "
+                f"and {numbers[j]}; list its corners in order around it."
+            )
+    return ends, torch.from_numpy(unit)
