@@ -262,7 +262,7 @@ def test_text_of_any_storage_type_can_be_sampled(tmp_path, kind):
         content = parquet({"a": pa.array(["oak", "elm"], kind)})
     except pa.ArrowNotImplementedError:
         pytest.skip("This PyArrow writes no views.")
-    assert load(tmp_path, content).tables[0].take([1]).to_pydict() == {"a": ["elm"]}
+    assert load(tmp_path, content).pieces[0].table.take([1]).to_pydict() == {"a": ["elm"]}
 
 
 def test_a_parquet_page_that_fails_its_checksum_is_refused(tmp_path):

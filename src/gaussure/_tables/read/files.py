@@ -16,7 +16,7 @@ from gaussure._core.names import find_columns, fold
 from gaussure._tables.read import dates, header, totals
 from gaussure._tables.read.formats import read_pieces
 from gaussure._tables.read.kinds import decoded, parsed
-from gaussure._tables.read.origin import Notation, Origin, Reading
+from gaussure._tables.read.origin import Notation, Origin, Piece, Reading
 from gaussure._tables.read.text import as_text
 
 _INDEX = re.compile(r"|__index_level_\d+__|Unnamed: \d+")
@@ -25,26 +25,29 @@ _DEFAULTS = Reading()
 
 
 class Sheet(NamedTuple):
-    """The files' tables, with their cells as they were saved."""
+    """Pieces of files as one table, with their cells as they were saved."""
 
-    tables: tuple[pa.Table, ...]
-    origin: Origin
-    hints: "Sheet | None" = None  # other rows of the same files, which show how to read these
+    pieces: Sequence[Piece]
+    reading: Reading
+    hints: Sequence[Piece] = ()  # other rows of the same files, which show how to read these
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(tuple(part for _, part in self.pieces), self.reading)
 
     @property
     def names(self) -> list[str]:
         """The first file's columns, less those with no name, such as a saved row index."""
-        return [name for name in self.tables[0].column_names if not _INDEX.fullmatch(name)]
+        return _named(self.pieces[0].table)
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """On what the files hold that is not in the table."""
+        """Tells the user what the files hold that is not in the table."""
         notes, names = [], {*map(fold, self.names)}
-        if unnamed := self.tables[0].num_columns - len(self.names):
+        if unnamed := self.pieces[0].table.num_columns - len(self.names):
             notes.append(f"Left out {counted(unnamed, 'unnamed column')} of {self.where}.")
-        for table, part in zip(self.tables, self.origin.parts, strict=True):
-            named = itertools.filterfalse(_INDEX.fullmatch, table.column_names)
-            if more := [name for name in named if fold(name) not in names]:
+        for table, part in self.pieces:
+            if more := [name for name in _named(table) if fold(name) not in names]:
                 notes.append(f"Left out {brief(more)} of {part.name}, which the first file lacks.")
                 names.update(map(fold, more))
         return (*notes, *self.origin.notes)
@@ -52,46 +55,43 @@ class Sheet(NamedTuple):
     @property
     def blank(self) -> NDArray[np.bool_]:
         """Whether each row has no cell at all."""
-        return np.concatenate([header.blank_rows(table) for table in self.tables])
+        return np.concatenate([header.blank_rows(table) for table, _ in self.pieces])
 
     @property
     def rows(self) -> int:
-        return sum(part.rows for part in self.origin.parts)
+        return sum(part.rows for _, part in self.pieces)
 
     @property
     def where(self) -> str:
-        first, *others = dict.fromkeys(part.name for part in self.origin.parts)
+        first, *others = dict.fromkeys(part.name for _, part in self.pieces)
         return f"{first} (with {len(others):,} more)" if others else first
 
     def find(self, name: str) -> str:
         """The first file's spelling of a name in any letter case."""
-        return _find([name], self.tables[0], self.origin.parts[0].name)[0]
+        return _find([name], self.pieces[0])[0]
 
     def column(self, name: str) -> pa.ChunkedArray:
         return self._columns([name])[0]
 
     def typed(self, kinds: Mapping[str, str | None]) -> pa.Table:
         """What `kinds.typed` makes of the files together. Names match in any letter case."""
-        return self.parsed(kinds)[0]
+        return self.parsed(kinds, {})[0]
 
-    def parsed(self, kinds: Mapping[str, str | None]) -> tuple[pa.Table, tuple[Notation, ...]]:
+    def parsed(
+        self, kinds: Mapping[str, str | None], fitted: Mapping[str, Notation]
+    ) -> tuple[pa.Table, tuple[Notation, ...]]:
+        """The typed table and its notations, given those that a model was `fitted` with."""
         names = [name for name, kind in kinds.items() if kind != "ignore"]
-        if not names:
-            return self.tables[0].select([]), ()
-        if self.hints is None:
-            saved = pa.table(self._columns(names), names)
-            return parsed(saved, {name: kinds[name] for name in names}, self.origin)
-        parts = self.origin.parts + self.hints.origin.parts
-        both = Sheet(self.tables + self.hints.tables, self.origin._replace(parts=parts))
-        table, notations = both.parsed(kinds)
-        return table.slice(0, self.rows), notations
+        both = Sheet([*self.pieces, *self.hints], self.reading)
+        saved = pa.table(both._columns(names), names)
+        table, notations = parsed(saved, kinds, both.origin._replace(notations=fitted))
+        return table[: self.rows], notations
 
     def _columns(self, names: Sequence[str]) -> list[pa.ChunkedArray]:
-        pairs = zip(self.tables, self.origin.parts, strict=True)
-        by_file = [_select(names, table, part.name) for table, part in pairs]
+        by_piece = [_select(names, piece) for piece in self.pieces]
         return [
-            _joined(name, pieces, self.origin.reading.decimal or ".")
-            for name, *pieces in zip(names, *by_file, strict=True)
+            _joined(name, pieces, self.reading.decimal or ".")
+            for name, *pieces in zip(names, *by_piece, strict=True)
         ]
 
 
@@ -102,8 +102,7 @@ def load(paths: Sequence[Path], reading: Reading = _DEFAULTS, known: Sequence[st
     if not pieces:
         where = "standard input" if str(paths[0]) == "-" else paths[0]
         raise GaussureError(f"{where} has a header and no rows.")
-    tables, parts = zip(*(totals.screened(piece, reading) for piece in pieces), strict=True)
-    return Sheet(tables, Origin(parts, reading))
+    return Sheet([totals.screened(piece, reading) for piece in pieces], reading)
 
 
 def checked(reading: Reading) -> Reading:
@@ -129,29 +128,31 @@ def checked(reading: Reading) -> Reading:
     )
 
 
-def _find(names: Sequence[str], table: pa.Table, where: str) -> list[str]:
+def _named(table: pa.Table) -> list[str]:
+    return [name for name in table.column_names if not _INDEX.fullmatch(name)]
+
+
+def _find(names: Sequence[str], piece: Piece) -> list[str]:
     try:
-        return find_columns(names, table.column_names)
+        return find_columns(names, piece.table.column_names)
     except GaussureError as error:
-        raise GaussureError(f"{where}: {error}") from None
+        raise GaussureError(f"{piece.part.name}: {error}") from None
 
 
-def _select(names: Sequence[str], table: pa.Table, where: str) -> list[pa.ChunkedArray]:
-    columns, schema = [], table.schema
-    for name in _find(names, table, where):
-        place, *more = schema.get_all_field_indices(name)
-        if more:
+def _select(names: Sequence[str], piece: Piece) -> list[pa.ChunkedArray]:
+    names, schema = _find(names, piece), piece.table.schema
+    for name in names:
+        if (count := len(schema.get_all_field_indices(name))) > 1:
             raise GaussureError(
-                f"{where} has {len(more) + 1} columns named {brief(name)}; rename them."
+                f"{piece.part.name} has {count} columns named {brief(name)}; rename them."
             )
-        columns.append(table.column(place))
-    return columns
+    return piece.table.select(names).columns
 
 
 def _joined(name: str, pieces: Sequence[pa.ChunkedArray], mark: str) -> pa.ChunkedArray:
-    """The files' parts of one column. Types that differ meet as text."""
+    """One column from its pieces. If their types differ, they all become text."""
     kinds = {piece.type for piece in pieces if piece.null_count < len(piece)} or {pieces[0].type}
-    if len(kinds) == 1:  # A part with no value has any type by chance.
+    if len(kinds) == 1:  # The type of a piece with no value means nothing.
         (kind,) = kinds
         chunks = (p.chunks if p.type == kind else [pa.nulls(len(p), kind)] for p in pieces)
         return pa.chunked_array(itertools.chain(*chunks), kind)
@@ -167,7 +168,8 @@ def _joined(name: str, pieces: Sequence[pa.ChunkedArray], mark: str) -> pa.Chunk
                 f"Column {brief(name)} has another type in each file; leave it out."
             ) from None
         if pa.types.is_floating(piece.type) or pa.types.is_decimal(piece.type):
-            text = pc.replace_substring_regex(text, r"(\.\d{3})$", r"\10")  # not thousands
+            # A fourth decimal shows that the mark is not for thousands.
+            text = pc.replace_substring_regex(text, r"(\.\d{3})$", r"\10")
             text = pc.replace_substring(text, ".", mark)
         texts += text.chunks
     joined = pa.chunked_array(texts, pa.string())

@@ -23,7 +23,7 @@ from gaussure._core.errors import GaussureError, brief
 from gaussure._core.names import fold
 from gaussure._tables.read import calendar, limits
 from gaussure._tables.read.delimited import read_delimited
-from gaussure._tables.read.origin import Part, Reading
+from gaussure._tables.read.origin import Part, Piece, Reading
 from gaussure._tables.read.text import computable
 from gaussure._tables.read.workbooks import read_workbook
 
@@ -44,7 +44,7 @@ _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.
 
 def read_pieces(
     path: Path, reading: Reading, known: Collection[str], whole: bool = False
-) -> Iterator[tuple[pa.Table, Part]]:
+) -> Iterator[Piece]:
     """A file's cells as they were saved, in pieces that have rows. The path - is standard input.
 
     A compressed file is unpacked in memory, and a workbook is one piece.
@@ -57,7 +57,7 @@ def read_pieces(
             for table, part in _read(_unpacked(file, where), where, reading, known, whole):
                 if part.rows:
                     places = np.arange(rows, rows := rows + part.rows)
-                    yield _with_partitions(table, path), part._replace(places=places)
+                    yield Piece(_with_partitions(table, path), part._replace(places=places))
     except OSError as error:
         raise GaussureError(f"Cannot read {where}: {error.strerror or error}.") from None
 

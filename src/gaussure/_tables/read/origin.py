@@ -38,14 +38,27 @@ class Notation(Value, tag="Notation"):
 
 
 class Part(NamedTuple):
-    """One file's run of rows. A file that is not delimited text has no separator."""
+    """Where some rows of one file came from."""
 
-    name: str
+    name: str  # of the file
     rows: int
-    separator: str = ""
-    places: Any = None  # of its rows in the file, if it is not all of them
-    file: int = 0  # its place among the files
+    separator: str = ""  # Only delimited text has one.
+    places: Any = None  # each row's index in the file
     notes: tuple[str, ...] = ()  # on the lines that were skipped
+    file: int = 0  # the file's index among the files
+    draws: Any = None  # each row's random number, if the files are sampled
+
+
+class Piece(NamedTuple):
+    """Some rows of one file, with their cells as they were saved."""
+
+    table: pa.Table
+    part: Part
+
+    def take(self, rows: Any) -> "Piece":
+        places, draws = (a if a is None else a[rows] for a in (self.part.places, self.part.draws))
+        part = self.part._replace(rows=len(rows), places=places, draws=draws)
+        return Piece(self.table.take(rows), part)
 
 
 class Origin(NamedTuple):
@@ -57,19 +70,18 @@ class Origin(NamedTuple):
 
     @property
     def notes(self) -> list[str]:
-        """On the lines that were skipped in the first few files."""
+        """The first ten notes on lines that were skipped."""
         return [note for part in self.parts for note in part.notes][:10]
 
     def place(self, row: int) -> str:
         for part in self.parts:
             if row < part.rows:
-                row = row if part.places is None else int(part.places[row])
-                return f"data row {row + 1:,} of {part.name}"
+                return f"data row {int(part.places[row]) + 1:,} of {part.name}"
             row -= part.rows
         return f"row {row} (counting from 0)"
 
     def retype(self, name: str, kind: str) -> str:
-        """How this user asks for another kind."""
+        """The flag, or for a data frame the argument, that gives a column this kind."""
         if self.parts:
             return f"--type {brief(f'{name}={kind}')}"
         return f"column_types={{{brief(name)}: {kind!r}}}"

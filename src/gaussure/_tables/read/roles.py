@@ -79,21 +79,18 @@ class Roles(NamedTuple):
 
     def sample(self, sheet: Sheet) -> Sample:
         """The columns are typed together, since one may settle another's decimal mark."""
+        inputs = {sheet.find(name): name for name in self.inputs}  # One may also be a measure.
         measures = {flag: sheet.find(name) for flag, name in self.measures.items() if name}
+        measures = {flag: inputs.get(name, name) for flag, name in measures.items()}
         if {"noise_std", "noise_variance"} <= measures.keys():
             raise GaussureError("Give known errors as a std or as a variance, not both.")
-        own = {sheet.find(name): name for name in self.inputs}  # an input may also be a measure
-        measures = {flag: own.get(name, name) for flag, name in measures.items()}
         names = [sheet.find(name) for name, _ in self.targets]
-        if len({*names, *own}) < len(names) + len(own):
+        if len({*names, *inputs}) < len(names) + len(inputs):
             raise GaussureError(f"A target is named twice, or is also an input: {brief(names)}.")
         wanted = {name: kind for name, (_, kind) in zip(names, self.targets, strict=True)}
         renamed = {sheet.find(n): self.notations[n] for n, _ in self.targets if n in self.notations}
-        sheet = sheet._replace(
-            origin=sheet.origin._replace(notations={**self.notations, **renamed})
-        )
         kinds = self.inputs | wanted | dict.fromkeys(measures.values(), "number")
-        table, notations = sheet.parsed(kinds)
+        table, notations = sheet.parsed(kinds, {**self.notations, **renamed})
         for name, kind in self.inputs.items():
             if kind is None:
                 dates.refuse_serial(RawColumn(name, table[name], sheet.origin))

@@ -1,7 +1,8 @@
 """Files of any size, as a random sample that every process shares and pieces that they divide.
 
-Each row draws a number from its place in the files, and the sample is the rows whose number is low.
-So it is the same however many processes read, and does not care how the files are sorted.
+Each row draws a random number that depends only on its place in the files, and the sample is the
+rows with the lowest draws. So the sample is the same however many processes read, and is fair
+however the files are sorted.
 """
 
 import contextlib
@@ -10,32 +11,28 @@ import os
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaussure._core.data import Array
 from gaussure._core.errors import GaussureError
 from gaussure._core.processes import ProcessGroup
 from gaussure._tables.read import files, totals
 from gaussure._tables.read.files import Sheet
 from gaussure._tables.read.formats import read_pieces
-from gaussure._tables.read.origin import Origin, Part, Reading
+from gaussure._tables.read.origin import Piece, Reading
 from gaussure._tables.read.text import by_count, is_text
 
 WHOLE_ROWS, WHOLE_CELLS = 500_000, 2**26  # Up to these a table is read into memory.
 SAMPLE_ROWS, SAMPLE_CELLS, LEAST_SAMPLE = 100_000, 2**23, 16_384
 WIDEST_ROWS, WIDEST_CELLS = 2_000_000, 2**24
-_HINTS = 24  # pieces, and rows of each
+_HINTS = 24  # The hints are this many rows from each of this many pieces.
 _LEVEL_ROWS = 10  # The sample has this many rows of each level, if the files do.
-
-Piece = tuple[Array, pa.Table, Part]  # with each row's number
 
 
 class Source:
-    """`sheet` is the whole table, or if that `streams` the sample, which is a `share` of it."""
+    """`sheet` holds every row, unless the source `streams`. Then it is a `share` of the rows."""
 
     def __init__(
         self,
@@ -53,7 +50,7 @@ class Source:
         drops = self._reading.totals == "drop"
         self.streams = not drops and all(map(os.path.isfile, paths)) and self._is_large()
         if self.streams:
-            self._draw_sample(self._reading.totals is None)
+            self._draw_sample(check_totals=self._reading.totals is None)
         else:
             self.sheet = files.load(paths, reading, known)
             self.rows, self.share = self.sheet.rows, 1.0
@@ -76,15 +73,15 @@ class Source:
         most = min(_LEVEL_ROWS, self._wanted // (4 * len(counts) + 1) + 1)
         common = counts["values"].filter(pc.greater_equal(counts["counts"], most))
         rare: list[pa.Table] = []
-        for numbers, table, part in self._own():
-            cells = levels(Sheet((table,), Origin((part,), self._reading)))
-            each = (np.tile(a, len(names)) for a in (numbers, part.file << 40 | part.places))
-            rows = pa.table([cells, *each], ["level", "number", "row"])
+        for piece in self._assigned():
+            cells, part = levels(Sheet([piece], self._reading)), piece.part
+            each = (np.tile(a, len(names)) for a in (part.draws, part.file << 40 | part.places))
+            rows = pa.table([cells, *each], ["level", "draw", "row"])
             rare.append(rows.filter(pc.and_not(cells.is_valid(), pc.is_in(cells, common))))
             if sum(map(len, rare[1:])) > len(rare[0]) + self._wanted:
                 rare = [_lowest(rare, most)]
         chosen = _lowest([*itertools.chain(*self.processes.gathered(rare))], most)
-        if (chosen["number"].to_numpy() >= self.share).any():
+        if (chosen["draw"].to_numpy() >= self.share).any():
             self._chosen = chosen["row"].to_numpy()
             self._draw_sample()
 
@@ -97,16 +94,12 @@ class Source:
 
     def sheets(self) -> Iterator[Sheet]:
         """This process's rows in order, in parts that fit in memory."""
-        return (
-            (self._sheet(*piece[1:]) for piece in self._own())
-            if self.streams
-            else iter([self.sheet])
-        )
+        return map(self._sheet, self._assigned()) if self.streams else iter([self.sheet])
 
     def between(self, low: float, high: float, skip: int = 0) -> Iterator[Sheet]:
-        """From each of this process's pieces, the rows whose number is in this range."""
-        for piece in itertools.islice(self._own(), skip, None):
-            yield self._sheet(*_within(piece, low, high)[1:])
+        """From each of this process's pieces, the rows whose draw is in this range."""
+        for piece in itertools.islice(self._assigned(), skip, None):
+            yield self._sheet(_within(piece, low, high))
 
     def checksum(self) -> int:
         sums: list[int] = []
@@ -132,7 +125,7 @@ class Source:
 
     @contextlib.contextmanager
     def _unchanged(self, *indices: int) -> Iterator[None]:
-        """A change is the true cause of whatever else went wrong meanwhile."""
+        """Refuses a file that has changed, in place of any error that the change has caused."""
         try:
             yield
         finally:
@@ -143,7 +136,7 @@ class Source:
                         "that nothing writes to."
                     ) from None
 
-    def _pieces(self, index: int) -> Iterator[tuple[pa.Table, Part]]:
+    def _pieces(self, index: int) -> Iterator[Piece]:
         pieces = read_pieces(self._paths[index], self._reading, self._known)
         while True:
             with self._unchanged(index):
@@ -152,8 +145,8 @@ class Source:
                 return
             yield piece
 
-    def _own(self, screens: bool = False) -> Iterator[Piece]:
-        """Whole files if they share out evenly; otherwise every process takes turns in each."""
+    def _assigned(self, check_totals: bool = False) -> Iterator[Piece]:
+        """This process's pieces: whole files if those share out evenly, or else pieces in turn."""
         sizes, processes = np.array([version[0] for version in self._versions]), self.processes
         owners, loads = np.zeros(len(sizes), int), np.zeros(processes.size)
         for i in np.argsort(-sizes, kind="stable"):
@@ -163,41 +156,37 @@ class Source:
         for i in range(len(sizes)):
             if by_file and owners[i] != processes.rank:
                 continue
-            pieces = totals.watched(self._pieces(i), self._reading) if screens else self._pieces(i)
+            pieces = self._pieces(i)
+            pieces = totals.watched(pieces, self._reading) if check_totals else pieces
             for j, (table, part) in enumerate(pieces):
                 if by_file or next(turns) % processes.size == processes.rank:
-                    numbers = np.random.default_rng([0x6A55, i, j]).random(table.num_rows)
-                    numbers[np.isin(i << 40 | part.places, self._chosen)] = 0
-                    numbers[0] *= j > 0 and not part.notes  # The sample shows every file and note.
-                    yield numbers, table, part._replace(file=i)
+                    draws = np.random.default_rng([0x6A55, i, j]).random(table.num_rows)
+                    draws[np.isin(i << 40 | part.places, self._chosen)] = 0
+                    draws[0] *= j > 0 and not part.notes  # The sample shows every file and note.
+                    yield Piece(table, part._replace(file=i, draws=draws))
 
-    def _draw_sample(self, screens: bool = False) -> None:
+    def _draw_sample(self, check_totals: bool = False) -> None:
         kept: list[Piece] = []
-        rows = self.pieces = 0
-        for piece in self._own(screens):
-            rows, self.pieces = rows + len(piece[0]), self.pieces + 1
+        rows = pieces = 0
+        for piece in self._assigned(check_totals):
+            rows, pieces = rows + piece.part.rows, pieces + 1
             kept.append(_within(piece, 0, self._wanted / rows))
-            if sum(len(own[0]) for own in kept) > 2 * self._wanted:
-                kept = [_within(own, 0, self._wanted / rows) for own in kept]
-        counts: Any = np.array(self.processes.gathered((rows, self.pieces)))
-        self.rows, self.pieces = int(counts[:, 0].sum()), int(counts[:, 1].max())
+            if sum(part.rows for _, part in kept) > 2 * self._wanted:
+                kept = [_within(earlier, 0, self._wanted / rows) for earlier in kept]
+        all_rows, all_pieces = zip(*self.processes.gathered((rows, pieces)), strict=True)
+        self.rows, self.pieces = sum(all_rows), max(all_pieces)
         self.share = self._wanted / self.rows
-        kept = [own for piece in kept if len((own := _within(piece, 0, self.share))[0])]
-        everyone = sorted(
-            itertools.chain(*self.processes.gathered(kept)),
-            key=lambda own: (own[2].file, own[2].places[0]),
-        )
-        _, tables, parts = zip(*everyone, strict=True)
-        self.sheet = Sheet(tables, Origin(parts, self._reading))
+        kept = [_within(piece, 0, self.share) for piece in kept]
+        sample = [p for p in itertools.chain(*self.processes.gathered(kept)) if p.part.rows]
+        sample.sort(key=lambda piece: (piece.part.file, piece.part.places[0]))
+        self.sheet = Sheet(sample, self._reading)
         # A piece of a sorted file may not show its own date order or decimal mark.
-        spread = everyone[:: len(everyone) // _HINTS + 1]
-        hints = [_within(own, 0, np.sort(own[0])[:_HINTS][-1] + 1e-15) for own in spread]
-        _, tables, parts = zip(*hints, strict=True)
-        self._hints = Sheet(tables, Origin(parts, self._reading))
+        spread = sample[:: len(sample) // _HINTS + 1]
+        self._hints = [piece.take(np.sort(piece.part.draws.argsort()[:_HINTS])) for piece in spread]
 
-    def _sheet(self, table: pa.Table, part: Part) -> Sheet:
-        texts = any(map(is_text, table.schema.types))
-        return Sheet((table,), Origin((part,), self._reading), self._hints if texts else None)
+    def _sheet(self, piece: Piece) -> Sheet:
+        has_text = any(map(is_text, piece.table.schema.types))
+        return Sheet([piece], self._reading, self._hints if has_text else ())
 
 
 def _version(path: Path) -> tuple[int, ...]:
@@ -208,13 +197,11 @@ def _version(path: Path) -> tuple[int, ...]:
 
 
 def _lowest(tables: list[pa.Table], count: int) -> pa.Table:
-    """Of each level, the rows with the lowest numbers."""
-    rows = pa.concat_tables(tables).sort_by([("level", "ascending"), ("number", "ascending")])
+    """Of each level, the rows with the lowest draws."""
+    rows = pa.concat_tables(tables).sort_by([("level", "ascending"), ("draw", "ascending")])
     repeats = pc.equal(rows["level"][count:], rows["level"][: max(len(rows) - count, 0)])
     return pa.concat_tables([rows[:count], rows[count:].filter(pc.invert(repeats))])
 
 
 def _within(piece: Piece, low: float, high: float) -> Piece:
-    numbers, table, part = piece
-    rows = np.flatnonzero((low <= numbers) & (numbers < high))
-    return numbers[rows], table.take(rows), part._replace(rows=len(rows), places=part.places[rows])
+    return piece.take(np.flatnonzero((low <= piece.part.draws) & (piece.part.draws < high)))

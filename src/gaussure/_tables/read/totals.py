@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussure._core.data import Array
 from gaussure._core.errors import GaussureError, brief
 from gaussure._core.names import LARGEST
 from gaussure._tables.read import codes, numbers
-from gaussure._tables.read.origin import Origin, Part, Reading
+from gaussure._tables.read.origin import Origin, Part, Piece, Reading
 from gaussure._tables.read.text import is_text
 
 _ROUNDING = 5e-3  # the most by which a total may miss its sum, as a share of it
@@ -25,31 +24,28 @@ _MANY = 5
 _AT_AN_END, _LABELLED = 0.03, 1e-12
 _LABEL = r"(?i)^(.* )?((sub|grand)?-?total[ei]?s?|sum|summe|somme|gesamt|totaal|итого|合计):?\s*$"
 
-Piece = tuple[pa.Table, Part]
 Match = tuple[list[int], float, int]  # rows, their chance, and the number of their terms
 
 
 def screened(piece: Piece, reading: Reading) -> Piece:
     """A whole file, which is refused if it has totals, unless they are to be kept or dropped."""
-    table, part = piece
     while reading.totals != "keep":  # Once subtotals are gone, totals of those may show.
-        columns, prior = _numbers(table, part, reading), np.ones(len(table))
+        table, part = piece
+        columns, prior = _numbers(piece, reading), np.ones(len(table))
         for cells in table.columns:
             if is_text(cells.type):  # A label that repeats may be an ordinary category.
                 rows = pc.indices_nonzero(pc.match_substring_regex(cells, _LABEL)).to_numpy()
                 if len(pc.unique(cells.take(rows))) == len(rows):
                     prior[rows] = _LABELLED
-        sums = _find(columns, prior)
-        if not sums:
+        if not (sums := _find(columns, prior)):
             break
         if reading.totals is None:
             raise _refusal(sums, columns, table.column_names, part)
-        kept = np.setdiff1d(np.arange(len(table)), [*sums], True)
         dropped = brief((part.places[sorted(sums)] + 1).tolist())
-        note = f"Dropped the totals in the data rows {dropped} of {part.name}."
-        table = table.take(kept)
-        part = part._replace(rows=len(kept), places=part.places[kept], notes=(*part.notes, note))
-    return table, part
+        notes = *part.notes, f"Dropped the totals in the data rows {dropped} of {part.name}."
+        kept = np.delete(np.arange(len(table)), [*sums])
+        piece = Piece(table, part._replace(notes=notes)).take(kept)
+    return piece
 
 
 def watched(pieces: Iterable[Piece], reading: Reading) -> Iterator[Piece]:
@@ -58,23 +54,25 @@ def watched(pieces: Iterable[Piece], reading: Reading) -> Iterator[Piece]:
     Of each piece but the first and the last, one row is kept, between the sums of the others.
     """
     blocks: list[Array] = []  # Each has a line for the places of its rows, and one for each column.
-    for table, part in pieces:
+    for piece in pieces:
+        table, part = piece
         if len(blocks) > 1:
             places, cells = blocks[-1][0], blocks[-1][1:]
             row = (np.abs(cells) / np.abs(cells).sum(1, keepdims=True).clip(1e-300)).max(0).argmax()
             lines = np.c_[cells[:, :row].sum(1), cells[:, row], cells[:, row + 1 :].sum(1)]
             blocks[-1] = np.vstack([[-1, places[row], -1], lines])
-        blocks.append(np.vstack([part.places, *_numbers(table, part, reading)]))
+        blocks.append(np.vstack([part.places, *_numbers(piece, reading)]))
         names = table.column_names
-        yield table, part
+        yield piece
     if blocks:
         places, *columns = np.concatenate(blocks, 1)
         if sums := _find(columns, np.where(places < 0, np.inf, 1.0)):
             raise _refusal(sums, columns, names, part._replace(rows=len(places), places=places))
 
 
-def _numbers(table: pa.Table, part: Part, reading: Reading) -> list[Array]:
+def _numbers(piece: Piece, reading: Reading) -> list[Array]:
     """Each column, with zero for whatever is not a number."""
+    table, part = piece
     columns = []
     for name, cells in zip(table.column_names, table.columns, strict=True):
         values = numbers.among(cells, part.separator, reading.decimal)
