@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from gaussure import GaussureError
-from gaussure._tables.read import files, limits
+from gaussure._tables.read import delimited, files, formats
 from gaussure._tables.read.origin import Reading
 
 CLEAN = "a,b,y\n1.5,-2,1250.25\n3,0.125,4e-3\n"
@@ -172,7 +172,7 @@ def test_compressed_files(tmp_path, monkeypatch, pack):
     assert read(tmp_path, packed) == VALUES
     with pytest.raises(GaussureError, match="cut off"):
         read(tmp_path, packed[:-12])
-    monkeypatch.setattr(limits, "UNPACKED", 2**16)
+    monkeypatch.setattr(formats, "_UNPACKED", 2**16)
     with pytest.raises(GaussureError, match="unpacks to over"):
         read(tmp_path, pack(b"1" * 2**20))
 
@@ -198,7 +198,7 @@ def test_known_names_find_the_header_below_a_wide_title(tmp_path):
 def test_a_long_cell_is_read_and_a_longer_row_refused(tmp_path, monkeypatch):
     text = f"a,shape\n1,{'x' * 200_000}\n2,y\n"
     assert read(tmp_path, text, ["a"]) == [[1, 2]]
-    monkeypatch.setattr(limits, "LINE", 2**16)
+    monkeypatch.setattr(delimited, "_LONGEST_ROW", 2**16)
     with pytest.raises(GaussureError, match="a row of over"):
         read(tmp_path, text, ["a"])
 

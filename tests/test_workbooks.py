@@ -9,7 +9,7 @@ import pytest
 
 from gaussure import GaussureError
 from gaussure._tables import writing
-from gaussure._tables.read import files, limits
+from gaussure._tables.read import files, workbooks
 from gaussure._tables.read.origin import Reading
 
 DAY = dt.datetime(2020, 3, 4)
@@ -93,7 +93,7 @@ def test_bad_workbooks(path, monkeypatch):
         save(path, data=rows)
         with pytest.raises(GaussureError, match=message):
             read(path)
-    monkeypatch.setattr(limits, "SHEET_CELLS", 1)
+    monkeypatch.setattr(workbooks, "_MOST_CELLS", 1)
     with pytest.raises(GaussureError, match="cells in a sheet"):
         read(path)
     edit(path, b"</sheetData>", b"<")

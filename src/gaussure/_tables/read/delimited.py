@@ -5,7 +5,6 @@ import csv
 import io
 import itertools
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import BinaryIO
 
@@ -14,13 +13,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from gaussure._core.errors import GaussureError, brief
-from gaussure._tables.read import annotations, header, limits
+from gaussure._tables.read import layout
 from gaussure._tables.read.origin import Part, Reading
 from gaussure._tables.read.text import blank
 
 _SEPARATORS = "\t;|,"  # In order of preference: a comma also appears inside numbers.
 _DECLARED = re.compile(r'"?sep=(.)"?.*\n', re.IGNORECASE)  # Excel's way to name the separator.
-_HEAD = 2**22
+_HEAD = 2**22  # bytes in which the header is sought
+_LONGEST_ROW = 2**24  # bytes, so that a stray quote cannot fill the memory
 
 Record = tuple[list[str], int]  # the cells, and the offset at which they end
 
@@ -37,20 +37,16 @@ def read_delimited(
     samples = {s: _sample(head, declared.end() if declared else 0, s) for s in choices}
 
     def evenness(separator: str) -> int:
-        """How many rows split alike, if a header is among them."""
+        """How many rows this separator splits alike, or zero if none could be the header."""
         rows = [cells for cells, _ in samples[separator]]
-        widths = Counter(map(len, rows))
-        width = max(widths, key=lambda width: (widths[width], width), default=0)
+        width = layout.usual(widths := [*map(len, rows)])
         fitting = (cells for cells in rows if max(2, width - 1) <= len(cells) <= width)
-        return widths[width] if any(header.may_be_header(cells, known) for cells in fitting) else 0
+        return widths.count(width) * any(layout.may_be_header(cells, known) for cells in fitting)
 
     separator = max(choices, key=evenness)
     sample = [cells for cells, _ in samples[separator]]
-    place = header.find(sample, known, where)
-    names, below = sample[place], sample[place + 1 :]
-    units = header.units_below(below)
-    notes = annotations.skipped(below[:units], "the units", where)
-    end, below = samples[separator][place + units][1], below[units:]
+    header, first, notes = layout.top(sample, known, where)
+    names, below, end = sample[header], sample[first:], samples[separator][first - 1][1]
     longer = [row for row in below if len(row) == len(names) + 1]
     padded = 2 * len(longer) > len(below) and not any(row[-1].strip() for row in longer)
     if padded:  # Some programs end every row but the header with a separator.
@@ -63,9 +59,10 @@ def read_delimited(
     for following in itertools.chain(filter(None, blocks), [bytearray()]):
         if not following:
             lines, tail = _tail(content, start, separator)
-            if (first := annotations.first_footnote(tail, names, below)) < len(tail):
-                notes += annotations.skipped(tail[first:], "the footnote", where)
-                content[len(content) - len(b"\n".join(lines[first:])) :] = b"\n"
+            count, note = layout.footnotes(tail, names, below, where)
+            if count:
+                content[-len(b"\n".join(lines[-count:])) :] = b"\n"
+                notes += note
         body = pa.py_buffer(content)[start:]
         if separator != " " and f'{separator} "' in head:
             body = _without_spaces_before_quotes(body, separator)
@@ -78,25 +75,25 @@ def read_delimited(
             )
         if padded and not pc.all(blank(columns[-1]), min_count=0).as_py():
             raise GaussureError(f"{where} has a column more than its header has names; name it.")
-        table = header.named(columns, names, last=not following)
+        table = layout.named(columns, names, last=not following)
         yield table, Part(where, len(table), separator if len(names) > 1 else "", notes=notes)
         content, start, notes = following, 0, ()
 
 
 def _are_row_names(cells: list[str], quoted: bool) -> bool:
-    """R gives them no place in the header. A value that a stray comma has split is not one."""
+    """Whether these first cells are R's row names, and not values that a stray comma has split."""
     if all(map(str.isdecimal, cells)):
         rising = len(cells) > 2 and cells == sorted(cells, key=lambda cell: (len(cell), cell))
         return (quoted or rising) and len({*cells}) == len(cells)
-    return not all(map(annotations.is_value, cells)) and len({*cells} - {""}) == len(cells)
+    return not all(map(layout.is_value, cells)) and len({*cells} - {""}) == len(cells)
 
 
 def _tail(
     content: bytearray, start: int, separator: str
 ) -> tuple[list[bytearray], list[list[str]]]:
-    """The last lines that are rows by themselves, and their cells."""
+    """The last lines, back to one that opens or closes a quote, and their cells."""
     lines = content[max(start, len(content) - 2**16) :].split(b"\n")
-    lines = lines[len(content) - 2**16 > start :][-annotations.TAIL :]
+    lines = lines[len(content) - 2**16 > start :][-layout.TAIL :]
     lines = [*itertools.takewhile(lambda line: line.count(b'"') % 2 == 0, lines[::-1])][::-1]
     return lines, [next(csv.reader([line.decode()], delimiter=separator)) for line in lines]
 
@@ -112,11 +109,11 @@ def _as_utf8(stream: BinaryIO, encoding: str, where: str, size: float) -> Iterat
             start = len(content)
             content += (block.removeprefix("\ufeff") if first else block).encode()
             line, first = content.rfind(b"\n", start) + 1 or line, False
-            if len(content) - line > limits.LINE:
+            if len(content) - line > _LONGEST_ROW:
                 raise GaussureError(_too_long(where))
             # After an odd number of quotes a line ends inside a cell, unless one of them is stray.
             if line >= size and (
-                content.count(b'"', 0, line) % 2 == 0 or line > size + limits.LINE
+                content.count(b'"', 0, line) % 2 == 0 or line > size + _LONGEST_ROW
             ):
                 yield content[:line]
                 content, line = content[line:], 0
@@ -134,19 +131,19 @@ def _sample(text: str, start: int, separator: str) -> list[Record]:
     """The first rows that are not blank."""
     stream = io.StringIO(text)
     stream.seek(start)
-    lines = itertools.islice(iter(stream.readline, ""), 100 * header.SAMPLE)
+    lines = itertools.islice(iter(stream.readline, ""), 100 * layout.SAMPLE)
     records: list[Record] = []
     with contextlib.suppress(csv.Error):  # The rows above a very long cell are sample enough.
         for cells in csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "):
-            if header.extent(cells):
+            if layout.extent(cells):
                 records.append((cells, stream.tell()))
-            if len(records) == header.SAMPLE:
+            if len(records) == layout.SAMPLE:
                 break
     return records
 
 
 def _without_spaces_before_quotes(body: pa.Buffer, separator: str) -> pa.Buffer:
-    """Arrow takes a quote for one only at the very start of a cell."""
+    """Arrow recognises an opening quote only at the very start of a cell."""
     pattern = rf'("[^"]*")|(?<={re.escape(separator)}) +(?=")'.encode()
     return pa.py_buffer(re.sub(pattern, rb"\1", body.to_pybytes()))
 
@@ -164,7 +161,7 @@ def _parse(body: pa.Buffer, width: int, separator: str, where: str) -> pa.Table:
     try:
         return pyarrow.csv.read_csv(
             pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(column_names=slots, block_size=limits.LINE, use_threads=False),
+            pyarrow.csv.ReadOptions(column_names=slots, block_size=_LONGEST_ROW, use_threads=False),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
             ),
@@ -182,6 +179,6 @@ def _parse(body: pa.Buffer, width: int, separator: str, where: str) -> pa.Table:
 
 def _too_long(where: str) -> str:
     return (
-        f"{where} has a row of over {limits.LINE >> 20} MiB; look for a quote that is never "
+        f"{where} has a row of over {_LONGEST_ROW >> 20} MiB; look for a quote that is never "
         "closed, or save the table as Parquet."
     )

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gaussure._core.errors import GaussureError, brief, counted, one_of
 from gaussure._core.names import find_columns, fold
-from gaussure._tables.read import dates, header, totals
+from gaussure._tables.read import dates, layout, totals
 from gaussure._tables.read.formats import read_pieces
 from gaussure._tables.read.kinds import decoded, parsed
 from gaussure._tables.read.origin import Notation, Origin, Piece, Reading
@@ -55,7 +55,7 @@ class Sheet(NamedTuple):
     @property
     def blank(self) -> NDArray[np.bool_]:
         """Whether each row has no cell at all."""
-        return np.concatenate([header.blank_rows(table) for table, _ in self.pieces])
+        return np.concatenate([layout.blank_rows(table) for table, _ in self.pieces])
 
     @property
     def rows(self) -> int:

@@ -19,9 +19,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from gaussure._core.devices import CPU, free_memory
 from gaussure._core.errors import GaussureError, brief
 from gaussure._core.names import fold
-from gaussure._tables.read import calendar, limits
+from gaussure._tables.read import calendar, layout
 from gaussure._tables.read.delimited import read_delimited
 from gaussure._tables.read.origin import Part, Piece, Reading
 from gaussure._tables.read.text import computable
@@ -29,6 +30,8 @@ from gaussure._tables.read.workbooks import read_workbook
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 PIECE_BYTES = 2**23
+_UNPACKED = 2**28  # Bytes that a compressed file or a workbook may always unpack to,
+_RATIO = 200  # and the multiple of its own size that it may reach beyond that.
 
 _CODECS: dict[bytes, Callable[[BinaryIO], Any]] = {
     rb"\x1f\x8b": gzip.open,
@@ -53,7 +56,7 @@ def read_pieces(
     try:
         with _open(path) as file:
             if whole:
-                limits.check_memory(file.seek(0, io.SEEK_END), where)
+                _check_memory(file.seek(0, io.SEEK_END), where)
             for table, part in _read(_unpacked(file, where), where, reading, known, whole):
                 if part.rows:
                     places = np.arange(rows, rows := rows + part.rows)
@@ -91,7 +94,7 @@ def _unpacked(file: BinaryIO, where: str) -> BinaryIO:
     try:
         if start.startswith(_ZIP):
             archive = zipfile.ZipFile(file)
-            limits.check_unpacked(sum(i.file_size for i in archive.infolist()), packed, where)
+            _check_unpacked(sum(i.file_size for i in archive.infolist()), packed, where)
             if "[Content_Types].xml" in archive.namelist():
                 return file
             source = archive.open(_only_member(archive, where))
@@ -101,12 +104,26 @@ def _unpacked(file: BinaryIO, where: str) -> BinaryIO:
             return file
         content = io.BytesIO()
         while content.write(source.read(2**22)):
-            limits.check_unpacked(content.tell(), packed, where)
+            _check_unpacked(content.tell(), packed, where)
     except _DAMAGE:
         raise GaussureError(f"{where} is cut off, damaged or locked; get another copy.") from None
     if _start(content).startswith(_ZIP):
         raise GaussureError(f"{where} holds a workbook or another archive; unpack it first.")
     return content
+
+
+def _check_memory(size: int, where: str) -> None:
+    if size > free_memory(CPU):
+        raise GaussureError(f"{where} is larger than the free memory; give a sample of its rows.")
+
+
+def _check_unpacked(size: int, packed: int, where: str) -> None:
+    _check_memory(size, where)
+    if size > max(_UNPACKED, _RATIO * packed):
+        raise GaussureError(
+            f"{where} unpacks to over {_UNPACKED >> 20} MiB and over {_RATIO} times its size; "
+            "if that is right, save it as plain CSV."
+        )
 
 
 def _only_member(archive: zipfile.ZipFile, where: str) -> str:
@@ -143,9 +160,9 @@ def _parquet(stream: BinaryIO, where: str, whole: bool) -> Iterator[pa.Table]:
             coerce_int96_timestamp_unit="us",  # Spark's times overflow nanoseconds past 2262.
             page_checksum_verification=True,
         )
-        limits.check_columns(columns := file.metadata.num_columns, where)
+        layout.check_width(columns := file.metadata.num_columns, where)
         if whole:
-            limits.check_memory(file.metadata.num_rows * columns * 8, where)
+            _check_memory(file.metadata.num_rows * columns * 8, where)
         size = max(PIECE_BYTES // 8 // max(columns, 16), 256)
         for piece in (
             [file.read(use_threads=False)] if whole else file.iter_batches(size, use_threads=False)

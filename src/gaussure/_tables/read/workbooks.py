@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from gaussure._core.errors import GaussureError, brief
 from gaussure._core.names import fold
-from gaussure._tables.read import annotations, header, limits
+from gaussure._tables.read import layout
 from gaussure._tables.read.origin import Part, Reading
 from gaussure._tables.read.text import cell_text
 
@@ -23,6 +23,7 @@ _TYPES = {
     dt.timedelta: pa.duration("us"),
 }
 _LAST_ROW = 2**20
+_MOST_CELLS = 50_000_000
 _FORMULA = re.compile(rb"<(\w+:)?f[\s/>]")
 _MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 
@@ -50,21 +51,16 @@ def read_workbook(
         raise GaussureError(f"{where} is a damaged workbook; open it and save it again.") from None
     filled = [i for i, row in enumerate(rows) if row]
     sample = _top(rows[i] for i in filled)
-    place = header.find(sample, known, where)
-    below = sample[place + 1 :]
-    units, width = header.units_below(below), max(map(len, rows))
-    body = rows[filled[place + units] + 1 :]
-    texts = _top([rows[filled[place]], *body[-annotations.TAIL :]])
+    header, first, notes = layout.top(sample, known, where)
+    body, width = rows[filled[first - 1] + 1 :], max(map(len, rows))
+    texts = _top([rows[filled[header]], *body[-layout.TAIL :]])
     names, *tail = (row + [""] * (width - len(row)) for row in texts)
-    first = annotations.first_footnote(tail, names, below[units:])
-    notes = annotations.skipped(below[:units], "the units", where)
-    notes += annotations.skipped(tail[first:], "the footnote", where)
-    columns = itertools.zip_longest(names, *body[: len(body) - len(tail) + first])
+    count, note = layout.footnotes(tail, names, sample[first:], where)
+    columns = itertools.zip_longest(names, *body[: len(body) - count])
     mark = reading.decimal or "."
-    table = header.named(
-        [_column(c[1:], mark, j in percents) for j, c in enumerate(columns)], names
-    )
-    return table, Part(where, len(table), notes=notes)
+    arrays = [_column(cells[1:], mark, j in percents) for j, cells in enumerate(columns)]
+    table = layout.named(arrays, names)
+    return table, Part(where, len(table), notes=notes + note)
 
 
 def _open(stream: BinaryIO, values: bool) -> Any:
@@ -88,18 +84,18 @@ def _choose(book: Any, name: str | None, known: Collection[str], where: str) -> 
 
 
 def _claim(sheet: Any, known: Collection[str]) -> tuple[bool, ...]:
-    """Ranks a sheet as the one that is meant, above an empty one or a column of notes."""
+    """A key that ranks a sheet with a table above a hidden one, or one with only notes."""
     rows = _top(filter(_is_filled, _rows(sheet)))
     return (
         bool(rows),
         sheet.sheet_state == "visible",
-        any(header.has_all(row, known) for row in rows),
-        any(header.extent(row) > 1 for row in rows),
+        any(layout.has_all(row, known) for row in rows),
+        any(layout.extent(row) > 1 for row in rows),
     )
 
 
 def _top(rows: Iterable[Row]) -> list[list[str]]:
-    return [[_text(cell, ".") for cell in row] for row in itertools.islice(rows, header.SAMPLE)]
+    return [[_text(cell, ".") for cell in row] for row in itertools.islice(rows, layout.SAMPLE)]
 
 
 def _rows(sheet: Any) -> Iterator[Row]:
@@ -122,9 +118,9 @@ def _values(sheet: Any, where: str) -> list[Row]:
             continue
         rows += [*[()] * (place - len(rows)), row]
         width = max(width, len(row))
-        if len(rows) * width > limits.SHEET_CELLS:
+        if len(rows) * width > _MOST_CELLS:
             raise GaussureError(
-                f"{where} has over {limits.SHEET_CELLS:,} cells in a sheet; save it as CSV."
+                f"{where} has over {_MOST_CELLS:,} cells in a sheet; save it as CSV."
             )
     return rows
 
@@ -147,7 +143,7 @@ def _fill_merged(rows: list[Row], markup: bytes) -> None:
 
 def _percent_columns(sheet: Any) -> set[int]:
     """The places of the columns whose first numbers are all shown as percentages."""
-    rows = itertools.islice(sheet.iter_rows(), header.SAMPLE)
+    rows = itertools.islice(sheet.iter_rows(), layout.SAMPLE)
     numbers = [cell for row in rows for cell in row if type(cell.value) in (int, float)]
     signed = {(c.column - 1, bool(re.search(r"[0#?]\s?%", c.number_format))) for c in numbers}
     return {j for j, sign in signed if sign and (j, False) not in signed}
