@@ -5,11 +5,11 @@ import numpy as np
 from gaussure._core.data import Array
 
 _BINS = 15
-_LEAST = 1e-12  # what a class that the fit never saw is taken to have had
+_LEAST = 1e-12  # The probability given to a class that the fit never saw.
 
 
 def claims(chances: Array, truth: Array, several: bool) -> tuple[Array, Array]:
-    """How sure each decision was, and whether it was right: one a row, or one a label."""
+    """The confidence of each decision, and whether it was right. A row has one for each label."""
     if several:
         return np.maximum(chances, 1 - chances).ravel(), ((chances > 0.5) == truth).ravel() + 0.0
     return chances.max(1), truth[np.arange(len(truth)), chances.argmax(1)]
@@ -23,18 +23,18 @@ def surprise(chances: Array, truth: Array, several: bool) -> Array:
 
 
 def binned(sure: Array, right: Array) -> tuple[Array, Array, Array]:
-    """In each bin of sureness that is not empty: the count, and the means of both."""
+    """The count, mean confidence and accuracy in each bin of confidence that is not empty."""
     bins = (_BINS * sure).astype(int).clip(max=_BINS - 1)
-    counts, *sums = (np.bincount(bins, own)[np.unique(bins)] for own in (None, sure, right))
+    counts, *sums = (np.bincount(bins, each)[np.unique(bins)] for each in (None, sure, right))
     return counts, sums[0] / counts, sums[1] / counts
 
 
 def scores(chances: Array, truth: Array, several: bool) -> dict[str, float]:
     sure, right = claims(chances, truth, several)
-    counts, said, seen = binned(sure, right)
+    counts, confidence, accuracy = binned(sure, right)
     first = {"hamming_loss": 1 - right.mean()} if several else {"accuracy": right.mean()}
     rest = {
         "log_loss": surprise(chances, truth, several).mean(),
-        "calibration_error": np.average(np.abs(said - seen), weights=counts),
+        "calibration_error": np.average(np.abs(confidence - accuracy), weights=counts),
     }
     return {name: float(value) for name, value in (first | rest).items()}

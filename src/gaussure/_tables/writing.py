@@ -12,6 +12,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, BinaryIO, TextIO
 
 import pyarrow as pa
@@ -54,9 +55,8 @@ def write(tables: pa.Table | Iterable[pa.Table], path: Path) -> None:
             _write_workbook(pa.concat_tables([first, *(_like(t, first) for t in parts)]), file)
         else:
             tabs = re.search(r"\.(tsv|tab)(\.gz|\.bz2|\.xz)?$", path.name.lower())
-            with (
-                _CODECS[suffix](file, "wb") if suffix in _CODECS else contextlib.nullcontext(file)
-            ) as packed:
+            codec = _CODECS.get(suffix)
+            with codec(file, "wb") if codec else contextlib.nullcontext(file) as packed:
                 text = io.TextIOWrapper(packed, "utf-8", newline="")
                 write_csv(parts, text, "\t" if tabs else ",")
                 text.detach()
@@ -73,21 +73,14 @@ def _like(table: pa.Table, first: pa.Table) -> pa.Table:
 
 def write_csv(tables: pa.Table | Iterable[pa.Table], stream: TextIO, separator: str = ",") -> None:
     # The csv module quotes a carriage return only if the line terminator holds one.
-    writer = csv.writer(_PlainLineEnds(stream), delimiter=separator, lineterminator="\r\n")
+    plain_ends = SimpleNamespace(write=lambda row: stream.write(row[:-2] + "\n"))
+    writer = csv.writer(plain_ends, delimiter=separator, lineterminator="\r\n")
     for i, table in enumerate([tables] if isinstance(tables, pa.Table) else tables):
         if not i:
             writer.writerow(map(_inert, table.column_names))
         columns = [as_text(c) if pa.types.is_timestamp(c.type) else c for c in table.columns]
         writer.writerows(_rows(columns, _inert))
     stream.flush()
-
-
-class _PlainLineEnds:
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-
-    def write(self, row: str) -> int:
-        return self._stream.write(row[:-2] + "\n")
 
 
 def _rows(columns: list[pa.ChunkedArray], safe: Callable[[Any], Any]) -> Iterator[tuple[Any, ...]]:
@@ -124,13 +117,10 @@ def _write_workbook(table: pa.Table, file: BinaryIO) -> None:
     sheet = book.create_sheet()
 
     def safe(value: object) -> object:
-        if isinstance(value, float) and not math.isfinite(value):
-            value = str(value)
-        if (
-            isinstance(value, int | Decimal) and not -1e15 < value < 1e15
-        ):  # A sheet keeps 15 digits.
-            value = str(value)
-        if not isinstance(value, str | bytes | list | dict):
+        infinite = isinstance(value, float) and not math.isfinite(value)
+        # A sheet keeps only 15 digits of a number.
+        long = isinstance(value, int | Decimal) and not -1e15 < value < 1e15
+        if not (infinite or long or isinstance(value, str | bytes | list | dict)):
             return value
         cell = openpyxl.cell.WriteOnlyCell(sheet, _NOT_XML.sub("\ufffd", str(value)))
         cell.data_type = "s"  # Otherwise a leading = makes a formula.

@@ -138,11 +138,8 @@ class InfiniteNetwork(DotProduct, tag="InfiniteNetwork"):
         for layer in range(self.depth):
             gain = self.gain if layer else 1.0
             cross, left, right = (self.bias + gain * s for s in (cross, left, right))
-            cross, left, right = (
-                expect(cross, left, right),
-                expect(*[left] * 3),
-                expect(*[right] * 3),
-            )
+            cross = expect(cross, left, right)
+            left, right = expect(left, left, left), expect(right, right, right)
         return self.variance * cross
 
 

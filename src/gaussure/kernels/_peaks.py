@@ -40,10 +40,10 @@ def strongest(sample: Data, count: int) -> list[Peak]:
     while len(peaks) < count and len(y) > design.shape[1] + 4 and residual.any():
         direction = (residual / residual.norm()).to(torch.complex64)
         strengths = [(wave @ direction).abs() for wave in waves]
-        found = [(float(s.max()), j, int(s.argmax())) for j, s in enumerate(strengths) if len(s)]
-        if not found:
+        tops = [(float(s.max()), j, int(s.argmax())) for j, s in enumerate(strengths) if len(s)]
+        if not tops:
             break
-        _, column, place = max(found)
+        _, column, place = max(tops)
         design = torch.cat([design, torch.view_as_real(waves[column][place]).double()], 1)
         before, residual = residual, _unexplained(design, y)
         power = float(before.square().mean() - residual.square().mean())
@@ -62,13 +62,11 @@ def _unexplained(design: Tensor, y: Tensor) -> Tensor:
     return y - design @ torch.linalg.lstsq(design, y[:, None], driver="gelsd").solution[:, 0]
 
 
-def unexplained_variance(sample: Data, found: list[Peak]) -> float:
+def unexplained_variance(sample: Data, peaks: list[Peak]) -> float:
     """What a quadratic trend and these cycles leave of the variance of a series."""
     x, y = sample.X[:, 0].cpu(), sample.y.cpu()
     x = x - x.min()
-    unit, phases = (
-        x / x.max().clamp_min(1e-300),
-        2 * math.pi * x[:, None] * x.new_tensor([p.frequency for p in found]),
-    )
+    unit = x / x.max().clamp_min(1e-300)
+    phases = 2 * math.pi * x[:, None] * x.new_tensor([peak.frequency for peak in peaks])
     design = torch.column_stack([unit**0, unit, unit**2, phases.cos(), phases.sin()])
     return float(_unexplained(design, y).square().sum()) / max(len(y) - design.shape[1], 1)

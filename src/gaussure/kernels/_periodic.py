@@ -41,13 +41,12 @@ class Periodic(Kernel, tag="Periodic"):
 
     def _typical(self, scales: Scales) -> dict[str, Tensor]:
         period = scales.length.clone()
-        if self.period is None or getattr(self.period, "start", 0) is None:
-            for j in range(
-                len(period) if scales.sample and len(period) <= peaks.MAX_COLUMNS else 0
-            ):
+        unset = self.period is None or getattr(self.period, "start", 0) is None
+        if unset and scales.sample and len(period) <= peaks.MAX_COLUMNS:
+            for j in range(len(period)):
                 alone = scales.of_columns((j,)).sample
-                if alone and (found := peaks.strongest(alone, 1)):
-                    period[j] = 1 / found[0].frequency
+                if alone and (cycles := peaks.strongest(alone, 1)):
+                    period[j] = 1 / cycles[0].frequency
         return {"period": period}
 
     def gram(self, a: Tensor, b: Tensor) -> Tensor:
@@ -112,10 +111,8 @@ class SpectralMixture(Kernel, tag="SpectralMixture"):
         count, length = self.components, scales.length
         # Without data to look at, frequencies are spread evenly up to a cycle in 2 scales.
         steps = even_draws(count, len(length), seed=0).to(length.device)
-        frequency, variance = (
-            0.5 * steps / length,
-            length.new_full((count,), scales.variance / count),
-        )
+        frequency = 0.5 * steps / length
+        variance = length.new_full((count,), scales.variance / count)
         lengthscale = length.expand(count, -1).clone()
         frequency[0] = 0.01 / length
         if scales.sample and len(length) <= peaks.MAX_COLUMNS:
@@ -151,8 +148,7 @@ class SpectralMixture(Kernel, tag="SpectralMixture"):
     def _spectrum(self, draws: Any) -> tuple[Tensor, Tensor]:
         component, normal, signs = draws
         centre = 2 * math.pi * self.frequency[component] * signs
-        counts = normal.new_zeros(self.components).index_add_(
-            0, component, normal.new_ones(len(normal))
-        )
+        ones = normal.new_ones(len(normal))
+        counts = normal.new_zeros(self.components).index_add_(0, component, ones)
         power = (self.variance / counts.clamp_min(1))[component]
         return centre + normal / self.lengthscale[component], power

@@ -41,16 +41,15 @@ class Sphere(Kernel, tag="Sphere"):
 
     def _embed(self, X: Tensor) -> Tensor:
         longitude, latitude = self._pick(X).deg2rad().unbind(1)
-        # A training step does not wait for a GPU; its rows come here again to be conditioned on.
-        looks = X.is_cpu or not torch.is_grad_enabled()
-        if looks and (latitude.abs() > torch.pi / 2 + 1e-9).any():
+        # Checking would stall a GPU in training, and conditioning checks the same rows later.
+        checks = X.is_cpu or not torch.is_grad_enabled()
+        if checks and (latitude.abs() > torch.pi / 2 + 1e-9).any():
             raise GaussureError(
                 "Sphere found a latitude beyond ±90°; its columns are longitude, then latitude."
             )
         ring = latitude.cos()
-        return _RADIUS * torch.stack(
-            [ring * longitude.cos(), ring * longitude.sin(), latitude.sin()], 1
-        )
+        direction = [ring * longitude.cos(), ring * longitude.sin(), latitude.sin()]
+        return _RADIUS * torch.stack(direction, 1)
 
     @property
     def _head(self) -> Kernel:

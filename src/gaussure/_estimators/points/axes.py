@@ -20,7 +20,7 @@ _UNNAMED = (("t",), ("x", "y"), ("x", "y", "t"))
 
 
 class Coordinates(Value, tag="Coordinates"):
-    """A date counts days since 1970."""
+    """The one to three columns that place a point. A date counts days since 1970."""
 
     columns: tuple[Column, ...]
     named: bool
@@ -70,7 +70,7 @@ class Coordinates(Value, tag="Coordinates"):
         return np.column_stack([self.along(j, cells) for j, cells in enumerate(table.columns)])
 
     def along(self, axis: int, cells: Any) -> Array:
-        """(n,), from an Arrow column."""
+        """An Arrow column as numbers along this axis."""
         column = self.columns[axis]
         try:
             cells = typed(pa.table({column.name: cells}), {column.name: column.kind}).column(0)

@@ -89,10 +89,10 @@ def read(given: Any, axes: Coordinates) -> tuple[Covariate, ...]:
         name = getattr(given, "__name__", "")
         return (Computed(name if name.isidentifier() else "covariate", given),)
     if isinstance(given, list | tuple) and all(map(_is_source, given)):
-        found = tuple(covariate for part in given for covariate in read(part, axes))
-        if len({covariate.name for covariate in found}) < len(found):
+        every = tuple(covariate for part in given for covariate in read(part, axes))
+        if len({covariate.name for covariate in every}) < len(every):
             raise GaussureError("Two covariates have the same name; give each its own, in a dict.")
-        return found
+        return every
     if not _is_source(given):
         raise GaussureError(
             "covariates must be a function of location, a dict of functions or rasters, or a "
@@ -100,24 +100,24 @@ def read(given: Any, axes: Coordinates) -> tuple[Covariate, ...]:
         )
     if isinstance(given, Mapping):
         arrays = {str(name): np.asarray(part) for name, part in given.items() if not callable(part)}
-        own = tuple(Computed(str(name), part) for name, part in given.items() if callable(part))
+        computed = tuple(Computed(str(name), f) for name, f in given.items() if callable(f))
     else:
-        table, own = as_table(given)[0], ()
+        table, computed = as_table(given)[0], ()
         arrays = dict(zip(table.column_names, table.columns, strict=True))
-    return own + (_measured(arrays, axes) if arrays else ())
+    return computed + (_measured(arrays, axes) if arrays else ())
 
 
 def values(covariates: tuple[Covariate, ...], X: Array, axes: Coordinates) -> Array:
-    """(n, covariates)."""
-    found = np.empty((len(X), len(covariates)))
+    """The covariates at these places, with a column for each."""
+    columns = np.empty((len(X), len(covariates)))
     for j, covariate in enumerate(covariates):
-        found[:, j] = covariate.at(X)
-        if (bad := ~np.isfinite(found[:, j])).any():
+        columns[:, j] = covariate.at(X)
+        if (bad := ~np.isfinite(columns[:, j])).any():
             raise GaussureError(
                 f"Covariate {brief(covariate.name)} does not cover {axes.place(X[bad][0])}; it "
                 "needs a value all over the window, and wherever you predict."
             )
-    return found
+    return columns
 
 
 def _is_source(given: Any) -> bool:
@@ -136,9 +136,8 @@ def _measured(arrays: dict[str, Any], axes: Coordinates) -> tuple[Covariate, ...
     for j in used:
         cells, name = arrays.pop(keys[fold(axes.names[j])]), brief(axes.names[j])
         try:
-            places.append(
-                axes.along(j, pa.array(cells) if isinstance(cells, np.ndarray) else cells)
-            )
+            cells = pa.array(cells) if isinstance(cells, np.ndarray) else cells
+            places.append(axes.along(j, cells))
         except (GaussureError, pa.ArrowException) as error:
             raise GaussureError(f"Bad {name} in the covariates: {error}") from None
         if len(np.unique(places[-1])) < 2:

@@ -52,9 +52,9 @@ class Mesh(Value, tag="Mesh"):
         guides = KDTree(stretch * unit[np.lexsort(unit.T)[:: len(unit) // _GUIDES + 1]])
         low, high = np.zeros((1, len(lengths))), np.ones((1, len(lengths)))
         share, cell = window.share(low, high), np.zeros(len(unit), np.intp)
-        whole, urge = share[0], np.ones(1)
+        whole, priority = share[0], np.ones(1)
         while (live := np.count_nonzero(share)) < size:
-            chosen = np.argsort(-urge, kind="stable")[: min(live // 3 + 1, size - live)]
+            chosen = np.argsort(-priority, kind="stable")[: min(live // 3 + 1, size - live)]
             axis = ((high - low)[chosen] * stretch).argmax(1)
             middle = (low + high)[chosen, axis] / 2
             twins, turn = len(low) + np.arange(len(chosen)), np.full(len(low), -1)
@@ -62,19 +62,19 @@ class Mesh(Value, tag="Mesh"):
             high[chosen, axis] = low[twins, axis] = middle
             turn[chosen] = np.arange(len(chosen))
             rows = np.flatnonzero(turn[cell] >= 0)
-            own, new = turn[cell[rows]], np.r_[chosen, twins]
-            share, urge = np.r_[share, 0 * middle], np.r_[urge, 0 * middle]
+            split, new = turn[cell[rows]], np.r_[chosen, twins]
+            share, priority = np.r_[share, 0 * middle], np.r_[priority, 0 * middle]
             share[new] = window.share(low[new], high[new])
             # A point on the window's edge stays with the half that is inside.
-            upper = (unit[rows, axis[own]] >= middle[own]) | (share[chosen] == 0)[own]
-            upper &= (share[twins] > 0)[own]
-            cell[rows[upper]] = twins[own[upper]]
+            upper = (unit[rows, axis[split]] >= middle[split]) | (share[chosen] == 0)[split]
+            upper &= (share[twins] > 0)[split]
+            cell[rows[upper]] = twins[split[upper]]
 
             sides, centres = (high - low)[new], (low + high)[new] / 2
             width = (sides * stretch).max(1)
             near = guides.query_ball_point(centres * stretch, width, p=np.inf, return_length=True)
             mass = near / guides.n / 2 ** len(lengths) + 0.5 * sides.prod(1) * share[new] / whole
-            urge[new] = mass * width * (share[new] > 0)
+            priority[new] = mass * width * (share[new] > 0)
         kept = share > 0
         boxes = torch.from_numpy(np.stack([low[kept], high[kept]]))
         return cls(window, boxes), (kept.cumsum() - 1)[cell]
@@ -84,7 +84,7 @@ class Mesh(Value, tag="Mesh"):
 
     @property
     def cuts(self) -> int:
-        """Enough for an integral of the intensity."""
+        """How many cuts along each axis of a cell suffice to integrate the intensity."""
         return 4 if self.boxes.shape[2] == 1 else 2
 
     def pieces(self, cuts: int) -> Pieces:
@@ -96,6 +96,5 @@ class Mesh(Value, tag="Mesh"):
         low = low[cell] + sides * np.tile(steps, (len(low), 1))
         volume = window.share(low, low + sides) * (sides * window.extent).prod(1)
         cell, low, sides, volume = (part[volume > 0] for part in (cell, low, sides, volume))
-        return Pieces(
-            cell, low, low + sides, window.placed(window.nearest(low + sides / 2)), volume
-        )
+        centres = window.placed(window.nearest(low + sides / 2))
+        return Pieces(cell, low, low + sides, centres, volume)

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from datetime import date
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -63,12 +63,12 @@ def read_inputs(X: Any, wanted: Sequence[str] | None = None) -> Inputs:
             columns = [spelt[name] for name in find_columns(names, [*spelt])]
         series = [frame.get_column(name) for name in columns]
         if len(frame) and not all(map(_fits_floats, series)):
-            return _tabled([_arrow(own) for own in series], names)._replace(numbered=numbered)
+            return _tabled([*map(_arrow, series)], names, numbered)
         X = np.empty((len(frame), len(columns)))
-        for j, own in enumerate(series if len(frame) else []):
-            X[:, j] = _column(f"Column {brief(own.name)}", own)
+        for j, column in enumerate(series if len(frame) else []):
+            X[:, j] = _column(f"Column {brief(column.name)}", column)
     elif (mixed := _with_text(X)) is not None:
-        return _tabled([_from_objects(column) for column in mixed.T], None)
+        return _tabled([_from_objects(column) for column in mixed.T], None, False)
     array = _floats("X", X)
     image = array.shape[1:] if array.ndim in (3, 4) else None
     if image:
@@ -95,16 +95,13 @@ def name_of(label: Any) -> str | None:
 
 
 def check_paired(X: Any, y: Any, *measures: Any) -> None:
-    """Rows pair by position, which is in doubt if pandas indexes would pair them otherwise."""
-    indexes = [getattr(part, "index", None) for part in (X, y, *measures)]
-    indexes = [index for index in indexes if hasattr(index, "equals")]
-    for first, other in itertools.pairwise(cast(list[Any], indexes)):
+    """Rows pair by position, so this refuses pandas indexes that would pair them otherwise."""
+    indexes = [p.index for p in (X, y, *measures) if hasattr(getattr(p, "index", None), "equals")]
+    for first, other in itertools.pairwise(indexes):
         alike = len(first) == len(other) and first.nlevels == other.nlevels
-        if (
-            alike
-            and not first.equals(other)
-            and first.symmetric_difference(other, sort=False).empty
-        ):
+        if not alike or first.equals(other):
+            continue
+        if first.symmetric_difference(other, sort=False).empty:
             raise GaussureError(
                 "The pandas indexes of X and y, or of their weights or errors, hold the same "
                 "labels in different orders; pass y.loc[X.index] to pair rows by label, or "
@@ -113,8 +110,8 @@ def check_paired(X: Any, y: Any, *measures: Any) -> None:
 
 
 def is_missing(cell: Any) -> bool:
-    """Whether a Python object is None, NaN, or one of pandas' own gaps."""
-    unequal = cell != cell  # An array of them, if the cell is an array.
+    """Whether a Python object is None, NaN, or pandas' NA or NaT."""
+    unequal = cell != cell  # This is an array if the cell is one.
     return cell is None or type(cell).__name__ == "NAType" or unequal is True or unequal is np.True_
 
 
@@ -168,10 +165,9 @@ def _fits_floats(series: Any) -> bool:
     return series.dtype.is_numeric()
 
 
-def _tabled(columns: list[Any], names: tuple[str, ...] | None) -> Inputs:
-    return Inputs(
-        pa.table(columns, list(names or map(str, range(len(columns))))), ColumnMetadata(names)
-    )
+def _tabled(columns: list[Any], names: tuple[str, ...] | None, numbered: bool) -> Inputs:
+    table = pa.table(columns, list(names or map(str, range(len(columns)))))
+    return Inputs(table, ColumnMetadata(names), numbered)
 
 
 def _arrow(series: Any) -> Any:

@@ -79,16 +79,15 @@ class Category(Column, tag="Category"):
         return {word_key(level): i for i, level in reversed([*enumerate(self.levels)])}
 
     def codes(self, cells: Any) -> Any:
-        """Each cell's place among the levels, or −1. Letter case counts only to tell them apart."""
+        """Each cell's place among the levels, or −1. An exact spelling is tried first."""
         codes = pc.index_in(cells, self._levels)
         if codes.null_count > cells.null_count:
-            codes = pc.coalesce(
-                codes, each_distinct(pc.if_else(codes.is_null(), cells, None), self._nearest)
-            )
+            unmatched = pc.if_else(codes.is_null(), cells, None)
+            codes = pc.coalesce(codes, each_distinct(unmatched, self._nearest))
         return codes.fill_null(-1).to_numpy(False)
 
     def _nearest(self, labels: pa.Array) -> pa.Array:
-        """The places of other spellings. A code matches in any case if no two levels then would."""
+        """The places of other spellings. Short codes ignore case too, unless levels then clash."""
         places = pa.array([self._places.get(word_key(s)) for s in labels.to_pylist()], pa.int32())
         if len(pc.unique(lower := pc.utf8_lower(self._levels))) < len(lower):
             return places

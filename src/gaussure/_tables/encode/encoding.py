@@ -34,11 +34,11 @@ class Learned(NamedTuple):
     gappy: Array | None  # before its gaps were filled, if there were any
 
     def doubt(self, y: Array, seed: int) -> Array | None:
-        """(rows, targets): the variance that gaps add to each row's target."""
+        """The imputation variance of each row's targets, of shape (rows, targets)."""
         if (X := self.gappy) is None or (gaps := self.schema.gaps) is None:
             return None
         # Drawn cells would flatten the pilot, and so understate what a column is worth.
-        return np.stack([gaps.doubt(X, Pilot(X, own, seed)) for own in y.T], 1)
+        return np.stack([gaps.doubt(X, Pilot(X, target, seed)) for target in y.T], 1)
 
 
 def learn(
@@ -69,16 +69,13 @@ def learn(
 
 def discrete(table: pa.Table, kinds: Mapping[str, str | None]) -> list[str]:
     """The typed columns in which other rows may hold a level, or a second value, that matters."""
-    reasons = {name: _useless(name, table[name], not kind) for name, kind in kinds.items()}
-    return [
-        name
-        for name, reason in reasons.items()
-        if reason.endswith(("empty", "constant"))
-        or (
-            not reason
-            and isinstance(_column(name, table[name], kinds[name], False), Category | Boolean)
-        )
-    ]
+
+    def is_discrete(name: str) -> bool:
+        if reason := _useless(name, table[name], not kinds[name]):
+            return reason.endswith(("empty", "constant"))
+        return isinstance(_column(name, table[name], kinds[name], False), Category | Boolean)
+
+    return [*filter(is_discrete, kinds)]
 
 
 def _kinds(given: Inputs, types: Any) -> dict[str, str | None]:
@@ -113,10 +110,10 @@ def _columns(
     ]
 
 
-def _useless(name: str, cells: Any, free: bool) -> str:
-    """Why a column should be left out, if it should. Unless `free`, only an empty one is."""
+def _useless(name: str, cells: Any, optional: bool) -> str:
+    """Why a column should be left out, or "". One that is not `optional` goes only if empty."""
     present = len(cells) - cells.null_count
-    if not present or not free:
+    if not present or not optional:
         return "" if present else "which is empty"
     ends = pc.min_max(cells)
     if ends["min"] == ends["max"] and not cells.null_count:
@@ -156,11 +153,14 @@ def _with_effects(
     }
     if many:
         others = np.concatenate([y[:, :0], *(b for j, b in blocks.items() if j not in many)], 1)
-        residuals = [own - Pilot(others, own, seed).unseen(others) for own in _directions(y).T]
+        residuals = [
+            target - Pilot(others, target, seed).unseen(others) for target in _directions(y).T
+        ]
     for j, column in sorted(many.items(), key=lambda pair: len(pair[1].levels)):
         codes = column.codes(table[column.name])
         effects, rows = zip(
-            *(level_effects(codes, len(column.levels), own, seed) for own in residuals), strict=True
+            *(level_effects(codes, len(column.levels), rest, seed) for rest in residuals),
+            strict=True,
         )
         residuals = [old - np.nan_to_num(new) for old, new in zip(residuals, rows, strict=True)]
         columns[j] = column._with(effects=torch.from_numpy(np.stack(effects, 1)))
@@ -189,7 +189,7 @@ def _directions(y: Array) -> Array:
 
 
 def _with_gaps(schema: Schema, X: Array, y: Array, seed: int) -> Learned:
-    """Rows with gaps say less of the function, and where a gap is itself a clue it gets a flag."""
+    """Learns to fill gaps, and flags each column whose gaps say something of the target."""
     missing = np.isnan(X) if np.isnan(X.min()) else None
     if missing is None and X.shape[1] > _GAP_COLUMNS:
         return Learned(schema, X, None)
@@ -206,11 +206,11 @@ def _with_gaps(schema: Schema, X: Array, y: Array, seed: int) -> Learned:
     for rows, draws in gaps.draws(X):
         drawn[rows] = draws[np.arange(len(rows)), random.integers(draws.shape[1], size=len(rows))]
     firsts = [span[0] for span in schema.metadata.spans or np.c_[: X.shape[1]].tolist() if span]
-    clues = np.zeros(X.shape[1], bool)
-    for own in _directions(y).T:
-        errors = own - Pilot(drawn, own, seed).unseen(drawn)
-        clues[firsts] |= [_differ(errors, missing[:, j]) for j in firsts]
-    flagged = () if schema.image else tuple(clues.nonzero()[0].tolist())
+    informative = np.zeros(X.shape[1], bool)
+    for target in _directions(y).T:
+        errors = target - Pilot(drawn, target, seed).unseen(drawn)
+        informative[firsts] |= [_differ(errors, missing[:, j]) for j in firsts]
+    flagged = () if schema.image else tuple(informative.nonzero()[0].tolist())
     schema = schema._with(gaps=gaps, flagged=flagged)
     return Learned(schema, schema.completed(X).X, X)
 

@@ -35,23 +35,23 @@ class Gaps(Value, tag="Gaps"):
         random, missing = numpy_generator(seed), np.isnan(X)
         knots, scores = np.empty((2, X.shape[1], _KNOTS))
         for j, column in enumerate(X.T):
-            seen = np.sort(column[~missing[:, j]])
-            ranks = (seen.searchsorted(seen) + seen.searchsorted(seen, "right")) / (2 * len(seen))
-            normal, places = special.ndtri(ranks), np.linspace(0, len(seen) - 1, _KNOTS)
+            values = np.sort(column[~missing[:, j]])
+            ranks = (stats.rankdata(values) - 0.5) / len(values)
+            normal, places = special.ndtri(ranks), np.linspace(0, len(values) - 1, _KNOTS)
             normal = (normal - normal.mean()) / (normal.std() + 1e-12)
-            knots[j], scores[j] = (a[places.round().astype(int)] for a in (seen, normal))
+            knots[j], scores[j] = (a[places.round().astype(int)] for a in (values, normal))
         z = _interpolated(X, knots, scores)
         whole, factors = np.nan_to_num(z), min(*X.shape, _FACTORS)
-        # Few rows show correlations that are not there.
+        # A few rows show spurious correlations, so those are shrunk.
         trust = min(len(X) / (len(X) + factors), 0.998)
         for turn in reversed(range(_ROUNDS if missing.any() else 1)):
             unit = whole / np.linalg.norm(whole, axis=0).clip(1e-12)
             _, sizes, axes = randomized_svd(unit, factors, n_iter=2, random_state=0)
             loadings = axes.T * sizes * trust**0.5
-            own = 1 - np.square(loadings).sum(1)
+            residual = 1 - np.square(loadings).sum(1)
             prior = random.normal(size=(_DRAWS, factors)) @ loadings.T
-            prior += random.normal(size=prior.shape) * own**0.5
-            gaps = cls(*map(torch.from_numpy, (knots, scores, loadings.copy(), own, prior)))
+            prior += random.normal(size=prior.shape) * residual**0.5
+            gaps = cls(*map(torch.from_numpy, (knots, scores, loadings.copy(), residual, prior)))
             for rows in gaps._batches(z) if turn else ():
                 one = np.arange(len(rows)), random.integers(_DRAWS, size=len(rows))
                 whole[rows] = gaps._scores(z[rows])[one]
@@ -77,30 +77,30 @@ class Gaps(Value, tag="Gaps"):
         return whole
 
     def doubt(self, X: Array, mean: Callable[[Array], Array]) -> Array:
-        """For each row, the mean squared error in `mean` from taking the expected values."""
-        doubt = np.zeros(len(X))
+        """Each row's imputation variance: the mean squared error in `mean` from filling gaps."""
+        variance = np.zeros(len(X))
         for rows, draws in self.draws(X):
             every = np.concatenate([draws.mean(1, keepdims=True), draws], 1)
             values = mean(every.reshape(-1, X.shape[1]))
             values = values.reshape(len(rows), -1, *values.shape[1:])
-            if doubt.ndim < values.ndim - 1:  # a column for each of several outputs
-                doubt = np.zeros((len(X), values.shape[2]))
-            doubt[rows] = np.square(values[:, 1:] - values[:, :1]).mean(1)
-        return doubt
+            if variance.ndim < values.ndim - 1:  # a column for each of several outputs
+                variance = np.zeros((len(X), values.shape[2]))
+            variance[rows] = np.square(values[:, 1:] - values[:, :1]).mean(1)
+        return variance
 
     def _batches(self, X: Array) -> Iterator[Any]:
         rows, size = np.flatnonzero(np.isnan(X).any(1)), _CELLS // (X.shape[1] * _FACTORS) + 1
         return (rows[i : i + size] for i in range(0, len(rows), size))
 
     def _scores(self, z: Array) -> Array:
-        """Draws of normal scores. Matheron's rule orders them, and each is then an even spread."""
-        loadings, own, prior = (t.cpu().numpy() for t in (self.loadings, self.own, self.prior))
+        """Normal scores for the gaps: even quantiles, in the order of draws by Matheron's rule."""
+        loadings, residual, prior = (t.cpu().numpy() for t in (self.loadings, self.own, self.prior))
         missing = np.isnan(z)
-        pulls = loadings.T * (~missing / own)[:, None]
-        reach = loadings @ np.linalg.inv(np.eye(loadings.shape[1]) + pulls @ loadings)
-        mean = (reach @ (pulls @ np.nan_to_num(z)[..., None])).mT
-        std = np.sqrt((reach * loadings).sum(2) + own)[:, None]
-        order = (prior - (reach @ (pulls @ prior.T)).mT).argsort(1).argsort(1)
+        weights = loadings.T * (~missing / residual)[:, None]
+        gain = loadings @ np.linalg.inv(np.eye(loadings.shape[1]) + weights @ loadings)
+        mean = (gain @ (weights @ np.nan_to_num(z)[..., None])).mT
+        std = np.sqrt((gain * loadings).sum(2) + residual)[:, None]
+        order = (prior - (gain @ (weights @ prior.T)).mT).argsort(1).argsort(1)
         return np.where(missing[:, None], mean + std * _even_normals(len(prior))[order], z[:, None])
 
 
@@ -111,4 +111,4 @@ def _even_normals(count: int) -> Array:
 
 def _interpolated(X: Array, knots: Array, values: Array) -> Array:
     columns = zip(np.moveaxis(X, -1, 0), knots, values, strict=True)
-    return np.where(np.isnan(X), np.nan, np.stack([np.interp(*own) for own in columns], -1))
+    return np.where(np.isnan(X), np.nan, np.stack([np.interp(*column) for column in columns], -1))

@@ -42,9 +42,9 @@ def read_labels(y: Any, rows: int) -> Given:
     cells: Any
     if isinstance(wrapped, nw.Series):
         name, present = wrapped.name, ~wrapped.is_null().to_numpy()
-        seen = np.asarray(wrapped.drop_nulls().to_numpy())
-        cells = np.zeros(len(present), seen.dtype)
-        cells[present] = seen
+        known = np.asarray(wrapped.drop_nulls().to_numpy())
+        cells = np.zeros(len(present), known.dtype)
+        cells[present] = known
     else:
         cells = np.asarray(y)
         if cells.ndim == 2 and cells.shape[1] > 1:
@@ -108,15 +108,13 @@ class LabelSet(Value, tag="LabelSet"):
         if cells.shape[1] > 1:
             return cls(tuple(range(cells.shape[1])), cells.dtype.str, True)
         try:
-            values = [
-                v.item() if isinstance(v, np.generic) else v for v in np.unique(cells).tolist()
-            ]
+            distinct = np.unique(cells).tolist()
         except TypeError:
             raise GaussureError("Unknown label type: y mixes text and numbers; use one.") from None
+        values = [value.item() if isinstance(value, np.generic) else value for value in distinct]
         for value in values:
-            if not isinstance(value, str | int) and not (
-                isinstance(value, float) and value.is_integer()
-            ):
+            whole = isinstance(value, float) and value.is_integer()
+            if not (whole or isinstance(value, str | int)):
                 kind = "continuous" if isinstance(value, float) else type(value).__name__
                 raise GaussureError(
                     f"Unknown label type: {kind}. y holds {brief(value)}, and a class is text, a "
@@ -148,7 +146,7 @@ class LabelSet(Value, tag="LabelSet"):
         return np.array([places.get(cell, -1) for cell in cells[:, 0].tolist()])
 
     def weights(self, cells: NDArray[Any], class_weight: Any, given: Array) -> Array:
-        """Each row's weight from its class. `given` are the rows' own weights."""
+        """Each row's weight from its class. `given` holds the rows' sample weights."""
         if self.several:
             raise GaussureError(
                 "class_weight is for one class a row; with several labels, weigh rows."

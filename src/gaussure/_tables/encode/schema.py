@@ -30,7 +30,7 @@ class Encoded(NamedTuple):
     gaps: Gaps | None = None
 
     def doubt(self, mean: Callable[[Array], Array]) -> Array | float:
-        """The variance that missing cells add to each row's prediction by `mean`."""
+        """The imputation variance: what missing cells add to each row's prediction by `mean`."""
         if self.gappy is None or self.gaps is None:
             return 0.0
         flags = self.X.shape[1] - self.gappy.shape[1]
@@ -45,9 +45,9 @@ class Schema(Value, tag="Schema"):
     encoders: tuple[Column, ...] | None = None  # None if every column is a number
     gaps: Gaps | None = None
     flagged: tuple[int, ...] = ()  # encoded columns whose absence is a last 0/1 column
-    numbered: bool = False  # It has no names, but came from a frame with columns 0, 1 and so on.
+    numbered: bool = False  # Whether it came from a frame whose columns were 0, 1 and so on.
     notations: tuple[Notation, ...] = ()  # of columns and targets
-    notes: tuple[str, ...] = ()  # on what its files held besides the table
+    notes: tuple[str, ...] = ()  # for the user, on what the files held besides the table
 
     def __post_init__(self) -> None:
         listed = self.encoders or self.names or (self.gaps.knots if self.gaps else None)
@@ -140,7 +140,7 @@ class Schema(Value, tag="Schema"):
             raise GaussureError(
                 f"y has {y.shape[1]} columns, and the model {len(self.targets)} targets."
             )
-        given, wanted = ([name and fold(name) for name in own] for own in (names, self.targets))
+        given, wanted = ([name and fold(name) for name in side] for side in (names, self.targets))
         if {*names} == {*self.targets} or len({*wanted}) < len(wanted):
             given, wanted = list(names), list(self.targets)  # Letter case may tell them apart.
         if None not in given and {*given} == {*wanted}:

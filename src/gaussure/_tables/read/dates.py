@@ -4,7 +4,6 @@ Text is split into a day, a clock and a zone. Each has few distinct values, and 
 one by one.
 """
 
-import contextlib
 import datetime as dt
 import functools
 import re
@@ -15,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussure._tables.read.calendar import DAY
-from gaussure._tables.read.origin import RawColumn
-from gaussure._tables.read.text import each_distinct, labels, present
+from gaussure._tables.read.origin import Notation, RawColumn
+from gaussure._tables.read.text import cast_or_none, count, each_distinct, labels, matches, present
 
 ORDERS = ("dmy", "mdy", "ymd")
 
@@ -41,7 +40,8 @@ _TIME = (
     r" *(?P<half>[ap]\.?m\.?)? *(?P<zone>(?:utc|gmt)?[-+]\d\d?(?::?\d\d)?|[a-z]{1,5})?)?"
 )
 _DATE = rf"^{_WEEKDAY}(?P<day>{_SHAPES}){_TIME}$"
-_ASKED = rf"^{_WEEKDAY}(?P<day>{_SHAPES}|\d{{4}}|\d{{6}}|\d{{8}}){_TIME}$"  # Else numbers.
+# Bare digits, such as 20200304, are dates only in a column that was asked to hold dates.
+_ASKED = rf"^{_WEEKDAY}(?P<day>{_SHAPES}|\d{{4}}|\d{{6}}|\d{{8}}){_TIME}$"
 # Names with two meanings, such as CST and IST, are left out.
 _ZONES = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "jst": 9, "est": -5, "edt": -4}
 _ZONES |= {"mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
@@ -57,11 +57,11 @@ _DATE_NAME = re.compile(
 
 def look_like(text: pa.ChunkedArray) -> int:
     """How many of these cells have the shape of a date."""
-    return pc.sum(pc.match_substring_regex(_folded(text), _DATE), min_count=0).as_py()
+    return count(_folded(text), _DATE)
 
 
 def refuse_serial(column: RawColumn) -> None:
-    """Numbers from 1940 to 2070 as a spreadsheet counts days, under a name that says date."""
+    """Refuses numbers under a date's name that a spreadsheet would show as 1940 to 2070."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_\d]+", " ", column.name).lower().strip()
     if not (pa.types.is_floating(column.cells.type) and _DATE_NAME.search(name)):
         return
@@ -72,25 +72,22 @@ def refuse_serial(column: RawColumn) -> None:
         raise column.error(row, "may be a spreadsheet's serial day", f"give {date} or {number}")
 
 
-def parse(column: RawColumn) -> tuple[pa.ChunkedArray, str]:
-    """Microseconds, in the column's own zone or in none; and the order, if the cells show one."""
-    cells = column.cells
+def parse(column: RawColumn) -> tuple[pa.ChunkedArray, Notation]:
+    """Times in microseconds, in the column's own zone or in none; and how they were written."""
+    cells, plain = column.cells, Notation(column.name)
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         kind = pa.timestamp("us", getattr(cells.type, "tz", None))
-        return pc.cast(cells, options=pc.CastOptions(kind, allow_time_truncate=True)), ""
+        return pc.cast(cells, options=pc.CastOptions(kind, allow_time_truncate=True)), plain
     text = present(labels(cells) if pa.types.is_floating(cells.type) else cells)
     top = text.drop_null()[:1000]
-    if 2 * pc.sum(pc.match_substring_regex(top, r"^\d{5}([.,]\d+)?$"), min_count=0).as_py() > len(
-        top
-    ):
-        return _from_serial(column, text), "serial"
-    with contextlib.suppress(pa.ArrowInvalid):
-        text[:100].cast(pa.timestamp("us"))  # A cast that fails is slow, so let it fail early.
-        return text.cast(pa.timestamp("us")), ""
+    if 2 * count(top, r"^\d{5}([.,]\d+)?$") > len(top):
+        return _from_serial(column, text), Notation(column.name, order="serial")
+    if (times := cast_or_none(text, pa.timestamp("us"))) is not None:
+        return times, plain
 
-    found = pc.extract_regex(_folded(text), _ASKED)
-    column.require(pc.or_(found.is_valid(), text.is_null()), "is not a date")
-    day, clock, part, half, zone = found.flatten()
+    fields = pc.extract_regex(_folded(text), _ASKED)
+    column.require(pc.or_(fields.is_valid(), text.is_null()), "is not a date")
+    day, clock, part, half, zone = fields.flatten()
     days, order = _days(column, day)
     clock = pc.binary_join_element_wise(clock, half, " ")
     seconds = _checked(column, clock, _second_of_day, "is not a time of day")
@@ -102,11 +99,13 @@ def parse(column: RawColumn) -> tuple[pa.ChunkedArray, str]:
         name = "UTC" if others or not first else _zone_name(first)
     seconds = pc.subtract(pc.add(pc.multiply(days, 86_400), seconds), offsets)
     micro = pc.utf8_slice_codeunits(pc.utf8_rpad(part, 6, "0"), 0, 6).cast(pa.int64())
-    return pc.add(pc.multiply(seconds, 10**6), micro).cast(pa.timestamp("us", name)), order
+    times = pc.add(pc.multiply(seconds, 10**6), micro).cast(pa.timestamp("us", name))
+    mark = "." if order and count(top, r"^\d+\.") else ""
+    return times, Notation(column.name, mark=mark, order=order)
 
 
 def _from_serial(column: RawColumn, text: pa.ChunkedArray) -> pa.ChunkedArray:
-    column.require(pc.match_substring_regex(text, _SERIAL), "is not a serial day as others are")
+    column.require(matches(text, _SERIAL), "is not a serial day as others are")
     days = pc.replace_substring(text, ",", ".").cast(pa.float64()).to_numpy() - _SERIAL_EPOCH
     if column.name in column.origin.notations and column.notation.order != "serial":
         column.require(pa.array(~(days < 0)), "is not a date")  # It may count days from 1970.
@@ -204,9 +203,9 @@ def _offset(cell: str) -> int:
     """Seconds ahead of UTC."""
     if not cell or cell in _ZONES:
         return 3600 * _ZONES.get(cell, 0)
-    if not (found := re.search(r"([-+])([01]?\d):?([0-5]\d)?$", cell)):
+    if not (match := re.search(r"([-+])([01]?\d):?([0-5]\d)?$", cell)):
         raise ValueError(cell)
-    sign, hours, minutes = found.groups("0")
+    sign, hours, minutes = match.groups("0")
     return int(sign + "1") * (3600 * int(hours) + 60 * int(minutes))
 
 

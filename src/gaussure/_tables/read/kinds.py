@@ -11,13 +11,12 @@ import pyarrow.compute as pc
 from gaussure._core.errors import GaussureError, brief, one_of
 from gaussure._tables.read import calendar, codes, dates, numbers
 from gaussure._tables.read.origin import Notation, Origin, RawColumn
-from gaussure._tables.read.text import FALSE, TRUE, computable, is_text, labels, present
+from gaussure._tables.read.text import FALSE, TRUE, computable, count, is_text, labels, present
 
 KINDS = ("number", "category", "boolean", "date", "ignore")
 
 _FRAME = Origin()
 _SAMPLE = 1000
-_DOTTED = r"^\s*\d+\."
 _KEY = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|row|key)|.*[a-z]I[dD]")
 _LABELLED = {b"kind": b"category"}  # On a field whose labels are tidy, and need no second look.
 _WORDS = (*TRUE[:2], *FALSE[:2])  # The rest are booleans only if the user says so.
@@ -35,7 +34,7 @@ def typed(table: pa.Table, kinds: Mapping[str, str | None], origin: Origin = _FR
 def parsed(
     table: pa.Table, kinds: Mapping[str, str | None], origin: Origin = _FRAME
 ) -> tuple[pa.Table, tuple[Notation, ...]]:
-    """The same, and how its columns were written, unless they are a frame's plain values."""
+    """The typed table, and a notation for each column that came from a file or from text."""
     columns: list[tuple[RawColumn, str | None]] = []
     schema = table.schema
     for name, kind in kinds.items():
@@ -43,7 +42,7 @@ def parsed(
         if kind == "ignore":
             continue
         column, field = RawColumn(name, table.column(name), origin), schema.field(name)
-        if kind in (None, "category") and _is_labelled(field):
+        if kind in (None, "category") and field.type == pa.string() and field.metadata == _LABELLED:
             columns.append((column, None))
             continue
         if pa.types.is_dictionary(column.cells.type):
@@ -51,9 +50,7 @@ def parsed(
         column = column._replace(cells=decoded(calendar.without_periods(field, column.cells)))
         if origin.parts or is_text(column.cells.type):
             column = column._replace(cells=codes.blanked(column.cells, codes.of(column)))
-        columns.append(
-            (column, kind or ("category" if _is_long_key(column) else _infer(column.cells)))
-        )
+        columns.append((column, kind or _infer(column)))
 
     numeric = [column for column, kind in columns if kind == "number"]
     marks = functools.cache(lambda: numbers.decimal_marks(numeric, origin))
@@ -80,25 +77,12 @@ def names_a_key(name: str) -> bool:
     return bool(_KEY.fullmatch(name.strip()[-100:]))
 
 
-def _is_long_key(column: RawColumn) -> bool:
-    """Whether it holds identifiers with more digits than a float keeps."""
-    kind = column.cells.type
-    if not names_a_key(column.name) or not (is_text(kind) or pa.types.is_integer(kind)):
-        return False
-    long = pc.match_substring_regex(present(column.cells), r"^-?\d{16,}$")
-    return bool(pc.any(long).as_py())
-
-
-def _is_labelled(field: pa.Field) -> bool:
-    return field.type == pa.string() and field.metadata == _LABELLED
-
-
 def decoded(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """The cells without the storage types that few compute functions take."""
     if pa.types.is_dictionary(cells.type):
         chunks = [computable(chunk.dictionary).take(chunk.indices) for chunk in cells.chunks]
         cells = pa.chunked_array(chunks) if chunks else pa.chunked_array([], pa.string())
-    if cells.null_count == len(cells):  # A column with no value has any type by chance.
+    if cells.null_count == len(cells):  # The type of a column with no value means nothing.
         return pa.chunked_array([pa.nulls(len(cells), pa.string())])
     extension = getattr(cells.type, "extension_name", None)
     if extension in ("pandas.interval", "arrow.uuid"):
@@ -108,7 +92,11 @@ def decoded(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return computable(cells)
 
 
-def _infer(cells: pa.ChunkedArray) -> str:
+def _infer(column: RawColumn) -> str:
+    cells = column.cells
+    keys = names_a_key(column.name) and (is_text(cells.type) or pa.types.is_integer(cells.type))
+    if keys and count(present(cells), r"^-?\d{16,}$"):  # Floats would merge such identifiers.
+        return "category"
     if pa.types.is_boolean(cells.type):
         return "boolean"
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
@@ -141,21 +129,12 @@ def _convert(
         if kind == "category":
             return labels(cells), notation
         if kind == "date":
-            times, order = dates.parse(column)
-            dotted = (
-                order
-                and pc.any(
-                    pc.match_substring_regex(cells[:1000].cast(pa.string()), _DOTTED)
-                ).as_py()
-            )
-            return times, notation._with(order=order, mark="." if dotted else "")
+            return dates.parse(column)
         # A column of yes and no may be a target, or an input that was fitted as 1 and 0.
         if kind == "boolean" or (is_text(cells.type) and _starts_with_words(cells)):
             truth = _booleans(column)
-            if (
-                is_text(cells.type)
-                and min(rows := [pc.index(truth, v).as_py() for v in (False, True)]) >= 0
-            ):
+            rows = [pc.index(truth, value).as_py() for value in (False, True)]
+            if is_text(cells.type) and min(rows) >= 0:
                 notation = notation._with(words=tuple(cells[row].as_py().strip() for row in rows))
             return truth.cast(pa.bool_() if kind == "boolean" else pa.float64()), notation
         values, unit = numbers.parse(column, marks)

@@ -44,6 +44,23 @@ def present(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(NO_VALUE)), None, cells)
 
 
+def matches(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
+    return pc.match_substring_regex(text, pattern)
+
+
+def count(text: pa.ChunkedArray, pattern: str) -> int:
+    """How many cells match the pattern."""
+    return pc.sum(matches(text, pattern), min_count=0).as_py()
+
+
+def cast_or_none(text: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
+    """The cells as this type, if all of them are in the notation that Arrow reads."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        text[:100].cast(kind)  # A cast that fails is slow, so let it fail early.
+        return text.cast(kind)
+    return None
+
+
 def each_distinct(cells: pa.ChunkedArray, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
     """Converts every value once, however often it occurs."""
     distinct = pc.unique(cells).drop_null()
@@ -66,7 +83,7 @@ def tidy_words(words: str) -> str:
 
 
 def word_key(label: str) -> str:
-    """What the spellings of a word share, in any letter case. A short code has one spelling."""
+    """A key that the spellings of a word share. A short code, such as Aa, is its own key."""
     word = " ".join(unicodedata.normalize("NFKC", label).removesuffix(".").split())
     letters = "".join(filter(str.isalpha, word)).casefold()
     usual = word in (word.lower(), word.upper(), word.title(), word.capitalize())

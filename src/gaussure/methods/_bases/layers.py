@@ -52,9 +52,8 @@ class LayeredMap(FeatureMap, tag="LayeredMap"):
     def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
         weights = self.mean + self.log_std.exp() * self.white
         phase, power = self.layers[0].waves(kernel, X)
-        for layer, weight, frequencies in zip(
-            self.layers[1:], weights, self.frequencies, strict=True
-        ):
+        later = zip(self.layers[1:], weights, self.frequencies, strict=True)
+        for layer, weight, frequencies in later:
             hidden = sinusoids(phase, power / power.sum()) @ weight
             phase, power = layer.waves(kernel, X)
             phase = phase + (hidden @ frequencies).mT

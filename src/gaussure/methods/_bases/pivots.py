@@ -26,18 +26,18 @@ def choose_points(
     points explain worst, such as rare outliers, and the choice is made again.
     """
     pool = rows.sample(max(_POOL, 2 * rank), seed).all()
-    stands_for = torch.full_like(pool.y, len(rows) / len(pool.y))
+    weights = torch.full_like(pool.y, len(rows) / len(pool.y))
     with torch.no_grad():
-        chosen = _greedy(model, pool, stands_for, rank, target)
+        chosen = _greedy(model, pool, weights, rank, target)
         for _ in range(_PASSES if len(pool.y) < len(rows) else 0):
             features = Features.of(model.kernel, InducingMap(pool.X[chosen]))
             worst, missed, total = _worst_rows(model, features, rows)
-            unseen = missed > 2 * _missed(model, features, pool).max()
-            if total <= target or not unseen.any():
+            outlying = missed > 2 * _missed(model, features, pool).max()
+            if total <= target or not outlying.any():
                 break
-            pool = join([pool, worst.take(unseen)])
-            stands_for = torch.cat([stands_for, torch.ones_like(missed[unseen])])
-            chosen = _greedy(model, pool, stands_for, rank, target)
+            pool = join([pool, worst.take(outlying)])
+            weights = torch.cat([weights, torch.ones_like(missed[outlying])])
+            chosen = _greedy(model, pool, weights, rank, target)
     return InducingMap(pool.X[chosen])
 
 
@@ -60,7 +60,7 @@ def _worst_rows(model: Prior, features: Features, rows: Rows) -> tuple[Data, Ten
     return kept[0], values[0], float(total)
 
 
-def _greedy(model: Prior, pool: Data, stands_for: Tensor, rank: int, target: float) -> Tensor:
+def _greedy(model: Prior, pool: Data, weights: Tensor, rank: int, target: float) -> Tensor:
     """The pivots of the pool's kernel matrix over its noise, found a block at a time."""
     X, scale = pool.X.detach(), model.noise(pool).rsqrt().expand_as(pool.y)
     prior = model.kernel.diagonal(X) * scale.square()
@@ -93,7 +93,7 @@ def _greedy(model: Prior, pool: Data, stands_for: Tensor, rank: int, target: flo
         columns = solve_lower(corner, columns)
         factor[done : done + count] = columns.mT
         columns.square_()
-        traces = stands_for @ residual - (stands_for @ columns).cumsum(0)
+        traces = weights @ residual - (weights @ columns).cumsum(0)
         if target > 0 and traces[-1] <= target:
             chosen.append(new[: int((traces > target).sum()) + 1])
             break

@@ -1,8 +1,8 @@
-"""Whitening in two stages, so that most of it is done once to the sums and not to every row.
+"""Whitening in two stages, most of it on the sufficient statistics and not on every row.
 
-Applied to the sums, L⁻¹ magnifies their rounding by the condition number of LLᵀ, which is more
+Applied to those sums, L⁻¹ magnifies their rounding by the condition number of LLᵀ, which is more
 than the certificate allows for. But once the first few features are whitened and taken out of the
-others, those are small, and so is the rounding of their sums.
+others, the others are small, and so is the rounding of their sums.
 """
 
 from typing import NamedTuple, Self
@@ -52,8 +52,9 @@ class Staged(NamedTuple):
         return torch.block_diag(self.whitener.new_ones(first).diag(), self.whitener[first:, first:])
 
     def is_safe(self, squares: Tensor, prior: Tensor, count: int) -> bool:
-        """From the sums, over `count` rows and their noise, of (L₂φ₂)² and of the prior variance.
+        """Whether the second stage can be left to the sums.
 
+        `squares` and `prior` sum (L₂φ₂)² and the prior variance, over noise, for `count` rows.
         The trace and the eigenvalues of G move by a few times u ‖D (L₂L₂ᵀ)⁻¹ D‖, where D² holds
         the squares. That must be a small part of the certificate's 4 rank u `prior`, and
         negligible beside a row's noise.
