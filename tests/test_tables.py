@@ -165,7 +165,7 @@ def test_a_level_effect_does_not_reveal_a_rows_own_target():
     random = np.random.default_rng(0)
     codes, noise = random.integers(1000, size=4000), random.normal(size=4000)
     codes = np.unique(codes, return_inverse=True)[1]
-    effects, rows = level_effects(codes, codes.max() + 1, noise, 0)
+    effects, rows = level_effects(codes, noise, 0)
     assert stats.pearsonr(effects[codes], noise)[0] > 0.3
     assert abs(stats.pearsonr(rows, noise)[0]) < 0.06
 

@@ -154,14 +154,11 @@ def _with_effects(
     if many:
         others = np.concatenate([y[:, :0], *(b for j, b in blocks.items() if j not in many)], 1)
         residuals = [
-            target - Pilot(others, target, seed).unseen(others) for target in _directions(y).T
+            target - Pilot(others, target, seed).out_of_fold(others) for target in _directions(y).T
         ]
     for j, column in sorted(many.items(), key=lambda pair: len(pair[1].levels)):
         codes = column.codes(table[column.name])
-        effects, rows = zip(
-            *(level_effects(codes, len(column.levels), rest, seed) for rest in residuals),
-            strict=True,
-        )
+        effects, rows = zip(*(level_effects(codes, rest, seed) for rest in residuals), strict=True)
         residuals = [old - np.nan_to_num(new) for old, new in zip(residuals, rows, strict=True)]
         columns[j] = column._with(effects=torch.from_numpy(np.stack(effects, 1)))
         blocks[j] = np.column_stack([blocks[j], *rows])
@@ -208,7 +205,7 @@ def _with_gaps(schema: Schema, X: Array, y: Array, seed: int) -> Learned:
     firsts = [span[0] for span in schema.metadata.spans or np.c_[: X.shape[1]].tolist() if span]
     informative = np.zeros(X.shape[1], bool)
     for target in _directions(y).T:
-        errors = target - Pilot(drawn, target, seed).unseen(drawn)
+        errors = target - Pilot(drawn, target, seed).out_of_fold(drawn)
         informative[firsts] |= [_differ(errors, missing[:, j]) for j in firsts]
     flagged = () if schema.image else tuple(informative.nonzero()[0].tolist())
     schema = schema._with(gaps=gaps, flagged=flagged)

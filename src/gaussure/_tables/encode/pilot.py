@@ -2,6 +2,8 @@
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import TargetEncoder
 
 from gaussure._core.data import Array, numpy_generator
 
@@ -24,41 +26,32 @@ class Pilot:
                 early_stopping=False,
                 random_state=0,
             )
-            seen = ~np.isnan(X[rows]).all(0)
-            if seen.any():
-                trees.fit(X[rows][:, seen], (y[rows] - self._level) / self._unit)
-                self._trees.append((trees, seen))
+            filled = ~np.isnan(X[rows]).all(0)
+            if filled.any():
+                trees.fit(X[rows][:, filled], (y[rows] - self._level) / self._unit)
+                self._trees.append((trees, filled))
 
     def __call__(self, X: Array) -> Array:
-        each = [trees.predict(X[:, seen]) for trees, seen in self._trees] or [np.zeros(len(X))]
+        each = [trees.predict(X[:, filled]) for trees, filled in self._trees] or [np.zeros(len(X))]
         return self._level + self._unit * np.mean(each, 0)
 
-    def unseen(self, X: Array) -> Array:
-        """Each of its own rows, predicted from the other half."""
+    def out_of_fold(self, X: Array) -> Array:
+        """Predicts each training row with the trees that were fitted to the other half."""
         values = np.zeros(len(X))
-        for rows, (trees, seen) in zip(self._halves[::-1], self._trees, strict=False):
-            values[rows] = trees.predict(X[rows][:, seen])
+        for rows, (trees, filled) in zip(self._halves[::-1], self._trees, strict=False):
+            values[rows] = trees.predict(X[rows][:, filled])
         return self._level + self._unit * values
 
 
-def level_effects(codes: Array, count: int, residual: Array, seed: int) -> tuple[Array, Array]:
+def level_effects(codes: Array, residual: Array, seed: int) -> tuple[Array, Array]:
     """Each level's effect, and each row's from the other rows, so that no row reveals its target.
 
-    Effects are shrunk as in a one-way random-effects model. A code of −1 gets NaN.
+    An effect is the level's mean residual, shrunk by empirical Bayes. A code of −1 gets NaN.
     """
-    seen = codes >= 0
-    level, gap = codes[seen].astype(int), residual[seen] - residual[seen].mean()
-    sizes, sums = np.bincount(level, minlength=count), np.bincount(level, gap, count)
-    within = np.square(gap - (sums / sizes)[level]).sum() / max(len(gap) - count, 1)
-    between = max(gap.var() - within, 1e-3 * gap.var())
-    prior = max(within / between, 1e-3) if between else 1.0
-
-    # Leaving out single rows would rank a level's rows by their own targets. Folds blur that.
-    folds, own = numpy_generator(seed).integers(10, size=len(gap)), np.empty(len(gap))
-    for inside in folds == np.arange(10)[:, None]:
-        others = sums - np.bincount(level[inside], gap[inside], count)
-        rest = sizes - np.bincount(level[inside], minlength=count)
-        own[inside] = (others / (rest + prior))[level[inside]]
-    rows = np.full(len(codes), np.nan)
-    rows[seen] = own
-    return sums / (sizes + prior), rows
+    known = np.flatnonzero(codes >= 0)
+    X, y = codes[known, None], residual[known] - residual[known].mean()
+    encoder, rows = TargetEncoder(target_type="continuous"), np.full(len(codes), np.nan)
+    # `fit_transform` does the same, but takes its seed differently from scikit-learn 1.9 on.
+    for others, fold in KFold(10, shuffle=True, random_state=seed % 2**32).split(X):
+        rows[known[fold]] = encoder.fit(X[others], y[others]).transform(X[fold])[:, 0]
+    return encoder.fit(X, y).encodings_[0], rows
