@@ -12,15 +12,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import streamed
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gaussure as gs
 from gaussure._tables import writing
+from gaussure._tables.encode.labels import LabelSet
 from gaussure._tables.read import calendar, files, totals
 from gaussure._tables.read.kinds import typed
 from gaussure._tables.read.origin import Reading
 from gaussure._tables.read.paths import expanded
+from gaussure._tables.read.source import Source
 
 random = np.random.default_rng(0)
 FARMS = pd.DataFrame(
@@ -100,6 +103,12 @@ def test_rows_that_only_lack_values_are_not_notes(suffix):
         read(save([HEAD, ["clay", "soon", "later"], *ROWS], suffix))
 
 
+@both
+def test_a_first_row_of_missing_codes_is_not_units(suffix):
+    path = save([HEAD, ["peat", "n/d", "n/d"], *ROWS], suffix)
+    assert read(path, missing="n/d")["soil"] == ["peat", *CLEAN["soil"]]
+
+
 @pytest.mark.parametrize("last", ["sand,3.5", "sand", "New York"])
 def test_a_file_that_was_cut_off_has_no_footnote(last):
     with pytest.raises(gs.GaussureError, match="3 names in its header"):
@@ -163,6 +172,22 @@ def test_cells_with_one_meaning(cells, values):
 def test_a_cell_in_another_unit_is_refused(odd):
     with pytest.raises(gs.GaussureError, match=f"'{odd}' in row 3 .* not in kg"):
         column(["1 kg", "2 kg", "3 kg", odd])
+
+
+@pytest.mark.parametrize("cells", [["$5m", "$7m", "€6m"], ["(5 kg)", "(7 kg)", "(6 lb)"]])
+def test_no_notation_hides_another_unit(cells):
+    assert np.abs(column(cells[:2])).tolist() == [5, 7]
+    with pytest.raises(gs.GaussureError, match=r"in row 2 .* as other cells are"):
+        column(cells)
+
+
+def test_a_negative_in_brackets_shares_the_unit():
+    assert column(["(5 kg)", "6 kg"]) == [-5, 6]
+
+
+def test_a_workbooks_text_keeps_what_looks_like_midnight():
+    labels = ["run 00:00:00", "run"]
+    assert read(save([["k", "crop"], *zip(labels, [1, 2], strict=True)], "xlsx"))["k"] == labels
 
 
 def test_durations_beside_na():
@@ -254,6 +279,14 @@ def test_numbers_that_add_up_by_their_nature_are_no_totals(values):
     assert not totals._find([values.astype(float)], np.ones(len(values)))
 
 
+@pytest.mark.parametrize("huge", [1e20, 1e30])
+def test_huge_values_make_no_totals_of_their_neighbours(huge):
+    values = [*FARMS["area"], huge, huge]
+    for ordered in values, values[::-1]:
+        path = save([["crop"], *zip(ordered)])
+        assert read(path, totals="drop", not_missing=huge) == {"crop": ordered}
+
+
 @settings(max_examples=40)
 @given(st.lists(st.integers(3, 30), min_size=2, max_size=8), st.booleans(), st.integers(0, 999))
 def test_subtotals_of_any_groups_are_found_and_nothing_else(sizes, above, seed):
@@ -296,6 +329,19 @@ def test_a_code_is_refused_and_then_missing_or_real(name, code, save_as):
 )
 def test_real_extremes_are_no_codes(values):
     assert read(save([["crop"], *zip(values)])) == {"crop": values}
+
+
+@pytest.mark.parametrize(("code", "kind"), [(9999999.99, "float64"), (-999.9, "float32")])
+def test_the_flag_that_a_refusal_names_cures_it(code, kind):
+    pd.DataFrame({"crop": [*range(3, 12), code, code]}, dtype=kind).to_parquet("t")
+    with pytest.raises(gs.GaussureError, match=f"--missing {code},"):
+        read("t")
+    assert read("t", missing=code)["crop"][-2:] == [None, None]
+
+
+def test_a_code_for_a_column_that_does_not_exist_is_refused():
+    with pytest.raises(gs.GaussureError, match="no column 'aera'"):
+        linear().fit_files(save([HEAD, *ROWS]), "crop", missing="aera=0")
 
 
 def test_a_code_may_be_a_word_or_belong_to_one_column():
@@ -526,3 +572,35 @@ def test_several_labels_come_back_as_they_were_written(command):
     command(f"fit t.csv --target a --target b {QUICK}")
     Path("new.csv").write_text("area\n39\n")
     assert command("predict m new.csv").out.splitlines()[1].startswith("1,No,")
+
+
+def test_a_class_that_is_no_truth_value_has_no_other_word():
+    later = np.array([["F"], ["N"], ["0"]])
+    assert list(LabelSet(("F", "M"), "<U1").codes(later)) == [0, -1, -1]
+    assert list(LabelSet(("F", "N"), "<U1").codes(later)) == [0, 1, -1]
+    assert list(LabelSet(("F", "T"), "<U1").codes(later)) == [0, 0, 0]
+
+
+# Streamed files
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """A table that is streamed once it is saved."""
+    for limit in streamed.LIMITS:
+        monkeypatch.setattr(*limit)
+    return streamed.frame(20_000)
+
+
+def test_an_unnamed_column_may_be_blank_in_some_pieces(large):
+    large.assign(**{"": np.where(large.index == 9000, "check", "")}).to_csv("t.csv", index=False)
+    assert Source([Path("t.csv")], Reading(), ["y"]).rows == len(large)
+
+
+def test_a_code_is_refused_though_the_sample_has_it_only_once(large):
+    large.loc[[0, 15_001], "b"] = -999
+    large.to_csv("t.csv", index=False)
+    sample = Source([Path("t.csv")], Reading(), ["y"]).sheet
+    assert sample.column("b").to_pylist().count("-999.0") == 1
+    with pytest.raises(gs.GaussureError, match="--missing -999"):
+        sample.typed({"b": None})

@@ -140,7 +140,9 @@ class LabelSet(Value, tag="LabelSet"):
         places = {value: i for i, value in enumerate(self.values)}
         others = {cell for cell in cells[:, 0].tolist() if isinstance(cell, str)} - places.keys()
         if others and isinstance(self.values[0], str):
-            keys = _keys([*self.values, *others], len(self.values) == 2)
+            # Classes such as F and M are not truth values, though one of them could be.
+            boolean = {*_keys([*self.values], True).values()} == {False, True}
+            keys = _keys([*self.values, *others], boolean and len(self.values) == 2)
             known = {keys[value]: i for value, i in places.items()}
             places |= {cell: known.get(keys[cell], -1) for cell in others}
         return np.array([places.get(cell, -1) for cell in cells[:, 0].tolist()])

@@ -24,7 +24,7 @@ def listed(flags: Sequence[str], name: str) -> tuple[str, ...]:
 
 
 def of(column: RawColumn) -> tuple[str, ...]:
-    """Those that were asked for, now or at the fit."""
+    """The codes for this column, from the flags and from the model's fit."""
     reading = column.origin.reading
     codes = dict.fromkeys([*column.notation.missing, *listed(reading.missing, column.name)])
     return tuple(code for code in codes if code not in listed(reading.not_missing, column.name))
@@ -55,10 +55,12 @@ def refuse(column: RawColumn, numbers: pa.ChunkedArray) -> None:
     far = np.abs(values) > np.where(usual & (values < 0), 2, 3) * np.abs(rest).max()
     if rest.min() >= 0:  # The sign sets a negative one apart.
         far |= (values < 0) & ((usual & (values <= -99)) | (rest.min() - values > 3 * np.ptp(rest)))
-    repeated = (counts > 1) | (usual & (values <= -999) & bool(limits))
+    # One sighting is enough where other rows, of the fit or outside a sample, may repeat it.
+    partial = bool(limits) or column.origin.parts[0].draws is not None
+    repeated = (counts > 1) | (usual & (values <= -999) & partial)
     real = _equal(values, listed(column.origin.reading.not_missing, column.name))
     for code in values[suspect & far & repeated & ~real][:1]:
-        spelt = f"{code:.7g}" if code % 1 else f"{code:.15g}"
+        spelt = str(np.float32(code)) if code % 1 and np.float32(code) == code else f"{code:.15g}"
         raise column.error(
             pc.index(numbers, code).as_py(),
             f"may be a code for missing, as its other values lie from {rest.min():g} to "
@@ -72,7 +74,7 @@ def _is_usual(values: np.ndarray) -> np.ndarray:
 
 
 def _equal(values: np.ndarray, codes: Sequence[str]) -> np.ndarray:
-    """A file of single precision holds -999.9 only nearly."""
+    """Which values are one of the codes. In single precision, -999.9 is only nearly so."""
     equal = np.zeros(len(values), bool)
     for code in codes:
         with contextlib.suppress(ValueError):

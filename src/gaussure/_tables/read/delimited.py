@@ -45,7 +45,7 @@ def read_delimited(
 
     separator = max(choices, key=evenness)
     sample = [cells for cells, _ in samples[separator]]
-    header, first, notes = layout.top(sample, known, where)
+    header, first, notes = layout.top(sample, known, reading.missing, where)
     names, below, end = sample[header], sample[first:], samples[separator][first - 1][1]
     longer = [row for row in below if len(row) == len(names) + 1]
     padded = 2 * len(longer) > len(below) and not any(row[-1].strip() for row in longer)

@@ -40,13 +40,17 @@ _NOTE = re.compile(
 Rows = Sequence[Sequence[str]]
 
 
-def top(rows: Rows, known: Collection[str], where: str) -> tuple[int, int, tuple[str, ...]]:
+def top(
+    rows: Rows, known: Collection[str], missing: Sequence[str], where: str
+) -> tuple[int, int, tuple[str, ...]]:
     """The index of the header and of the first data row, and a note on any units between them.
 
-    `rows` are the first that are not blank. `known` are names that the header should hold.
+    `rows` are the first that are not blank. `known` are names that the header should hold, and
+    `missing` are the flags that give codes for a missing value.
     """
     header = _header(rows, known, where)
-    start = header + 1
+    start, codes = header + 1, {flag.rpartition("=")[2].strip() for flag in missing}
+    rows = [["" if cell.strip() in codes else cell for cell in row] for row in rows]
     while start <= min(header + _UNIT_ROWS, len(rows) - 1) and _is_units(rows[start:]):
         start += 1
     return header, start, _skipped(rows[header + 1 : start], "the units", where)

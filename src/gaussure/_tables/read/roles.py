@@ -64,6 +64,9 @@ class Roles(NamedTuple):
             sheet.find(name): one_of(f"The type of column {brief(name)}", kind, KINDS)
             for name, kind in types.items()
         }
+        for flag in sheet.reading.missing:
+            if column := flag.rpartition("=")[0]:
+                sheet.find(column)  # A misspelt name would leave its code in the data.
         left_out = {sheet.find(name) for name in (*targets, *drop, *measures.values()) if name}
         inputs = [n for n in sheet.names if n not in left_out and kinds.get(n) != "ignore"]
         if not inputs:

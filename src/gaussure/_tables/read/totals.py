@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussure._core.data import Array
@@ -19,9 +20,9 @@ from gaussure._tables.read.origin import Origin, Part, Piece, Reading
 from gaussure._tables.read.text import is_text
 
 _ROUNDING = 5e-3  # the most by which a total may miss its sum, as a share of it
-_PLAIN = 1e-3  # A chance below this is no luck.
-_MANY = 5
-_AT_AN_END, _LABELLED = 0.03, 1e-12
+_PLAIN = 1e-3  # A match whose chance of being luck is below this is a total.
+_MANY = 5  # the fewest terms in a total that has no label
+_AT_AN_END, _LABELLED = 0.03, 1e-12  # factors on the chance of a first or last, or a labelled row
 _LABEL = r"(?i)^(.* )?((sub|grand)?-?total[ei]?s?|sum|summe|somme|gesamt|totaal|итого|合计):?\s*$"
 
 Match = tuple[list[int], float, int]  # rows, their chance, and the number of their terms
@@ -31,7 +32,7 @@ def screened(piece: Piece, reading: Reading) -> Piece:
     """A whole file, which is refused if it has totals, unless they are to be kept or dropped."""
     while reading.totals != "keep":  # Once subtotals are gone, totals of those may show.
         table, part = piece
-        columns, prior = _numbers(piece, reading), np.ones(len(table))
+        columns, prior = _numbers(table, part, reading), np.ones(len(table))
         for cells in table.columns:
             if is_text(cells.type):  # A label that repeats may be an ordinary category.
                 rows = pc.indices_nonzero(pc.match_substring_regex(cells, _LABEL)).to_numpy()
@@ -40,7 +41,7 @@ def screened(piece: Piece, reading: Reading) -> Piece:
         if not (sums := _find(columns, prior)):
             break
         if reading.totals is None:
-            raise _refusal(sums, columns, table.column_names, part)
+            raise _refusal(sums, columns, table, part)
         dropped = brief((part.places[sorted(sums)] + 1).tolist())
         notes = *part.notes, f"Dropped the totals in the data rows {dropped} of {part.name}."
         kept = np.delete(np.arange(len(table)), [*sums])
@@ -51,28 +52,28 @@ def screened(piece: Piece, reading: Reading) -> Piece:
 def watched(pieces: Iterable[Piece], reading: Reading) -> Iterator[Piece]:
     """A streamed file, refused at its end if it has totals.
 
-    Of each piece but the first and the last, one row is kept, between the sums of the others.
+    To bound the memory, each piece but the first and the last shrinks to three rows: its most
+    prominent one, and the sums of those above and of those below it. A sum has the place −1.
     """
     blocks: list[Array] = []  # Each has a line for the places of its rows, and one for each column.
-    for piece in pieces:
-        table, part = piece
+    for table, part in pieces:
         if len(blocks) > 1:
             places, cells = blocks[-1][0], blocks[-1][1:]
             row = (np.abs(cells) / np.abs(cells).sum(1, keepdims=True).clip(1e-300)).max(0).argmax()
             lines = np.c_[cells[:, :row].sum(1), cells[:, row], cells[:, row + 1 :].sum(1)]
             blocks[-1] = np.vstack([[-1, places[row], -1], lines])
-        blocks.append(np.vstack([part.places, *_numbers(piece, reading)]))
-        names = table.column_names
-        yield piece
+        # A column with no name is only in the pieces where it is not blank.
+        named = table.select([j for j, name in enumerate(table.column_names) if name])
+        blocks.append(np.vstack([part.places, *_numbers(named, part, reading)]))
+        yield Piece(table, part)
     if blocks:
         places, *columns = np.concatenate(blocks, 1)
         if sums := _find(columns, np.where(places < 0, np.inf, 1.0)):
-            raise _refusal(sums, columns, names, part._replace(rows=len(places), places=places))
+            raise _refusal(sums, columns, named, part._replace(rows=len(places), places=places))
 
 
-def _numbers(piece: Piece, reading: Reading) -> list[Array]:
+def _numbers(table: pa.Table, part: Part, reading: Reading) -> list[Array]:
     """Each column, with zero for whatever is not a number."""
-    table, part = piece
     columns = []
     for name, cells in zip(table.column_names, table.columns, strict=True):
         values = numbers.among(cells, part.separator, reading.decimal)
@@ -84,8 +85,8 @@ def _numbers(piece: Piece, reading: Reading) -> list[Array]:
     return columns
 
 
-def _refusal(sums: dict[int, int], columns: list[Array], names: list[str], part: Part) -> Exception:
-    row, j = min(sums.items())
+def _refusal(sums: dict[int, int], columns: list[Array], table: pa.Table, part: Part) -> Exception:
+    (row, j), names = min(sums.items()), table.column_names
     return GaussureError(
         f"Column {brief(names[j])} has {columns[j][row]:.12g} in {Origin((part,)).place(row)}, "
         "which is a total of other rows; give --totals drop to leave out such rows, or --totals "
@@ -109,7 +110,7 @@ def _find(columns: list[Array], prior: Array) -> dict[int, int]:
 
 
 def _matches(values: Array, prior: Array) -> Iterator[Match]:
-    """Totals below their rows, above them, or anywhere; perhaps after a grand total."""
+    """Candidates below their rows, above them, or anywhere. Each may skip a grand total."""
     step, last = functools.cache(lambda: _step(values)), len(values) - 1
     peak = int(np.abs(values).argmax())
     for start in range(1 + (peak == 0)):
@@ -131,13 +132,13 @@ def _matches(values: Array, prior: Array) -> Iterator[Match]:
 
 
 def _chain(values: Array, prior: Array, start: int, step: Callable[[], float]) -> Match:
-    """The rows that are each the sum of those since the one before."""
-    sums, sizes = values.cumsum(), np.abs(values)
+    """Subtotals from `start` on: rows that each sum all the rows since the previous one."""
+    sizes = np.abs(values)
     rows, counts, chances, totals = [], [0], [1.0], set()
     window = len(values)
     while start < len(values) and chances[-1] < 1 / _PLAIN:
         span = slice(start, start + window)
-        error = np.abs(sums[span] - 2 * values[span] - (sums[start - 1] if start else 0))
+        error = np.abs(values[span].cumsum() - 2 * values[span])
         hits = np.flatnonzero((error < _ROUNDING * sizes[span]) & (prior[span] < np.inf))
         if not len(hits) and span.stop >= len(values):
             break
@@ -148,7 +149,7 @@ def _chain(values: Array, prior: Array, start: int, step: Callable[[], float]) -
             each = _chance(sizes[span][hits], error[hits], largest, terms, step())
             best = (each := each * np.where(terms > 1, prior[span][hits], 1)).argmin()
             rows.append(row := start + int(hits[best]))
-            # The levels of an experiment recur, and say nothing new when they do.
+            # A total that recurs, as a level of an experiment does, is no new evidence.
             chances.append(max(chances[-1] * (1.1 if values[row] in totals else each[best]), 1e-99))
             labelled = terms[best] > 1 and prior[row] <= _LABELLED
             counts.append(counts[-1] + (_MANY if labelled else terms[best] * (terms[best] > 2)))
@@ -163,15 +164,13 @@ def _chain(values: Array, prior: Array, start: int, step: Callable[[], float]) -
 
 
 def _chance(total: Any, error: Any, largest: Any, terms: Any, step: float) -> Any:
-    """In a sequence that doubles, each value is the sum of all before it."""
-    rest = np.abs(total - largest).clip(
-        1e-9 * total, total
-    )  # Merely repeating a row shows nothing.
-    chance = 4 * (step + 10 * error + 1e-7 * total) / rest
-    chance = chance * np.where(
-        total > 2 * largest, 2 * (largest / total) ** 2, terms * largest / total
-    )
-    return np.where((terms < 2) | np.isclose(total, 2 * largest, 0.01, 0), 1.5, chance)
+    """The rough chance that `terms` values, up to `largest`, add up to a total by luck."""
+    # A row that merely repeats the largest term shows nothing.
+    rest = np.abs(total - largest).clip(1e-9 * total, total)
+    closeness = 4 * (step + 10 * error + 1e-7 * total) / rest
+    rarity = np.where(total > 2 * largest, 2 * (largest / total) ** 2, terms * largest / total)
+    doubles = np.isclose(total, 2 * largest, 0.01, 0)  # Each of 1, 1, 2, 4 sums all before it.
+    return np.where((terms < 2) | doubles, 1.5, closeness * rarity)
 
 
 def _step(values: Array) -> float:

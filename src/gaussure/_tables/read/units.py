@@ -1,5 +1,7 @@
 """The unit that a column's numbers share: a currency, a percent sign, or a word such as kg."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,14 +24,19 @@ _RATIOS = {("hour", "day"): 1 / 24, ("day", "hour"): 24.0}
 
 
 def of(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Each cell's unit in the singular, or null."""
+    """Each cell's unit, or null. A currency and a symbol, as in $5m, make one unit."""
+    text = pc.utf8_trim(text, "()")
     _, symbol, word = pc.extract_regex(text, MEASURE).flatten()
-    (sign,) = pc.extract_regex(text, f"(?P<sign>{SIGN})").flatten()
-    written = pc.coalesce(pc.binary_join_element_wise(symbol, word, ""), sign)
-    return each_distinct(
-        pc.replace_substring_regex(written, r"^([a-z]{2,})s$", r"\1"),
-        lambda few: pa.array([_SAME.get(unit, unit) for unit in few.to_pylist()], pa.string()),
-    )
+    rest = pc.replace_substring_regex(text, MEASURE, r"\1")
+    (sign,) = pc.extract_regex(rest, f"(?P<sign>{SIGN})").flatten()
+    written = pc.binary_join_element_wise(sign, symbol, word, " ", null_handling="replace")
+    return each_distinct(written, lambda few: pa.array(map(_usual, few.to_pylist()), pa.string()))
+
+
+def _usual(written: str) -> str | None:
+    """One spelling for a unit: in the singular, and with a currency as its sign."""
+    words = (re.sub(r"^([a-z]{2,})s$", r"\1", _SAME.get(word, word)) for word in written.split())
+    return " ".join(dict.fromkeys(words)) or None
 
 
 def _is_word(unit: str) -> bool:
@@ -38,7 +45,7 @@ def _is_word(unit: str) -> bool:
 
 
 def shared(column: RawColumn, units: pa.ChunkedArray, values: Array) -> str:
-    """Refuses a mix. A currency may be left out of some cells, and any unit out of a zero."""
+    """The unit that the cells share. A sign may be absent from any cell, and a word from 0."""
     if units.null_count == len(units):
         return ""
     unit = by_count(units)["values"][0].as_py()
@@ -66,11 +73,11 @@ def converted(column: RawColumn, values: Array, unit: str, signs: Array) -> Arra
     if "%" not in (unit, fitted):
         return values
     fractions, points = np.where(signs, values / 100, values), values / (100 if fitted else 1)
-    doubtful = np.abs(fractions - points) > 0
-    if choice or not doubtful.any():
+    ambiguous = np.abs(fractions - points) > 0
+    if choice or not ambiguous.any():
         return points if choice == "points" else fractions
-    if notation.limits:  # Fractions need no question if they alone lie among the fit's numbers.
-        both = np.stack([fractions[doubtful], points[doubtful]])
+    if notation.limits:  # They are fractions if that reading is nearer to the fit's numbers.
+        both = np.stack([fractions[ambiguous], points[ambiguous]])
         distance = np.abs(both - both.clip(*notation.limits)).sum(1)
         if distance[0] < distance[1]:
             return fractions
@@ -79,4 +86,4 @@ def converted(column: RawColumn, values: Array, unit: str, signs: Array) -> Arra
     if column.origin.parts:
         cure = "give --percent points if 10 means 10%, or --percent fraction if 0.1 does"
     fault = f"is not in % as {others}" if fitted else f"is in % though {others} not"
-    raise column.error(int(doubtful.argmax()), f"{fault}, and so is ambiguous", cure)
+    raise column.error(int(ambiguous.argmax()), f"{fault}, and so is ambiguous", cure)

@@ -51,7 +51,7 @@ def read_workbook(
         raise GaussureError(f"{where} is a damaged workbook; open it and save it again.") from None
     filled = [i for i, row in enumerate(rows) if row]
     sample = _top(rows[i] for i in filled)
-    header, first, notes = layout.top(sample, known, where)
+    header, first, notes = layout.top(sample, known, reading.missing, where)
     body, width = rows[filled[first - 1] + 1 :], max(map(len, rows))
     texts = _top([rows[filled[header]], *body[-layout.TAIL :]])
     names, *tail = (row + [""] * (width - len(row)) for row in texts)
@@ -184,4 +184,5 @@ def _column(cells: Sequence[Any], mark: str, percent: bool) -> pa.ChunkedArray:
 def _text(cell: Any, mark: str) -> str:
     if isinstance(cell, float):  # A fourth decimal shows that the mark is not for thousands.
         return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(cell)).replace(".", mark)
-    return "" if cell is None else cell_text(cell).removesuffix(" 00:00:00")
+    text = "" if cell is None else cell_text(cell)
+    return text.removesuffix(" 00:00:00") if isinstance(cell, dt.datetime) else text
