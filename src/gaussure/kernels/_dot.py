@@ -16,6 +16,9 @@ from gaussure.kernels._base import Kernel
 class DotProduct(Kernel):
     """A function of ⟨x, x'⟩, ⟨x, x⟩ and ⟨x', x'⟩, with rows measured from `centre`."""
 
+    _: dataclasses.KW_ONLY
+    ard: bool | None = None
+
     def __post_init__(self: Any) -> None:
         super().__post_init__()
         if self.centre is not None:
@@ -63,8 +66,6 @@ class Linear(DotProduct, tag="Linear"):
 
     variance: Hyper = hyper_array("variance", 1)
     centre: Any = None
-    _: dataclasses.KW_ONLY
-    ard: bool | None = None
 
     def _typical(self, scales: Scales) -> dict[str, Tensor]:
         return {"variance": scales.variance / scales.length.square()}
@@ -93,8 +94,6 @@ class Polynomial(DotProduct, tag="Polynomial"):
     variance: Hyper = hyper("variance")
     offset: Hyper = hyper("ratio")
     centre: Any = None
-    _: dataclasses.KW_ONLY
-    ard: bool | None = None
     _always = ("degree",)
 
     def __post_init__(self) -> None:
@@ -124,8 +123,6 @@ class InfiniteNetwork(DotProduct, tag="InfiniteNetwork"):
     bias: Hyper = hyper("ratio")
     gain: Hyper = hyper("ratio")
     centre: Any = None
-    _: dataclasses.KW_ONLY
-    ard: bool | None = None
     _always = ("activation", "depth")
 
     def __post_init__(self) -> None:
