@@ -32,7 +32,7 @@ from models import make
 import gaussure as gs
 from gaussure._cli import inspecting
 from gaussure._core import container
-from gaussure._estimators import settings
+from gaussure._inference import specification as settings
 
 MODELS = Path(__file__).parent / "models"
 SECONDS, BYTES = 3, 6 * 2**30  # of processor time for one input, and of address space

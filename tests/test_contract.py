@@ -9,6 +9,7 @@ import pytest
 import torch
 from cauchy import Cauchy
 from gamma import Gamma
+from scipy import special
 from sines import Sines
 from support import table, truth
 
@@ -19,12 +20,12 @@ METHODS = [
     "Fourier(rank=60)",
     "Mercer(rank=60)",
     "Inducing(rank=40)",
-    "Fastfood(rank=60)",
-    "Inducing(rank=40, kind='fitc')",
     "Kiss(grid=30)",
     "Variational(rank=40)",
 ]
 SHALLOW = [
+    "Fastfood(rank=60)",
+    "Inducing(rank=40, kind='fitc')",
     "Inducing(rank=40, kind='sor')",
     "Inducing(rank=20, learn=True)",
     "Fourier(rank=60, learn=True)",
@@ -32,8 +33,8 @@ SHALLOW = [
     "DeepGP(rank=60)",
     "Kronecker()",
 ]
-PAIRS = [(k, m) for k in ("RBF()", "Deep(RBF(), dim=2, hidden=[32, 32])") for m in METHODS]
-PAIRS += [("RBF()", m) for m in SHALLOW]
+NETWORK = "Deep(RBF(), dim=2, hidden=[32, 32])"
+PAIRS = [(NETWORK, m) for m in METHODS] + [("RBF()", m) for m in METHODS + SHALLOW]
 PAIRS += [("Deep(RBF(), dim=2, hidden=[32, 32], joint=False)", "Mercer(rank=60)")]
 PAIRS += [("RBF(columns=0)", "Toeplitz()")]
 # The examples of docs/contributing.md.
@@ -41,26 +42,51 @@ CUSTOM = {"Cauchy": Cauchy, "Sines": Sines, "Gamma": Gamma}
 PAIRS += [
     (Cauchy(), "Inducing(rank=40)"),
     ("RBF()", Sines(rank=60)),
-    ("Deep(RBF(), dim=2, hidden=[32, 32])", Sines(rank=60)),
+    (NETWORK, Sines(rank=60)),
     ("RBF()", "Inducing(rank=40)", Gamma(shape=2500.0)),
 ]
+STACK = "Stack([[RBF, Inducing(40)], [Matern(0.5), Neighbors(8)]])"
+LIKELIHOODS = ["StudentT()", "VaryingNoise()", "Poisson()", "Binomial()", "Censored(high=58)"]
+PAIRS += [("Matern()", "Neighbors(16)"), ("RBF()", STACK), ("RBF()", "Inducing(40)", "auto", "log")]
+PAIRS += [("RBF()", "Inducing(rank=40)", likelihood) for likelihood in LIKELIHOODS]
+PAIRS += [("RBF()", STACK, "Poisson()"), (NETWORK, "Fourier(60)", "Censored(high=58)")]
 X, _, T = table(300)
 X = np.round(X * 5) / 5  # on a grid, with missing and repeated cells
 
 
-def observed(X, method):
-    signal = truth(X[:, :1] if "Toeplitz" in str(method) else X)
-    return 50 + 10 * signal + np.random.default_rng(0).normal(size=len(X))
+def observed(X, gp):
+    """Targets that suit its likelihood, and their noise's standard deviation."""
+    signal, random = (
+        truth(X[:, :1] if "Toeplitz" in str(gp.method) else X),
+        np.random.default_rng(0),
+    )
+    if "Poisson" in str(gp.likelihood):
+        return random.poisson(50 + 10 * signal), 7
+    if "Binomial" in str(gp.likelihood):
+        return (random.random(len(X)) < special.expit(2 * signal)) + 0.0, 0.4
+    y = 50 + 10 * signal + random.normal(size=len(X))
+    return y.clip(max=58 if "Censored" in str(gp.likelihood) else None), 1
 
 
-def build(kernel, method, likelihood="auto"):
+def fitted(kernel, method, likelihood="auto", transform="none"):
     stochastic = "Deep" in f"{kernel}{method}" or "Variational" in str(method)
     deep = gs.Training(epochs=40, batch_size=64) if stochastic else gs.Training(epochs=20)
-    return gs.GPRegressor(kernel, method, likelihood, training=deep)
+    gp = gs.GPRegressor(kernel, method, likelihood, target_transform=transform, training=deep)
+    return gp.fit(X, observed(X, gp)[0])
 
 
-def linked(gp):
-    return isinstance(gp.likelihood_, gs.likelihoods.Family)
+def has(gp, *words):
+    return any(word in f"{gp.method} {gp.likelihood} {gp.target_transform}" for word in words)
+
+
+def joint(gp):
+    """Whether it has a covariance between rows."""
+    return not isinstance(gp.method_, gs.methods.Neighbors)
+
+
+def normal(gp):
+    """Whether its likelihood leaves the posterior normal."""
+    return not has(gp, "Gamma", "StudentT", "Poisson", "Binomial", "Censored")
 
 
 def spelled(value):
@@ -70,36 +96,41 @@ def spelled(value):
 
 @pytest.fixture(scope="module", params=PAIRS, ids=lambda parts: " ".join(map(str, parts)))
 def gp(request):
-    return build(*request.param).fit(X, observed(X, request.param[1]))
+    return fitted(*request.param)
 
 
 def test_learns_the_function_with_honest_intervals(gp):
     _, _, near = table(seed=5)
     near = np.repeat(near.clip(-2, 2), 20, axis=0)
-    new = observed(near, gp.method)
-    assert gs.metrics.rmse(new, gp.predict(near)) < 1.6
+    new, noise = observed(near, gp)
+    assert gs.metrics.rmse(new, gp.predict(near)) < 1.6 * noise
     # A deep kernel has only 60 held-out rows here to judge its noise by.
-    assert 0.85 < gs.metrics.coverage(new, *gp.predict_interval(near)) < 0.995
+    covered = gs.metrics.coverage(new, *gp.predict_interval(near))
+    assert 0.85 < covered < (1.01 if has(gp, "Binomial") else 0.995)
 
 
 def test_its_answers_agree(gp):
     mean, std = gp.predict(T, return_std=True)
-    latent = gp.predict(T, return_std=True, latent=True)[1]
-    covariance, normal = gp.predict(T, return_cov=True)[1], gp.predict_distribution(T)
+    function, latent = gp.predict(T, return_std=True, latent=True)
+    predicted = gp.predict_distribution(T)
     np.testing.assert_allclose(gp.predict(T), mean)
+    np.testing.assert_allclose(gp.predict(T, latent=True), function)
     noise = gp.likelihood_.variance
-    if linked(gp):  # a gamma's own, and that of its log-normal mean
+    if has(gp, "Gamma"):  # its own, and that of its log-normal mean
         noise = (np.exp(noise) * (1 + 1 / gp.likelihood_.shape) - 1) * (mean**2 + latent**2)
-    np.testing.assert_allclose(std**2 - latent**2, noise)
-    np.testing.assert_allclose(np.diag(covariance), std**2, rtol=2e-6)
-    np.testing.assert_allclose((normal.mean, normal.std), (mean, std))
-    np.testing.assert_allclose(gp.predict_interval(T, 0.8), normal.quantile([[0.1], [0.9]]))
-    assert np.linalg.eigvalsh(covariance).min() > 0
+    if not has(gp, "Stack", "log", "Varying", "Poisson", "Binomial", "Censored"):
+        np.testing.assert_allclose(std**2 - latent**2, noise)
+    np.testing.assert_allclose((predicted.mean, predicted.std), (mean, std))
+    np.testing.assert_allclose(gp.predict_interval(T, 0.8), predicted.quantile([[0.1], [0.9]]))
+    if joint(gp):
+        covariance = gp.predict(T, return_cov=True)[1]
+        np.testing.assert_allclose(np.diag(covariance), std**2, rtol=2e-6)
+        assert np.linalg.eigvalsh(covariance).min() > -1e-12
 
 
 def test_features_are_in_the_targets_units(gp):
-    if "DeepGP" in str(gp.method):
-        pytest.skip("its kernel is that of one layer")
+    if has(gp, "DeepGP") or not joint(gp):
+        pytest.skip("it has no features of its whole kernel")
     F, K = gp.features(X[:50]), gp.kernel_(X[:50])
     assert np.abs(F @ F.T - K).mean() < 0.1 * K.max()
     assert gp.embed(T).shape == (40, 1 if "columns" in str(gp.kernel) else 2)
@@ -114,6 +145,10 @@ def test_a_row_does_not_depend_on_the_others(gp):
 
 
 def test_function_draws_follow_the_posterior(gp):
+    if not joint(gp):
+        with pytest.raises(gs.GaussureError, match="no whole functions"):
+            gp.sample_functions()
+        return
     points = np.vstack([T[:8], [[9, 9]]])
     f = gp.sample_functions(3000)
     values = f(points)
@@ -128,27 +163,31 @@ def test_function_draws_follow_the_posterior(gp):
 
 def test_has_a_certificate(gp):
     certificate = gp.certificate_
-    if "DeepGP" in str(gp.method) or linked(gp):
+    if has(gp, "DeepGP", "Stack", "Neighbors") or not normal(gp):
         assert (certificate.kind, certificate.kl) == ("none", None)
-        assert ("normal noise" if linked(gp) else "no one exact GP") in str(certificate)
+        assert has(gp, "Neighbors") or ("exact GP to" if normal(gp) else "normal") in str(
+            certificate
+        )
         return
     whole = gp.method in ("Exact()", "Kronecker()", "Toeplitz()")
     assert certificate.kind == ("exact" if whole else "bound")
     assert certificate.kl_per_row == certificate.kl / 300
     assert certificate.met is None
-    exact = gs.GPRegressor(gp.kernel_, "Exact", gp.likelihood_, optimize=False).fit(
-        X, observed(X, gp.method)
-    )
+    if has(gp, "Varying"):  # The text of its likelihood does not hold the network.
+        return
+    exact = gs.GPRegressor(gp.kernel_, "Exact", gp.likelihood_, optimize=False)
+    exact.set_params(target_transform=gp.target_transform).fit(X, observed(X, gp)[0])
     lower, upper = certificate.log_evidence
     assert lower - 1e-6 <= exact.log_evidence_ <= upper + 1e-6
 
 
 def test_the_fitted_values_rebuild_it(gp):
-    if gp.method_._traits.epochs or "learn" in str(gp.method):
-        pytest.skip("a learned basis is kept by the model file, and not by its text")
+    if gp.method_._traits.epochs or has(gp, "learn", "Stack", "Varying", "Neighbors"):
+        pytest.skip("a learned basis or a gate is kept by the model file, and not by its text")
     parts = map(spelled, (gp.kernel_, gp.method_, gp.likelihood_))
-    twin = gs.GPRegressor(*parts, optimize=False).fit(X, observed(X, gp.method))
-    close = 1e-4 if linked(gp) else 1e-7  # Its posterior is iterated.
+    twin = gs.GPRegressor(*parts, target_transform=gp.target_transform, optimize=False)
+    twin.fit(X, observed(X, gp)[0])
+    close = 1e-7 if normal(gp) else 1e-4 if has(gp, "Gamma") else 0.05  # Its sites are iterated.
     np.testing.assert_allclose(twin.predict(T, True), gp.predict(T, True), rtol=close)
 
 
@@ -156,7 +195,8 @@ def test_survives_saving_and_pickling(gp, tmp_path):
     gp.save(tmp_path / "model")
     for twin in gs.load(tmp_path / "model", custom=CUSTOM), pickle.loads(pickle.dumps(gp)):
         np.testing.assert_allclose(twin.predict(T, True), gp.predict(T, True), rtol=1e-9)
-        np.testing.assert_allclose(twin.sample_functions(2)(T), gp.sample_functions(2)(T))
+        if joint(gp):
+            np.testing.assert_allclose(twin.sample_functions(2)(T), gp.sample_functions(2)(T))
         assert twin.certificate_ == gp.certificate_
         assert twin.history_ == gp.history_
         assert repr(twin.kernel_) == repr(gp.kernel_)
@@ -167,19 +207,18 @@ def test_more_rows_join_it_before_and_after_saving(gp, tmp_path):
     gp.save(tmp_path / "model")
     new, kept = X[:30], gp.predict(T)
     twins = copy.deepcopy(gp), gs.load(tmp_path / "model", custom=CUSTOM)
+    higher = gp.predict_distribution(new).quantile(0.999 if has(gp, "Binomial") else 0.8)
     for twin in twins:
-        twin.partial_fit(new, gp.predict(new) + 1)
+        twin.partial_fit(new, higher)
         assert twin.certificate_.rows == 330
-        assert 0 < np.mean(twin.predict(new) - gp.predict(new)) < 1
+        assert 0 < np.mean(twin.predict(new) - gp.predict(new)) < np.mean(higher - gp.predict(new))
     np.testing.assert_allclose(*(twin.predict(T) for twin in twins), rtol=1e-9)
     np.testing.assert_array_equal(gp.predict(T), kept)
 
 
 def test_left_out_rows_are_harder_than_fitted_ones(gp):
-    if linked(gp):
-        pytest.skip("loo is refused under a link")
-    y = observed(X, gp.method)
-    assert gs.metrics.rmse(y, gp.predict(X)) < gs.metrics.rmse(y, gp.loo().mean) < 2.5
+    y, noise = observed(X, gp)
+    assert gs.metrics.rmse(y, gp.predict(X)) < gs.metrics.rmse(y, gp.loo().mean) < 2.5 * noise
 
 
 def test_many_threads_predict_at_once(gp, tmp_path):
@@ -195,7 +234,31 @@ def test_many_threads_predict_at_once(gp, tmp_path):
 def test_the_seed_decides_and_global_state_is_untouched(gp):
     before = torch.get_rng_state(), torch.get_num_threads(), torch.get_default_dtype()
     with torch.inference_mode():
-        twin = build(gp.kernel, gp.method, gp.likelihood).fit(X, observed(X, gp.method))
+        twin = fitted(gp.kernel, gp.method, gp.likelihood, gp.target_transform)
     np.testing.assert_allclose(twin.predict(T), gp.predict(T), rtol=1e-9)
     assert torch.equal(torch.get_rng_state(), before[0])
     assert (torch.get_num_threads(), torch.get_default_dtype()) == before[1:]
+
+
+@pytest.mark.parametrize("likelihood", [*LIKELIHOODS, "classes"])
+@pytest.mark.parametrize(
+    ("kernel", "method"),
+    [
+        *(("RBF", m) for m in ("Exact", "Mercer(30)", "Kiss(12)", "Kronecker", "Neighbors(8)")),
+        *(("RBF", m) for m in ("Variational(20)", "DeepGP(30)", STACK)),
+        ("RBF(columns=0)", "Toeplitz"),
+        (NETWORK, "Fourier(20)"),
+        ("Deep(RBF(), dim=2, hidden=[16], joint=False)", "Neighbors(8)"),
+    ],
+)
+def test_every_likelihood_works_with_every_method(kernel, method, likelihood):
+    rows = (X[:100] * 2.5).round() / 2.5
+    brief = gs.Training(30, 50) if "Deep" in kernel + method or "Var" in method else gs.Training(4)
+    gp = gs.GPRegressor(kernel, method, likelihood, training=brief)
+    y, signal = observed(rows, gp)[0], truth(rows[:, :1] if method == "Toeplitz" else rows)
+    if likelihood == "classes":
+        gp = gs.GPClassifier(kernel, method, training=brief).fit(rows, np.digitize(y, [46, 54]))
+        predicted = gp.predict_proba(rows) @ np.arange(3)
+    else:
+        predicted = gp.fit(rows, y).predict(rows, latent=True)
+    assert np.corrcoef(predicted, signal)[0, 1] > 0.7

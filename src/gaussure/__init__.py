@@ -48,7 +48,8 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(importlib.import_module(f"gaussure.{_HOMES[name]}"), name)
+        globals()[name] = getattr(importlib.import_module(f"gaussure.{_HOMES[name]}"), name)
+        return globals()[name]
     if name in __all__:
         return importlib.import_module(f"gaussure.{name}")
     raise AttributeError(f"module 'gaussure' has no attribute {name!r}")

@@ -16,9 +16,8 @@ from gaussure._inference.specification import Specification, Split, Training
 from gaussure._inference.start import Fit, Validation, started
 from gaussure.kernels import RBF, Deep, Kernel, Linear, Matern, Scaled
 from gaussure.kernels import _seasons as seasons
-from gaussure.kernels._combination import Product
+from gaussure.kernels._combination import Product, Ranker
 from gaussure.kernels._stationary import Stationary
-from gaussure.kernels._wrappers import Ranker
 from gaussure.likelihoods import Gaussian, StudentT, VaryingNoise
 from gaussure.likelihoods._log import logarithm
 from gaussure.methods import (
@@ -34,6 +33,9 @@ from gaussure.methods import (
     Toeplitz,
 )
 from gaussure.methods._neighbors.method import SPATIAL
+
+_SHARED = Linear(ard=False) + Matern(ard=False)
+_VARYING, _HEAVY, _BOTH = VaryingNoise(), StudentT(), VaryingNoise(StudentT())
 
 
 def complete(spec: Specification, rows: Rows, **changes: Any) -> Specification:
@@ -154,9 +156,9 @@ def kernels(spec: Specification, rows: Rows) -> list[Candidate]:
         return kernel
 
     # Too many length scales would fit the noise, so the columns also try to share one.
-    shared, wide = Linear(ard=False) + Matern(ard=False), columns >= max(count / 20, 8)
-    add(Scaled(shared, "standard"), wide)
-    add(shared, wide and columns > count)
+    wide = columns >= max(count / 20, 8)
+    add(Scaled(_SHARED, "standard"), wide)
+    add(_SHARED, wide and columns > count)
     add(Matern(), columns <= at.ARD_COLUMNS)
     two_scales = 1 < columns <= at.ARD_COLUMNS and count >= at.ROWS_PER_SCALE * max(columns, 4)
     rough, few = add(Scaled(Matern() + Matern(0.5)), two_scales), columns <= at.SMOOTHNESS_COLUMNS
@@ -250,8 +252,7 @@ def under_sites(spec: Specification, rows: Rows) -> list[Candidate]:
 
 
 def _first_sites(spec: Specification, rows: Rows) -> Rows:
-    plain = complete(spec, rows, kernel=RBF(), method=Exact())
-    return started(plain, plain.kernel, plain.method, rows, None, False).latent
+    return started(spec, RBF(), Exact(), rows, None, False).latent
 
 
 def noises(base: Fit, only_outliers: bool) -> list[Candidate]:
@@ -270,9 +271,9 @@ def noises(base: Fit, only_outliers: bool) -> list[Candidate]:
         return heavy(best) if traits.varies else not traits.normal and varies(best)
 
     listed = [
-        (VaryingNoise(), varies),
-        (StudentT(), lambda best: best.spec is base.spec and heavy(best)),
-        (VaryingNoise(StudentT()), both),
+        (_VARYING, varies),
+        (_HEAVY, lambda best: best.spec is base.spec and heavy(best)),
+        (_BOTH, both),
     ]
     specs = ((base.spec._replace(likelihood=noise, retrain=False), when) for noise, when in listed)
     rivals = [

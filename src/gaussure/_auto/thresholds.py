@@ -14,6 +14,7 @@ class Margin(NamedTuple):
 
 
 # Rows.
+HELD_SHARE = 0.1  # of them, for a gate
 MIN_ROWS = 20  # Fewer cannot tell models apart.
 LOG_ROWS = 400  # enough to see whether a log scale helps
 STACK_ROWS = 200  # Fewer cannot train a gate.
@@ -36,6 +37,7 @@ BINNED_COLUMNS = 256  # Bins would make a network's first layer too wide.
 
 # Work under sites, as outputs times rows³, or times rows and rank².
 EXACT_WORK = 1.2e11  # for the final posterior to be that of a full GP
+SHORT_EPOCHS = 8  # A short run of a network suits noisy labels.
 TUNING_WORK = 1e9  # for one step of the hyperparameters
 
 # Margins.
@@ -62,6 +64,3 @@ OUTLIER, OUTLIER_SHARE = (
 VARYING_CHANCE = 0.002  # of seeing a pattern in even noise
 GRID_FILLED = 0.98  # With more gaps, the evidence on a grid is only an estimate.
 GRID_MOVED = 1e-3  # the most that moving rows onto a grid may add to their noise, as a share of it
-
-HELD_SHARE = 0.1  # of the rows, for a gate
-SHORT_EPOCHS = 8  # A short run of a network suits noisy labels.

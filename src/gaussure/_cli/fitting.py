@@ -16,8 +16,7 @@ from gaussure._core.errors import GaussureError, brief, counted, one_of
 from gaussure._core.processes import ProcessGroup
 from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.regressor import GPRegressor
-from gaussure._estimators.settings import specification
-from gaussure._inference.specification import Specification
+from gaussure._inference.specification import Specification, specification
 from gaussure._tables.encode.labels import as_written
 from gaussure._tables.read.kinds import KINDS
 from gaussure._tables.read.roles import Roles

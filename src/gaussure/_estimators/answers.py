@@ -87,7 +87,7 @@ def exact_std_bounds(state: State, X: Any) -> tuple[Array, Array]:
         if (certificate := model.certificate).kind == "none":
             raise GaussureError(f"There is no bracket without a certificate: {certificate.reason}.")
         lower, upper = model.apply(rows.X, model.lead.exact_variance_bounds).T
-        added = rows.doubt(model.mean)
+        added = rows.imputation_variance(model.mean)
         if model.transform == "log":
             added = np.log1p(added * np.exp(-2 * model.apply(rows.X, model.lead.latent_mean)))
         return np.sqrt([lower, upper + added])
@@ -151,6 +151,9 @@ def _predicted(
         observed = Observed.of(Data(*given))._replace(latent=latent)
     each = [observed] * len(state.fits)
     if rows.gappy is not None:
-        each = [observed._replace(imputation=torch.tensor(rows.doubt(m.mean))) for m in state.fits]
+        each = [
+            observed._replace(imputation=torch.tensor(rows.imputation_variance(m.mean)))
+            for m in state.fits
+        ]
     predicted = [m.predict(rows.X, o) for m, o in zip(state.fits, each, strict=True)]
     return query, each, Several.of(predicted)

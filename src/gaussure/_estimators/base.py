@@ -15,6 +15,7 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from gaussure._auto.search import is_spatial, search
 from gaussure._core.checkpoints import Checkpoint, CheckpointFile, checksum
 from gaussure._core.data import Array
 from gaussure._core.devices import CPU, guarded, moved, resolve
@@ -22,11 +23,19 @@ from gaussure._core.errors import GaussureError, positive_number
 from gaussure._core.parameters import as_numbers
 from gaussure._core.processes import ProcessGroup
 from gaussure._core.run import Run, reporter
+from gaussure._core.values import Transient
 from gaussure._core.version import __version__
-from gaussure._estimators import conformal, saving, settings, summary
+from gaussure._estimators import conformal, saving, summary
+from gaussure._estimators.intake import Labelled
+from gaussure._estimators.records import Baseline, Logistic, Sketch, digest
 from gaussure._estimators.saving import Path
 from gaussure._estimators.serialization import UnknownPartError
 from gaussure._estimators.state import State
+from gaussure._estimators.streaming import Stream
+from gaussure._inference import specification as settings
+from gaussure._inference.specification import Specification
+from gaussure._tables.encode.labels import LabelSet
+from gaussure._tables.encode.schema import Schema
 
 # Kept outside the estimators, which could not be pickled or copied with a lock inside.
 _LOCKS: "weakref.WeakKeyDictionary[object, threading.RLock]" = weakref.WeakKeyDictionary()
@@ -189,6 +198,51 @@ class TableEstimator(Estimator):
                 )
             self._state = new
 
+    def _fitted_to(
+        self,
+        spec: Specification,
+        schema: Schema,
+        rows: Labelled,
+        checkpoint: Any,
+        labels: LabelSet | None = None,
+        processes: ProcessGroup = ProcessGroup(),
+        stream: Stream | None = None,
+    ) -> State:
+        """`stream` has the other rows, if these are a sample."""
+        spec, device = (
+            spec._replace(streams=bool(stream), metadata=schema.metadata),
+            resolve(self.device),
+        )
+        if rows.known is not None and spec.transform == "auto":
+            spec = spec._replace(transform="none")  # Known errors are in the target's units.
+        with self._training(processes) as run:
+            files = stream.source.checksum() if stream and checkpoint else None
+            run.checkpoint = self._checkpoint(checkpoint, processes, spec.seed, files, *rows)
+            targets = rows.targets(device, classes=labels is not None)
+            learns = spec.optimize and (spec.kernel is None or spec.kernel._trains)
+            if stream and learns and not is_spatial(spec, schema.width):
+                targets = stream.fed(schema, targets, run)
+            models = tuple(search(spec, targets, run))
+            del targets
+            if processes.size > 1:  # The others' models need not equal the first's bit for bit.
+                processes.sharing("done")
+                leaders = processes.leaders(processes.leads and moved(models, CPU))
+                models = models if processes.leads else moved(leaders, device)
+            sketch = Sketch().joined_by(rows.hashes, stream.source.rows if stream else 0)
+            state = State(models, schema, tuple(run.history), tuple(run.tried), None, rows.skipped)
+            state = state._with(
+                baseline=_baseline(rows, labels, spec.seed), sketch=sketch, labels=labels
+            )
+            if stream:
+                return stream.completed(state, run)
+        if labels:
+            return state
+        # Many rows are shared with the caller and not copied. The digest shows if they change.
+        rows = rows._replace(hashes=None)
+        copied = all(gp.posterior.grows for model in models for gp in model.members)
+        pieces = Transient((copy.deepcopy(rows) if copied else rows,))
+        return state._with(digest=digest(rows.filled()), pieces=pieces)
+
     def _calibrated(self, scores_of: Callable[[State], Array], level: float | None) -> Self:
         with self._lock:
             scores = scores_of(now := self._fitted)
@@ -248,3 +302,10 @@ class TableEstimator(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _baseline(rows: Labelled, labels: LabelSet | None, seed: int) -> Baseline | Logistic | None:
+    if labels:
+        return Logistic.of(rows.X, rows.y, rows.weight, labels.several, seed)
+    rates = rows.y if rows.exposure is None else rows.y / rows.exposure[:, None]
+    return Baseline.of(rows.X, rates, rows.exposure if rows.weight is None else rows.weight, seed)

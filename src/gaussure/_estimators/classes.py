@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gaussure._core.data import Array, Marginals
-from gaussure._estimators.baseline import Logistic
+from gaussure._estimators.records import Logistic
 from gaussure._estimators.state import State
 from gaussure._tables.encode.labels import read_labels
 
@@ -49,7 +49,10 @@ def _likelihood(state: State) -> Any:
 def _marginals(state: State, X: Any) -> Marginals:
     """A missing input adds its imputation variance to that of the latent functions."""
     rows, (model,) = state.schema.encode(X, "GPClassifier"), state.fits
-    f, added = model.marginals(rows.X), rows.doubt(lambda X: model.marginals(X).mean.numpy())
+    f, added = (
+        model.marginals(rows.X),
+        rows.imputation_variance(lambda X: model.marginals(X).mean.numpy()),
+    )
     return Marginals(f.mean, f.variance + f.mean.new_tensor(added))
 
 

@@ -11,10 +11,11 @@ from sklearn.base import ClassifierMixin
 
 from gaussure._core.data import Array
 from gaussure._core.errors import GaussureError, brief, positive_number
-from gaussure._estimators import classes, conformal, fitting, intake, settings, summary
+from gaussure._estimators import classes, conformal, intake, summary
 from gaussure._estimators.base import TableEstimator
-from gaussure._estimators.sketch import hashed
+from gaussure._estimators.records import hashed
 from gaussure._estimators.state import State
+from gaussure._inference import specification as settings
 from gaussure._inference.specification import Specification, Training
 from gaussure._tables.encode.arrays import check_paired, read_row_values
 from gaussure._tables.encode.labels import LabelSet, read_labels
@@ -103,7 +104,7 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         if not labels.several and len(labels.values) > max(len(rows.y) / 2, 20):
             many = f"{len(labels.values):,} classes in {len(rows.y):,} rows"
             warnings.warn(f"y has {many}; if it is a quantity, use GPRegressor.", stacklevel=2)
-        self._replace(fitting.fitted(self, spec, schema, rows, checkpoint, labels), "Fitting again")
+        self._replace(self._fitted_to(spec, schema, rows, checkpoint, labels), "Fitting again")
         return self
 
     def predict_proba(self, X: Any) -> Array:

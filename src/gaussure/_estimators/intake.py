@@ -8,7 +8,7 @@ import torch
 from gaussure._core.data import Array, Data, Rows, as_tensor
 from gaussure._core.errors import GaussureError
 from gaussure._core.parameters import duration_in, map_parameters
-from gaussure._estimators.sketch import hashed
+from gaussure._estimators.records import hashed
 from gaussure._estimators.state import State
 from gaussure._inference.specification import Specification
 from gaussure._tables.encode import encoding
@@ -69,6 +69,13 @@ class Labelled(NamedTuple):
             return self.known
         return self.imputation[:, target] + (0.0 if self.known is None else self.known)
 
+    def filled(self) -> list[Array]:
+        """X, y, the weights, the known noise, the imputation variance and the exposure."""
+        ones = np.ones(len(self.X))
+        given = self.weight, self.known, self.imputation, self.exposure
+        pairs = zip(given, (ones, 0 * ones, 0 * self.y, ones), strict=True)
+        return [self.X, self.y, *(usual if part is None else part for part, usual in pairs)]
+
     def targets(self, device: torch.device, classes: bool = False) -> list[Rows]:
         """The rows under each target. The outputs of `classes` are together one."""
 
@@ -94,7 +101,7 @@ def first(
         guide = np.sqrt(rate)  # whose noise is about the same at every rate
     learned = encoding.learn(given, guide, names, types, not _keeps_time(spec.kernel), spec.seed)
     hashes = hashed(learned.schema.unfilled(given), rows.y)
-    imputation = None if linked else learned.doubt(rows.y, spec.seed)
+    imputation = None if linked else learned.imputation_variance(rows.y, spec.seed)
     return learned.schema, rows._replace(X=learned.X, imputation=imputation, hashes=hashes)
 
 
@@ -125,7 +132,9 @@ def more(state: State, X: Any, y: Any, measured: Measured) -> tuple[Schema, Labe
     """Rows for a fitted model, and its schema if they were to join it."""
     given, inputs, rows = encoded(state.schema, X, y, measured, state.traits)
     if inputs.gappy is not None:
-        rows = rows._replace(imputation=np.stack([inputs.doubt(m.mean) for m in state.fits], 1))
+        rows = rows._replace(
+            imputation=np.stack([inputs.imputation_variance(m.mean) for m in state.fits], 1)
+        )
     return state.schema.joined_by(given), rows
 
 

@@ -10,7 +10,7 @@ from gaussure._core.data import Array
 from gaussure._core.devices import resolve
 from gaussure._core.errors import positive_number, whole_number
 from gaussure._core.values import fields_of
-from gaussure._estimators import settings, summary
+from gaussure._estimators import summary
 from gaussure._estimators.base import Estimator
 from gaussure._estimators.points import covariates as surfaces
 from gaussure._estimators.points import fitting
@@ -18,6 +18,7 @@ from gaussure._estimators.points.axes import Coordinates
 from gaussure._estimators.points.cox import Cox, Domain
 from gaussure._estimators.points.window import Window
 from gaussure._estimators.state import State
+from gaussure._inference import specification as settings
 from gaussure._inference.specification import Specification
 from gaussure._tables.encode.schema import Schema
 from gaussure.kernels import Kernel

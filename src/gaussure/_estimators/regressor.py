@@ -9,17 +9,19 @@ import torch
 from gaussure._core.errors import GaussureError
 from gaussure._core.parameters import as_numbers
 from gaussure._core.processes import ProcessGroup
-from gaussure._estimators import answers, fitting, intake, settings, summary, update
+from gaussure._estimators import answers, intake, streaming, summary, update
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.predictor import Predictor
 from gaussure._estimators.state import State
-from gaussure._inference.specification import Training
+from gaussure._inference import specification as settings
+from gaussure._inference.specification import Specification, Training
 from gaussure._models.gp import GP
 from gaussure._tables.read.origin import Reading
 from gaussure._tables.read.paths import expanded
 from gaussure._tables.read.roles import Roles
 from gaussure._tables.read.source import Source
 from gaussure.kernels import Kernel
+from gaussure.likelihoods import Poisson
 from gaussure.likelihoods._base import Likelihood
 from gaussure.methods._base import Method
 
@@ -119,11 +121,11 @@ class GPRegressor(Predictor):
         2
         """
         spec, measured = (
-            fitting.for_regression(self, exposure),
+            self._specification(exposure),
             Measured(sample_weight, noise_variance, exposure),
         )
         schema, rows = intake.first(X, y, measured, self.column_types, spec)
-        self._replace(fitting.fitted(self, spec, schema, rows, checkpoint), "Fitting again")
+        self._replace(self._fitted_to(spec, schema, rows, checkpoint), "Fitting again")
         return self
 
     def fit_files(
@@ -177,7 +179,7 @@ class GPRegressor(Predictor):
         >>> gp.column_types_
         {'km': 'number'}
         """
-        fitting.for_regression(self, exposure)  # A slip is reported before any reading.
+        self._specification(exposure)  # A slip is reported before any reading.
         reading = Reading(
             encoding, decimal, separator, date_order, sheet, missing, not_missing, totals, percent
         )
@@ -189,8 +191,22 @@ class GPRegressor(Predictor):
         return self._fit_source(source, roles, checkpoint)
 
     def _fit_source(self, source: Source, roles: Roles, checkpoint: Any) -> Self:
-        self._replace(fitting.from_files(self, source, roles, checkpoint), "Fitting again")
+        spec, processes = self._specification(roles.measures.get("exposure")), source.processes
+        spec = spec._replace(seed=processes.leaders(spec.seed))
+        rows, sheet, stream = streaming.sampled(source, roles, spec)
+        schema, encoded = intake.first(rows.X, rows.y, Measured(**rows.noise), roles.types, spec)
+        state = self._fitted_to(spec, schema, encoded, checkpoint, None, processes, stream)
+        schema = state.schema._with(notations=rows.notations, notes=sheet.notes)
+        self._replace(state._with(schema=schema), "Fitting again")
         return self
+
+    def _specification(self, exposure: Any) -> Specification:
+        spec = settings.specification(self.get_params(deep=False))
+        if spec.traits.classes:
+            raise GaussureError(f"{spec.likelihood!r} is for classes; use GPClassifier.")
+        if exposure is not None and spec.likelihood is None:
+            return settings.checked(spec._replace(likelihood=Poisson()))
+        return spec
 
     def partial_fit(
         self,

@@ -19,7 +19,7 @@ from gaussure._core.version import __version__
 from gaussure._estimators import migration
 from gaussure._estimators import serialization as tree
 from gaussure._estimators.serialization import UnknownPartError
-from gaussure._estimators.settings import BUILT_IN
+from gaussure._inference.specification import BUILT_IN
 
 __all__ = ["Contents", "Path", "Saved", "save"]
 

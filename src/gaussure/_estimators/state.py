@@ -9,9 +9,8 @@ from torch import Tensor
 from gaussure._core.data import Array
 from gaussure._core.errors import counted
 from gaussure._core.values import Transient, Value
-from gaussure._estimators.baseline import Baseline, Logistic
 from gaussure._estimators.points.cox import Domain
-from gaussure._estimators.sketch import Sketch
+from gaussure._estimators.records import Baseline, Logistic, Sketch
 from gaussure._models.ensemble import Fitted
 from gaussure._tables.encode.schema import Schema
 from gaussure.likelihoods._base import Traits
@@ -52,6 +51,11 @@ class State(Value, tag="State"):
     @property
     def holds_rows(self) -> bool:
         return any(gp.holds_rows for model in self.fits for gp in model.members)
+
+    @property
+    def grows(self) -> bool:
+        """Whether its size follows the number of rows."""
+        return all(gp.posterior.grows for model in self.fits for gp in model.members)
 
     @property
     def notes(self) -> list[str]:

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from gaussure._auto.search import is_spatial
 from gaussure._core.checkpoints import checksum
 from gaussure._core.data import Array, Rows
 from gaussure._core.errors import GaussureError, warn
@@ -18,6 +19,8 @@ from gaussure._core.run import Run
 from gaussure._estimators import intake, update
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.state import State
+from gaussure._inference.specification import Specification
+from gaussure._tables.encode import encoding
 from gaussure._tables.encode.columns import Date
 from gaussure._tables.encode.schema import Schema
 from gaussure._tables.read.files import Sheet
@@ -28,6 +31,30 @@ from gaussure.likelihoods._base import Traits
 FED_ROWS, FED_CELLS = 1_500_000, 2**24  # the most that a process keeps to train on
 _SCHEDULED = 4_000_000  # More rows than this bring no more training steps.
 _ROUND = 4  # pieces between exchanges of sums
+
+
+def sampled(
+    source: Source, roles: Roles, spec: Specification
+) -> tuple[Sample, Sheet, "Stream | None"]:
+    """The rows to fit in memory, and a stream of any others."""
+    stream = None
+
+    def width() -> int:
+        """Categories and dates can make more columns than the file has."""
+        rows = roles.sample(source.sheet)
+        return intake.first(rows.X, rows.y, Measured(**rows.noise), roles.types, spec)[0].width
+
+    if not source.streams or not (spec.method is None or spec.method._traits.streams):
+        return roles.sample(sheet := source.whole()), sheet, None
+    if names := encoding.discrete(roles.sample(source.sheet).X, roles.inputs):
+        source.draw_levels(names)
+    if is_spatial(spec, len(roles.inputs)) and is_spatial(spec, width()):
+        source.widen()
+    rows = roles.sample(source.sheet)
+    if source.share < 1:
+        notations = {notation.name: notation for notation in rows.notations}
+        stream = Stream(source, roles._replace(notations=notations), spec.traits)
+    return rows, source.sheet, stream
 
 
 class Stream:

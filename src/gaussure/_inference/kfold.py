@@ -9,7 +9,7 @@ from gaussure._core.data import generator
 from gaussure._core.run import Run
 from gaussure._inference.adamw import AdamW
 from gaussure._models.networks import KFoldEnsemble, each_fold
-from gaussure.kernels._wrappers import Ranker
+from gaussure.kernels._combination import Ranker
 from gaussure.methods._draws import normal
 
 _FOLDS = 5

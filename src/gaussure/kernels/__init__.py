@@ -3,12 +3,12 @@
 import gaussure.kernels._combination  # noqa: F401 - defines + and *
 from gaussure._core.parameters import hyper
 from gaussure.kernels._base import Kernel
+from gaussure.kernels._combination import Scaled
 from gaussure.kernels._deep import Deep
 from gaussure.kernels._dot import InfiniteNetwork, Linear, Polynomial
 from gaussure.kernels._periodic import Periodic, SpectralMixture
 from gaussure.kernels._sphere import Sphere
 from gaussure.kernels._stationary import RBF, Constant, Matern, RationalQuadratic
-from gaussure.kernels._wrappers import Scaled
 
 __all__ = [
     "RBF",

@@ -12,8 +12,8 @@ from gaussure._core.data import ColumnMetadata, Data
 from gaussure._core.devices import moved
 from gaussure._core.errors import GaussureError, brief, one_of, whole_number
 from gaussure.kernels._base import Binding
+from gaussure.kernels._combination import Wrapper
 from gaussure.kernels._network import MAX_WHITENED, SCALINGS, Perceptron, Scaler
-from gaussure.kernels._wrappers import Wrapper
 
 _MAX_WIDTH = 8192
 _MAX_LAYERS = 32

@@ -40,7 +40,8 @@ class Stationary(Kernel):
         return self.variance.expand(len(a))
 
     def _grams(self: Any, blocks: Tensor) -> Tensor:
-        scaled = (blocks - blocks[:, -1:].detach()) / self.lengthscale
+        # The last row of a block may be far from all the others, so they centre on the first.
+        scaled = (blocks - blocks[:, :1].detach()) / self.lengthscale
         return _Gram.apply(scaled, scaled, self.variance, self._profile)
 
     def _rates(self: Any, spread: Tensor) -> Tensor:

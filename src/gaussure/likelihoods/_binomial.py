@@ -56,5 +56,6 @@ class _Successes(torch.distributions.Binomial):
 
     def cdf(self, value: Tensor) -> Tensor:
         failures = self.total_count - value
-        below = special.betainc(failures.clamp_min(1), value + 1, (-self.logits).sigmoid())
+        parts = failures.clamp_min(1), value + 1, (-self.logits).sigmoid()
+        below = special.betainc(*(part.numpy() for part in parts))
         return torch.as_tensor(below).where(failures > 0, 1.0)

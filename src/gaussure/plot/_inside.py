@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from gaussure._core.errors import GaussureError, brief, whole_number
-from gaussure._estimators import answers, intake, settings
+from gaussure._estimators import answers, intake
 from gaussure._estimators.regressor import GPRegressor
+from gaussure._inference import specification as settings
 from gaussure.methods._base import Method
 from gaussure.plot import _canvas as canvas
 from gaussure.plot import _sweep as sweep

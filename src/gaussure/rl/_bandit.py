@@ -15,8 +15,9 @@ from gaussure._core.devices import guarded
 from gaussure._core.errors import GaussureError, brief, positive_number, whole_number
 from gaussure._core.parameters import Scales, as_numbers
 from gaussure._core.values import Value
-from gaussure._estimators import saving, settings
+from gaussure._estimators import saving
 from gaussure._estimators.saving import Path
+from gaussure._inference import specification as settings
 from gaussure.kernels import RBF, Kernel
 from gaussure.kernels._base import Binding
 from gaussure.methods import Fourier

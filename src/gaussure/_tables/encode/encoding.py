@@ -33,12 +33,12 @@ class Learned(NamedTuple):
     X: Array
     gappy: Array | None  # before its gaps were filled, if there were any
 
-    def doubt(self, y: Array, seed: int) -> Array | None:
+    def imputation_variance(self, y: Array, seed: int) -> Array | None:
         """The imputation variance of each row's targets, of shape (rows, targets)."""
         if (X := self.gappy) is None or (gaps := self.schema.gaps) is None:
             return None
         # Drawn cells would flatten the pilot, and so understate what a column is worth.
-        return np.stack([gaps.doubt(X, Pilot(X, target, seed)) for target in y.T], 1)
+        return np.stack([gaps.imputation_variance(X, Pilot(X, target, seed)) for target in y.T], 1)
 
 
 def learn(

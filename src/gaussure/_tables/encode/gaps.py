@@ -76,7 +76,7 @@ class Gaps(Value, tag="Gaps"):
             whole[rows] = np.where(np.isnan(X[rows]), draws.mean(1), X[rows])
         return whole
 
-    def doubt(self, X: Array, mean: Callable[[Array], Array]) -> Array:
+    def imputation_variance(self, X: Array, mean: Callable[[Array], Array]) -> Array:
         """Each row's imputation variance: the mean squared error in `mean` from filling gaps."""
         variance = np.zeros(len(X))
         for rows, draws in self.draws(X):

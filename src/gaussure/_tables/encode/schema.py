@@ -29,12 +29,14 @@ class Encoded(NamedTuple):
     gappy: Array | None = None  # before they were filled, if there were any
     gaps: Gaps | None = None
 
-    def doubt(self, mean: Callable[[Array], Array]) -> Array | float:
+    def imputation_variance(self, mean: Callable[[Array], Array]) -> Array | float:
         """The imputation variance: what missing cells add to each row's prediction by `mean`."""
         if self.gappy is None or self.gaps is None:
             return 0.0
         flags = self.X.shape[1] - self.gappy.shape[1]
-        return self.gaps.doubt(self.gappy, lambda X: mean(np.pad(X, ((0, 0), (0, flags)))))
+        return self.gaps.imputation_variance(
+            self.gappy, lambda X: mean(np.pad(X, ((0, 0), (0, flags))))
+        )
 
 
 class Schema(Value, tag="Schema"):

@@ -10,53 +10,39 @@ from support import QUICK, dense_kernel, held, kl_divergence, log_density, table
 import gaussure as gs
 from gaussure.methods import _bounds as bounds
 
+HALVED = {
+    "kl": lambda o: {"kl_bound": o.kl_bound / 2},
+    "evidence, lower": lambda o: {"evidence_bounds": (np.mean(o.evidence_bounds), np.inf)},
+    "evidence, upper": lambda o: {"evidence_bounds": (-np.inf, np.mean(o.evidence_bounds))},
+    "std, lower": lambda o: {"std_bounds": (sum(o.std_bounds) / 2, np.inf)},
+    "std, upper": lambda o: {"std_bounds": (0, sum(o.std_bounds) / 2)},
+}
 
-@pytest.fixture(scope="module")
-def outcomes():
-    return list(soundness.outcomes(range(600)).values())
 
-
-def test_no_bound_is_violated(outcomes):
+def test_on_random_problems_every_bound_holds_and_none_is_idle():
+    """One test, since each process that ran a part of it would solve all the problems again."""
+    outcomes = list(soundness.outcomes(range(600)).values())
     assert {seed: o.violations() for seed, o in enumerate(outcomes) if o.violations()} == {}
 
-
-def test_every_method_and_likelihood_with_a_certificate_is_checked(outcomes):
     offered = {*gs.methods.__all__} - {"DeepGP", "Neighbors", "Stack"}
     assert offered <= {o.method for o in outcomes}
     assert len({o.method for o in outcomes if o.varying}) > 8
     assert any(o.method == "Toeplitz" and 0 < o.kl < o.kl_bound for o in outcomes)
+
+    dominated = [o for o in outcomes if o.std_bounds is not None]
+    for name, weaken in HALVED.items():
+        assert any(name in o._replace(**weaken(o)).violations() for o in dominated), name
+
+    for method, limit in ("Mercer", 2), ("Inducing", 2), ("Fourier", 1.1):
+        ratios = slack(outcomes, method, smooth=True)
+        assert len(ratios) >= 3
+        assert 1 <= np.median(ratios) <= limit, method
 
 
 def test_bounds_hold_with_a_poor_witness(monkeypatch):
     """Small problems afford a perfect witness, which would hide a fault in its error term."""
     monkeypatch.setattr(bounds, "_MAX_WITNESS", 6)
     assert [s for s, o in soundness.outcomes(range(900, 1050)).items() if o.violations()] == []
-
-
-def halfway(low, high):
-    return (low + high) / 2
-
-
-@pytest.mark.parametrize(
-    ("name", "weaken"),
-    [
-        ("kl", lambda o: {"kl_bound": o.kl_bound / 2}),
-        ("evidence, lower", lambda o: {"evidence_bounds": (halfway(*o.evidence_bounds), np.inf)}),
-        ("evidence, upper", lambda o: {"evidence_bounds": (-np.inf, halfway(*o.evidence_bounds))}),
-        ("std, lower", lambda o: {"std_bounds": (halfway(*o.std_bounds), np.inf)}),
-        ("std, upper", lambda o: {"std_bounds": (0, halfway(*o.std_bounds))}),
-    ],
-)
-def test_the_check_fails_when_a_bound_is_halved(outcomes, name, weaken):
-    dominated = [o for o in outcomes if o.std_bounds is not None]
-    assert any(name in o._replace(**weaken(o)).violations() for o in dominated)
-
-
-@pytest.mark.parametrize(("method", "limit"), [("Mercer", 2), ("Inducing", 2), ("Fourier", 1.1)])
-def test_bounds_are_tight_for_rbf(outcomes, method, limit):
-    ratios = slack(outcomes, method, smooth=True)
-    assert len(ratios) >= 3
-    assert 1 <= np.median(ratios) <= limit
 
 
 @pytest.mark.parametrize("method", ["Fourier(20)", "Mercer(8)", "Inducing(8)"])

@@ -90,6 +90,34 @@ def test_a_family_settles_on_targets_of_very_different_sizes():
     assert np.abs(np.log(found.predict(X) / mean)).mean() < 0.08  # The targets are 0.16 off.
 
 
+class Dispersed(Family):
+    size: float = gs.kernels.hyper("ratio")
+
+    def distribution(self, f):
+        return distributions.NegativeBinomial(self.size, logits=f - self.size.log())
+
+
+def test_a_discrete_family_is_the_built_in_poisson():
+    counts, at = np.exp(y + 1).round(), np.c_[[0.0, 2, 5]]
+    mine, built_in = family(lambda f: distributions.Poisson(f.exp())), "Poisson"
+    ours, theirs = (fixed(kind).fit(X, counts).predict_distribution(T) for kind in (mine, built_in))
+    np.testing.assert_allclose((ours.mean, ours.std), (theirs.mean, theirs.std), rtol=1e-4)
+    for name in "log_prob", "cdf", "crps":
+        np.testing.assert_allclose(getattr(ours, name)(at), getattr(theirs, name)(at), atol=2e-3)
+    np.testing.assert_array_equal(ours.quantile(0.9), theirs.quantile(0.9))
+
+
+def test_a_family_fits_its_own_parameters(tmp_path):
+    random = np.random.default_rng(0)
+    X = random.uniform(-2, 2, (600, 1))
+    counts = random.negative_binomial(3, 3 / (3 + np.exp(2 + np.sin(2 * X[:, 0]))))
+    gp = gs.GPRegressor("RBF", "Inducing(20)", Dispersed(variance=gs.Fixed(0))).fit(X, counts)
+    assert gp.likelihood_.size == pytest.approx(3, rel=0.2)
+    gp.save(tmp_path / "model")
+    twin = gs.load(tmp_path / "model", {"Dispersed": Dispersed})
+    np.testing.assert_allclose(twin.predict(X, True), gp.predict(X, True))
+
+
 def family(function):
     return type("Mine", (Family,), {"distribution": lambda _, f: function(f)})()
 
@@ -142,7 +170,7 @@ def test_an_expansion_refuses_a_kernel_in_its_own_words():
 @pytest.mark.parametrize("kind", [Cauchy, Sines, Gamma])
 def test_the_guide_shows_each_example_whole_and_it_uses_public_names_only(kind):
     source = Path(inspect.getfile(kind)).read_text("utf-8")
-    assert source in (Path(__file__).parents[1] / "docs" / "contributing.md").read_text("utf-8")
+    assert source in (Path(__file__).parents[2] / "docs" / "contributing.md").read_text("utf-8")
     assert not re.search(r"\b_\w", source)
 
 

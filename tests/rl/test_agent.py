@@ -17,7 +17,7 @@ from gaussure.rl import _planner as planner
 from gaussure.rl import _world as world
 from gaussure.rl._waves import Functions
 
-MODELS = Path(__file__).parent / "models"
+MODELS = Path(__file__).parents[1] / "models"
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +35,7 @@ def saved():
 
 
 def features(waves, X):
-    phase = (X - waves.centre.numpy()) @ waves.frequencies.numpy().T
+    phase = (X if waves.centre is None else X - waves.centre.numpy()) @ waves.frequencies.numpy().T
     return np.hstack([np.cos(phase), np.sin(phase)]) * waves.amplitude.numpy()
 
 

@@ -17,7 +17,7 @@ from support import held
 import gaussure as gs
 from gaussure._cli import outputs, using
 from gaussure._cli.flags import Case
-from gaussure._estimators.sketch import Sketch, hashed
+from gaussure._estimators.records import Sketch, hashed
 
 
 def frame(rows, seed=0):

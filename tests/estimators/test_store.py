@@ -27,7 +27,7 @@ from gaussure._core.values import TAGGED, fields_of
 from gaussure.kernels import RBF, Deep, Kernel
 
 X, y, T = table()
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[1]
 MODELS = HERE / "models"
 MIGRATE = "so a migration is needed: keep the name, or raise FORMAT and convert the older files."
 WITHDRAWN = {"no-product": "none", "moved": "bound", "varying": "none", "varying-exact": "none"}

@@ -123,7 +123,9 @@ def test_a_full_disk_leaves_the_old_model(command, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     streamed.frame(50).to_csv("t.csv", index=False)
-    Path("m").write_bytes(old := (Path(__file__).parent / "models/exact-1.gaussure").read_bytes())
+    Path("m").write_bytes(
+        old := (Path(__file__).parents[1] / "models/exact-1.gaussure").read_bytes()
+    )
     monkeypatch.setattr(os, "fsync", full)
     err = command("fit t.csv --target y --kernel RBF --method Exact -o m", 2).err
     assert err.count("No space left") == 2

@@ -1,24 +1,39 @@
-"""A sketch of the training rows, which can tell a batch of them from new rows but holds none.
+"""What an estimator keeps of its training rows without holding them.
 
-It is a Bloom filter of one hash that counts to two. It has so few buckets that at least one new row
-in seventeen lands in a used one, so no single row can be shown to be there.
+A digest tells whether rows are exactly those, a sketch whether a batch overlaps them, and a linear
+baseline what a report sets beside the GP.
 """
 
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import stats
+from sklearn.linear_model import LogisticRegression, RidgeCV
 from torch import Tensor
 
+from gaussure._core.data import Array, numpy_generator
 from gaussure._core.values import Value
+from gaussure.likelihoods._distribution import Distribution, Normal, Several
 
 Hashes = NDArray[np.uint64]
 _MOST_BUCKETS = 2**18  # Past it a filter keeps its first ones, and so a sample of the rows.
 _BATCHES = 1000  # the latest, whose checksums are kept
 _CHANCE = 1e-4  # of taking new rows for old
 _OVERLAP = 0.1  # the least share of old rows that counts
+
+
+def digest(parts: list[Array], before: tuple[int, ...] = (0, 0, 0, 0)) -> tuple[int, ...]:
+    """Checksums of `Labelled.filled`, however the rows were divided among updates."""
+    X, y, weight, known, _, exposure = parts
+    sums = []  # No likelihood takes both known noise and an exposure.
+    for array, total in zip((X, y, weight, known + (exposure - 1)), before, strict=True):
+        for i in range(0, len(array), size := max(2**16 // array[0].size, 1)):
+            total = zlib.crc32(array[i : i + size].tobytes(), total)
+        sums.append(total)
+    return tuple(sums)
 
 
 def hashed(*parts: NDArray[Any]) -> Hashes:
@@ -53,6 +68,12 @@ class Overlap(NamedTuple):
 
 
 class Filter(Value, tag="Filter"):
+    """A Bloom filter of one hash that counts to two.
+
+    It has so few buckets that at least one new row in seventeen lands in a used one, so no single
+    row can be shown to be there.
+    """
+
     buckets: int  # a power of two
     planes: Tensor  # (2, bytes), a bit for each bucket that has one row or more, and two or more
     rows: int = 0
@@ -118,3 +139,80 @@ class Sketch(Value, tag="Sketch"):
 def _checksum(hashes: Hashes) -> int:
     """The same in any order."""
     return int(hashes.sum() >> np.uint64(36))
+
+
+_WORK = 2**30  # rows × columns², at most
+
+
+class Baseline(Value, tag="Baseline"):
+    """Ridge regression, with one error bar from its leave-one-out errors."""
+
+    centre: Tensor
+    slopes: Tensor  # (columns, targets)
+    levels: Tensor
+    stds: Tensor
+
+    @classmethod
+    def of(cls, X: Array, y: Array, weight: Array | None, seed: int) -> "Baseline | None":
+        if len(X) < 3:
+            return None
+        count = min(len(X), 50_000, max(_WORK // X.shape[1] ** 2, 500))
+        rows = numpy_generator(seed).choice(len(X), count, replace=False)
+        X, y, weight = X[rows], y[rows], None if weight is None else weight[rows] / weight.mean()
+        (centre, spread), unit = _scales(X), y.std(0).clip(1e-150)
+        ridge = RidgeCV(np.logspace(-3, 4, 8), alpha_per_target=True)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ridge.fit((X - centre) / spread, (y - y.mean(0)) / unit, weight)
+        slopes = np.atleast_2d(ridge.coef_).T / spread[:, None] * unit
+        levels, stds = y.mean(0) + ridge.intercept_ * unit, np.sqrt(-ridge.best_score_) * unit
+        return cls(*(torch.tensor(np.array(a)) for a in (centre, slopes, levels, stds)))
+
+    def alone(self, place: int) -> "Baseline":
+        own = slice(place, place + 1)
+        return Baseline(self.centre, self.slopes[:, own], self.levels[own], self.stds[own])
+
+    def distribution(self, X: Array) -> Distribution:
+        centre, slopes, levels, stds = (
+            t.cpu().numpy() for t in (self.centre, self.slopes, self.levels, self.stds)
+        )
+        means = ((X - centre) @ slopes + levels).T
+        pairs = zip(means, stds, strict=True)
+        return Several.of([Normal(mean, np.full_like(mean, std)) for mean, std in pairs])
+
+
+class Logistic(Value, tag="Logistic"):
+    """Logistic regression on standardised columns, as logits for a likelihood's link."""
+
+    centre: Tensor
+    slopes: Tensor  # (columns, outputs)
+    levels: Tensor
+
+    @classmethod
+    def of(cls, X: Array, y: Array, weight: Array | None, several: bool, seed: int) -> "Logistic":
+        """`y` is 0/1, with a column for each output."""
+        count = min(len(X), 20_000, max(_WORK // 256 // (X.shape[1] * y.shape[1]), 1000))
+        rows = numpy_generator(seed).choice(len(X), count, replace=False)
+        X, y, weight = X[rows], y[rows], np.ones(count) if weight is None else weight[rows]
+        centre, spread = _scales(X)
+        # One row of each class at the centre keeps a class that the sample lacks in the fit.
+        apart = several or y.shape[1] == 1
+        added = np.arange(2 if apart else y.shape[1])
+        X = np.r_[(X - centre) / spread, np.zeros((len(added), X.shape[1]))]
+        weight = np.r_[weight / weight.mean(), 0.5 + 0 * added]
+        fits = [
+            LogisticRegression(solver="newton-cg", tol=1e-3).fit(X, np.r_[own, added], weight)
+            for own in (y.T if apart else [y.argmax(1)])
+        ]
+        slopes = np.concatenate([fit.coef_ for fit in fits]).T / spread[:, None]
+        return cls(
+            *map(torch.tensor, (centre, slopes, np.concatenate([f.intercept_ for f in fits])))
+        )
+
+    def logits(self, X: Array) -> Array:
+        centre, slopes, levels = (t.cpu().numpy() for t in (self.centre, self.slopes, self.levels))
+        return (X - centre) @ slopes + levels
+
+
+def _scales(X: Array) -> tuple[Array, Array]:
+    centre, spread = X.mean(0), X.std(0)
+    return centre, np.where(spread > 1e-14 * np.abs(centre), spread, np.inf)

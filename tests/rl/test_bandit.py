@@ -18,7 +18,7 @@ from gaussure.rl import Bandit
 from gaussure.rl import _arms as arms_module
 from gaussure.rl import _bandit as module
 
-MODELS = Path(__file__).parent / "models"
+MODELS = Path(__file__).parents[1] / "models"
 DRINKS = ["tea", "juice"]
 
 
