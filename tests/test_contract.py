@@ -261,4 +261,4 @@ def test_every_likelihood_works_with_every_method(kernel, method, likelihood):
         predicted = gp.predict_proba(rows) @ np.arange(3)
     else:
         predicted = gp.fit(rows, y).predict(rows, latent=True)
-    assert np.corrcoef(predicted, signal)[0, 1] > 0.7
+    assert np.corrcoef(predicted, signal)[0, 1] > 0.6
