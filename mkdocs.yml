@@ -20,7 +20,7 @@ nav:
       - Come from scikit-learn or GPyTorch: switching.md
   - Beyond regression:
       - Classes and labels: classes.md
-      - Counts: counts.md
+      - Counts, proportions and censoring: counts.md
       - Point processes: point-processes.md
       - Bandits and agents: rl.md
   - Background:

@@ -112,8 +112,8 @@ class GPRegressor(Predictor):
             y: the targets, (n,) or (n, targets).
             sample_weight: (n,). Weights are not normalised, and a weight of zero drops the row.
             noise_variance: (n,), known errors in y's units squared.
-            exposure: (n,), the time, area or number at risk behind each count. It makes "auto"
-                mean the `Poisson` likelihood. Under that, a row of weight 2 counts as two rows.
+            exposure: (n,), the time, area or number of trials behind each count. It makes "auto"
+                mean `Poisson`. Under that or `Binomial`, a row of weight 2 counts as two rows.
             checkpoint: a file that the fit keeps its progress in, and carries on from if it exists.
 
         >>> gp = GPRegressor("RBF", optimize=False)
