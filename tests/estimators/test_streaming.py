@@ -233,3 +233,17 @@ def test_units_footnotes_codes_and_other_columns_of_streamed_files():
     gp = line().fit_files(["one.csv", "two.csv"], "y", missing=-999)
     assert gp.certificate_.rows == 20_001
     assert [note.split("'")[1] for note in gp.notes_] == ["more", "m s kg", "Source: us"]
+
+
+@pytest.mark.parametrize("likelihood", ["Poisson", "Binomial"])
+def test_streamed_counts_are_near_those_of_one_fit(likelihood):
+    trials = np.random.default_rng(0).integers(1, 9, len(DATA))
+    counts = np.random.default_rng(1).binomial(trials, 1 / (1 + np.exp(-DATA["y"])))
+    DATA.assign(y=counts, trials=trials).to_csv("counts.csv", index=False)
+    given = HELD | {"method": "Fourier(40)", "likelihood": likelihood}
+    whole = gs.GPRegressor(**given).fit(DATA[["a", "b"]], counts, exposure=trials)
+    gp = gs.GPRegressor(**given).fit_files("counts.csv", "y", exposure="trials")
+    assert (gp._fitted.digest, gp.certificate_.rows) == (None, 20_000)
+    mean, std = whole.predict(TEST, True, latent=True)
+    assert np.abs((gp.predict(TEST, latent=True) - mean) / std).mean() < 0.3
+    np.testing.assert_allclose(gp.predict(TEST, True, latent=True)[1], std, rtol=0.2)

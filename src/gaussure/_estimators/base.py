@@ -245,10 +245,10 @@ class TableEstimator(Estimator):
 
     def _calibrated(self, scores_of: Callable[[State], Array], level: float | None) -> Self:
         with self._lock:
-            scores = scores_of(now := self._fitted)
+            scores = scores_of(state := self._fitted)
             if level is not None:
                 conformal.multiplier(scores, positive_number("level", level, below=1))
-            self._state = now._with(scores=torch.from_numpy(scores))
+            self._state = state._with(scores=torch.from_numpy(scores))
         return self
 
     @property

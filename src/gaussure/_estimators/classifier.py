@@ -155,7 +155,7 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         >>> gp.calibrate([[1], [2], [7], [8]], ["a", "a", "b", "b"]).predict_set([[0]], level=0.8)
         array([[ True, False]])
         """
-        return self._calibrated(lambda now: _conformal_scores(now, X, y, force), level)
+        return self._calibrated(lambda state: _conformal_scores(state, X, y, force), level)
 
     def predict_set(self, X: Any, level: float = 0.95) -> NDArray[np.bool_]:
         """(n, classes): which classes are in each row's set. The likeliest always is.
@@ -167,9 +167,9 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         >>> gp.predict_set([[4.5]], level=0.9)
         array([[ True,  True]])
         """
-        now, level = _of_one_label(self._fitted), positive_number("level", level, below=1)
-        scores = None if now.scores is None else now.scores.cpu().numpy()
-        return conformal.class_sets(classes.probabilities(now, X), scores, level)
+        state, level = _of_one_label(self._fitted), positive_number("level", level, below=1)
+        scores = None if state.scores is None else state.scores.cpu().numpy()
+        return conformal.class_sets(classes.probabilities(state, X), scores, level)
 
     def embed(self, X: Any) -> Array:
         """A deep kernel's latent z, of shape (n, dim) and with no units.
@@ -216,16 +216,18 @@ def _likelihood(spec: Specification, labels: LabelSet) -> Likelihood:
     return spec.likelihood
 
 
-def _conformal_scores(now: State, X: Any, y: Any, force: bool) -> Array:
+def _conformal_scores(state: State, X: Any, y: Any, force: bool) -> Array:
     check_paired(X, y)
-    chances = classes.probabilities(_of_one_label(now), X)
+    chances = classes.probabilities(_of_one_label(state), X)
     given = read_labels(y, len(chances))
-    codes = now.labels.codes(given.cells[given.present])
+    codes = state.labels.codes(given.cells[given.present])
     if given.cells.shape[1] > 1 or not (codes >= 0).any():
-        raise GaussureError(f"No row of y has one of the classes {brief(list(now.labels.values))}.")
+        raise GaussureError(
+            f"No row of y has one of the classes {brief(list(state.labels.values))}."
+        )
     if not force:
-        cells = now.schema.unfilled(now.schema.matched(X))[given.present]
-        conformal.need_unseen(now.sketch.seen(hashed(cells, codes[:, None])))
+        cells = state.schema.unfilled(state.schema.matched(X))[given.present]
+        conformal.need_unseen(state.sketch.seen(hashed(cells, codes[:, None])))
     return conformal.class_scores(chances[given.present], codes)
 
 

@@ -104,10 +104,12 @@ class Filter(Value, tag="Filter"):
         others = max(kept - alone, 0)
         # A row that repeats within the batch repeats its luck, so it is tested once.
         places = self._places(np.unique(hashes))
-        found = Overlap(int((counts[places] > 0).sum()), len(places), (others + 1) / (kept + 2))
+        overlap = Overlap(int((counts[places] > 0).sum()), len(places), (others + 1) / (kept + 2))
         # Rows that collide come in pairs, which halves what they say of the rate.
-        chance = stats.betabinom.sf(found.matched - 1, found.tested, others / 2 + 1, alone / 2 + 1)
-        return found if chance < _CHANCE and found.share > _OVERLAP else None
+        chance = stats.betabinom.sf(
+            overlap.matched - 1, overlap.tested, others / 2 + 1, alone / 2 + 1
+        )
+        return overlap if chance < _CHANCE and overlap.share > _OVERLAP else None
 
 
 class Sketch(Value, tag="Sketch"):
@@ -126,10 +128,10 @@ class Sketch(Value, tag="Sketch"):
         """In words, the sign that these rows have already joined the model, if there is one."""
         if _checksum(hashes) in self.batches:
             return f"These very {len(hashes):,} rows have already joined the model"
-        found = list(filter(None, (own.overlap(hashes) for own in self.filters)))
-        if not found:
+        overlaps = list(filter(None, (one.overlap(hashes) for one in self.filters)))
+        if not overlaps:
             return None
-        share = min(sum(overlap.share for overlap in found), 1)
+        share = min(sum(overlap.share for overlap in overlaps), 1)
         return (
             f"About {share:.0%} of these {len(hashes):,} rows have already joined the model, "
             "beyond what its own duplicates explain"
@@ -168,8 +170,8 @@ class Baseline(Value, tag="Baseline"):
         return cls(*(torch.tensor(np.array(a)) for a in (centre, slopes, levels, stds)))
 
     def alone(self, place: int) -> "Baseline":
-        own = slice(place, place + 1)
-        return Baseline(self.centre, self.slopes[:, own], self.levels[own], self.stds[own])
+        target = slice(place, place + 1)
+        return Baseline(self.centre, self.slopes[:, target], self.levels[target], self.stds[target])
 
     def distribution(self, X: Array) -> Distribution:
         centre, slopes, levels, stds = (
@@ -200,8 +202,8 @@ class Logistic(Value, tag="Logistic"):
         X = np.r_[(X - centre) / spread, np.zeros((len(added), X.shape[1]))]
         weight = np.r_[weight / weight.mean(), 0.5 + 0 * added]
         fits = [
-            LogisticRegression(solver="newton-cg", tol=1e-3).fit(X, np.r_[own, added], weight)
-            for own in (y.T if apart else [y.argmax(1)])
+            LogisticRegression(solver="newton-cg", tol=1e-3).fit(X, np.r_[labels, added], weight)
+            for labels in (y.T if apart else [y.argmax(1)])
         ]
         slopes = np.concatenate([fit.coef_ for fit in fits]).T / spread[:, None]
         return cls(

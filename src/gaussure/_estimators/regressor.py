@@ -231,15 +231,15 @@ class GPRegressor(Predictor):
         with self._lock:
             if not self.__sklearn_is_fitted__():
                 return self.fit(X, y, sample_weight, noise_variance, exposure=exposure)
-            now, seed = self._state, settings.seed(self.random_state)
+            state, seed = self._state, settings.seed(self.random_state)
             try:
                 schema, rows = intake.more(
-                    now, X, y, Measured(sample_weight, noise_variance, exposure)
+                    state, X, y, Measured(sample_weight, noise_variance, exposure)
                 )
             except intake.NoTargetsError:
-                self._state = now._with(skipped=now.skipped + len(y))
+                self._state = state._with(skipped=state.skipped + len(y))
                 return self
-            self._replace(update.updated(now, schema, rows, seed), "Adding rows")
+            self._replace(update.updated(state, schema, rows, seed), "Adding rows")
         return self
 
     def calibrate(
@@ -277,15 +277,15 @@ class GPRegressor(Predictor):
     @property
     def members_(self) -> Any:
         """The GPs of a `Stack` as fitted regressors, the leader first; otherwise the one GP."""
-        now = self._fitted
+        state = self._fitted
 
         def regressor(gp: GP, place: int) -> "GPRegressor":
             values = as_numbers(gp.kernel), gp.method, as_numbers(gp.likelihood)
             member = GPRegressor(*values, mean=self.mean, target_transform=gp.transform)
-            member._state = State((gp,), now.alone(place).schema)
+            member._state = State((gp,), state.alone(place).schema)
             return member
 
-        lists = [[regressor(gp, j) for gp in model.members] for j, model in enumerate(now.fits)]
+        lists = [[regressor(gp, j) for gp in model.members] for j, model in enumerate(state.fits)]
         return lists if len(lists) > 1 else lists[0]
 
     @property
@@ -295,9 +295,9 @@ class GPRegressor(Predictor):
         The function is the prior mean plus their product with `features(X)`. For `Basis` they
         multiply your own features less `kernel_.centre`, and so are slopes in your units.
         """
-        now = self._fitted
+        state = self._fitted
         try:
-            return now.each(
+            return state.each(
                 lambda m: Weights(*(t.cpu().numpy() for t in m.lead.posterior.weight_moments()))
             )
         except GaussureError as error:
