@@ -155,12 +155,12 @@ def test_a_classifiers_plots_draw_its_probabilities():
     gp = same().fit(FRAME, TARGETS["up"])
     ranked = gs.plot.importance(gp, FRAME, TARGETS["up"], ax=Figure().subplots())
     assert [label.get_text() for label in ranked.get_yticklabels()] == ["a", "b"]
-    said, seen = (
+    said, observed = (
         gs.plot.calibration(gp, FRAME, TARGETS["up"], ax=Figure().subplots()).lines[0].get_data()
     )
     sure = gp.predict_proba(FRAME).max(1)
     top = (15 * sure).astype(int) == int(15 * sure.max())
     right = gp.predict(FRAME) == TARGETS["up"]
-    assert (said[-1], seen[-1]) == pytest.approx((sure[top].mean(), right[top].mean()))
+    assert (said[-1], observed[-1]) == pytest.approx((sure[top].mean(), right[top].mean()))
     with pytest.raises(gs.GaussureError, match="needs a fitted GPRegressor"):
         gs.plot.residuals(gp, FRAME, TARGETS["up"])

@@ -116,9 +116,9 @@ def test_a_tables_own_duplicates_are_no_overlap(seed, rows, levels):
 def test_a_sketch_is_small_and_cannot_show_one_row():
     hashes = hashed(np.random.default_rng(0).normal(size=(1_100_000, 1)))
     for rows in 100, 1_000_000:
-        (own,) = (sketch := Sketch().joined_by(hashes[:rows])).filters
-        assert own.planes.numel() <= min(4 * rows, 2**16)
-        assert (own.counts()[own._places(hashes[-100_000:])] > 0).mean() > 0.05
+        (bloom,) = (sketch := Sketch().joined_by(hashes[:rows])).filters
+        assert bloom.planes.numel() <= min(4 * rows, 2**16)
+        assert (bloom.counts()[bloom._places(hashes[-100_000:])] > 0).mean() > 0.05
         assert sketch.seen(hashes[: min(rows, 2000) - 1])
 
 

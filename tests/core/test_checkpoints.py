@@ -10,7 +10,7 @@ import streamed
 from support import Net, table
 
 import gaussure as gs
-from gaussure._core import checkpoints as _journal
+from gaussure._core import checkpoints
 from gaussure._inference import adamw
 
 X, y, T = table(300)
@@ -21,19 +21,19 @@ DEEP = {"kernel": "Deep(RBF(), dim=2, hidden=[8])", "method": "Fourier(8)"}
 def stopping(tmp_path, monkeypatch):
     """Every mark is written. `left` is how many more writes a fit survives."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_journal, "_LATEST", -1)
-    write, run = _journal.Checkpoint.write, {"left": np.inf, "last": None}
+    monkeypatch.setattr(checkpoints, "_LATEST", -1)
+    write, run = checkpoints.Checkpoint.write, {"left": np.inf, "last": None}
 
-    def counted(journal):
-        write(journal)
+    def counted(checkpoint):
+        write(checkpoint)
         # The sum of its bytes, since safetensors writes its metadata in any order.
-        now = journal._path and sum(journal._path.read_bytes())
-        if now != run["last"]:
-            run["last"], run["left"] = now, run["left"] - 1
+        content = checkpoint._path and sum(checkpoint._path.read_bytes())
+        if content != run["last"]:
+            run["last"], run["left"] = content, run["left"] - 1
         if run["left"] <= 0:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(_journal.Checkpoint, "write", counted)
+    monkeypatch.setattr(checkpoints.Checkpoint, "write", counted)
     return run
 
 

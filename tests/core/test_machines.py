@@ -97,11 +97,11 @@ def test_a_default_device_changes_no_result():
 
     torch.set_default_device("meta")
     try:
-        found = results()
+        actual = results()
     finally:
         torch.set_default_device(None)
-    for own, expected in zip(found, results(), strict=True):
-        np.testing.assert_array_equal(own, expected)
+    for result, expected in zip(actual, results(), strict=True):
+        np.testing.assert_array_equal(result, expected)
 
 
 @pytest.mark.parametrize("name", ["network-stack", "kronecker", "table", "classes", "points"])

@@ -48,12 +48,12 @@ def problem(kernel, rows, columns, uneven):
     batch = Data(*map(torch.tensor, (X, y, *extra)))
     scales = Scales(torch.linspace(0.8, 1.6, columns, dtype=torch.float64), 1.3, 0.2)
     kernel = kernel._bound(Binding(batch.X, ColumnMetadata(), 0, False))
-    model = Prior(kernel._started(scales), Gaussian()._started(scales).variance)
-    return ParameterVector(model, batch.X.device), batch
+    prior = Prior(kernel._started(scales), Gaussian()._started(scales).variance)
+    return ParameterVector(prior, batch.X.device), batch
 
 
 @torch.no_grad()
-def slope(function, direction, step=1e-6):
+def derivative(function, direction, step=1e-6):
     """A fourth-order difference, since Matérn spectra have very high frequencies."""
     near, far = (function(k * step * direction) - function(-k * step * direction) for k in (1, 2))
     return float(8 * near - far) / (12 * step)
@@ -67,7 +67,7 @@ def check_hyperparameters(parameters, objective):
         parameters.move(position)
         return objective()
 
-    differences = [slope(at, axis) for axis in torch.eye(len(parameters), dtype=torch.float64)]
+    differences = [derivative(at, axis) for axis in torch.eye(len(parameters), dtype=torch.float64)]
     np.testing.assert_allclose(gradient, differences, rtol=2e-6, atol=2e-5)
 
 
@@ -100,8 +100,8 @@ def test_across_chunks_and_tiles(method, uneven):
 )
 def test_a_basis_that_learns(method):
     kernel_alone, batch = problem(RBF(), 40, 2, uneven=True)
-    model = method._with_own_parameters(kernel_alone.reached(), Rows(batch), 0, False)
-    parameters = ParameterVector(model, batch.X.device)
+    prior = method._with_own_parameters(kernel_alone.reached(), Rows(batch), 0, False)
+    parameters = ParameterVector(prior, batch.X.device)
     assert len(parameters) >= len(kernel_alone) + 6
     check_hyperparameters(parameters, method._objective(parameters.live, Rows(batch), 0))
 
@@ -129,5 +129,5 @@ def test_latent_rows(kernel, method, columns):
     latent = batch.X.clone().requires_grad_()
     objective(latent)
     direction = torch.tensor(np.random.default_rng(2).normal(size=latent.shape))
-    expected = slope(lambda shift: objective(latent + shift), direction)
+    expected = derivative(lambda shift: objective(latent + shift), direction)
     assert float((latent.grad * direction).sum()) == pytest.approx(expected, rel=1e-5, abs=1e-5)

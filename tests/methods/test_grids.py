@@ -64,8 +64,8 @@ def test_structure_gives_the_exact_gp(pair, seed, missing, weighted, repeated):
     covariances = [gp.predict(T, return_cov=True)[1] for gp in (ours, exact)]
     np.testing.assert_allclose(*covariances, atol=1e-8)
     methods = {"Toeplitz": Toeplitz(), "Kronecker": Kronecker()}[method], Exact()
-    slopes = [value_and_gradient(kernel, m, X, y, weight)[1] for m in methods]
-    np.testing.assert_allclose(*slopes, rtol=1e-6, atol=1e-6)
+    gradients = [value_and_gradient(kernel, m, X, y, weight)[1] for m in methods]
+    np.testing.assert_allclose(*gradients, rtol=1e-6, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -81,8 +81,8 @@ def test_iterative_solves_agree_and_say_what_is_estimated(monkeypatch, method, k
     assert 0 < abs(ours.log_evidence_ - exact.log_evidence_) < 4 * error < 8
     assert "stochastic estimate" in str(ours.certificate_)
     assert ours.certificate_.log_evidence is None
-    slopes = [value_and_gradient(kernel, m, X, y)[1] for m in (method, Exact())]
-    np.testing.assert_allclose(*slopes, rtol=0.1, atol=2)
+    gradients = [value_and_gradient(kernel, m, X, y)[1] for m in (method, Exact())]
+    np.testing.assert_allclose(*gradients, rtol=0.1, atol=2)
 
 
 def test_the_gap_brackets_the_quadratic_form(monkeypatch):
@@ -90,10 +90,12 @@ def test_the_gap_brackets_the_quadratic_form(monkeypatch):
     A = dense_kernel(X, X, 0.3, 1.0) + 0.01 * np.eye(80)
     exact, (A, b) = y @ np.linalg.solve(A, y), (torch.tensor(A), torch.tensor(y[None]))
     for gap in 100, 1, 1e-4:
-        found = _iterative.conjugate_gradients(lambda v: v @ A, b, torch.full_like(b[0], 0.01), gap)
-        x = found.checked()[0]
+        iterated = _iterative.conjugate_gradients(
+            lambda v: v @ A, b, torch.full_like(b[0], 0.01), gap
+        )
+        x = iterated.checked()[0]
         lower = float(2 * b[0] @ x - x @ A @ x)
-        assert lower <= exact <= lower + float(found.gap) <= lower + gap
+        assert lower <= exact <= lower + float(iterated.gap) <= lower + gap
     monkeypatch.setattr(_iterative, "MAX_ITERATIONS", 2)
     with pytest.warns(gs.ApproximationWarning, match="stopped after 2 steps"):
         _iterative.conjugate_gradients(lambda v: v @ A, b, b[0] * 0 + 0.01, 1e-4).checked()
@@ -155,15 +157,15 @@ def test_both_forms_of_kiss_have_one_gradient(monkeypatch):
 def test_a_long_series_with_a_short_length_scale_is_found(method, tmp_path):
     random, t = np.random.default_rng(0), np.arange(8000.0)
     f = np.convolve(random.normal(size=8060), np.exp(-((np.arange(-30, 31) / 6) ** 2)), "valid")
-    seen = t % 400 != 7
+    known = t % 400 != 7
     gp = gs.GPRegressor("RBF", method).fit(
-        t[seen, None], (f + 0.3 * random.normal(size=8000))[seen]
+        t[known, None], (f + 0.3 * random.normal(size=8000))[known]
     )
     assert gp.kernel_.lengthscale[0] == pytest.approx(6, rel=0.05)
     assert gp.likelihood_.variance == pytest.approx(0.09, rel=0.1)
     gp.save(tmp_path / "model")
-    mean, std = gs.load(tmp_path / "model").predict(t[~seen, None], True, latent=True)
-    assert 0.5 < np.std((mean - f[~seen]) / std) < 1.5
+    mean, std = gs.load(tmp_path / "model").predict(t[~known, None], True, latent=True)
+    assert 0.5 < np.std((mean - f[~known]) / std) < 1.5
 
 
 def test_steps_are_found_in_timestamps_and_float32():

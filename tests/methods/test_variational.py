@@ -15,22 +15,22 @@ from gaussure.methods._bases.layers import LayeredMap
 X, y, T = table(400)
 ROWS = Rows(Data(torch.tensor(X), torch.tensor(y)))
 SCALES = Scales(torch.ones(2, dtype=torch.float64), 1.0, 0.05)
-MODEL = Prior(
+PRIOR = Prior(
     gs.kernels.RBF()._started(SCALES), gs.likelihoods.Gaussian()._started(SCALES).variance
 )
 
 
 def test_at_its_optimum_it_is_sgpr():
-    parameters = ParameterVector(Variational(15)._with_own_parameters(MODEL, ROWS, 0, False), "cpu")
+    parameters = ParameterVector(Variational(15)._with_own_parameters(PRIOR, ROWS, 0, False), "cpu")
     collapsed = float(Inducing(15)._objective(parameters.live, ROWS, 0)())
-    slope = parameters.gradient()
+    gradient = parameters.gradient()
 
     # On all rows, one natural step reaches the optimum, with its value and gradient.
     parameters.move(parameters.position)
     assert float(Variational()._stepping(ROWS, 0)(parameters.live, ROWS)) == pytest.approx(
         collapsed
     )
-    np.testing.assert_allclose(parameters.gradient(), slope, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(parameters.gradient(), gradient, rtol=1e-6, atol=1e-6)
 
     step, batches = Variational()._stepping(ROWS, 0), ROWS.minibatches(50, 0)
     shares = [float(step(parameters.live, Rows(next(batches)))) for _ in range(160)]
@@ -44,7 +44,7 @@ def test_training_reaches_the_evidence_of_sgpr():
 
 
 def test_the_hidden_weights_divergence_is_that_of_torch():
-    layers = LayeredMap.draw(at_start(MODEL).kernel, ROWS.all().X, 10, 3, 2, seed=0)
+    layers = LayeredMap.draw(at_start(PRIOR).kernel, ROWS.all().X, 10, 3, 2, seed=0)
     normal = torch.distributions.Normal
     each = torch.distributions.kl_divergence(
         normal(layers.mean, layers.log_std.exp()), normal(0, 1)

@@ -68,8 +68,8 @@ def test_log_odds_are_the_mode_and_its_curvature(seed):
 
 
 def test_returns_agree_with_one_step_at_a_time():
-    now, random = saved()._state, np.random.default_rng(0)
-    beliefs, (offsets, gains) = now.beliefs, planner._fresh(6, 1, 3, 8, random)
+    learned, random = saved()._state, np.random.default_rng(0)
+    beliefs, (offsets, gains) = learned.beliefs, planner._fresh(6, 1, 3, 8, random)
 
     def at(waves, *parts):
         return waves.level + (features(waves, np.hstack(parts)) @ waves.weights.numpy())
@@ -85,9 +85,9 @@ def test_returns_agree_with_one_step_at_a_time():
             reward = (1 - ends) * reward + ends * at(beliefs.last_reward, state)
             expected[plan] += np.exp(-t / 3) * alive * reward
             alive *= 1 - ends
-    mean = beliefs.world(now.spaces, None)
-    found = planner.returns(mean, now.spaces, np.float32([0.5]), offsets, gains)
-    np.testing.assert_allclose(found, expected, atol=1e-3)
+    mean = beliefs.world(learned.spaces, None)
+    returns = planner.returns(mean, learned.spaces, np.float32([0.5]), offsets, gains)
+    np.testing.assert_allclose(returns, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(("actions", "unit"), [(None, 1e-4), (Box(-0.5, 1.0, (1, 1)), 1e5)])
@@ -105,10 +105,10 @@ def test_truncation_is_not_termination_and_a_flat_reward_lures():
     env = gymnasium.make("MountainCar-v0", max_episode_steps=12)
     agent = Agent(env, horizon=5).learn(1).learn(1, max_steps=4)
     assert agent.returns_.tolist() == [-12, -4]
-    now = agent._state
-    assert now.beliefs.ending is None
-    assert now.beliefs.world(now.spaces, np.random.default_rng(0)).lure is not None
-    assert now.beliefs.world(now.spaces, None).lure is None
+    state = agent._state
+    assert state.beliefs.ending is None
+    assert state.beliefs.world(state.spaces, np.random.default_rng(0)).lure is not None
+    assert state.beliefs.world(state.spaces, None).lure is None
 
 
 def test_resumes_exactly_and_leaves_global_state_alone(tmp_path):

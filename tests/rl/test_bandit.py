@@ -43,9 +43,9 @@ def test_posterior_is_that_of_all_updates_across_refits(seed, kernel):
     arms = bandit._state.arms
     phi = np.stack([arms.features(torch.from_numpy(x)) for x in X])
     for a in range(4):  # The last arm was never pulled.
-        own = phi[arm == a]
-        covariance = np.linalg.inv(np.eye(13) + own.T @ own / arms.noise)
-        mean = covariance @ own.T @ (y[arm == a] - arms.level) / arms.noise
+        features = phi[arm == a]
+        covariance = np.linalg.inv(np.eye(13) + features.T @ features / arms.noise)
+        mean = covariance @ features.T @ (y[arm == a] - arms.level) / arms.noise
         np.testing.assert_allclose(arms.means[a], mean, atol=1e-9)
         np.testing.assert_allclose(arms.roots[a] @ arms.roots[a].T, covariance, atol=1e-9)
 

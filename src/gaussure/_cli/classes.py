@@ -11,8 +11,7 @@ from gaussure._cli.flags import Case
 from gaussure._cli.tables import Held, TableTask
 from gaussure._cli.task import Columns, Scores
 from gaussure._core.errors import counted
-from gaussure._estimators import class_scores as chances
-from gaussure._estimators import classes, conformal
+from gaussure._estimators import class_scores, classes, conformal
 
 
 class Classification(TableTask):
@@ -28,37 +27,34 @@ class Classification(TableTask):
     def results(self, X: pa.Table, noise: dict[str, Any], level: float, latent: bool) -> Columns:
         """The class, or each label; each probability; and the set, if it is calibrated."""
         sources.refuse({"latent": latent}, "classes")
-        now = self.gp._fitted
-        own, names = classes.probabilities(now, X), np.array(now.names, object)
-        each = {f"p_{name}": column for name, column in zip(names, own.T, strict=True)}
-        if now.labels.several:
-            usual = (False, True) if now.labels.dtype == "|b1" else (0, 1)
-            words = {n.name: n.words for n in now.schema.notations if n.words}
-            pairs = zip(names, (own.T > 0.5).astype(int), strict=True)
+        state = self.gp._fitted
+        chances, names = classes.probabilities(state, X), np.array(state.names, object)
+        each = {f"p_{name}": column for name, column in zip(names, chances.T, strict=True)}
+        if state.labels.several:
+            usual = (False, True) if state.labels.dtype == "|b1" else (0, 1)
+            words = {n.name: n.words for n in state.schema.notations if n.words}
+            pairs = zip(names, (chances.T > 0.5).astype(int), strict=True)
             return {name: pa.array(words.get(name, usual)).take(on) for name, on in pairs} | each
-        result = {"class": pa.array(now.labels.array[own.argmax(1)].tolist())} | each
-        if now.scores is None:
+        result = {"class": pa.array(state.labels.array[chances.argmax(1)].tolist())} | each
+        if state.scores is None:
             return result
-        sets = conformal.class_sets(own, now.scores.cpu().numpy(), level)
+        sets = conformal.class_sets(chances, state.scores.cpu().numpy(), level)
         return result | {"set": ["|".join(names[inside]) for inside in sets]}
 
     def pooled(self, parts: Held, level: float) -> dict[str, Scores]:
         """A fold's model may lack a rare class."""
         pairs = []
-        for now, rows in parts:
-            pairs.append(
-                np.stack(
-                    [classes.probabilities(now, rows.X), classes.truth(now, rows.y, len(rows.X))[0]]
-                )
-            )
+        for state, rows in parts:
+            truth = classes.truth(state, rows.y, len(rows.X))[0]
+            pairs.append(np.stack([classes.probabilities(state, rows.X), truth]))
         width = max(both.shape[2] for both in pairs)
         padded = [np.pad(both, ((0, 0), (0, 0), (0, width - both.shape[2]))) for both in pairs]
-        own, truth = np.concatenate(padded, 1)
-        if not now.labels.several and (new := int((~truth.any(1)).sum())):
+        chances, truth = np.concatenate(padded, 1)
+        if not state.labels.several and (new := int((~truth.any(1)).sum())):
             say(f"Counted {counted(new, 'row')} of a class that the fit never saw as wrong.")
-        result = chances.scores(own, truth, now.labels.several)
-        if now.scores is not None:
-            sets = conformal.class_sets(own, now.scores.cpu().numpy(), level)
+        result = class_scores.scores(chances, truth, state.labels.several)
+        if state.scores is not None:
+            sets = conformal.class_sets(chances, state.scores.cpu().numpy(), level)
             result |= {"coverage": (sets * truth).sum(1).mean(), "set_size": sets.sum(1).mean()}
         return {"": result}
 

@@ -61,9 +61,9 @@ def fit(
             rows = roles.sample(sheet := sheet if sheet.rows == source.rows else source.whole())
             if (y := rows.y).num_columns == 1:
                 y = pa.table([as_written(sheet.column(*y.column_names), y[0])], y.column_names)
-            state = gp.fit(rows.X, y, **rows.noise, checkpoint=kept)._fitted
-            schema = state.schema._with(notations=rows.notations, notes=sheet.notes)
-            gp._state = state._with(schema=schema)
+            fitted = gp.fit(rows.X, y, **rows.noise, checkpoint=kept)._fitted
+            schema = fitted.schema._with(notations=rows.notations, notes=sheet.notes)
+            gp._state = fitted._with(schema=schema)
     if not processes.leads:
         return
     gp.save(output)
@@ -71,11 +71,11 @@ def fit(
         kept.path.unlink(missing_ok=True)
     for note in gp.notes_:
         say(note)
-    now, seconds = gp._fitted, time.perf_counter() - began
-    size = f"{counted(now.rows, 'row')} of {counted(len(now.schema.used), 'column')}"
+    state, seconds = gp._fitted, time.perf_counter() - began
+    size = f"{counted(state.rows, 'row')} of {counted(len(state.schema.used), 'column')}"
     task = " as classes" * isinstance(gp, GPClassifier)
     say(f"Fitted {size}{task} by {gp.method_} in {seconds:.1f} s, and wrote {output}.")
-    if now.holds_rows:
+    if state.holds_rows:
         say(f"{output} holds training rows, so share it only with those who may see them.")
     certify(gp)
 

@@ -36,7 +36,7 @@ InPlace = Annotated[Path | None, output("Where to save; else MODEL itself.")]
 
 
 class Format(NamedTuple):
-    """What a file may leave in doubt."""
+    """What a file may leave ambiguous."""
 
     encoding: Annotated[str, typer.Option(help="The encoding of a text file.")] = "utf-8"
     decimal: Annotated[str | None, typer.Option(help="The decimal mark: . or ,")] = None

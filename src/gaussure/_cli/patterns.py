@@ -33,13 +33,13 @@ def fit(
         raise GaussureError(f"--point names a column twice: {brief(columns)}.")
     points = complete(sheet, dict(names))
     axes, form = Coordinates.of(points), form._replace(sheet=None)
-    seen = [_corners(Path(p), form, axes) if os.path.isfile(p) else _ends(p) for p in parts]
+    regions = [_corners(Path(p), form, axes) if os.path.isfile(p) else _ends(p) for p in parts]
 
     began = time.perf_counter()
-    gp.fit(points, seen or None, covariates and _covariates(covariates, form, axes)).save(output)
+    gp.fit(points, regions or None, covariates and _covariates(covariates, form, axes)).save(output)
     for note in sheet.notes:
         say(note)
-    if not seen:
+    if not regions:
         say(f"With no --window, it is the box of the points: {gp._cox.window.words(axes)}.")
     say(
         f"Fitted {counted(len(points), 'point')} by {gp.method_} in "
@@ -79,8 +79,8 @@ def _ends(part: str) -> tuple[str, str]:
 
 def _corners(path: Path, form: Format, axes: Coordinates) -> pa.Table:
     sheet = sources.load([path], form)
-    own = [name for name in axes.names if fold(name) in map(fold, sheet.names)]
-    if len(names := own if len(own) == 2 else sheet.names) != 2 or sheet.rows < 3:
+    shared = [name for name in axes.names if fold(name) in map(fold, sheet.names)]
+    if len(names := shared if len(shared) == 2 else sheet.names) != 2 or sheet.rows < 3:
         raise GaussureError(
             f"{path} must hold a polygon: three or more rows of corners, in two columns named "
             "as the points' are."
@@ -90,8 +90,8 @@ def _corners(path: Path, form: Format, axes: Coordinates) -> pa.Table:
 
 def _covariates(path: Path, form: Format, axes: Coordinates) -> Any:
     if path.suffix.lower() != ".npz":
-        sheet, own = sources.load([path], form), {fold(c.name): c.kind for c in axes.columns}
-        return sheet.typed({name: own.get(fold(name)) for name in sheet.names})
+        sheet, kinds = sources.load([path], form), {fold(c.name): c.kind for c in axes.columns}
+        return sheet.typed({name: kinds.get(fold(name)) for name in sheet.names})
     try:
         with np.load(path, allow_pickle=False) as arrays:
             return dict(arrays)

@@ -24,12 +24,12 @@ class Regression(TableTask):
         return "number"
 
     def results(self, X: pa.Table, noise: dict[str, Any], level: float, latent: bool) -> Columns:
-        now = self.gp._fitted
-        predicted, lower, upper = answers.intervals(now, X, level, latent, Measured(**noise))
-        if now.traits.discrete and not latent:
+        state = self.gp._fitted
+        predicted, lower, upper = answers.intervals(state, X, level, latent, Measured(**noise))
+        if state.traits.discrete and not latent:
             lower, upper = lower.astype(int), upper.astype(int)
         parts = {"mean": predicted.mean, "std": predicted.std, "lower": lower, "upper": upper}
-        if len(targets := now.schema.targets) == 1:
+        if len(targets := state.schema.targets) == 1:
             return parts
         return {
             f"{target or j}_{name}": values[:, j]
@@ -39,9 +39,9 @@ class Regression(TableTask):
 
     def pooled(self, parts: Held, level: float) -> dict[str, Scores]:
         totals, count = np.zeros(()), 0
-        for now, rows in parts:
+        for state, rows in parts:
             y, measured = rows.truth, Measured(**rows.noise)
-            predicted, lower, upper = answers.intervals(now, rows.X, level, False, measured)
+            predicted, lower, upper = answers.intervals(state, rows.X, level, False, measured)
             error, covered = np.abs(y - predicted.mean), (lower <= y) & (y <= upper)
             terms = np.stack([error**2, error, -predicted.log_prob(y), predicted.crps(y), covered])
             totals, count = totals + terms.reshape(len(terms), len(y), -1).sum(1), count + len(y)

@@ -53,9 +53,10 @@ class TableTask(Task):
 
     def scores(self, folds: Folds, level: float) -> dict[str, Scores]:
         if folds == Folds():
-            source, now = self._source(), self.gp._fitted
+            source, state = self._source(), self.gp._fitted
             parts = self._labelled_parts(source.sheet, source.sheets())
-            return self.pooled(((now, own.take(own.counted.nonzero()[0])) for own in parts), level)
+            held = ((state, part.take(part.counted.nonzero()[0])) for part in parts)
+            return self.pooled(held, level)
         sheet, rows = self.labelled()
         pairs = splits(folds, sheet, rows.counted.nonzero()[0])
         return self.pooled(((self._refitted(rows.take(a)), rows.take(b)) for a, b in pairs), level)
@@ -140,10 +141,10 @@ class TableTask(Task):
 
     def _labelled_parts(self, first: Sheet, sheets: Iterable[Sheet]) -> Iterator[Sample]:
         """Of each of `sheets` that has a row with a target. `first` shows their names."""
-        own = self._schema.targets
-        if len(targets := self.case.target or [name for name in own if name]) != len(own):
+        expected = self._schema.targets
+        if len(targets := self.case.target or [name for name in expected if name]) != len(expected):
             raise GaussureError(
-                f"Name the model's {counted(len(own), 'target')} by --target, in order."
+                f"Name the model's {counted(len(expected), 'target')} by --target, in order."
             )
         used = skipped = 0
         for _, rows in self._samples(first, sheets, targets):

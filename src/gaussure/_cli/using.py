@@ -57,13 +57,13 @@ def evaluate(case: Case, folds: Folds, level: float, as_json: bool) -> None:
     scores = _task(case).scores(folds, level)
     if as_json:
         plain = {
-            target: {name: value if math.isfinite(value) else None for name, value in own.items()}
-            for target, own in scores.items()
+            target: {name: v if math.isfinite(v) else None for name, v in by_name.items()}
+            for target, by_name in scores.items()
         }
         print(json.dumps(plain if len(plain) > 1 else plain.popitem()[1]))
         return
-    for target, own in scores.items():
-        show({**({"target": target} if len(scores) > 1 else {}), **own})
+    for target, by_name in scores.items():
+        show({**({"target": target} if len(scores) > 1 else {}), **by_name})
 
 
 def report(case: Case, level: float, output: Path) -> None:

@@ -1,4 +1,4 @@
-"""Checkpoints, as a journal of the costly steps of a fit.
+"""Checkpoints, with an entry for each costly step of a fit.
 
 A fit is the same sequence of steps each time. So a resumed one starts from the top, and each step
 that finds its own entry takes up its work from there.
@@ -67,8 +67,8 @@ class Checkpoint:
 
     def mark(self) -> None:
         """Writes the entries if a twentieth of the run has passed since the last time."""
-        now = time.perf_counter()
-        if now - self._written > min(max((now - self._began) / 20, _SOONEST), _LATEST):
+        moment = time.perf_counter()
+        if moment - self._written > min(max((moment - self._began) / 20, _SOONEST), _LATEST):
             self.write()
 
     def write(self) -> None:

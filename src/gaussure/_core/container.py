@@ -25,13 +25,13 @@ Path = str | os.PathLike[str]
 def write(path: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """The tensors may be on any device, and may share their memory."""
     # safetensors refuses a tensor that has strides, or that overlaps another.
-    own = {
+    copies = {
         key: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for key, tensor in tensors.items()
     }
     text = json.dumps({"format": FORMAT, "written_by": __version__, **header})
     try:
-        content = safetensors.torch.save(own, {"gaussure": text, "sha256": digest(text, own)})
+        content = safetensors.torch.save(copies, {"gaussure": text, "sha256": digest(text, copies)})
         if int.from_bytes(content[:8], "little") > _HEADER_BYTES:  # Older releases would write it.
             raise ValueError("header too large")
     except (safetensors.SafetensorError, KeyError, ValueError, RuntimeError) as error:
@@ -75,7 +75,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 
 def digest(text: str, tensors: dict[str, Tensor]) -> str:
-    """docs/model-file.md gives this recipe."""
+    """docs/model-file.md specifies this checksum."""
     total = hashlib.sha256(text.encode())
     for key, tensor in sorted(tensors.items()):
         kind = str(tensor.dtype).removeprefix("torch.")

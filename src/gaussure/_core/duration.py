@@ -28,9 +28,9 @@ class Duration(float):
 
     def __new__(cls, text: str) -> Self:
         for unit, days in _DAYS.items():
-            found = re.fullmatch(rf"(\d{{1,12}}(?:\.\d+)?) ?(?:{unit})", text.strip().lower())
-            if found and float(found[1]):
-                duration = super().__new__(cls, float(found[1]) * days)
+            match = re.fullmatch(rf"(\d{{1,12}}(?:\.\d+)?) ?(?:{unit})", text.strip().lower())
+            if match and float(match[1]):
+                duration = super().__new__(cls, float(match[1]) * days)
                 duration.text = text
                 return duration
         raise GaussureError(

@@ -211,7 +211,7 @@ def invert_in_place(factor: Tensor) -> Tensor:
 
 
 def root(square: Tensor) -> Tensor:
-    """The square root, with a slope of zero and not infinity at zero."""
+    """The square root, with a gradient of zero and not infinity at zero."""
     live = square > 0
     return square.where(live, 1).sqrt() * live
 

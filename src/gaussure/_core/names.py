@@ -11,12 +11,12 @@ LARGEST = 1e100  # Sums of squares of such numbers still fit in float64.
 
 def find_columns(names: Sequence[str], columns: Sequence[str]) -> list[str]:
     present = set(columns)
-    found = [name if name in present else find_column(name, columns) for name in names]
-    uses = Counter(found)
-    for name, column in zip(names, found, strict=True):
+    matches = [name if name in present else find_column(name, columns) for name in names]
+    uses = Counter(matches)
+    for name, column in zip(names, matches, strict=True):
         if name != column and uses[column] > 1:
             raise GaussureError(f"There is no column {brief(name)} besides {brief(column)}.")
-    return found
+    return matches
 
 
 def find_column(name: str, columns: Sequence[str]) -> str:

@@ -303,13 +303,13 @@ def _check(name: str, role: Role, dimensions: int, given: Any) -> Hyper:
 class ParameterVector(Generic[V]):
     """The position is log(value / start) / step, so it begins at zero in any units.
 
-    `live` is the model that objectives see. Its free hyperparameters are leaves that
+    `live` is the value that objectives see. Its free hyperparameters are leaves that
     share one buffer, as do their gradients, so a step costs the same for any number.
     """
 
-    def __init__(self, model: V, device: torch.device) -> None:
-        self._model = model
-        free = [parameter for parameter in parameters_of(model) if parameter.free]
+    def __init__(self, parameters: V, device: torch.device) -> None:
+        self._parameters = parameters
+        free = [parameter for parameter in parameters_of(parameters) if parameter.free]
         none = torch.zeros(0, dtype=torch.float64, device=device)
         self._start, low, high, self._step = (
             torch.cat([none, *(getattr(t, part).flatten() for t in free)])
@@ -335,7 +335,7 @@ class ParameterVector(Generic[V]):
                 value.grad = gradient
             return value
 
-        self.live = map_parameters(model, leaf)
+        self.live = map_parameters(parameters, leaf)
 
     def __len__(self) -> int:
         return len(self.position)
@@ -355,5 +355,5 @@ class ParameterVector(Generic[V]):
         return (self._gradient * rates).mul_(self._step)
 
     def reached(self) -> V:
-        """The model of `Parameter`s, now starting from the current values."""
-        return moved_to(self._model, self.live)
+        """The `Parameter`s, now starting from the current values."""
+        return moved_to(self._parameters, self.live)

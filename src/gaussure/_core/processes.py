@@ -1,4 +1,4 @@
-"""The processes that share one fit, through `torch.distributed`. A team may be of one."""
+"""The processes that share one fit, through `torch.distributed`. A group may be of one."""
 
 import atexit
 import contextlib
@@ -42,12 +42,12 @@ class ProcessGroup:
         self.parted = self.parted or any(other != task for other in self.gathered(task))
         return ProcessGroup() if self.parted else self
 
-    def total(self, own: Tensor) -> Tensor:
-        """The sum over the processes, written over `own`."""
+    def total(self, tensor: Tensor) -> Tensor:
+        """The sum over the processes, written over `tensor`."""
         if self.size > 1:
             with _in_touch():
-                distributed.all_reduce(own)
-        return own
+                distributed.all_reduce(tensor)
+        return tensor
 
     def average(self, tensors: list[Tensor]) -> None:
         """Replaces each by its mean over the processes, in one message of float32."""
@@ -56,17 +56,17 @@ class ProcessGroup:
             for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
                 tensor.copy_(part.view(tensor.shape))
 
-    def gathered(self, own: Any) -> list[Any]:
+    def gathered(self, value: Any) -> list[Any]:
         """Every process's, in order."""
-        everyone = [own] * self.size
+        everyone = [value] * self.size
         if self.size > 1:
             with _in_touch():
-                distributed.all_gather_object(everyone, own)
+                distributed.all_gather_object(everyone, value)
         return everyone
 
-    def leaders(self, own: Any) -> Any:
+    def leaders(self, value: Any) -> Any:
         """The first process's."""
-        return self.gathered(own if self.leads else None)[0]
+        return self.gathered(value if self.leads else None)[0]
 
 
 def _open_group(wants_gpu: bool) -> None:
@@ -77,12 +77,12 @@ def _open_group(wants_gpu: bool) -> None:
             "with torchrun, or unset WORLD_SIZE."
         )
     if gpus := torch.cuda.device_count() * (wants_gpu and torch.cuda.is_available()):
-        if (own := int(os.environ.get("LOCAL_RANK", "0"))) >= gpus:
+        if (gpu := int(os.environ.get("LOCAL_RANK", "0"))) >= gpus:
             raise GaussureError(
                 f"Each process needs a GPU of its own, and this machine has {gpus}; lower "
                 "--nproc-per-node, or use the device 'cpu'."
             )
-        torch.cuda.set_device(own)
+        torch.cuda.set_device(gpu)
     with _in_touch():
         distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo")
     atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())

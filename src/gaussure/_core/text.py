@@ -72,8 +72,8 @@ class _Reader:
                 join = operator.add if isinstance(sign, ast.Add) else operator.mul
                 return functools.reduce(functools.partial(_arithmetic, join), terms)
             case ast.Name(id=name):
-                found = self.look_up(name)
-                return _build(found, [], {}) if _is_value_class(found) else found
+                meaning = self.look_up(name)
+                return _build(meaning, [], {}) if _is_value_class(meaning) else meaning
             case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords):
                 given = [self.read(arg, depth + 1) for arg in args]
                 named = {str(k.arg): self.read(k.value, depth + 1) for k in keywords}

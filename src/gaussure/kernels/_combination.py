@@ -63,12 +63,12 @@ class Combination(Kernel):
     def _started(self, scales: Scales) -> Self:
         parts = []
         for i, part in enumerate(self.parts):
-            own = scales.of_columns(part._index)
+            start = scales.of_columns(part._index)
             # Twins that started alike would never part, so each later one starts shorter.
             twins = sum((type(p), p._index) == (type(part), part._index) for p in self.parts[:i])
-            length = own.length / 4 ** min(twins, 12)
-            own = own._replace(length=length, variance=self._share(own.variance, i))
-            parts.append(part._started(own))
+            length = start.length / 4 ** min(twins, 12)
+            start = start._replace(length=length, variance=self._share(start.variance, i))
+            parts.append(part._started(start))
         return self._with(parts=tuple(parts))
 
     def _share(self, variance: float, place: int) -> float:
@@ -89,7 +89,7 @@ class Combination(Kernel):
         )
 
     def _part_spectra(self, draws: tuple[Any, ...]) -> tuple[list[Tensor], list[Tensor]]:
-        spectra = [part._spectrum(own) for part, (own, _) in zip(self.parts, draws, strict=True)]
+        spectra = [p._spectrum(drawn) for p, (drawn, _) in zip(self.parts, draws, strict=True)]
         frequencies = [w @ spread for (w, _), (_, spread) in zip(spectra, draws, strict=True)]
         return frequencies, [power for _, power in spectra]
 
@@ -168,8 +168,8 @@ class Product(Combination, tag="Product"):
         return self._part_draws([count] * n, columns, seed), orders, signs
 
     def _spectrum(self, draws: Any) -> tuple[Tensor, Tensor]:
-        own, orders, signs = draws
-        frequencies, powers = self._part_spectra(own)
+        by_part, orders, signs = draws
+        frequencies, powers = self._part_spectra(by_part)
         total = self._combine(power.sum() for power in powers)
         power = self._combine(p[order] for p, order in zip(powers, orders, strict=True))
         paired = torch.stack([w[order] for w, order in zip(frequencies, orders, strict=True)])

@@ -106,7 +106,7 @@ class Matern(Stationary, tag="Matern"):
         s = squared_distances(a, b, 2 * self.nu, cusp=self.nu == 0.5).clamp_(0, _FAR**2).sqrt_()
         decay = s.neg().exp_().mul_(variance)
         if self.nu == 0.5:
-            # At the cusp the slope is taken as zero.
+            # At the cusp the derivative is taken as zero.
             return decay, decay / s.masked_fill_(s < 1e-10, torch.inf), -0.5
         first = torch.addcmul(decay, s, decay)
         if self.nu == 1.5:
@@ -189,14 +189,14 @@ class _Gram(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, variance: Tensor, profile: Any) -> Tensor:
-        value, slope, ctx.factor = profile(a, b, variance)
-        ctx.save_for_backward(a, b, variance, value, slope)
+        value, derivative, ctx.factor = profile(a, b, variance)
+        ctx.save_for_backward(a, b, variance, value, derivative)
         return value
 
     @staticmethod
     def backward(ctx: Any, *adjoints: Tensor) -> tuple[Tensor | None, ...]:
-        (a, b, variance, value, slope), (adjoint,) = ctx.saved_tensors, adjoints
-        by_a, by_b = distance_adjoints(a, b, adjoint * slope)
+        (a, b, variance, value, derivative), (adjoint,) = ctx.saved_tensors, adjoints
+        by_a, by_b = distance_adjoints(a, b, adjoint * derivative)
         by_variance = adjoint.flatten() @ value.flatten() / variance
         return 2 * ctx.factor * by_a, 2 * ctx.factor * by_b, by_variance, None
 

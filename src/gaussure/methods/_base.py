@@ -96,7 +96,7 @@ def _upwards(bound: float) -> str:
     return f"{float(Context(prec=3, rounding=ROUND_UP).create_decimal(bound)):.3g}"
 
 
-# Returns what training maximises, for the model's current hyperparameters, and adds its
+# Returns what training maximises, for the prior's current hyperparameters, and adds its
 # gradient to the `.grad` of each hyperparameter (and of the rows) that requires one.
 Objective = Callable[[], Tensor]
 # The same for one minibatch after another. It may keep a state between them.
@@ -142,7 +142,7 @@ class Method(Value):
         return X
 
     def _with_own_parameters(self, prior: Prior, rows: Rows, seed: int, learned: bool) -> Prior:
-        """The model of `Parameter`s, with any numbers of the method's own that should train."""
+        """The prior of `Parameter`s, with any numbers of the method's own that should train."""
         return prior
 
     def _resolved(self, columns: int, learned: bool) -> "Method":
@@ -150,7 +150,7 @@ class Method(Value):
         return self
 
     def _check(self, prior: Prior, rows: Rows) -> None:
-        """Refuses, before any training, a model or a size that cannot work."""
+        """Refuses, before any training, a prior or a size that cannot work."""
 
     def _objective(self, prior: Prior, rows: Rows, seed: int) -> Objective:
         raise NotImplementedError
@@ -194,7 +194,7 @@ class Method(Value):
 
 
 class Posterior(Value):
-    """A model conditioned on rows. It is immutable, so threads can share it.
+    """A prior conditioned on rows. It is immutable, so threads can share it.
 
     Every X is a float64 tensor of embedded rows, (n, d). Answers are for the latent
     function, and memory is about n × `width` numbers.
@@ -277,7 +277,7 @@ class Posterior(Value):
         raise GaussureError(f"{self.method!r} has no weights; Basis and the other finite bases do.")
 
     def update(self, rows: Rows, seed: int) -> "Posterior":
-        """The same model and basis, conditioned on these rows as well."""
+        """The same prior and basis, conditioned on these rows as well."""
         raise NotImplementedError
 
     def statistics(self, rows: Rows | None) -> Tensor:

@@ -38,7 +38,7 @@ def safe_tau(stats: Statistics) -> float:
 
 
 class Witness(NamedTuple):
-    """Inducing features R and their sums with the basis Φ, which add across rows.
+    """Inducing features R and their statistics with the basis Φ, which add across rows.
 
     S is each row's noise over the model's. Any points give a true bound, so those that were
     chosen for the first rows serve later ones too, if less tightly.
@@ -51,24 +51,24 @@ class Witness(NamedTuple):
     trace: Tensor  # tr RᵀR + Σ (Sᵢ − 1 − log Sᵢ)
 
     @classmethod
-    def of(cls, prior: Prior, basis: Features, own: Features, rows: Rows) -> "Witness":
+    def of(cls, prior: Prior, basis: Features, inducing: Features, rows: Rows) -> "Witness":
         parts = (
-            cls._of_chunk(prior, basis, own, chunk)
-            for chunk in rows.chunks(basis.basis.rank + own.basis.rank)
+            cls._of_chunk(prior, basis, inducing, chunk)
+            for chunk in rows.chunks(basis.basis.rank + inducing.basis.rank)
         )
         return functools.reduce(Witness.plus, parts)
 
     @classmethod
-    def _of_chunk(cls, prior: Prior, basis: Features, own: Features, chunk: Data) -> "Witness":
-        R, phi, noise = own(chunk.X), basis(chunk.X), prior.noise(chunk)
+    def _of_chunk(cls, prior: Prior, basis: Features, inducing: Features, chunk: Data) -> "Witness":
+        R, phi, noise = inducing(chunk.X), basis(chunk.X), prior.noise(chunk)
         stats = Statistics.of(R, chunk.y, noise, prior.kernel.diagonal(chunk.X))
         treated = basis.noise(noise, chunk.X, phi)
         weighted = (phi / treated[..., None]).mT
         if not basis.basis.absorbed:
-            return cls(own, stats, weighted @ R, R.new_zeros(()), stats.gram.trace())
+            return cls(inducing, stats, weighted @ R, R.new_zeros(()), stats.gram.trace())
         share = noise / treated
         trace = (R.square().sum(1) / treated + share - 1 - share.log()).sum()
-        return cls(own, stats, weighted @ R, weighted * (share - 1) @ phi, trace)
+        return cls(inducing, stats, weighted @ R, weighted * (share - 1) @ phi, trace)
 
     def plus(self, other: "Witness") -> "Witness":
         totals = self.cross + other.cross, self.excess + other.excess, self.trace + other.trace
@@ -134,11 +134,11 @@ def variance_bounds(
     phi, prior = features(X), features.kernel.diagonal(X)
     half = linalg.solve_lower(factor, phi)
     variance = half.square().sum(1)
-    pulled = linalg.solve_upper(factor, half)
+    solved = linalg.solve_upper(factor, half)
     floor = rounding(stats) / float(stats.prior) * prior
     slip = 2 * (floor + rounding(stats) * variance)
     # The mean puts weights a on y, and ‖a‖² = φᵀM⁻¹GM⁻¹φ = φᵀM⁻¹φ − ‖M⁻¹φ‖².
-    weights = (variance - pulled.square().sum(1)).clamp_min(0) + slip
+    weights = (variance - solved.square().sum(1)).clamp_min(0) + slip
     gap = (features.residual(X, phi) + floor).sqrt() + (safe_tau(stats) * weights).sqrt()
     upper = (variance + gap.square() + slip).minimum(prior + floor)
     return (variance - slip).clamp_min(0), upper

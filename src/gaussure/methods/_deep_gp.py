@@ -70,16 +70,16 @@ class DeepGP(FiniteMethod, tag="DeepGP"):
         return NaturalGradient(len(rows), seed)
 
     def _condition(self, prior: Prior, rows: Rows, seed: int) -> "DeepGPPosterior":
-        """Given the hidden weights' posterior, the last layer's follows from the mean sums."""
+        """The last layer's posterior follows from the mean statistics over the hidden weights."""
         basis: Any = self._placed(prior, rows, seed)
         random = generator(seed)
         draws = [basis.redrawn(random) for _ in range(_DRAWS)]
-        factor, weights, value, jitter = weight_space.solve(_mean_sums(prior, draws, rows))
+        factor, weights, value, jitter = weight_space.solve(_mean_statistics(prior, draws, rows))
         bound, whites = float(value - basis.divergence()), torch.stack([d.white for d in draws])
         return DeepGPPosterior(prior, self, bound, jitter, basis, whites, factor, weights)
 
 
-def _mean_sums(prior: Prior, draws: list[LayeredMap], rows: Rows) -> weight_space.Statistics:
+def _mean_statistics(prior: Prior, draws: list[LayeredMap], rows: Rows) -> weight_space.Statistics:
     each = (weight_space.accumulate(prior, Features(prior.kernel, d, None), rows) for d in draws)
     total = functools.reduce(weight_space.Statistics.plus, each)
     return weight_space.Statistics(*(part / len(draws) for _, part in items_of(total)))
@@ -150,13 +150,13 @@ class DeepGPPosterior(Posterior, tag="DeepGPPosterior"):
         raise GaussureError(f"DeepGP gives no bracket: {_NO_EXACT}. Mercer and Inducing do.")
 
     def update(self, rows: Rows, seed: int) -> Self:
-        """The hidden layers keep their posterior, and the last one's precision gains the sums."""
+        """The hidden layers keep their posterior, and the last one gains the new statistics."""
         self.method._need_noise(self.prior, rows)
         precision, zero = self.factor @ self.factor.mT, self.weights.new_zeros(())
         old = weight_space.Statistics(
             linalg.shifted(precision, -1.0), precision @ self.weights, *[zero] * 3
         )
-        more = _mean_sums(self.prior, [self.basis._with(white=w) for w in self.whites], rows)
+        more = _mean_statistics(self.prior, [self.basis._with(white=w) for w in self.whites], rows)
         factor, weights, value, jitter = weight_space.solve(old.plus(more))
         bound = self.log_evidence + float(value - weight_space.solve(old).log_evidence)
         return self._with(log_evidence=bound, jitter=jitter, factor=factor, weights=weights)

@@ -137,8 +137,8 @@ class ExactPosterior(Posterior, tag="ExactPosterior"):
         kernel, random = self.prior.kernel, generator(seed)
         prior = prior_draws(kernel, self.X, count, random)
         errors = self.noise.sqrt()[:, None] * normal(len(self.X), count, random, self.X)
-        pull = torch.cholesky_solve(prior.at(self.X) + errors, self.factor)
-        weights = self.alpha[:, None] - pull
+        correction = torch.cholesky_solve(prior.at(self.X) + errors, self.factor)
+        weights = self.alpha[:, None] - correction
         return Draws(lambda X: prior.at(X) + kernel.gram(X, self.X) @ weights, prior.rank)
 
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:

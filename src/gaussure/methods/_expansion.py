@@ -56,11 +56,11 @@ class Expansion(FiniteMethod):
         super()._check(prior, rows)
         few = rows.sample(64, seed=0)
         basis, X = self._basis(prior, few, self._size(few), seed=0), few.all().X
-        found, name = basis.raw(prior.kernel, X), type(self).__name__
-        if not isinstance(found, Tensor) or found.dtype != X.dtype:
-            given = getattr(found, "dtype", type(found).__name__)
+        features, name = basis.raw(prior.kernel, X), type(self).__name__
+        if not isinstance(features, Tensor) or features.dtype != X.dtype:
+            given = getattr(features, "dtype", type(features).__name__)
             raise GaussureError(f"{name}'s features must be a float64 tensor, not {brief(given)}.")
-        if not found.isfinite().all():
+        if not features.isfinite().all():
             raise GaussureError(f"{name}'s features hold NaN or infinity.")
 
     def _basis(self, prior: Prior, rows: Rows, rank: int, seed: int) -> FeatureMap:
@@ -79,10 +79,10 @@ class ExpansionMap(FeatureMap, tag="ExpansionMap"):
         return self.method.rank or 0
 
     def raw(self, kernel: Kernel, X: Tensor) -> Tensor:
-        found = self.method.features(kernel, X, self.placed)
-        if (shape := tuple(getattr(found, "shape", ()))) != (len(X), self.rank):
+        features = self.method.features(kernel, X, self.placed)
+        if (shape := tuple(getattr(features, "shape", ()))) != (len(X), self.rank):
             raise GaussureError(
                 f"{self.method!r} must turn {len(X)} rows into features of shape ({len(X)}, "
                 f"{self.rank}), and gave {shape}."
             )
-        return found
+        return features

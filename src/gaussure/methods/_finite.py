@@ -129,11 +129,11 @@ class FinitePosterior(Posterior, tag="FinitePosterior"):
     stats: weight_space.Statistics
     factor: Tensor  # of M = I + G, the precision of the weights
     weights: Tensor  # their mean
-    # Not a field: its points are training rows, and its sums would dwarf the model file.
+    # Not a field: its points are training rows, and its statistics would dwarf the model file.
     witness: ClassVar[bounds.Witness | None] = None
 
     @property
-    def _seen(self) -> Features:
+    def _training_phi(self) -> Features:
         """The features of the rows that it is conditioned on."""
         return self.phi
 
@@ -214,11 +214,11 @@ class FinitePosterior(Posterior, tag="FinitePosterior"):
     def statistics(self, rows: Rows | None) -> Tensor:
         if rows is None:
             return torch.zeros_like(_flat(self.stats, self.witness))
-        prior, seen, witness = self.prior, self._seen, self.witness
+        prior, features, witness = self.prior, self._training_phi, self.witness
         self.method._need_noise(prior, rows)
-        more = weight_space.accumulate(prior, seen, rows)
+        more = weight_space.accumulate(prior, features, rows)
         self._check_reach(more, len(rows))
-        return _flat(more, witness and bounds.Witness.of(prior, seen, witness.features, rows))
+        return _flat(more, witness and bounds.Witness.of(prior, features, witness.features, rows))
 
     def plus(self, statistics: Tensor) -> Self:
         olds = _parts(self.stats, witness := self.witness)
@@ -243,16 +243,18 @@ class FinitePosterior(Posterior, tag="FinitePosterior"):
             )
 
     def certify(self, rows: Rows, seed: int) -> Certificate:
-        self._set(witness=bounds.witness_for(self.prior, self._seen, self.stats, rows, seed))
+        self._set(
+            witness=bounds.witness_for(self.prior, self._training_phi, self.stats, rows, seed)
+        )
         return self.certificate(len(rows))
 
     def certificate(self, count: int) -> Certificate:
-        return bounds.certify(self._seen.basis, self.stats, self.witness, count)
+        return bounds.certify(self._training_phi.basis, self.stats, self.witness, count)
 
 
 def _parts(stats: weight_space.Statistics, witness: bounds.Witness | None) -> list[Tensor]:
-    own = [part for _, part in items_of(stats)]
-    return own if witness is None else [*own, *_parts(witness.stats, None), *witness[2:]]
+    parts = [part for _, part in items_of(stats)]
+    return parts if witness is None else [*parts, *_parts(witness.stats, None), *witness[2:]]
 
 
 def _flat(stats: weight_space.Statistics, witness: bounds.Witness | None) -> Tensor:

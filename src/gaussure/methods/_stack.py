@@ -1,4 +1,4 @@
-"""The recipe for a combination of whole models."""
+"""The specification of a combination of whole models."""
 
 from typing import Any
 

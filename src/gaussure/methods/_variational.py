@@ -52,8 +52,8 @@ class NaturalGradient:
         inverse = linalg.inverse(factor)
         weights = inverse @ self.projection
         # The spread has its gradient 2 M⁻¹φ from one product, which also gives its value.
-        pulled = phi.detach() @ inverse
-        variance = torch.linalg.vecdot(2 * phi - phi.detach(), pulled) + missed
+        solved = phi.detach() @ inverse
+        variance = torch.linalg.vecdot(2 * phi - phi.detach(), solved) + missed
         mean = phi @ weights
         sizes = inverse.trace() + weights @ weights - len(weights)
         divergence = (sizes + linalg.log_determinant(factor)) / 2

@@ -49,9 +49,9 @@ class Statistics(Value, tag="Statistics"):
                 scale = noise.rsqrt()
                 features, y, diagonal = features * scale.unsqueeze(1), y * scale, diagonal / noise
             gram, count = linalg.half_product(features, gram), count + y.shape[0]
-            own = [features.t().mv(y), y.dot(y), diagonal.sum()]
-            own += [(noise * math.tau).log_().sum()] if noise.ndim else []
-            totals = [*map(torch.add, totals, own)] if totals else own
+            terms = [features.t().mv(y), y.dot(y), diagonal.sum()]
+            terms += [(noise * math.tau).log_().sum()] if noise.ndim else []
+            totals = [*map(torch.add, totals, terms)] if totals else terms
         assert gram is not None
         parts = [linalg.mirrored(gram), *totals]
         if not noise.ndim:
@@ -60,7 +60,7 @@ class Statistics(Value, tag="Statistics"):
         return cls(parts[0], parts[1], parts[2], log_noise=parts[4], prior=parts[3])
 
     def whitened(self, whitener: Tensor) -> "Statistics":
-        """From the sums of raw features to those of L⁻¹ times them."""
+        """From the statistics of raw features to those of L⁻¹ times them."""
         gram = whiten(whitener, whiten(whitener, self.gram).mT)
         projection = whiten(whitener, self.projection[None])[0]
         return self._with(gram=(gram + gram.mT) / 2, projection=projection)
@@ -83,7 +83,7 @@ class Solution(NamedTuple):
 
 @torch.no_grad()
 def accumulate(prior: Prior, features: Features, rows: Rows) -> Statistics:
-    """The sums of φ over the rows."""
+    """The sufficient statistics of φ over the rows."""
     if len(rows) >= _STAGED_ROWS * features.basis.rank and not features.basis.absorbed:
         sample = rows.sample(256, seed=0).all()
         if staged := Staged.cheapest(features, sample.X, prior.noise(sample)):
@@ -130,8 +130,8 @@ def objective_with_gradient(prior: Prior, basis: FeatureMap, rows: Rows) -> Tens
     """The log evidence, less τ/2 for a penalised basis (Titsias, 2009).
 
     That difference bounds the exact evidence from below, so training cannot gain by
-    hiding variance in what the basis leaves out. One pass takes the sums, and a second
-    pushes their adjoints through each chunk.
+    hiding variance in what the basis leaves out. One pass takes the sufficient statistics, and a
+    second sends their adjoints back through each chunk.
     """
 
     kernel, count, penalty = prior.kernel, len(rows), float(basis.penalised)
@@ -180,7 +180,7 @@ def objective_with_gradient(prior: Prior, basis: FeatureMap, rows: Rows) -> Tens
             pairs.append((noise, (total + tau if penalty else total).div_(noise + noise)))
         if folded is not None:
             S, weights = _unwhitened(folded, S), linalg.solve_upper(folded, weights[None])[0]
-        S, pull = (S / noise, weights / noise) if alike else (S, weights)
+        S, direction = (S / noise, weights / noise) if alike else (S, weights)
 
     for raw, y, noise, diagonal in [only] if only else map(evaluate, rows.chunks(basis.rank)):
         with torch.no_grad():
@@ -188,12 +188,12 @@ def objective_with_gradient(prior: Prior, basis: FeatureMap, rows: Rows) -> Tens
             error = torch.addmv(y, phi, weights, alpha=-1)
             by_phi = torch.empty_like(phi).addmm_(phi, S, beta=0, alpha=-1)  # laid out as Φ is
             if alike:
-                by_phi.addr_(error, pull)
+                by_phi.addr_(error, direction)
             else:
                 spread = torch.linalg.vecdot(by_phi, phi).sub_(diagonal, alpha=penalty)
                 by_noise = error.square().sub_(spread).div_(noise).sub_(1.0).div_(noise + noise)
                 pairs.append((noise, by_noise))
-                by_phi.addr_(error, pull).div_(noise.unsqueeze(1))
+                by_phi.addr_(error, direction).div_(noise.unsqueeze(1))
             if penalty:
                 pairs.append((diagonal, (-0.5 / noise).expand_as(diagonal)))
             pairs.append((raw, by_phi if by_row is None else linalg.solve_upper(by_row, by_phi)))
@@ -208,7 +208,7 @@ def _unwhitened(whitener: Tensor, matrix: Tensor) -> Tensor:
 
 
 def _can_fold(prior: Prior, whitener: Tensor, rows: Rows) -> bool:
-    """Whether L⁻¹ may be applied to the sums and adjoints, and not to every row.
+    """Whether L⁻¹ may be applied to the statistics and adjoints, and not to every row.
 
     That halves the work but squares the condition number of L, so the rounding that it
     would bring to a row must be negligible.

@@ -11,8 +11,7 @@ from scipy import stats
 
 from gaussure._core.data import Array
 from gaussure._core.errors import GaussureError, brief, positive_number
-from gaussure._estimators import class_scores as chances
-from gaussure._estimators import classes
+from gaussure._estimators import class_scores, classes
 from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.regressor import GPRegressor
@@ -29,14 +28,14 @@ class Chance(Subject):
     loss: ClassVar[str] = "log loss"
 
     @staticmethod
-    def at(now: Any, X: Any, y: Any, place: int = 0) -> "Chance":
+    def at(state: Any, X: Any, y: Any, place: int = 0) -> "Chance":
         check_paired(X, y)
-        rows = len(table := now.schema.table(X))
-        truth, present = np.zeros((rows, len(now.names))), np.zeros(rows, bool)
+        rows = len(table := state.schema.table(X))
+        truth, present = np.zeros((rows, len(state.names))), np.zeros(rows, bool)
         if y is not None:
-            truth, present = classes.truth(now, y, rows)
-        name, marks = f"chance of {now.names[place]}", np.where(present, truth[:, place], np.nan)
-        return Chance(now, place, name, table, np.arange(rows), marks, Measured(), truth)
+            truth, present = classes.truth(state, y, rows)
+        name, marks = f"chance of {state.names[place]}", np.where(present, truth[:, place], np.nan)
+        return Chance(state, place, name, table, np.arange(rows), marks, Measured(), truth)
 
     @property
     def truth(self) -> Array:
@@ -50,9 +49,9 @@ class Chance(Subject):
 
     def losses(self) -> Array:
         """Of all the classes together."""
-        now = self.state
-        return chances.surprise(
-            classes.probabilities(now, self.table), self.truth, now.labels.several
+        state = self.state
+        return class_scores.surprise(
+            classes.probabilities(state, self.table), self.truth, state.labels.several
         )
 
 
@@ -60,21 +59,21 @@ def either(gp: GPRegressor | GPClassifier, X: Any, y: Any, target: Key | None) -
     """A regressor's target, or a classifier's chance of the class `target`."""
     if not isinstance(gp, GPClassifier):
         return Subject.of(gp, X, y, target)
-    names, labels = (now := gp._fitted).names, now.labels
+    names, labels = (state := gp._fitted).names, state.labels
     if target is None and (labels.several or len(names) > 2):
         raise GaussureError(f"This model tells apart {brief(names)}; choose with target=.")
     known = [*names, *labels.values]
     if target is not None and target not in known:
         raise GaussureError(f"The model has no class {brief(target)}, but {brief(names)}.")
-    return Chance.at(now, X, y, 1 if target is None else known.index(target) % len(names))
+    return Chance.at(state, X, y, 1 if target is None else known.index(target) % len(names))
 
 
 def draw_reliability(some: Chance, ax: Axes | None) -> Axes:
     given, several = classes.probabilities(some.state, some.table), some.state.labels.several
-    counts, said, seen = chances.binned(*chances.claims(given, some.truth, several))
+    counts, said, right = class_scores.binned(*class_scores.claims(given, some.truth, several))
     low, high = np.array(stats.binom.interval(0.95, counts, said)) / counts
     ax = canvas.axes(ax)
-    ax.plot(said, seen, "o", color=canvas.MODEL, ms=4.5, zorder=3, label="model")
+    ax.plot(said, right, "o", color=canvas.MODEL, ms=4.5, zorder=3, label="model")
     ax.plot([0, 1], [0, 1], "--", color=canvas.DATA, lw=0.8, label="ideal")
     ax.vlines(said, low, high, color=canvas.DATA, alpha=0.3, lw=5, label="chance")
     ax.set(xlim=(said[0] - 0.05, 1.02), ylim=(-0.02, 1.02))

@@ -73,19 +73,20 @@ class Column:
     def grid(self, count: int, extend: Any = 0, trim: float = 0.0) -> np.ndarray:
         """At most `count` even values across the column, less a share `trim` at each end."""
         values = self.ordered().values
-        seen = np.sort(values[~np.isnan(values)])
-        if not len(seen):
+        known = np.sort(values[~np.isnan(values)])
+        if not len(known):
             raise GaussureError(f"Column {brief(self.name)} is empty in X; pass rows that have it.")
-        cut = int(trim * len(seen))
-        seen = seen[cut : len(seen) - cut] if seen[cut] < seen[-1 - cut] else seen
+        cut = int(trim * len(known))
+        known = known[cut : len(known) - cut] if known[cut] < known[-1 - cut] else known
         before, after = _margins(extend)
         if not self.is_date:
-            span = seen[-1] - seen[0]
-            return np.linspace(seen[0] - before * span, seen[-1] + after * span, count)
+            span = known[-1] - known[0]
+            return np.linspace(known[0] - before * span, known[-1] + after * span, count)
         # Dates keep to the data's own steps: monthly rows say nothing of a Tuesday at noon.
-        months = seen.astype("M8[M]")
-        whole_months = (seen - months == seen[0] - months[0]).all()
-        steps, shift = (months, seen[0] - months[0]) if whole_months else (seen, seen[0] - seen[0])
+        months = known.astype("M8[M]")
+        whole_months = (known - months == known[0] - months[0]).all()
+        steps = months if whole_months else known
+        shift = known[0] - steps[0]
         ticks = steps.astype(np.int64)
         step = int(np.gcd.reduce(ticks - ticks[0])) or 1
         span = int(ticks[-1] - ticks[0]) // step

@@ -68,8 +68,8 @@ def draw_effect(subject: Subject, column: Column, level: float, ax: Axes | None)
     if column.is_ordered:
         ax.plot(values, mean, color=canvas.MODEL)
         ax.fill_between(values, lower, upper, color=canvas.MODEL, alpha=0.22, lw=0)
-        seen = np.sort(column.values[~np.isnan(column.values)])
-        tenths, foot = seen[np.arange(1, 10) * len(seen) // 10], ax.get_xaxis_transform()
+        known = np.sort(column.values[~np.isnan(column.values)])
+        tenths, foot = known[np.arange(1, 10) * len(known) // 10], ax.get_xaxis_transform()
         ax.plot(tenths, np.zeros(9), "|", color=canvas.DATA, ms=10, transform=foot)
         canvas.label(ax.xaxis, column.title, values)
         canvas.label(ax.yaxis, subject.name, mean)
@@ -125,19 +125,19 @@ def importances(subject: Subject) -> list[Importance]:
     some = subject.scored().sample(min(max(_SHUFFLE_BUDGET // _SHUFFLES // len(names), 100), 2000))
     random, before = np.random.default_rng(0), some.losses().mean()
     shuffled = np.concatenate([random.permutation(len(some)) for _ in range(_SHUFFLES)])
-    copies, found = some.take(np.tile(np.arange(len(some)), _SHUFFLES)), []
+    copies, ranked = some.take(np.tile(np.arange(len(some)), _SHUFFLES)), []
     for column in map(some.column, names):
         table = with_cells(copies.table, column.name, column.cells.take(shuffled))
         after = replace(copies, table=table).losses().reshape(_SHUFFLES, -1).mean(1)
-        found.append(Importance(column.name, column.title, after - before))
-    return sorted(found, key=lambda each: -each.rises.mean())
+        ranked.append(Importance(column.name, column.title, after - before))
+    return sorted(ranked, key=lambda each: -each.rises.mean())
 
 
-def draw_importance(found: list[Importance], loss: str, ax: Axes | None) -> Axes:
-    ax, heights = canvas.axes(ax), np.arange(len(found))
-    rises = np.array([each.rises for each in found])
+def draw_importance(ranked: list[Importance], loss: str, ax: Axes | None) -> Axes:
+    ax, heights = canvas.axes(ax), np.arange(len(ranked))
+    rises = np.array([each.rises for each in ranked])
     ax.barh(heights, rises.mean(1), height=0.65, color=canvas.MODEL, alpha=0.75)
     ax.hlines(heights, rises.min(1), rises.max(1), color="black", lw=1)
-    canvas.name_rows(ax, [each.title for each in found])
+    canvas.name_rows(ax, [each.title for each in ranked])
     canvas.label(ax.xaxis, f"rise in {loss} when shuffled", rises)
     return ax

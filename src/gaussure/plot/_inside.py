@@ -93,31 +93,32 @@ def certificate(
     [4, 8]
     """
     given = Subject.of(gp, X, y, target, intake.Measured(sample_weight, noise_variance))
-    some, (fit,) = given.scored().sample(_ROWS), given.state.fits
-    own = fit.certificate
-    if own.kind == "none":
+    some, (model,) = given.scored().sample(_ROWS), given.state.fits
+    reported = model.certificate
+    if reported.kind == "none":
         raise GaussureError(
             "This model has no certificate to draw, as certificate_.reason explains; fit one GP "
             "with normal noise, by method Exact, Inducing, Mercer or Fourier."
         )
-    family = sweep.family(fit.lead, settings.choice("method", method))
+    family = sweep.family(model.lead, settings.choice("method", method))
     tried = sorted({whole_number("Each rank", rank) for rank in np.ravel(ranks).tolist()})
-    (rows,) = intake.more(some.state, some.table, some.y, some.measured)[1].targets(fit.lead.device)
-    found = list(sweep.certificates(fit.lead, rows, family, tried, gp._seed(None)))
-    if not found:
+    encoded = intake.more(some.state, some.table, some.y, some.measured)[1]
+    (rows,) = encoded.targets(model.lead.device)
+    curve = list(sweep.certificates(model.lead, rows, family, tried, gp._seed(None)))
+    if not curve:
         raise GaussureError(
             f"{family!r} is certified at none of the ranks {brief(tried)}; try Inducing."
         )
 
     ax = canvas.axes(ax)
     first = not ax.lines
-    bounds = [max(each.kl_per_row or 0, _ROUNDING) for each in found]
-    ax.loglog([each.rank for each in found], bounds, "o-", ms=4, label=type(family).__name__)
-    if first and own.kind == "bound":
-        bound = max(own.kl_per_row or 0, _ROUNDING)
-        ax.plot(own.rank, bound, "*", color="black", ms=11, zorder=3, label="this model")
-    if first and own.tolerance:
-        ax.axhline(own.tolerance, ls="--", lw=0.8, color=canvas.DATA, label="tolerance")
+    bounds = [max(each.kl_per_row or 0, _ROUNDING) for each in curve]
+    ax.loglog([each.rank for each in curve], bounds, "o-", ms=4, label=type(family).__name__)
+    if first and reported.kind == "bound":
+        bound = max(reported.kl_per_row or 0, _ROUNDING)
+        ax.plot(reported.rank, bound, "*", color="black", ms=11, zorder=3, label="this model")
+    if first and reported.tolerance:
+        ax.axhline(reported.tolerance, ls="--", lw=0.8, color=canvas.DATA, label="tolerance")
     ax.set_xscale("log", base=2)
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     ax.xaxis.set_minor_formatter(NullFormatter())

@@ -83,11 +83,11 @@ def _fitted(gp: GPPointProcess) -> Cox:
 def _curve(gp: GPPointProcess, times: Array, level: float, ax: Axes) -> None:
     cox = gp._cox
     grid = cox.window.placed(np.union1d(np.linspace(0, 1, 400), cox.mesh.boxes.mean(0).cpu()))
-    found, x = cox.summaries(grid[:, None], level), cox.axes.shown(0, grid)
+    summary, x = cox.summaries(grid[:, None], level), cox.axes.shown(0, grid)
     band = f"{canvas.percent(level)} credible band"
-    ax.plot(x, found["mean"], color=canvas.MODEL, label="mean")
+    ax.plot(x, summary["mean"], color=canvas.MODEL, label="mean")
     ax.fill_between(
-        x, found["lower"], found["upper"], color=canvas.MODEL, alpha=0.2, lw=0, label=band
+        x, summary["lower"], summary["upper"], color=canvas.MODEL, alpha=0.2, lw=0, label=band
     )
     if len(times):
         rug = cox.axes.shown(0, times), np.full(len(times), 0.03)
@@ -95,7 +95,7 @@ def _curve(gp: GPPointProcess, times: Array, level: float, ax: Axes) -> None:
         ax.plot(*rug, "|", transform=ax.get_xaxis_transform(), label="points", **style)
     ax.set(xlim=x[[0, -1]], ylim=(0, None))
     canvas.label(ax.xaxis, cox.axes.names[0], x)
-    canvas.label(ax.yaxis, unit_of(cox, [0]), found["mean"])
+    canvas.label(ax.yaxis, unit_of(cox, [0]), summary["mean"])
     canvas.legend(ax)
 
 

@@ -46,15 +46,15 @@ class Subject:
                 f"{type(gp).__name__}; from a Pipeline, pass its last step and the rows as that "
                 "step sees them."
             )
-        now = gp._fitted
-        if len(names := now.names) > 1 and target is None:
+        state = gp._fitted
+        if len(names := state.names) > 1 and target is None:
             raise GaussureError(f"This model has the targets {brief(names)}; choose with target=.")
         place = _place("target", 0 if target is None else target, names)
         check_paired(X, y, *measured)
-        rows = len(table := now.schema.table(X))
+        rows = len(table := state.schema.table(X))
         y = np.full(rows, np.nan) if y is None else _target(y, rows, place, names)
-        measured = Measured(*measured.read(rows, now.traits))
-        return Subject(now.alone(place), place, names[place], table, np.arange(rows), y, measured)
+        measured = Measured(*measured.read(rows, state.traits))
+        return Subject(state.alone(place), place, names[place], table, np.arange(rows), y, measured)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -101,11 +101,11 @@ class Subject:
     def column(self, key: Key) -> Column:
         """A place counts among all the columns that the model was fitted to."""
         columns = self.state.schema.columns
-        found = columns[_place("column", key, [column.name for column in columns])]
-        if found.kind == "ignore":
-            raise GaussureError(f"The model leaves out column {brief(found.name)}; choose another.")
-        title = found.name if self.state.schema.names else f"column {found.name}"
-        return Column(found.name, title, self.table[found.name])
+        column = columns[_place("column", key, [each.name for each in columns])]
+        name = column.name
+        if column.kind == "ignore":
+            raise GaussureError(f"The model leaves out column {brief(name)}; choose another.")
+        return Column(name, name if self.state.schema.names else f"column {name}", self.table[name])
 
     def along(self, keys: Sequence[Key] | None, count: int) -> list[Column]:
         """The columns asked for, or else the only ones that have an order."""
@@ -143,9 +143,9 @@ def with_cells(table: pa.Table, name: str, cells: Any) -> pa.Table:
 
 
 def _target(y: Any, rows: int, place: int, names: list[str]) -> Array:
-    values, own = read_targets(y, rows)
-    if names[place] in own:
-        return values[:, own.index(names[place])]
+    values, given = read_targets(y, rows)
+    if names[place] in given:
+        return values[:, given.index(names[place])]
     if values.shape[1] not in (1, len(names)):
         raise GaussureError(
             f"y has {values.shape[1]} columns and the model {len(names)} targets; pass one "

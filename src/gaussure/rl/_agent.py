@@ -106,17 +106,18 @@ class Agent:
         >>> agent.act([0.0, 0.0, 0.1, 0.0]) in (0, 1)
         True
         """
-        now = self._state
-        seen = now.spaces.observation(observation)
-        if now.beliefs is None:
+        state = self._state
+        spaces, beliefs = state.spaces, state.beliefs
+        observed = spaces.observation(observation)
+        if beliefs is None:
             raise GaussureError("This Agent has not learned yet; call learn first.")
-        if self._mean is None or self._mean[0] is not now.beliefs:
-            self._mean = now.beliefs, now.beliefs.world(now.spaces, None)
-        random = np.random.default_rng([now.seed, 1, now.plans.age if now.plans else 0])
-        plans = now.plans or Plans.fresh(now.spaces, now.horizon, random)
-        code, plans = plans.step(self._mean[1], now.spaces, now.beliefs.scaled(seen), random)
-        self._state = now._with(plans=plans)
-        return now.spaces.action(code)
+        if self._mean is None or self._mean[0] is not beliefs:
+            self._mean = beliefs, beliefs.world(spaces, None)
+        random = np.random.default_rng([state.seed, 1, state.plans.age if state.plans else 0])
+        plans = state.plans or Plans.fresh(spaces, state.horizon, random)
+        code, plans = plans.step(self._mean[1], spaces, beliefs.scaled(observed), random)
+        self._state = state._with(plans=plans)
+        return spaces.action(code)
 
     @property
     def returns_(self) -> Array:
@@ -132,17 +133,17 @@ class Agent:
         ...     gaussure.load(f"{folder}/agent").returns_.shape
         (0,)
         """
-        now = self._state
+        state, spaces = self._state, self._state.spaces
         summary = {
-            "observation_size": len(now.spaces.low),
-            "actions": f"{now.spaces.codes} {'discrete' if now.spaces.discrete else 'continuous'}",
-            "horizon": now.horizon,
-            "episodes": len(now.returns),
-            "steps": 0 if now.seen is None else len(now.seen.rewards),
-            "last_return": now.returns[-1] if now.returns else None,
-            "holds_training_rows": now.seen is not None,
+            "observation_size": len(spaces.low),
+            "actions": f"{spaces.codes} {'discrete' if spaces.discrete else 'continuous'}",
+            "horizon": state.horizon,
+            "episodes": len(state.returns),
+            "steps": 0 if state.seen is None else len(state.seen.rewards),
+            "last_return": state.returns[-1] if state.returns else None,
+            "holds_training_rows": state.seen is not None,
         }
-        saving.save(path, "rl.Agent", now, summary, {})
+        saving.save(path, "rl.Agent", state, summary, {})
 
     @classmethod
     def _restored(cls, state: AgentState, arguments: Any) -> Self:
@@ -155,24 +156,24 @@ class Agent:
             copy.copy(self).act(self._state.beliefs.centre)
 
 
-def _returned(call: str, found: Any) -> Any:
+def _returned(call: str, parts: Any) -> Any:
     """Environments written for the old Gym return fewer parts."""
-    if not isinstance(found, tuple | list) or len(found) != len(_PARTS[call]):
+    if not isinstance(parts, tuple | list) or len(parts) != len(_PARTS[call]):
         raise GaussureError(
             f"env.{call} must return ({', '.join(_PARTS[call])}), as Gymnasium asks, and "
-            f"returned {brief(found)}."
+            f"returned {brief(parts)}."
         )
-    return found
+    return parts
 
 
-def _after_episode(now: AgentState, env: Any, max_steps: int) -> AgentState:
-    spaces, beliefs, number = now.spaces, now.beliefs, len(now.returns) + 1
-    random = np.random.default_rng([now.seed, 2, number])
+def _after_episode(state: AgentState, env: Any, max_steps: int) -> AgentState:
+    spaces, beliefs, number = state.spaces, state.beliefs, len(state.returns) + 1
+    random = np.random.default_rng([state.seed, 2, number])
     start, _ = _returned("reset", env.reset(seed=int(random.integers(2**31))))
     before = spaces.observation(start, f"The first observation of episode {number}")
     world = None if beliefs is None else beliefs.world(spaces, random)
-    plans = Plans.fresh(spaces, now.horizon, random)
-    known, fitted_at = 0 if now.seen is None else len(now.seen.rewards), 0
+    plans = Plans.fresh(spaces, state.horizon, random)
+    known, fitted_at = 0 if state.seen is None else len(state.seen.rewards), 0
     steps: list[Step] = []
     for count in range(1, max_steps + 1):
         if beliefs is None or world is None:
@@ -191,7 +192,9 @@ def _after_episode(now: AgentState, env: Any, max_steps: int) -> AgentState:
         # grows with the data, so that noisy rewards cannot cause many fits.
         due = count - fitted_at >= max(_WAIT, (known + count) // _WAIT_SHARE)
         if due and beliefs and world and beliefs.refutes(world, steps[-1]):
-            beliefs, fitted_at = Beliefs.of(Experience.of(now.seen, steps), now.seed), count
+            beliefs, fitted_at = Beliefs.of(Experience.of(state.seen, steps), state.seed), count
             world, plans = beliefs.world(spaces, random), plans._with(foreseen=None)
-    seen, returns = Experience.of(now.seen, steps), (*now.returns, sum(s.reward for s in steps))
-    return now._with(returns=returns, seen=seen, beliefs=Beliefs.of(seen, now.seed), plans=None)
+    experience = Experience.of(state.seen, steps)
+    returns = (*state.returns, sum(step.reward for step in steps))
+    beliefs = Beliefs.of(experience, state.seed)
+    return state._with(returns=returns, seen=experience, beliefs=beliefs, plans=None)

@@ -115,16 +115,16 @@ class Bandit:
         True
         """
         with self._lock, torch.inference_mode():
-            now, x = _read(self._state, context)
-            random, count = np.random.default_rng([now.seed, 1, now.acts]), len(now.labels)
-            if now.arms is None:
+            state, x = _read(self._state, context)
+            random, count = np.random.default_rng([state.seed, 1, state.acts]), len(state.labels)
+            if state.arms is None:
                 best = int(random.integers(count))
             else:
                 # New draws for all arms would cost arms × rank², so they take turns.
-                now.arms.redraw(now.acts % count, random)
-                best = int(now.arms.scores(x, now.exploration).argmax())
-            self._state = now._with(acts=now.acts + 1)
-        return now.labels[best]
+                state.arms.redraw(state.acts % count, random)
+                best = int(state.arms.scores(x, state.exploration).argmax())
+            self._state = state._with(acts=state.acts + 1)
+        return state.labels[best]
 
     def update(self, context: Any, arm: Any, reward: float) -> None:
         """Learns that `arm` paid `reward` in this context. Higher rewards are better.
@@ -136,14 +136,14 @@ class Bandit:
         """
         reward = float(finite("The reward", reward, 1)[0])
         with self._lock, torch.inference_mode(False), torch.no_grad():
-            (now, x), place = _read(self._state, context), self._place(arm)
-            random, old = np.random.default_rng([now.seed, 2, now.updates]), now.arms
-            if now.next_fit is not None:
-                now = _with_early(now, torch.cat([x, x.new_tensor([place, reward])]), random)
-            if old is not None and now.arms is old:
+            (state, x), place = _read(self._state, context), self._place(arm)
+            random, old = np.random.default_rng([state.seed, 2, state.updates]), state.arms
+            if state.next_fit is not None:
+                state = _with_early(state, torch.cat([x, x.new_tensor([place, reward])]), random)
+            if old is not None and state.arms is old:
                 old.observe(x, place, reward)
                 old.redraw(place, random)
-            self._state = now._with(updates=now.updates + 1)
+            self._state = state._with(updates=state.updates + 1)
 
     @property
     def arms(self) -> list[Any]:
@@ -160,17 +160,17 @@ class Bandit:
         ['tea', 'juice']
         """
         with self._lock:
-            now = self._state
+            state = self._state
             summary = {
-                "arms": len(now.labels),
-                "context_size": now.layout and now.layout.count,
-                "kernel": repr(now.kernel if now.arms is None else as_numbers(now.arms.kernel)),
-                "rank": now.rank,
-                "exploration": now.exploration,
-                "updates": now.updates,
-                "holds_training_rows": now.early is not None,
+                "arms": len(state.labels),
+                "context_size": state.layout and state.layout.count,
+                "kernel": repr(as_numbers(state.arms.kernel) if state.arms else state.kernel),
+                "rank": state.rank,
+                "exploration": state.exploration,
+                "updates": state.updates,
+                "holds_training_rows": state.early is not None,
             }
-            saving.save(path, "rl.Bandit", now, summary, {})
+            saving.save(path, "rl.Bandit", state, summary, {})
 
     @classmethod
     def _restored(cls, state: BanditState, arguments: Any) -> Self:
@@ -223,32 +223,32 @@ def _labels(arms: Any) -> tuple[Any, ...]:
     return tuple(sorted(labels, key=repr)) if isinstance(arms, set | frozenset) else labels
 
 
-def _read(now: BanditState, context: Any) -> tuple[BanditState, Tensor]:
-    layout = now.layout or Layout.of(context)
+def _read(state: BanditState, context: Any) -> tuple[BanditState, Tensor]:
+    layout = state.layout or Layout.of(context)
     x = torch.from_numpy(layout.row(context))
-    if now.layout is None:  # A kernel that does not suit these columns is refused at once.
-        kernel = _bound(now._with(layout=layout), x[None])
+    if state.layout is None:  # A kernel that does not suit these columns is refused at once.
+        kernel = _bound(state._with(layout=layout), x[None])
         kernel._head._started(Scales(torch.ones_like(kernel._embed(x)), 1.0, 1.0))
-    return now._with(layout=layout), x
+    return state._with(layout=layout), x
 
 
-def _bound(now: BanditState, X: Tensor) -> Kernel:
-    names = now.layout.names if now.layout else None
-    return now.kernel._bound(Binding(X, ColumnMetadata(names), now.seed, True))
+def _bound(state: BanditState, X: Tensor) -> Kernel:
+    names = state.layout.names if state.layout else None
+    return state.kernel._bound(Binding(X, ColumnMetadata(names), state.seed, True))
 
 
-def _with_early(now: BanditState, row: Tensor, random: np.random.Generator) -> BanditState:
+def _with_early(state: BanditState, row: Tensor, random: np.random.Generator) -> BanditState:
     """Every row is kept until the last fit, so that a new basis loses nothing."""
-    early = row[None] if now.early is None else torch.cat([now.early, row[None]])
+    early = row[None] if state.early is None else torch.cat([state.early, row[None]])
     X, arm, rewards = early[:, :-2], early[:, -2], early[:, -1]
-    if now.next_fit is None or len(early) < now.next_fit:
-        return now._with(early=early)
+    if state.next_fit is None or len(early) < state.next_fit:
+        return state._with(early=early)
     if rewards.min() == rewards.max():  # They give no scale yet, so a fit has to wait.
-        return now._with(early=early[1 - _LAST_FIT :])
+        return state._with(early=early[1 - _LAST_FIT :])
     pulls = Data(X, rewards)
-    arms = Arms.fitted(_bound(now, X), now.rank, len(now.labels), pulls, arm, now.seed)
-    for place in range(len(now.labels)):
+    arms = Arms.fitted(_bound(state, X), state.rank, len(state.labels), pulls, arm, state.seed)
+    for place in range(len(state.labels)):
         arms.redraw(place, random)
     if len(early) == _LAST_FIT:
-        return now._with(arms=arms, early=None, next_fit=None)
-    return now._with(arms=arms, early=early, next_fit=1 << len(early).bit_length())
+        return state._with(arms=arms, early=None, next_fit=None)
+    return state._with(arms=arms, early=early, next_fit=1 << len(early).bit_length())

@@ -62,9 +62,9 @@ def returns(world: World, spaces: Spaces, state: Floats, offsets: Floats, gains:
     path = np.ones((horizon + 1, d + spaces.codes + 1, count), np.float32)
     path[0, :d] = state[:, None]
     for t, offset in enumerate(offsets):
-        now, later = path[t], path[t + 1, :d]
-        now[d:-1] = spaces.code(offset + np.einsum("dn,dcn->cn", now[:d], gains))
-        np.add(now[:d], world.change(now), out=later)
+        present, later = path[t], path[t + 1, :d]
+        present[d:-1] = spaces.code(offset + np.einsum("dn,dcn->cn", present[:d], gains))
+        np.add(present[:d], world.change(present), out=later)
         np.minimum(np.maximum(later, world.low, out=later), world.high, out=later)
 
     flat = path.transpose(1, 0, 2).reshape(path.shape[1], -1)

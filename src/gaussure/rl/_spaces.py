@@ -40,30 +40,30 @@ class Spaces(Value, tag="Spaces"):
             raise GaussureError("An Agent learns with Gymnasium; install gaussure[rl].") from None
         if hasattr(env, "single_action_space"):
             raise GaussureError("env is a vector of environments; pass a single one.")
-        seen, done = env.observation_space, env.action_space
-        if not (isinstance(seen, Box) and 0 < seen.low.size <= _WIDEST):
+        observations, actions = env.observation_space, env.action_space
+        if not (isinstance(observations, Box) and 0 < observations.low.size <= _WIDEST):
             raise GaussureError(
-                f"The observation space {brief(seen)} is not supported; wrap the environment so "
-                f"that it is a Box of at most {_WIDEST} numbers."
+                f"The observation space {brief(observations)} is not supported; wrap the "
+                f"environment so that it is a Box of at most {_WIDEST} numbers."
             )
         ends: tuple[Any, Any]
-        if isinstance(done, Discrete) and done.n <= _WIDEST:
-            ends = int(done.start), int(done.start) + int(done.n) - 1
+        if isinstance(actions, Discrete) and actions.n <= _WIDEST:
+            ends = int(actions.start), int(actions.start) + int(actions.n) - 1
         elif (
-            isinstance(done, Box)
-            and done.is_bounded()
-            and done.low.dtype.kind == "f"
-            and 0 < done.low.size <= _WIDEST
+            isinstance(actions, Box)
+            and actions.is_bounded()
+            and actions.low.dtype.kind == "f"
+            and 0 < actions.low.size <= _WIDEST
         ):
-            ends = done.low, done.high
+            ends = actions.low, actions.high
         else:
             raise GaussureError(
-                f"The action space {brief(done)} is not supported; wrap the environment so that "
-                f"it is Discrete or a bounded Box of floats, of size at most {_WIDEST}."
+                f"The action space {brief(actions)} is not supported; wrap the environment so "
+                f"that it is Discrete or a bounded Box of floats, of size at most {_WIDEST}."
             )
-        bounds = seen.low.ravel(), seen.high.ravel(), *ends
+        bounds = observations.low.ravel(), observations.high.ravel(), *ends
         low, high, least, most = (torch.from_numpy(np.array(end, float)) for end in bounds)
-        return cls(low, high, least, most, str(done.dtype), isinstance(done, Discrete))
+        return cls(low, high, least, most, str(actions.dtype), isinstance(actions, Discrete))
 
     @property
     def codes(self) -> int:

@@ -67,13 +67,13 @@ class Beliefs(Value, tag="Beliefs"):
     lure: Waves | None = None
 
     @classmethod
-    def of(cls, seen: Experience, seed: int) -> Self:
-        low, high = torch.cat([seen.before, seen.after]).aminmax(dim=0)
+    def of(cls, experience: Experience, seed: int) -> Self:
+        low, high = torch.cat([experience.before, experience.after]).aminmax(dim=0)
         centre, spread = (high + low) / 2, torch.where(high > low, (high - low) / 2, 1.0)
-        before, after = (seen.before - centre) / spread, (seen.after - centre) / spread
-        X, ended = torch.cat([before, seen.codes], 1), seen.ended
-        unit = float(seen.rewards.abs().max()) or 1.0
-        rank, rewards = _rank(X.shape[1]), seen.rewards / unit
+        before, after = (experience.before - centre) / spread, (experience.after - centre) / spread
+        X, ended = torch.cat([before, experience.codes], 1), experience.ended
+        unit = float(experience.rewards.abs().max()) or 1.0
+        rank, rewards = _rank(X.shape[1]), experience.rewards / unit
         # A terminal reward is often a prize or a fine, which would spoil the fit of the others.
         usual = ended if ended.all() else ~ended
         ending = last = lure = None
@@ -84,7 +84,7 @@ class Beliefs(Value, tag="Beliefs"):
         if ended.any():
             kept, weight = _thinned(ended)
             ending = log_odds(after[kept], ended[kept].double(), weight, rank, seed)
-        elif _aimless(seen):
+        elif _aimless(experience):
             lure = novelty(after, rank, seed)
         return cls(centre, spread, unit, change, reward, ending, last, lure)
 
@@ -114,10 +114,10 @@ def _rank(columns: int) -> int:
     return min(max(32 * columns, 128), 512)
 
 
-def _aimless(seen: Experience) -> bool:
+def _aimless(experience: Experience) -> bool:
     """Whether the actions alone explain the rewards, as a cost for time or for effort does."""
-    terms = torch.column_stack([torch.ones_like(seen.rewards), seen.codes, seen.codes.square()])
-    rewards = seen.rewards[:, None]
+    codes, rewards = experience.codes, experience.rewards[:, None]
+    terms = torch.column_stack([torch.ones_like(rewards), codes, codes.square()])
     missed = rewards - terms @ torch.linalg.lstsq(terms, rewards, driver="gelsd").solution
     return bool(missed.abs().max() <= 1e-5 * rewards.abs().max())
 

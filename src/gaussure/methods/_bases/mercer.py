@@ -138,9 +138,9 @@ def _cheapest(cost: np.ndarray, rank: int) -> np.ndarray:
     chosen = np.arange(rank)[:, None]
     totals = chosen[:, 0] * cost[used[0]]
     for column in used[1:]:
-        sums = totals[entry] + order * cost[column]
-        best = np.argsort(sums, kind="stable")[:rank]
-        chosen, totals = np.column_stack([chosen[entry[best]], order[best]]), sums[best]
+        costs = totals[entry] + order * cost[column]
+        best = np.argsort(costs, kind="stable")[:rank]
+        chosen, totals = np.column_stack([chosen[entry[best]], order[best]]), costs[best]
     orders = np.zeros((rank, len(cost)), dtype=np.int64)
     orders[:, used] = chosen
     return orders

@@ -18,7 +18,7 @@ _FLOOR = 1e-12  # A residual below this share of the prior variance is rounding.
 
 
 def choose_points(
-    model: Prior, rows: Rows, rank: int, seed: int, target: float = 0.0
+    prior: Prior, rows: Rows, rank: int, seed: int, target: float = 0.0
 ) -> InducingMap:
     """At most `rank` rows; fewer if τ = Σ residualᵢ / noiseᵢ reaches `target` first.
 
@@ -28,31 +28,31 @@ def choose_points(
     pool = rows.sample(max(_POOL, 2 * rank), seed).all()
     weights = torch.full_like(pool.y, len(rows) / len(pool.y))
     with torch.no_grad():
-        chosen = _greedy(model, pool, weights, rank, target)
+        chosen = _greedy(prior, pool, weights, rank, target)
         for _ in range(_PASSES if len(pool.y) < len(rows) else 0):
-            features = Features.of(model.kernel, InducingMap(pool.X[chosen]))
-            worst, missed, total = _worst_rows(model, features, rows)
-            outlying = missed > 2 * _missed(model, features, pool).max()
+            features = Features.of(prior.kernel, InducingMap(pool.X[chosen]))
+            worst, missed, total = _worst_rows(prior, features, rows)
+            outlying = missed > 2 * _missed(prior, features, pool).max()
             if total <= target or not outlying.any():
                 break
             pool = join([pool, worst.take(outlying)])
             weights = torch.cat([weights, torch.ones_like(missed[outlying])])
-            chosen = _greedy(model, pool, weights, rank, target)
+            chosen = _greedy(prior, pool, weights, rank, target)
     return InducingMap(pool.X[chosen])
 
 
-def _missed(model: Prior, features: Features, batch: Data) -> Tensor:
+def _missed(prior: Prior, features: Features, batch: Data) -> Tensor:
     parts = [features.residual(X, features(X)) for X in batch.X.split(1024)]
-    return torch.cat(parts) / model.noise(batch)
+    return torch.cat(parts) / prior.noise(batch)
 
 
-def _worst_rows(model: Prior, features: Features, rows: Rows) -> tuple[Data, Tensor, float]:
+def _worst_rows(prior: Prior, features: Features, rows: Rows) -> tuple[Data, Tensor, float]:
     """The rows with the largest residual / noise, those values, and τ of all rows."""
     kept: list[Data] = []
     values: list[Tensor] = []
     total = rows.stored.y.new_zeros(())
     for chunk in rows.chunks(features.basis.rank):
-        missed = _missed(model, features, chunk)
+        missed = _missed(prior, features, chunk)
         total += missed.sum()
         merged = torch.cat([*values, missed])
         top, which = merged.topk(min(_WORST, len(merged)))
@@ -60,16 +60,16 @@ def _worst_rows(model: Prior, features: Features, rows: Rows) -> tuple[Data, Ten
     return kept[0], values[0], float(total)
 
 
-def _greedy(model: Prior, pool: Data, weights: Tensor, rank: int, target: float) -> Tensor:
+def _greedy(prior: Prior, pool: Data, weights: Tensor, rank: int, target: float) -> Tensor:
     """The pivots of the pool's kernel matrix over its noise, found a block at a time."""
-    X, scale = pool.X.detach(), model.noise(pool).rsqrt().expand_as(pool.y)
-    prior = model.kernel.diagonal(X) * scale.square()
-    residual, rank = prior.clone(), min(rank, len(X))
+    X, scale = pool.X.detach(), prior.noise(pool).rsqrt().expand_as(pool.y)
+    diagonal = prior.kernel.diagonal(X) * scale.square()
+    residual, rank = diagonal.clone(), min(rank, len(X))
     factor = X.new_empty(rank, len(X))
     chosen: list[Tensor] = []
     done = 0
     while done < rank:
-        live = residual * (residual > _FLOOR * prior)
+        live = residual * (residual > _FLOOR * diagonal)
         # The stable sort makes ties, as at the start, break alike on every machine.
         top, which = live.sort(descending=True, stable=True)
         if not top[0] > 0:  # Nothing is left, or the rows hold NaN.
@@ -78,7 +78,7 @@ def _greedy(model: Prior, pool: Data, weights: Tensor, rank: int, target: float)
         outside = float(top[len(which)]) if len(which) < len(top) else 0.0
 
         known = factor[:done, which]
-        block = model.kernel.gram(X[which], X[which]) * scale[which, None] * scale[which]
+        block = prior.kernel.gram(X[which], X[which]) * scale[which, None] * scale[which]
         block.addmm_(known.mT, known, alpha=-1).diagonal().copy_(residual[which])
         # Within a block, pivots are taken while they are nearly the largest of all.
         stop = max(min(outside, float(top[0]) / 2), float(top[0]) * 1e-4)
@@ -88,7 +88,7 @@ def _greedy(model: Prior, pool: Data, weights: Tensor, rank: int, target: float)
         new = which[torch.from_numpy(pivots[:count] - 1).long().to(X.device)]
         corner = torch.from_numpy(lower[:count, :count]).to(X.device).tril()
 
-        columns = model.kernel.gram(X, X[new]).mul_(scale[:, None]).mul_(scale[new])
+        columns = prior.kernel.gram(X, X[new]).mul_(scale[:, None]).mul_(scale[new])
         columns.addmm_(factor[:done].mT, factor[:done, new], alpha=-1)
         columns = solve_lower(corner, columns)
         factor[done : done + count] = columns.mT

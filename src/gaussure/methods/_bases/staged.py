@@ -1,8 +1,8 @@
 """Whitening in two stages, most of it on the sufficient statistics and not on every row.
 
-Applied to those sums, L⁻¹ magnifies their rounding by the condition number of LLᵀ, which is more
-than the certificate allows for. But once the first few features are whitened and taken out of the
-others, the others are small, and so is the rounding of their sums.
+Applied to the statistics, L⁻¹ magnifies their rounding by the condition number of LLᵀ, which is
+more than the certificate allows for. But once the first few features are whitened and taken out of
+the others, the others are small, and so is the rounding of their statistics.
 """
 
 from typing import NamedTuple, Self
@@ -47,12 +47,12 @@ class Staged(NamedTuple):
 
     @property
     def rest(self) -> Tensor:
-        """The whitener that the sums still need."""
+        """The whitener that the statistics still need."""
         first = self.first
         return torch.block_diag(self.whitener.new_ones(first).diag(), self.whitener[first:, first:])
 
     def is_safe(self, squares: Tensor, prior: Tensor, count: int) -> bool:
-        """Whether the second stage can be left to the sums.
+        """Whether the second stage can be left to the statistics.
 
         `squares` and `prior` sum (L₂φ₂)² and the prior variance, over noise, for `count` rows.
         The trace and the eigenvalues of G move by a few times u ‖D (L₂L₂ᵀ)⁻¹ D‖, where D² holds

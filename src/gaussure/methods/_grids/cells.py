@@ -31,17 +31,17 @@ class Evidence(NamedTuple):
 
 class Cells:
     def __init__(self, complete: Complete, precision: Tensor) -> None:
-        self.complete, self.seen = complete, precision > 0
+        self.complete, self.filled = complete, precision > 0
         self.odd = (precision < precision.max() * (1 - 1e-10)).nonzero()[:, 0]
-        own = precision[self.odd]
-        self.slack = own / (1 - own / precision.max())  # E⁻¹
+        odd_precision = precision[self.odd]
+        self.slack = odd_precision / (1 - odd_precision / precision.max())  # E⁻¹
         # C is used with a unit diagonal, which speeds its solves and steadies its estimates.
         self.scale = (self.slack + complete.inverse_diagonal[self.odd]).abs().rsqrt()
         self.at_once = max(1, 2**21 // len(precision))
 
     def spread(self, vectors: Tensor) -> Tensor:
         """B times vectors that are given on the odd cells, in C's scale."""
-        full = vectors.new_zeros(len(vectors), len(self.seen))
+        full = vectors.new_zeros(len(vectors), len(self.filled))
         full[:, self.odd] = vectors * self.scale
         return self.complete.solve(full)
 
@@ -66,10 +66,10 @@ class Cells:
 
     def solve(self, vectors: Tensor) -> Tensor:
         """A⁻¹ times each."""
-        pulled = self.complete.solve(vectors)
+        solved = self.complete.solve(vectors)
         if len(self.odd):
-            pulled = pulled - self.spread(self._inner(pulled[:, self.odd] * self.scale))
-        return pulled * self.seen
+            solved = solved - self.spread(self._inner(solved[:, self.odd] * self.scale))
+        return solved * self.filled
 
     def explained(self, X: Tensor) -> Tensor:
         """cᵀA⁻¹c for each row."""
@@ -77,8 +77,8 @@ class Cells:
         explained = torch.cat(list(map(self.complete.explained, parts)))
         if not len(self.odd):
             return explained
-        pulled = [self.complete.solve(self.complete.cross(part))[:, self.odd] for part in parts]
-        sides = torch.cat(pulled) * self.scale
+        solved = [self.complete.solve(self.complete.cross(part))[:, self.odd] for part in parts]
+        sides = torch.cat(solved) * self.scale
         blocks = sides.split(len(X) if len(self.odd) <= _MAX_FACTORED else self.at_once)
         return explained - torch.cat([(self._inner(block) * block).sum(1) for block in blocks])
 
@@ -104,12 +104,12 @@ class Cells:
             half = eye[:0] if final else linalg.solve_upper(factor, eye)
             total = known + linalg.log_determinant(factor)
             return Evidence(self.solve(y[None])[0], total, 0.0, half, half)
-        pulled, signs = self.complete.solve(y[None]), probes(_PROBES, self.scale, seed)
+        solved, signs = self.complete.solve(y[None]), probes(_PROBES, self.scale, seed)
         gaps = y.new_tensor([1e-12 if final else 1e-3] + [1e-2 * len(self.odd)] * _PROBES)
-        found = self._iterate(torch.cat([pulled[:, self.odd] * self.scale, signs]), gaps)
-        solution = found.checked() if final else found.solution
-        alpha = (pulled - self.spread(solution[:1]))[0] * self.seen
-        estimate, error = found.log_determinant(_PROBES)
+        iterated = self._iterate(torch.cat([solved[:, self.odd] * self.scale, signs]), gaps)
+        solution = iterated.checked() if final else iterated.solution
+        alpha = (solved - self.spread(solution[:1]))[0] * self.filled
+        estimate, error = iterated.log_determinant(_PROBES)
         return Evidence(alpha, known + estimate, error, solution[1:], signs / _PROBES)
 
     def corrections(self, evidence: Evidence) -> Iterator[tuple[Tensor, Tensor]]:

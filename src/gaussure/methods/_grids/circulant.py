@@ -55,10 +55,10 @@ class Circulant:
         offsets, band = (self.nodes[0] - self.nodes[0, :, None]).unique(return_inverse=True)
         self.offsets, size = offsets.tolist(), math.prod(shape)
         self.bands = X.new_zeros(len(offsets), size)
-        for own, weight, ids in zip(self.nodes.mT, self.weights.mT, band, strict=True):
+        for node, weight, ids in zip(self.nodes.mT, self.weights.mT, band, strict=True):
             products = self.weights * (weight * self.precision)[:, None]
             self.bands.view(-1).index_add_(
-                0, (ids * size + own[:, None]).flatten(), products.flatten()
+                0, (ids * size + node[:, None]).flatten(), products.flatten()
             )
 
         # G's circulant part gives M's diagonal, by which M is scaled.
@@ -104,25 +104,25 @@ class Circulant:
 
         return conjugate_gradients(multiply, sides, self.floor, gap)
 
-    def pulled(self, sums: Tensor) -> Tensor:
-        """WᵀA⁻¹v on the grid, from `sums` = `from_rows(v)`."""
-        sides = self._hartley(sums) * self.root
+    def solved(self, projection: Tensor) -> Tensor:
+        """WᵀA⁻¹v on the grid, from `projection` = `from_rows(v)`."""
+        sides = self._hartley(projection) * self.root
         solution = self._iterate(sides, 1e-14 * sides.square().sum(1)).checked()
-        return (sums - self.banded(self._values(solution)))[:, self.inside]
+        return (projection - self.banded(self._values(solution)))[:, self.inside]
 
     def evidence(self, y: Tensor, seed: int) -> tuple[Tensor, float]:
-        """An estimate of the log evidence and its standard error. Gradients are pushed too."""
+        """An estimate of the log evidence and its standard error. It adds its gradient too."""
         side = self._hartley(self.from_rows(y[None])) * self.root
         signs = probes(_PROBES, self.root, seed)
         gaps = y.new_tensor([1e-2] + [1e-2 * len(self.root)] * _PROBES)
-        found = self._iterate(torch.cat([side, signs]), gaps)
-        estimate, error = found.log_determinant(_PROBES)
-        weights, solved = found.solution[0], found.solution[1:]
+        iterated = self._iterate(torch.cat([side, signs]), gaps)
+        estimate, error = iterated.log_determinant(_PROBES)
+        weights, solved = iterated.solution[0], iterated.solution[1:]
         misfit = y.square() @ self.precision - side[0] @ weights
         log_noise = (2 * math.pi / self.precision).log().sum()
         value = -0.5 * (misfit + estimate - self.floor.log().sum() + log_noise)
         if torch.is_grad_enabled():
-            fitted = self.at_rows(self._values(torch.cat([found.solution, signs])))
+            fitted = self.at_rows(self._values(torch.cat([iterated.solution, signs])))
             spread = (fitted[1 : 1 + _PROBES] * fitted[1 + _PROBES :]).mean(0)
             by_noise = (((y - fitted[0]).square() + spread) * self.precision - 1) * self.precision
             second = (weights.square() + (solved * signs).mean(0)) * self.floor

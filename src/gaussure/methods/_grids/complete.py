@@ -100,8 +100,8 @@ class ToeplitzMatrix(Complete):
         self.spectrum = torch.fft.rfft(wrapped).real
 
         lags = column.detach().cpu().numpy()
-        found, self.jitter = with_jitter(lambda j: _durbin(lags, float(shift) + j * lags[0]))
-        predictor, errors = found.to(column.device)
+        recursion, self.jitter = with_jitter(lambda j: _durbin(lags, float(shift) + j * lags[0]))
+        predictor, errors = recursion.to(column.device)
         self.shift = shift + self.jitter * lags[0]
         self.largest = self.spectrum.detach().max() + self.shift
         a = predictor / errors[-1].sqrt()
@@ -114,8 +114,8 @@ class ToeplitzMatrix(Complete):
         plain, moment = self._back(
             self._forward(torch.stack([a, place * a])).conj() * self.waves[0]
         )
-        slope = ((n - place) * plain - 2 * moment) * (1 + (place > 0))
-        self.log_determinant = errors.log().sum() + slope @ (column - column.detach())
+        gradient = ((n - place) * plain - 2 * moment) * (1 + (place > 0))
+        self.log_determinant = errors.log().sum() + gradient @ (column - column.detach())
 
     def _forward(self, vectors: Tensor) -> Tensor:
         return torch.fft.rfft(vectors, self.length)

@@ -124,7 +124,7 @@ class Kiss(Method, tag="Kiss"):
             noise = prior.noise(batch).expand_as(batch.y).clone()
             system = Circulant(prior.kernel, lattice, shape, batch.X, noise)
             value, error = system.evidence(batch.y, seed)
-            alpha = system.pulled(system.from_rows(batch.y[None]))[0]
+            alpha = system.solved(system.from_rows(batch.y[None]))[0]
             grid = lattice.axes, alpha, error, lattice, shape
             held = batch.X.clone(), noise, batch.y.clone()
             return IteratedKiss(prior, self, float(value), 0.0, *grid, *held)
@@ -136,10 +136,10 @@ class Kiss(Method, tag="Kiss"):
                 f"This kernel has no fast form on the grid, so Kiss keeps rank {basis.rank:,} of "
                 "it; see certificate_, or use method Toeplitz or Kronecker if they apply."
             )
-        seen = Features.of(prior.kernel, basis)
-        stats = weight_space.accumulate(prior, seen, rows)
+        features = Features.of(prior.kernel, basis)
+        stats = weight_space.accumulate(prior, features, rows)
         factor, weights, value, jitter = weight_space.solve(stats)
-        phi = seen._with(basis=basis.inner)
+        phi = features._with(basis=basis.inner)
         return FactoredKiss(prior, self, float(value), jitter, phi, stats, factor, weights, lattice)
 
 
@@ -190,7 +190,7 @@ class FactoredKiss(FinitePosterior, tag="FactoredKiss"):
         return super().certify(rows, seed)
 
     @property
-    def _seen(self) -> Features:
+    def _training_phi(self) -> Features:
         inner: Any = self.phi.basis
         return self.phi._with(basis=InterpolatedMap(self.lattice, inner))
 
@@ -211,14 +211,14 @@ class IteratedKiss(GridPosterior, tag="IteratedKiss"):
     def _system(self) -> Circulant:
         return Circulant(self.prior.kernel, self.lattice, self.padded, self.X, self.noise)
 
-    def _pulled(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
+    def _solved(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
         system = self._system
         wide = values.new_zeros(len(values), len(system.root)).index_copy_(1, system.inside, values)
-        sums = system.banded(wide)
+        projection = system.banded(wide)
         if random is not None:
             errors = self.noise.sqrt() * normal(len(values), len(self.X), random, values)
-            sums += system.from_rows(errors)
-        return system.pulled(sums)
+            projection += system.from_rows(errors)
+        return system.solved(projection)
 
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
         raise GaussureError(_NO_BRACKET)

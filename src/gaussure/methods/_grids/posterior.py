@@ -24,7 +24,7 @@ class GridPosterior(Posterior):
     error: float  # the standard error of `log_evidence`
     grows = True
 
-    def _pulled(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
+    def _solved(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
         """Q times each row of `values`; with `random`, as if they were observed with noise."""
         raise NotImplementedError
 
@@ -33,7 +33,7 @@ class GridPosterior(Posterior):
 
     def _explained(self, X: Tensor) -> Tensor:
         crosses = map(self._cross, self._parts(X))
-        return torch.cat([(symmetric(self._pulled, c) * c).sum(1) for c in crosses])
+        return torch.cat([(symmetric(self._solved, c) * c).sum(1) for c in crosses])
 
     def _parts(self, rows: Tensor) -> tuple[Tensor, ...]:
         return rows.split(max(1, 2**19 // len(self.alpha)))
@@ -84,7 +84,7 @@ class GridPosterior(Posterior):
 
     def covariance(self, X: Tensor) -> Tensor:
         cross = self._cross(X)
-        explained = torch.cat([symmetric(self._pulled, c) @ cross.mT for c in self._parts(cross)])
+        explained = torch.cat([symmetric(self._solved, c) @ cross.mT for c in self._parts(cross)])
         return self.prior.kernel.gram(X, X) - explained
 
     def features(self, X: Tensor) -> Tensor:
@@ -94,8 +94,8 @@ class GridPosterior(Posterior):
         """Matheron's rule, as for the exact GP."""
         random = generator(seed)
         prior = prior_draws(self.prior.kernel, self._points, count, random)
-        pulls = [self._pulled(part, random) for part in self._parts(prior.at(self._points).mT)]
-        weights = (self.alpha - torch.cat(pulls)).mT
+        parts = self._parts(prior.at(self._points).mT)
+        weights = (self.alpha - torch.cat([self._solved(part, random) for part in parts])).mT
 
         def at(X: Tensor) -> Tensor:
             return prior.at(X) + torch.cat([self._cross(p) @ weights for p in self._parts(X)])

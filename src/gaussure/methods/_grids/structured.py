@@ -44,11 +44,11 @@ class _Pooled(NamedTuple):
 
     @classmethod
     def of(cls, prior: Prior, batch: Data, grid: Layout) -> "_Pooled":
-        own = prior.noise(batch).expand_as(batch.y).reciprocal()
+        by_row = prior.noise(batch).expand_as(batch.y).reciprocal()
         empty = batch.y.new_zeros(math.prod(map(len, grid.axes)))
-        precision = empty.index_add(0, grid.cell, own)
-        y = empty.index_add(0, grid.cell, own * batch.y) / precision.where(precision > 0, 1)
-        within = own @ (batch.y - y[grid.cell]).square() - (own / (2 * math.pi)).log().sum()
+        precision = empty.index_add(0, grid.cell, by_row)
+        y = empty.index_add(0, grid.cell, by_row * batch.y) / precision.where(precision > 0, 1)
+        within = by_row @ (batch.y - y[grid.cell]).square() - (by_row / (2 * math.pi)).log().sum()
         return cls(y, precision, -0.5 * (within + precision[precision > 0].log().sum()))
 
 
@@ -93,9 +93,9 @@ class Structured(Method):
         pooled = _Pooled.of(prior, batch, grid)
         cells = self._cells(prior, grid.axes, pooled.precision.detach())
         with torch.no_grad():
-            found = cells.evidence(pooled.y, final, seed)
-            value = pooled.rest - 0.5 * (pooled.y @ found.alpha + found.log_determinant)
-        return value, pooled, cells, found
+            evidence = cells.evidence(pooled.y, final, seed)
+            value = pooled.rest - 0.5 * (pooled.y @ evidence.alpha + evidence.log_determinant)
+        return value, pooled, cells, evidence
 
     def _objective(self, prior: Prior, rows: Rows, seed: int) -> Objective:
         batch = rows.all()
@@ -103,20 +103,20 @@ class Structured(Method):
 
         def evidence_with_gradient() -> Tensor:
             """Contracts ½(ααᵀ − A⁻¹) with the derivatives of the kernel and the noise."""
-            value, pooled, cells, found = self._solve(prior, batch, grid, False, seed)
+            value, pooled, cells, evidence = self._solve(prior, batch, grid, False, seed)
             if not torch.is_grad_enabled():
                 return value
-            complete, alpha, half = cells.complete, found.alpha[None], value.new_tensor(0.5)
+            complete, alpha, half = cells.complete, evidence.alpha[None], value.new_tensor(0.5)
             inverse = complete.inverse_diagonal
-            for left, right in cells.corrections(found):
+            for left, right in cells.corrections(evidence):
                 backward((complete.times(right), left / 2))
                 inverse = inverse - (left * right).sum(0)
-            noise = pooled.precision[cells.seen].reciprocal()
+            noise = pooled.precision[cells.filled].reciprocal()
             backward(
                 (complete.times(alpha), alpha / 2),
                 (complete.log_determinant, -half),
-                (noise, (found.alpha.square() - inverse)[cells.seen] / 2),
-                (pooled.y, -found.alpha),
+                (noise, (evidence.alpha.square() - inverse)[cells.filled] / 2),
+                (pooled.y, -evidence.alpha),
                 (pooled.rest, 2 * half),
             )
             return value
@@ -126,11 +126,11 @@ class Structured(Method):
     def _condition(self, prior: Prior, rows: Rows, seed: int) -> "StructuredPosterior":
         batch = rows.all()
         grid = self._layout(batch.X)
-        value, pooled, cells, found = self._solve(prior, batch, grid, True, seed)
-        jitter, error = cells.complete.jitter, found.error / 2
-        within = float(pooled.rest) + int(cells.seen.sum()) * math.log(2 * math.pi) / 2
+        value, pooled, cells, evidence = self._solve(prior, batch, grid, True, seed)
+        jitter, error = cells.complete.jitter, evidence.error / 2
+        within = float(pooled.rest) + int(cells.filled.sum()) * math.log(2 * math.pi) / 2
         moved = displacement(prior, batch, layout.points_of(grid.axes)[grid.cell])
-        held = grid.axes, found.alpha, error, pooled.precision, within, moved
+        held = grid.axes, evidence.alpha, error, pooled.precision, within, moved
         posterior = StructuredPosterior(prior, self, float(value), jitter, *held)
         posterior._set(_cells=cells)
         return posterior
@@ -216,11 +216,11 @@ class StructuredPosterior(GridPosterior, tag="StructuredPosterior"):
     def _explained(self, X: Tensor) -> Tensor:
         return super()._explained(X) if X.requires_grad else self._cells.explained(X)
 
-    def _pulled(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
+    def _solved(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
         if random is not None:
-            std = self.precision.where(self._cells.seen, 1).rsqrt()
+            std = self.precision.where(self._cells.filled, 1).rsqrt()
             values = values + std * normal(len(values), len(std), random, std)
-        return self._cells.solve(values * self._cells.seen)
+        return self._cells.solve(values * self._cells.filled)
 
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
         variance, factor = self.marginals(X).variance, (1 + self.moved) ** 2
@@ -255,10 +255,11 @@ class StructuredPosterior(GridPosterior, tag="StructuredPosterior"):
     def update(self, rows: Rows, seed: int) -> Posterior:
         """Each cell becomes one row again, since y = Aα, and the grid is found anew."""
         self.method._need_noise(self.prior, rows)
-        batch, seen = rows.all(), self._cells.seen
-        noise = 1 / self.precision[seen]
+        batch, filled = rows.all(), self._cells.filled
+        noise = 1 / self.precision[filled]
         lifted = noise + (self._cells.complete.shift - noise.min())  # by any jitter
-        old = noisy(self._points[seen], self._means()[seen] + lifted * self.alpha[seen], noise)
+        y = self._means()[filled] + lifted * self.alpha[filled]
+        old = noisy(self._points[filled], y, noise)
         placed = self.method._snapped(batch.X, self.axes)
         both = Rows(appended(old, batch._replace(X=placed)))
         moved = self.moved + displacement(self.prior, batch, placed)

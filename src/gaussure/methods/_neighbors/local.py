@@ -37,15 +37,15 @@ def gather(prior: Prior, locations: Data, places: Tensor, without: Data | None =
     weight = near.weight * (places >= 0)
     if without is None:
         return near._replace(weight=weight)
-    own = (without.X[:, None] == near.X).all(2) & (places >= 0)
-    part = own * (1.0 if without.weight is None else without.weight[:, None])
+    home = (without.X[:, None] == near.X).all(2) & (places >= 0)
+    part = home * (1.0 if without.weight is None else without.weight[:, None])
     rest = (weight - part).where(weight - part > 1e-9 * weight, 0)
-    whole, part = masses(prior, near), own * masses(prior, without)[:, None]
+    whole, part = masses(prior, near), home * masses(prior, without)[:, None]
     remaining = (whole - part).maximum(1e-9 * whole)
-    y = ((whole * near.y - part * without.y[:, None]) / remaining).where(own & (rest > 0), near.y)
+    y = ((whole * near.y - part * without.y[:, None]) / remaining).where(home & (rest > 0), near.y)
     noise = near.noise
     if noise is not None:
-        noise = known_noise(prior, remaining, rest.where(rest > 0, 1)).where(own, noise)
+        noise = known_noise(prior, remaining, rest.where(rest > 0, 1)).where(home, noise)
     return Data(near.X, y, rest, noise)
 
 
@@ -87,9 +87,9 @@ def log_density(prior: Prior, rows: Data, near: Data, counts: Tensor | float = 1
     With u = (−weights, 1) the residual is uᵀy and its variance uᵀCu, so each block's adjoint
     is an outer product.
     """
-    local, own = solve(prior, rows.X, near), prior.noise(rows).expand_as(rows.y)
+    local, noise = solve(prior, rows.X, near), prior.noise(rows).expand_as(rows.y)
     with torch.no_grad():
-        total = local.variance + own.maximum(_FLOOR * local.gram[:, -1, -1])
+        total = local.variance + noise.maximum(_FLOOR * local.gram[:, -1, -1])
         scaled = (rows.y - local.mean) / total
         value = -0.5 * (counts * (scaled.square() * total + (2 * math.pi * total).log())).sum()
     if torch.is_grad_enabled():
@@ -98,7 +98,7 @@ def log_density(prior: Prior, rows: Data, near: Data, counts: Tensor | float = 1
         v = by_total[:, None] * u
         v[:, :-1] += by_residual[:, None] * local.alpha
         adjoint = u[:, :, None] * v[:, None]
-        backward((local.gram, adjoint), (local.noise, (u * v)[:, :-1]), (own, by_total))
+        backward((local.gram, adjoint), (local.noise, (u * v)[:, :-1]), (noise, by_total))
     return value
 
 

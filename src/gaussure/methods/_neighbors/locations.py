@@ -107,8 +107,8 @@ class Index:
     def search(self, X: Tensor, count: int, slack: float = 0.0) -> tuple[Tensor, Tensor]:
         """(n, count) distances and places, nearest first. With `slack` it is approximate."""
         count, workers = min(count, self.tree.n), torch.get_num_threads() if len(X) > 64 else 1
-        found = self.tree.query(self.space(X), count, eps=slack, workers=workers)
-        distances, places = (torch.from_numpy(a.reshape(-1, count)).to(X.device) for a in found)
+        nearest = self.tree.query(self.space(X), count, eps=slack, workers=workers)
+        distances, places = (torch.from_numpy(a.reshape(-1, count)).to(X.device) for a in nearest)
         return distances, places
 
 
@@ -116,11 +116,11 @@ def earlier(space: Space, X: Tensor, which: Tensor, count: int) -> Tensor:
     """For each of the sorted places `which`, its nearest earlier locations; −1 where too few."""
     parts, low, high = [], 0, 2 * count
     while low < len(X):
-        own = which[(low <= which) & (which < high)]
-        if len(own):
-            found = Index(space, X[: int(own[-1]) + 1]).nearest(X[own], 2 * count)
-            later = found >= own[:, None]
+        block = which[(low <= which) & (which < high)]
+        if len(block):
+            places = Index(space, X[: int(block[-1]) + 1]).nearest(X[block], 2 * count)
+            later = places >= block[:, None]
             first = later.byte().argsort(dim=1, stable=True)[:, :count]
-            parts.append(found.masked_fill(later, -1).gather(1, first))
+            parts.append(places.masked_fill(later, -1).gather(1, first))
         low, high = high, high * 3 // 2
     return torch.cat(parts)

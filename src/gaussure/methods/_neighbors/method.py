@@ -114,9 +114,9 @@ class Neighbors(Method, tag="Neighbors"):
         def evidence() -> Tensor:
             terms = [
                 local.log_density(
-                    prior, locations.take(own), local.gather(prior, locations, near), count
+                    prior, locations.take(block), local.gather(prior, locations, near), count
                 )
-                for own, near, count in blocks
+                for block, near, count in blocks
             ]
             return torch.stack(terms).sum() + _within(prior, copies, locations, homes)
 
@@ -129,9 +129,8 @@ class Neighbors(Method, tag="Neighbors"):
         def step(prior: Prior, rows: Rows) -> Tensor:
             nonlocal steps, index, locations
             if index is None or steps % _REFRESH == 0:
-                if (
-                    locations is None or sample.noise is not None
-                ):  # Pooling then follows the variance.
+                # With known noise, pooling follows the variance.
+                if locations is None or sample.noise is not None:
                     locations = Locations.of(sample, prior, seed).batch
                 index = Index(Space.of(prior.kernel, prior.basis, locations.X), locations.X)
             steps, batch = steps + 1, rows.all()
@@ -160,14 +159,12 @@ def _repeated(rows: Data, pooled: Locations) -> tuple[Data, Tensor]:
 
 def _within(prior: Prior, copies: Data, locations: Data, homes: Tensor) -> Tensor:
     """The log density of repeated rows around the means of their locations."""
-    own, pooled = (
-        prior.noise(copies).expand_as(copies.y),
-        prior.noise(locations.take(homes.unique())),
-    )
-    if not len(homes) or not (own > 0).all():
+    noise = prior.noise(copies).expand_as(copies.y)
+    pooled = prior.noise(locations.take(homes.unique()))
+    if not len(homes) or not (noise > 0).all():
         return copies.y.new_zeros(())
-    squares = ((copies.y - locations.y[homes]).square() / own).sum()
-    value = -0.5 * (squares + (2 * math.pi * own).log().sum() - (2 * math.pi * pooled).log().sum())
+    squares = ((copies.y - locations.y[homes]).square() / noise).sum()
+    value = -0.5 * (squares + (math.tau * noise).log().sum() - (math.tau * pooled).log().sum())
     if value.requires_grad:
         value.backward()
     return value.detach()
@@ -230,9 +227,9 @@ class NeighborsPosterior(Posterior, tag="NeighborsPosterior"):
         gap, among = in_gap.nonzero()[:, 0], (~in_gap).nonzero()[:, 0]
         far = [places[gap], *(index.nearest(X[gap], count) for index, count in coarser)]
         parts = [
-            self._from(X[own], near, without and without.take(own))
-            for own, near in ((gap, torch.cat(far, 1)), (among, places[among]))
-            if len(own)
+            self._from(X[which], near, without and without.take(which))
+            for which, near in ((gap, torch.cat(far, 1)), (among, places[among]))
+            if len(which)
         ]
         return join(parts).take(torch.cat([gap, among]).argsort())
 
@@ -241,19 +238,21 @@ class NeighborsPosterior(Posterior, tag="NeighborsPosterior"):
         places[:, 1:].masked_fill_(places.diff(dim=1) == 0, -1)
         locations, parts = Data(self.X, self.y, self.weight, self.noise), []
         size = local.block_rows(places.shape[1], X.device)
-        for own in (slice(i, i + size) for i in range(0, len(X), size)):
-            near = local.gather(self.prior, locations, places[own], without and without.take(own))
-            found = local.solve(self.prior, X[own], near)
-            present = found.precision > 0
-            rough = (found.alpha * near.y * present).sum(1) / present.sum(1).clamp_min(1)
-            share = found.weights.abs() / found.weights.abs().sum(1, keepdim=True).clamp_min(1e-300)
+        for block in (slice(i, i + size) for i in range(0, len(X), size)):
+            left_out = without and without.take(block)
+            near = local.gather(self.prior, locations, places[block], left_out)
+            solved = local.solve(self.prior, X[block], near)
+            present = solved.precision > 0
+            rough = (solved.alpha * near.y * present).sum(1) / present.sum(1).clamp_min(1)
+            sizes = solved.weights.abs()
+            share = sizes / sizes.sum(1, keepdim=True).clamp_min(1e-300)
             signs = {
                 "roughness": rough,
-                "disagreement": (share * (near.y - found.mean[:, None]).square()).sum(1),
-                "bumpiness": (share * found.alpha.square()).sum(1),
+                "disagreement": (share * (near.y - solved.mean[:, None]).square()).sum(1),
+                "bumpiness": (share * solved.alpha.square()).sum(1),
             }
             diagnostics = torch.stack([signs[name] for name in self.diagnostics], 1)
-            parts.append(Marginals(found.mean, found.variance, diagnostics=diagnostics))
+            parts.append(Marginals(solved.mean, solved.variance, diagnostics=diagnostics))
         return join(parts)
 
     def left_out(self, rows: Rows, which: Tensor) -> Marginals:
@@ -285,7 +284,7 @@ class NeighborsPosterior(Posterior, tag="NeighborsPosterior"):
         )
 
     def update(self, rows: Rows, seed: int) -> "NeighborsPosterior":
-        """Sites pool as rows do. Unshuffled, they get the order that one fit would give them."""
+        """Locations pool as rows do. Unshuffled, they get the order that one fit would give."""
         locations = Data(self.X, self.y, self.weight, self.noise)
         locations = locations.take(shuffle(len(self.X), seed).argsort().to(rows.device))
         new = self.method._condition(self.prior, Rows(appended(locations, rows.all())), seed)

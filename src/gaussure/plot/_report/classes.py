@@ -7,8 +7,7 @@ import numpy as np
 
 from gaussure._core.data import Array
 from gaussure._core.errors import positive_number
-from gaussure._estimators import class_scores as chances
-from gaussure._estimators import classes, conformal
+from gaussure._estimators import class_scores, classes, conformal
 from gaussure._estimators.classifier import GPClassifier
 from gaussure.plot._canvas import percent
 from gaussure.plot._chance import Chance, draw_reliability
@@ -37,15 +36,15 @@ _SCORES = {
 
 def page(gp: GPClassifier, X: Any, y: Any, *, title: str, level: float = 0.95) -> str:
     """The report on a fitted classifier, judged on these rows, as HTML that needs no other file."""
-    level, now = positive_number("level", level, below=1), gp._fitted
-    given = Chance.at(now, X, y, -1)
-    if now.labels.several or len(now.names) > 2:  # The pictures are of the commonest class.
-        given = Chance.at(now, X, y, int(given.truth.sum(0).argmax()))
+    level, state = positive_number("level", level, below=1), gp._fitted
+    given = Chance.at(state, X, y, -1)
+    if state.labels.several or len(state.names) > 2:  # The pictures are of the commonest class.
+        given = Chance.at(state, X, y, int(given.truth.sum(0).argmax()))
     subject = (usable := given.scored()).sample(table.SCORED)
-    truth, own = subject.truth, classes.probabilities(now, subject.table)
+    truth, chances = subject.truth, classes.probabilities(state, subject.table)
     ours, theirs = (
-        chances.scores(each, truth, now.labels.several)
-        for each in (own, classes.baseline(now, subject.table))
+        class_scores.scores(each, truth, state.labels.several)
+        for each in (chances, classes.baseline(state, subject.table))
     )
     reliability = Picture.of(
         functools.partial(draw_reliability, subject),
@@ -54,33 +53,33 @@ def page(gp: GPClassifier, X: Any, y: Any, *, title: str, level: float = 0.95) -
         "model is surer than it should be.",
     )
     blocks = [
-        Text(_verdict(now, own, truth, theirs, level), "lead"),
+        Text(_verdict(state, chances, truth, theirs, level), "lead"),
         table.used(given, len(usable), len(subject)),
         *_scores(ours, theirs),
         Text("Can the probabilities be trusted?", "heading"),
         Pictures([reliability]),
-        *_classes(now, own, truth),
+        *_classes(state, chances, truth),
         *table.drivers(subject, level, "surprise", _EFFECTS),
-        *_worst(now, subject, own, truth),
+        *_worst(state, subject, chances, truth),
     ]
-    name = words.listed([name or "y" for name in now.schema.targets], 3)
-    sections = [Section(f"Predicting {name}", blocks), model.class_section(now)]
+    name = words.listed([name or "y" for name in state.schema.targets], 3)
+    sections = [Section(f"Predicting {name}", blocks), model.class_section(state)]
     return render(title, sections)
 
 
-def _verdict(now: Any, own: Array, truth: Array, theirs: Any, level: float) -> str:
-    sure, right = chances.claims(own, truth, now.labels.several)
+def _verdict(state: Any, chances: Array, truth: Array, theirs: Any, level: float) -> str:
+    sure, right = class_scores.claims(chances, truth, state.labels.several)
     linear = theirs["accuracy"] if "accuracy" in theirs else 1 - theirs["hamming_loss"]
     shares = truth.mean(0)
-    blind = np.maximum(shares, 1 - shares).mean() if now.labels.several else shares.max()
+    blind = np.maximum(shares, 1 - shares).mean() if state.labels.several else shares.max()
     text = (
-        f"It is right on {right.mean():.1%} of the {'labels' if now.labels.several else 'rows'}"
+        f"It is right on {right.mean():.1%} of the {'labels' if state.labels.several else 'rows'}"
         f", where a linear model is right on {linear:.1%}, and always giving the commonest "
         f"answer on {blind:.1%}. On average it was {sure.mean():.1%} sure."
     )
-    if now.scores is None or len(now.scores) / (len(now.scores) + 1) < level:
+    if state.scores is None or len(state.scores) / (len(state.scores) + 1) < level:
         return text
-    sets = conformal.class_sets(own, now.scores.cpu().numpy(), level)
+    sets = conformal.class_sets(chances, state.scores.cpu().numpy(), level)
     covered = (sets * truth).sum(1).mean()
     return (
         f"{text} Its {percent(level)} sets hold the true class of {covered:.1%} of the "
@@ -104,28 +103,29 @@ def _scores(ours: dict[str, float], theirs: dict[str, float]) -> list[Block]:
     return [Text("Scores", "heading"), Text(text), Table(head, rows)]
 
 
-def _called(now: Any, own: Array) -> Any:
-    return own > 0.5 if now.labels.several else np.arange(own.shape[1]) == own.argmax(1)[:, None]
+def _called(state: Any, chances: Array) -> Any:
+    likeliest = np.arange(chances.shape[1]) == chances.argmax(1)[:, None]
+    return chances > 0.5 if state.labels.several else likeliest
 
 
-def _classes(now: Any, own: Array, truth: Array) -> list[Block]:
-    called, rows = _called(now, own), []
+def _classes(state: Any, chances: Array, truth: Array) -> list[Block]:
+    called, rows = _called(state, chances), []
     for j in np.argsort(-truth.sum(0), kind="stable")[:_CLASSES]:
         hits, sizes = called[:, j] @ truth[:, j], (truth[:, j].sum(), called[:, j].sum())
         shares = (Cell(f"{hits / size:.1%}" if size else "none") for size in sizes)
-        rows.append(Row([Cell(words.short(now.names[j])), Cell(f"{sizes[0]:,.0f}"), *shares]))
+        rows.append(Row([Cell(words.short(state.names[j])), Cell(f"{sizes[0]:,.0f}"), *shares]))
     head = ["Class", "Rows", "Found", "Right when named"]
-    text = [Text(f"The {_CLASSES} commonest are shown.")] * (len(now.names) > _CLASSES)
+    text = [Text(f"The {_CLASSES} commonest are shown.")] * (len(state.names) > _CLASSES)
     return [Text("Class by class", "heading"), *text, Table(head, rows)]
 
 
-def _worst(now: Any, subject: Subject, own: Array, truth: Array) -> list[Block]:
+def _worst(state: Any, subject: Subject, chances: Array, truth: Array) -> list[Block]:
     def named(flags: Any) -> Cell:
-        fallback = "none" if now.labels.several else "a new class"
-        return Cell(words.listed([now.names[j] for j in np.flatnonzero(flags)], 5) or fallback)
+        fallback = "none" if state.labels.several else "a new class"
+        return Cell(words.listed([state.names[j] for j in np.flatnonzero(flags)], 5) or fallback)
 
-    rows, called = [], _called(now, own)
-    surprise = chances.surprise(own, truth, now.labels.several)
+    rows, called = [], _called(state, chances)
+    surprise = class_scores.surprise(chances, truth, state.labels.several)
     for i in np.argsort(-surprise, kind="stable")[: table.WORST]:
         rows.append(table.quoted(subject, i, [named(truth[i]), named(called[i])]))
     text = "The rows that surprised the model most, which are worth checking for wrong labels."

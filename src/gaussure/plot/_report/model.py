@@ -19,7 +19,7 @@ _LIMIT = Text(
 )
 
 
-def section(now: State) -> Section:
+def section(state: State) -> Section:
     blocks: list[Block] = [
         Text(
             "The model is a Gaussian process. It predicts a row from the rows that it was fitted "
@@ -27,71 +27,72 @@ def section(now: State) -> Section:
             "an interval, which is wider where it has seen few such rows or they disagree."
         )
     ]
-    facts = _table_facts(now)
-    facts.append(("Intervals", _promise(0 if now.scores is None else len(now.scores))))
+    facts = _table_facts(state)
+    facts.append(("Intervals", _promise(0 if state.scores is None else len(state.scores))))
     blocks.append(Facts(facts))
-    for name, fit in zip(now.names, now.fits, strict=True):
-        blocks += [Text(f"How {words.short(name)} is predicted", "heading"), _of_target(fit)]
-        blocks += recipe(fit)
+    for name, model in zip(state.names, state.fits, strict=True):
+        blocks += [Text(f"How {words.short(name)} is predicted", "heading"), _of_target(model)]
+        blocks += specification(model)
     return Section("The model and its guarantees", [*blocks, _LIMIT])
 
 
-def class_section(now: State) -> Section:
-    (model,) = now.fits
+def class_section(state: State) -> Section:
+    (model,) = state.fits
     text = (
         "The model is a Gaussian process. It judges a row by the rows that it was fitted to, and "
         "has learned from them which rows count as alike. Its probabilities are more even where "
         "it has seen few such rows or they disagree."
     )
     promise = "The probabilities carry no guarantee beyond the check on this page."
-    if now.scores is not None:
+    if state.scores is not None:
         promise += (
-            f" Its sets of classes were calibrated on {counted(len(now.scores), 'row')}. If the "
+            f" Its sets of classes were calibrated on {counted(len(state.scores), 'row')}. If the "
             "fit never saw those, and new rows are drawn as they were, sets hold the true class of "
             "at least their stated share of new rows."
         )
-    facts = [*_table_facts(now), ("Promise", promise), ("Exactness", _exactness(model.certificate))]
-    blocks: list[Block] = [Text(text), Facts(facts), *recipe(model), _LIMIT]
+    facts = _table_facts(state)
+    facts += [("Promise", promise), ("Exactness", _exactness(model.certificate))]
+    blocks: list[Block] = [Text(text), Facts(facts), *specification(model), _LIMIT]
     return Section("The model and its guarantees", blocks)
 
 
-def _table_facts(now: State) -> list[tuple[str, str]]:
-    facts, notes = [("Fitted to", counted(now.rows, "row") + ".")], now.notes
+def _table_facts(state: State) -> list[tuple[str, str]]:
+    facts, notes = [("Fitted to", counted(state.rows, "row") + ".")], state.notes
     for kind, term in _KINDS.items():
-        if names := [column.name for column in now.schema.columns if column.kind == kind]:
+        if names := [column.name for column in state.schema.columns if column.kind == kind]:
             facts.append((term, words.listed(names)))
     return facts + [("Notes", words.short(" ".join(notes), _LONGEST))] * bool(notes)
 
 
-def _of_target(fit: Fitted) -> Facts:
-    lead, traits = fit.lead, []
-    if len(fit.members) > 1:
+def _of_target(model: Fitted) -> Facts:
+    lead, traits = model.lead, []
+    if len(model.members) > 1:
         traits.append(
-            f"It blends {len(fit.members)} Gaussian processes, and trusts each where it has done "
+            f"It blends {len(model.members)} Gaussian processes, and trusts each where it has done "
             "best. The kernel and the likelihood below are those of the leading one."
         )
-    if any(member.kernel._networks() for member in fit.members):
+    if any(member.kernel._networks() for member in model.members):
         traits.append("A neural network helps to judge which rows are alike.")
-    if fit.transform == "log":
+    if model.transform == "log":
         traits.append("It works in ratios, so larger predictions have wider intervals.")
     kind = lead.likelihood._traits
     if kind.discrete:
         traits.append("It predicts counts, whose scatter follows from how many are expected.")
     elif not kind.additive:
         traits.append("Its values scatter as the likelihood below says.")
-    elif kind.varies or len(fit.members) > 1:
+    elif kind.varies or len(model.members) > 1:
         traits.append("It has learned that some kinds of row scatter more than others.")
     else:
-        end = ", as a share of the value." if fit.transform == "log" else "."
+        end = ", as a share of the value." if model.transform == "log" else "."
         traits.append(
             f"It takes the scatter that no column explains to be the same everywhere{end}"
         )
     if kind.additive and not kind.normal:
         traits.append("It expects a few wild values, and is not pulled far by them.")
-    return Facts([("In words", " ".join(traits)), ("Exactness", _exactness(fit.certificate))])
+    return Facts([("In words", " ".join(traits)), ("Exactness", _exactness(model.certificate))])
 
 
-def recipe(model: Fitted, choices: Any = ("kernel", "likelihood", "method")) -> list[Block]:
+def specification(model: Fitted, choices: Any = ("kernel", "likelihood", "method")) -> list[Block]:
     texts = {choice.title(): summary.text(model, choice) for choice in choices}
     pairs = [(name, words.short(words.rounded(text), _LONGEST)) for name, text in texts.items()]
     pairs.append(("Certificate", str(model.certificate)))

@@ -33,27 +33,28 @@ def page(gp: GPPointProcess, points: Any, title: str, level: float) -> str:
 
 
 def _scores(cox: Cox, points: Any, level: float) -> Section:
-    found = cox.compared(cox.axes.read(points))
-    ours, uniform = found["log_likelihood"], found["uniform_log_likelihood"]
-    seen, mean, std = int(found["points"]), found["expected_points"], found["expected_points_std"]
+    scores = cox.compared(cox.axes.read(points))
+    ours, uniform = scores["log_likelihood"], scores["uniform_log_likelihood"]
+    count = int(scores["points"])
+    mean, std = scores["expected_points"], scores["expected_points_std"]
     # A Poisson count whose own mean is uncertain is close to a negative binomial.
     low, high = stats.nbinom.interval(level, (mean / std) ** 2, mean / (mean + std**2))
     verdict = "about as well as"
     if abs(ours - uniform) > 2:
         verdict = "better than" if ours > uniform else "worse than"
     lead = (
-        f"The model predicts this pattern of {counted(seen, 'point')} {verdict} a uniform "
+        f"The model predicts this pattern of {counted(count, 'point')} {verdict} a uniform "
         f"intensity does. It expected {mean:,.0f}, and the count is "
-        f"{'within' if low <= seen <= high else 'outside'} its {percent(level)} range."
+        f"{'within' if low <= count <= high else 'outside'} its {percent(level)} range."
     )
     rows = [
         Row([Cell(name), Cell(words.number(score, 10), strong=score == max(ours, uniform))])
         for name, score in (("This model", ours), ("A uniform intensity", uniform))
     ]
-    gain = words.number(found["gain_per_point"])
+    gain = words.number(scores["gain_per_point"])
     facts = [
         ("Gain", f"{gain} nats a point over a uniform intensity. Higher is better."),
-        ("Observed", f"{counted(seen, 'point')}."),
+        ("Observed", f"{counted(count, 'point')}."),
         ("Expected", f"{mean:,.0f}, with a {percent(level)} range of {low:,.0f} to {high:,.0f}."),
     ]
     aside = (
@@ -113,14 +114,11 @@ def _model(gp: GPPointProcess) -> Section:
         "how quickly it changes, and says how sure it is."
     )
     rate = words.number(cox.points / cox.window.volume)
+    unit = plots.unit_of(cox, [*range(len(cox.lengths))])
     facts = [
         ("Fitted to", f"{counted(cox.points, 'point')}, counted in {len(cox.mesh):,} cells."),
         ("Window", words.short(cox.window.words(cox.axes), 400) + "."),
-        (
-            "Mean intensity",
-            words.short(f"{rate} {plots.unit_of(cox, [*range(len(cox.lengths))])}.", 400),
-        ),
+        ("Mean intensity", words.short(f"{rate} {unit}.", 400)),
     ]
-    return Section(
-        "The model", [Text(text), Facts(facts), *model.recipe(cox.model, ("kernel", "method"))]
-    )
+    details = model.specification(cox.model, ("kernel", "method"))
+    return Section("The model", [Text(text), Facts(facts), *details])

@@ -58,15 +58,15 @@ class _Judged(NamedTuple):
 
 def page(gp: GPRegressor, X: Any, y: Any, *, title: str, level: float = 0.95, **noise: Any) -> str:
     """The report on a fitted model, judged on these rows, as HTML that needs no other file."""
-    level, now = positive_number("level", level, below=1), gp._fitted
-    subjects = (Subject.of(gp, X, y, place, Measured(**noise)) for place in range(len(now.names)))
-    return render(title, [*(_of_target(own, level) for own in subjects), model.section(now)])
+    level, state = positive_number("level", level, below=1), gp._fitted
+    subjects = (Subject.of(gp, X, y, place, Measured(**noise)) for place in range(len(state.names)))
+    return render(title, [*(_of_target(each, level) for each in subjects), model.section(state)])
 
 
 def _of_target(given: Subject, level: float) -> Section:
     usable = given.scored()
     subject = usable.sample(table.SCORED)
-    own, linear = _Judged(subject.y, *subject.predictions(level)), None
+    ours, linear = _Judged(subject.y, *subject.predictions(level)), None
     if (state := given.state).baseline is not None:
         baseline = state.baseline.distribution(state.schema.inputs(subject.table))
         if (exposure := subject.measured.exposure) is not None:  # It is a model of the rate.
@@ -74,43 +74,43 @@ def _of_target(given: Subject, level: float) -> Section:
         ends = baseline.quantile((1 - level) / 2), baseline.quantile((1 + level) / 2)
         linear = _Judged(subject.y, baseline, *ends)
     blocks = [
-        Text(_verdict(own, linear, level), "lead"),
+        Text(_verdict(ours, linear, level), "lead"),
         table.used(given, len(usable), len(subject)),
-        *_scores(own, linear, level),
-        *_checks(subject, own, level),
+        *_scores(ours, linear, level),
+        *_checks(subject, ours, level),
         *_columns(subject, level),
-        *_worst(subject, own, level),
+        *_worst(subject, ours, level),
     ]
     return Section(f"Predicting {words.short(subject.name)}", blocks)
 
 
-def _verdict(own: _Judged, linear: _Judged | None, level: float) -> str:
-    error, beside = metrics.rmse(own.y, own.predicted), ""
-    if linear and (theirs := metrics.rmse(own.y, linear.predicted)):
+def _verdict(ours: _Judged, linear: _Judged | None, level: float) -> str:
+    error, beside = metrics.rmse(ours.y, ours.predicted), ""
+    if linear and (theirs := metrics.rmse(ours.y, linear.predicted)):
         ratio = error / theirs
         change = f"{abs(1 - ratio):.0%} {'less' if ratio < 1 else 'more'} than"
         change = "over 99% less than" if ratio < 0.01 else change
         beside = f", {'about the same as' if abs(1 - ratio) < 0.01 else change} a linear model's"
-    rows = len(own.y)
+    rows = len(ours.y)
     low, high = np.array(stats.binom.interval(0.95, rows, level)) / rows
     # On very many rows, a gap can be beyond chance and still too small to matter.
     slack = min(level, 1 - level) / 5
-    if own.coverage < min(low, level - slack):
+    if ours.coverage < min(low, level - slack):
         judgement = "so they are too narrow: the model is surer than it should be"
-    elif own.coverage > max(high, level + slack):
+    elif ours.coverage > max(high, level + slack):
         judgement = "so they are wider than these rows need"
-        if (own.lower % 1 == 0).all():
+        if (ours.lower % 1 == 0).all():
             judgement = "as intervals that end on whole numbers often do"
     else:
         judgement = "which is about right" if rows >= 30 else "on too few rows to judge them"
     return (
         f"The typical error is {words.number(error)}{beside}. The {percent(level)} intervals "
-        f"hold {own.coverage:.1%} of the actual values, {judgement}."
+        f"hold {ours.coverage:.1%} of the actual values, {judgement}."
     )
 
 
-def _scores(own: _Judged, linear: _Judged | None, level: float) -> list[Block]:
-    models = [own, linear] if linear else [own]
+def _scores(ours: _Judged, linear: _Judged | None, level: float) -> list[Block]:
+    models = [ours, linear] if linear else [ours]
     rows = []
     for (name, meaning), *values in zip(_SCORES.items(), *(m.scores for m in models), strict=True):
         best = min(values) if len(set(values)) > 1 else None
@@ -131,10 +131,10 @@ def _scores(own: _Judged, linear: _Judged | None, level: float) -> list[Block]:
     return [Text("Scores", "heading"), Text(text), Table(head, rows)]
 
 
-def _checks(subject: Subject, own: _Judged, level: float) -> list[Block]:
+def _checks(subject: Subject, ours: _Judged, level: float) -> list[Block]:
     calibration = Picture.of(
         functools.partial(checks.draw_calibration, subject),
-        f"The share of rows inside their interval against its level; {own.coverage:.1%} at "
+        f"The share of rows inside their interval against its level; {ours.coverage:.1%} at "
         f"{percent(level)}.",
         "Honest intervals follow the dashed line, give or take the grey band. Below it they "
         "are too narrow, and above it too wide.",
@@ -161,15 +161,15 @@ def _columns(subject: Subject, level: float) -> list[Block]:
     return table.drivers(subject, level, "average miss", _EFFECTS)
 
 
-def _worst(subject: Subject, own: _Judged, level: float) -> list[Block]:
-    mean, rows = own.predicted.mean, []
-    worst = np.argsort(-np.abs(own.y - mean), kind="stable")[: table.WORST]
-    scale = float(np.maximum(own.upper - own.lower, np.abs(own.y - mean))[worst].min())
+def _worst(subject: Subject, ours: _Judged, level: float) -> list[Block]:
+    mean, rows = ours.predicted.mean, []
+    worst = np.argsort(-np.abs(ours.y - mean), kind="stable")[: table.WORST]
+    scale = float(np.maximum(ours.upper - ours.lower, np.abs(ours.y - mean))[worst].min())
     for i in worst:
         actual, guess, low, high = (
-            words.number(a[i], scale) for a in (own.y, mean, own.lower, own.upper)
+            words.number(a[i], scale) for a in (ours.y, mean, ours.lower, ours.upper)
         )
-        outside = not own.lower[i] <= own.y[i] <= own.upper[i]
+        outside = not ours.lower[i] <= ours.y[i] <= ours.upper[i]
         shown = Cell(actual, strong=outside), Cell(guess), Cell(f"{low} to {high}")
         rows.append(table.quoted(subject, i, shown))
     text = (

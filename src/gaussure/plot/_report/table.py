@@ -37,16 +37,17 @@ def drivers(subject: Subject, level: float, loss: str, most: int) -> list[Block]
     """Every column's importance for the `loss`, and the effects of the `most` important."""
     if (count := len(subject.names)) > effects.MAX_COLUMNS:
         return [DRIVERS, Text(f"With {count:,} columns, there are too many to try in turn.")]
-    found = effects.importances(subject)
+    ranked = effects.importances(subject)
+    bars = ranked[:_BARS]
     pictures = [
         Picture.of(
-            functools.partial(effects.draw_importance, found[:_BARS], subject.loss),
-            f"Bars of importance, longest first: {words.listed([f.title for f in found[:_BARS]])}.",
+            functools.partial(effects.draw_importance, bars, subject.loss),
+            f"Bars of importance, longest first: {words.listed([f.title for f in bars])}.",
             f"How much the {loss} grows when a column is shuffled among the rows. Columns "
             "that move together can each look more important than they are.",
         )
     ]
-    for each in found[:most]:
+    for each in ranked[:most]:
         if (column := subject.column(each.name)).has_values:
             name, rise = words.short(each.title), words.number(float(each.rises.mean()))
             draw = functools.partial(effects.draw_effect, subject, column, level)

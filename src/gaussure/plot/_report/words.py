@@ -23,7 +23,7 @@ def number(value: float, scale: float | None = None) -> str:
 
 def rounded(text: str) -> str:
     """The text, with its long decimals cut to four digits."""
-    return re.sub(r"\b\d+\.\d{6,}(e[-+]\d+)?", lambda found: f"{float(found[0]):.4g}", text)
+    return re.sub(r"\b\d+\.\d{6,}(e[-+]\d+)?", lambda match: f"{float(match[0]):.4g}", text)
 
 
 def cell(value: object) -> str:
