@@ -14,7 +14,7 @@ import psutil
 import torch
 from threadpoolctl import ThreadpoolController
 
-from gaussure._core.errors import GaussureError, brief
+from gaussure._core.errors import GaussureError, brief, cause
 
 T = TypeVar("T", bound=Callable[..., Any])
 CPU = torch.device("cpu")
@@ -44,8 +44,8 @@ def resolve(given: Any) -> torch.device:
         (probe @ probe).item()
     except (RuntimeError, TypeError, AssertionError, ImportError) as error:
         raise GaussureError(
-            f"The device {brief(given)} cannot compute in float64 here ({_cause(error)}); use "
-            "'cpu'."
+            f"The device {brief(given)} cannot compute in float64 here ({cause(error, 100)}); "
+            "use 'cpu'."
         ) from None
     return probe.device
 
@@ -84,7 +84,7 @@ def device_fault(error: BaseException) -> GaussureError | None:
             "Inducing(rank=256), or a machine with more."
         )
     if isinstance(error, RuntimeError) and any(word in str(error) for word in ("CUDA", "cuDNN")):
-        return GaussureError(f"The GPU failed ({_cause(error)}); use the device 'cpu'.")
+        return GaussureError(f"The GPU failed ({cause(error, 100)}); use the device 'cpu'.")
     return None
 
 
@@ -130,10 +130,6 @@ def moved(thing: Any, device: torch.device) -> Any:
         if not isinstance(getattr(kind, name, None), functools.cached_property):
             vars(twin)[name] = moved(part, device)
     return twin
-
-
-def _cause(error: BaseException) -> str:
-    return str(error).partition("\n")[0][:100].rstrip(".")
 
 
 @functools.cache

@@ -42,6 +42,11 @@ def brief(thing: object) -> str:
     return " ".join(short.repr(thing).splitlines())
 
 
+def cause(error: BaseException, longest: int = 200) -> str:
+    """Another library's message, short enough to quote."""
+    return str(error).partition("\n")[0][:longest].rstrip(".")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

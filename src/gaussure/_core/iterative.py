@@ -1,6 +1,5 @@
 """Conjugate gradients that stop on a proven gap, and the log determinant that they imply."""
 
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from scipy.linalg import eigh_tridiagonal
 from torch import Tensor
 
 from gaussure._core.data import generator
-from gaussure._core.errors import ApproximationWarning
+from gaussure._core.errors import warn
 
 MAX_ITERATIONS = 3000
 
@@ -25,11 +24,9 @@ class Iterated(NamedTuple):
     def checked(self) -> Tensor:
         """The solution, with a warning if it is not all that was asked for."""
         if not self.converged:
-            warnings.warn(
+            warn(
                 f"An iterative solve stopped after {len(self.steps):,} steps with a gap of "
-                f"{float(self.gap.max()):.2g}; more noise would let it converge.",
-                ApproximationWarning,
-                stacklevel=2,
+                f"{float(self.gap.max()):.2g}; more noise would let it converge."
             )
         return self.solution
 

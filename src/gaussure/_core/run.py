@@ -82,12 +82,7 @@ def reporter(verbose: object) -> Iterator[Report | None]:
     if not verbose or (verbose == "auto" and not visible):
         yield None
         return
-    columns = (
-        TextColumn("{task.description}"),
-        BarColumn(),
-        TimeRemainingColumn(),
-        "left",
-    )
+    columns = TextColumn("{task.description}"), BarColumn(), TimeRemainingColumn(), "left"
     bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
     stages: dict[str, TaskID] = {}
 

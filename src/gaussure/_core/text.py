@@ -59,10 +59,10 @@ class _Reader:
             case ast.List(elts=parts) | ast.Tuple(elts=parts):
                 return tuple(self.read(part, depth + 1) for part in parts)
             case ast.UnaryOp(op=ast.USub(), operand=operand):
-                return _arithmetic(lambda a: -a, self.read(operand, depth + 1))
+                return _arithmetic(operator.neg, self.read(operand, depth + 1))
             case ast.BinOp(left=left, op=ast.Div(), right=right):
                 sides = self.read(left, depth + 1), self.read(right, depth + 1)
-                return _arithmetic(lambda a, b: a / b, *sides)
+                return _arithmetic(operator.truediv, *sides)
             case ast.BinOp(op=ast.Add() | ast.Mult() as sign):
                 terms = [self.read(term, depth + 1) for term in _chain(node, type(sign))]
                 if not all(isinstance(term, Value) for term in terms):
@@ -123,9 +123,8 @@ def _build(kind: Any, given: list[Any], named: dict[str, Any]) -> Value:
     if not _is_value_class(kind):
         raise GaussureError(f"Write the name {type(kind).__name__} without brackets.")
     try:
-        value: Value = kind(*given, **named)
+        return kind(*given, **named)
     except TypeError as error:
         cause = str(error).rpartition("() ")[2][:200]
         takes = ", ".join(inspect.signature(kind).parameters) or "none"
         raise GaussureError(f"{kind.__name__} {cause}; its arguments are: {takes}.") from None
-    return value

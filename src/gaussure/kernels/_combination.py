@@ -181,6 +181,7 @@ class Wrapper(Kernel):
 
     base: Kernel = RBF()
     _positional = 1
+    _embeds = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -190,10 +191,6 @@ class Wrapper(Kernel):
                 f"{name} takes a base kernel such as RBF(), and columns= goes on {name} itself, "
                 f"not {brief(self.base)}."
             )
-
-    @property
-    def _embeds(self) -> bool:
-        return True
 
     @property
     def _head(self) -> Kernel:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gaussure._core.data import ColumnMetadata, Data
 from gaussure._core.devices import moved
-from gaussure._core.errors import GaussureError, brief, one_of, whole_number
+from gaussure._core.errors import GaussureError, brief, cause, one_of, whole_number
 from gaussure.kernels._base import Binding
 from gaussure.kernels._combination import Wrapper
 from gaussure.kernels._network import MAX_WHITENED, SCALINGS, Perceptron, Scaler
@@ -58,6 +58,8 @@ class Deep(Wrapper, tag="Deep"):
     joint: bool = True
     _scaler: Scaler | None = dataclasses.field(default=None, init=False, compare=False)
 
+    _trains = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.network, nn.Module | None):
@@ -90,10 +92,6 @@ class Deep(Wrapper, tag="Deep"):
     def _joint(self) -> bool:
         return self.joint
 
-    @property
-    def _trains(self) -> bool:
-        return True
-
     def _networks(self) -> list[nn.Module]:
         return [] if self.network is None else [self.network]
 
@@ -107,8 +105,7 @@ class Deep(Wrapper, tag="Deep"):
             return self.network.forward(X).double()
         # A user's network may have hooks, and may write to its input.
         like = next(self.network.parameters(), X)
-        latent: Tensor = self.network(X.to(like.dtype, copy=True))
-        return latent.double()
+        return self.network(X.to(like.dtype, copy=True)).double()
 
     def _bound(self, binding: Binding) -> Self:
         picking = super()._bound(binding)
@@ -116,7 +113,7 @@ class Deep(Wrapper, tag="Deep"):
         try:
             network = copy.deepcopy(self.network)
         except (RuntimeError, TypeError) as error:
-            raise GaussureError(f"Deep's network cannot be copied: {_cause(error)}.") from error
+            raise GaussureError(f"Deep's network cannot be copied: {cause(error)}.") from error
         image = self.image or (None if self.columns else binding.metadata.image)
         if image and math.prod(image) != X.shape[1]:
             raise GaussureError(
@@ -166,7 +163,7 @@ class Deep(Wrapper, tag="Deep"):
         except (RuntimeError, AttributeError, ValueError, IndexError, TypeError) as error:
             raise GaussureError(
                 f"Deep's network fails on rows of {X.shape[1]} columns with "
-                f"scaling={self.scaling!r}: {_cause(error)}."
+                f"scaling={self.scaling!r}: {cause(error)}."
             ) from error
         if len(shape) != 2 or shape != (len(X), self.dim or shape[1]):
             raise GaussureError(
@@ -179,7 +176,3 @@ class Deep(Wrapper, tag="Deep"):
                 "needs the raw columns, give scaling='none'."
             )
         return shape[1]
-
-
-def _cause(error: Exception) -> str:
-    return str(error).partition("\n")[0][:200].rstrip(".")

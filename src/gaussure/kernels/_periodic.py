@@ -98,14 +98,11 @@ class SpectralMixture(Kernel, tag="SpectralMixture"):
     lengthscale: Hyper = hyper_array("length", 2)
     variance: Hyper = hyper_array("variance", 1)
     _always = ("components",)
+    _ard = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(components=whole_number("components", self.components, high=256))
-
-    @property
-    def _ard(self) -> bool:
-        return True
 
     def _typical(self, scales: Scales) -> dict[str, Tensor]:
         count, length = self.components, scales.length

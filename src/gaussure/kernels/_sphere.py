@@ -25,6 +25,7 @@ class Sphere(Kernel, tag="Sphere"):
 
     base: Kernel = dataclasses.field(default_factory=Matern)
     _positional = 1
+    _embeds = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -34,10 +35,6 @@ class Sphere(Kernel, tag="Sphere"):
                 f"Sphere takes RBF, Matern or RationalQuadratic with one length scale, and "
                 f"columns= goes on Sphere itself, not {brief(base)}."
             )
-
-    @property
-    def _embeds(self) -> bool:
-        return True
 
     def _embed(self, X: Tensor) -> Tensor:
         longitude, latitude = self._pick(X).deg2rad().unbind(1)

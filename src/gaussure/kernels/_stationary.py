@@ -23,6 +23,9 @@ _FAR = 115.0
 class Stationary(Kernel):
     """`variance` times a profile of the squared distance in length scales."""
 
+    _: dataclasses.KW_ONLY
+    ard: bool | None = None
+
     def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
         """k between scaled rows, and its derivative in r² as a matrix times a number."""
         raise NotImplementedError
@@ -70,8 +73,6 @@ class RBF(Stationary, tag="RBF"):
 
     lengthscale: Hyper = hyper("length")
     variance: Hyper = hyper("variance")
-    _: dataclasses.KW_ONLY
-    ard: bool | None = None
 
     def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
         value = squared_distances(a, b, -0.5, cusp=False)
@@ -92,8 +93,6 @@ class Matern(Stationary, tag="Matern"):
     nu: float = 2.5
     lengthscale: Hyper = hyper("length")
     variance: Hyper = hyper("variance")
-    _: dataclasses.KW_ONLY
-    ard: bool | None = None
     _always = ("nu",)
 
     def __post_init__(self) -> None:
@@ -132,8 +131,6 @@ class RationalQuadratic(Stationary, tag="RationalQuadratic"):
     lengthscale: Hyper = hyper("length")
     variance: Hyper = hyper("variance")
     alpha: Hyper = hyper("ratio")
-    _: dataclasses.KW_ONLY
-    ard: bool | None = None
 
     def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
         return squared_distances(a, b, 1.0, cusp=False).clamp_min_(0), variance, 1.0
