@@ -214,7 +214,7 @@ class Posterior(Value):
     @property
     def holds_rows(self) -> bool:
         """Whether training inputs, or their embeddings, are among its tensors."""
-        raise NotImplementedError
+        return self.grows
 
     @property
     def estimated(self) -> bool:
@@ -227,7 +227,7 @@ class Posterior(Value):
         return False
 
     def mean(self, X: Tensor) -> Tensor:
-        raise NotImplementedError
+        return self.marginals(X).mean
 
     def marginals(self, X: Tensor) -> Marginals:
         raise NotImplementedError
@@ -270,7 +270,10 @@ class Posterior(Value):
         raise NotImplementedError
 
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        raise NotImplementedError
+        raise GaussureError(
+            f"{type(self.method).__name__} gives no bracket on the exact GP's std; methods Mercer, "
+            "Inducing and Exact do."
+        )
 
     def weight_moments(self) -> tuple[Tensor, Tensor]:
         """The mean and covariance of the weights of a finite basis."""

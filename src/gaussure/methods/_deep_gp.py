@@ -38,19 +38,13 @@ class DeepGP(FiniteMethod, tag="DeepGP"):
     layers: int = 2
     width: int = 4
     _rank_step = 2
+    _learns = True
+    _traits = Traits(epochs=25, collapsed=False, stateful=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(layers=whole_number("DeepGP's layers", self.layers, low=2, high=16))
         self._set(width=whole_number("DeepGP's width", self.width, high=256))
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(epochs=25, collapsed=False, stateful=True)
-
-    @property
-    def _learns(self) -> bool:
-        return True
 
     def _resolved(self, columns: int, learned: bool) -> Self:
         if learned:
@@ -91,20 +85,14 @@ class DeepGPPosterior(Posterior, tag="DeepGPPosterior"):
     factor: Tensor  # of the last layer's precision
     weights: Tensor
 
+    estimated = True
+
     def _each(self, X: Tensor) -> Iterator[Tensor]:
         return (self.basis._with(white=w).raw(self.prior.kernel, X) for w in self.whites)
 
     @property
     def width(self) -> int:
         return len(self.weights)
-
-    @property
-    def holds_rows(self) -> bool:
-        return False
-
-    @property
-    def estimated(self) -> bool:
-        return True
 
     def mean(self, X: Tensor) -> Tensor:
         return self.features(X) @ self.weights
@@ -145,9 +133,6 @@ class DeepGPPosterior(Posterior, tag="DeepGPPosterior"):
             return values
 
         return Draws(at, self.width)
-
-    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        raise GaussureError(f"DeepGP gives no bracket: {_NO_EXACT}. Mercer and Inducing do.")
 
     def update(self, rows: Rows, seed: int) -> Self:
         """The hidden layers keep their posterior, and the last one gains the new statistics."""

@@ -88,10 +88,6 @@ class ExactPosterior(Posterior, tag="ExactPosterior"):
     def width(self) -> int:
         return len(self.X)
 
-    @property
-    def holds_rows(self) -> bool:
-        return True
-
     def mean(self, X: Tensor) -> Tensor:
         return self.prior.kernel.gram(X, self.X) @ self.alpha
 

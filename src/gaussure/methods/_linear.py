@@ -56,14 +56,12 @@ class Basis(FiniteMethod, tag="Basis"):
     features: Callable[[np.ndarray], Any] | None = None
     degree: int = 1
 
+    _traits = Traits(streams=True)
+
     def __post_init__(self) -> None:
         if not (self.features is None or callable(self.features)):
             raise GaussureError(f"Basis's features must be a function, not {brief(self.features)}.")
         self._set(degree=whole_number("Basis's degree", self.degree, high=64))
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(streams=True)
 
     def _expand(self, X: Tensor) -> Tensor:
         if self.features is not None:

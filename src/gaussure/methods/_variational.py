@@ -84,10 +84,7 @@ class Variational(FiniteMethod, tag="Variational"):
     _: dataclasses.KW_ONLY
     learn: bool = True
     _holds_rows = True
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(epochs=40, stateful=True, streams=True)
+    _traits = Traits(epochs=40, stateful=True, streams=True)
 
     def _resolved(self, columns: int, learned: bool) -> Self:
         return self._with(rank=self.rank or (64 if learned else 256))

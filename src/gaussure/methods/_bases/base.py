@@ -26,26 +26,29 @@ class FeatureMap(Value):
     calls_users_code: ClassVar[bool] = True  # It may, as it does by any kernel's `gram`.
 
     @property
+    def kind(self) -> str | None:
+        """What becomes of the variance that a dominated basis misses, as in `Inducing`."""
+        return None
+
+    @property
     def dominated(self) -> bool:
         """Whether K − ΦΦᵀ is positive semi-definite, so that its trace bounds the error."""
-        return False
-
-    # What becomes of the variance that a dominated basis misses.
+        return self.kind is not None
 
     @property
     def penalised(self) -> bool:
-        """Training subtracts it from the evidence."""
-        return self.dominated
+        """Training subtracts the missed variance from the evidence."""
+        return self.kind == "sgpr"
 
     @property
     def restored(self) -> bool:
         """Predictions add it back."""
-        return self.dominated
+        return self.kind in ("sgpr", "fitc")
 
     @property
     def absorbed(self) -> bool:
         """It joins each training row's noise."""
-        return False
+        return self.kind == "fitc"
 
     @property
     def rank(self) -> int:
@@ -135,20 +138,8 @@ class EffectsMap(FeatureMap, tag="EffectsMap"):
     effects: int
 
     @property
-    def dominated(self) -> bool:
-        return self.field.dominated
-
-    @property
-    def penalised(self) -> bool:
-        return self.field.penalised
-
-    @property
-    def restored(self) -> bool:
-        return self.field.restored
-
-    @property
-    def absorbed(self) -> bool:
-        return self.field.absorbed
+    def kind(self) -> str | None:
+        return self.field.kind
 
     @property
     def rank(self) -> int:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gaussure._core.data import Rows
+from gaussure._core.devices import moved
 from gaussure._core.parameters import Hyper, hyper_array, unbounded
 from gaussure.kernels import Kernel
 from gaussure.kernels._stationary import anchor
@@ -22,10 +23,8 @@ class FourierMap(FeatureMap, tag="FourierMap"):
 
     @classmethod
     def draw(cls, kernel: Kernel, X: Tensor, rank: int, seed: int) -> "FourierMap":
-        def moved(part: Any) -> Any:
-            return part.to(X.device) if isinstance(part, Tensor) else tuple(map(moved, part))
-
-        return cls(rank // 2, moved(kernel._draws(rank // 2, X.shape[1], seed)), anchor(X))
+        draws = moved(kernel._draws(rank // 2, X.shape[1], seed), X.device)
+        return cls(rank // 2, draws, anchor(X))
 
     @property
     def rank(self) -> int:
@@ -57,8 +56,7 @@ class FourierMap(FeatureMap, tag="FourierMap"):
 
 def sinusoids(phase: Tensor, power: Tensor) -> Tensor:
     """From phases (count, n), the cosines and then the sines, times √power: (n, 2 count)."""
-    features: Tensor = _Sinusoids.apply(phase, power)
-    return features
+    return _Sinusoids.apply(phase, power)
 
 
 def _unit_waves(phase: Tensor) -> Tensor:

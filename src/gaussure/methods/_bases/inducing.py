@@ -27,22 +27,6 @@ class InducingMap(FeatureMap, tag="InducingMap"):
     kind: str = "sgpr"
     holds_rows = True
 
-    @property
-    def dominated(self) -> bool:
-        return True
-
-    @property
-    def penalised(self) -> bool:
-        return self.kind == "sgpr"
-
-    @property
-    def restored(self) -> bool:
-        return self.kind != "sor"
-
-    @property
-    def absorbed(self) -> bool:
-        return self.kind == "fitc"
-
     def learnable(self, spread: Tensor) -> Self:
         return self._with(points=unbounded(self.points, 1.5 * spread))
 

@@ -97,9 +97,7 @@ class FollowingMap(InterpolatedMap):
     network could spread its outputs until the nodes were many length scales apart.
     """
 
-    @property
-    def penalised(self) -> bool:
-        return True
+    penalised = True
 
     def carried(self, kernel: Kernel, rows: Rows) -> Self | None:
         if (X := rows.all().X).is_cpu:

@@ -31,14 +31,12 @@ class MercerMap(FeatureMap, WithConstants, tag="MercerMap"):
     spread: Tensor  # (d,)
     orders: Tensor  # (rank, d), whole numbers, the largest eigenvalue first
 
+    kind = "sgpr"
+
     def __post_init__(self) -> None:
         # Every lower order of a column comes before a higher one.
         if self.orders.is_cpu and int(self.orders.max()) >= len(self.orders):
             raise ValueError("an order is beyond the rank")
-
-    @property
-    def dominated(self) -> bool:
-        return True
 
     @classmethod
     def largest(cls, kernel: Kernel, centre: Tensor, spread: Tensor, rank: int) -> "MercerMap":

@@ -3,7 +3,6 @@
 Vectors are the rows of a (count, cells) tensor.
 """
 
-import functools
 import math
 
 import numpy as np
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from gaussure._core.linalg import with_jitter
 from gaussure.kernels import Kernel
-from gaussure.methods._grids.layout import axis_factors
+from gaussure.methods._grids.layout import axis_factors, outer
 
 
 class Complete:
@@ -53,7 +52,7 @@ class KroneckerMatrix(Complete):
         self.bases = [torch.linalg.eigh(factor.detach())[1] for factor in self.factors]
         # An eigenvalue is stationary in its vector, so this has the right gradient.
         pairs = zip(self.factors, self.bases, strict=True)
-        values = _outer([((K @ U) * U).sum(0).clamp_min(0)[None] for K, U in pairs])[0] + shift
+        values = outer([((K @ U) * U).sum(0).clamp_min(0)[None] for K, U in pairs])[0] + shift
         self.log_determinant, self.values = values.log().sum(), values.detach()
         self.largest = self.values.max()
         self.inverse_diagonal = _along(1 / self.values[None], [U**2 for U in self.bases])[0]
@@ -65,15 +64,11 @@ class KroneckerMatrix(Complete):
         return _along(_along(vectors, [U.mT for U in self.bases]) / self.values, self.bases)
 
     def cross(self, X: Tensor) -> Tensor:
-        return _outer(axis_factors(self.kernel, self.axes, X))
+        return outer(axis_factors(self.kernel, self.axes, X))
 
     def explained(self, X: Tensor) -> Tensor:
         pairs = zip(axis_factors(self.kernel, self.axes, X), self.bases, strict=True)
-        return _outer([(c @ U).square() for c, U in pairs]) @ self.values.reciprocal()
-
-
-def _outer(parts: list[Tensor]) -> Tensor:
-    return functools.reduce(lambda a, b: (a[:, :, None] * b[:, None]).flatten(1), parts)
+        return outer([(c @ U).square() for c, U in pairs]) @ self.values.reciprocal()
 
 
 def _along(vectors: Tensor, matrices: list[Tensor]) -> Tensor:

@@ -38,7 +38,6 @@ from gaussure.methods._rounds import Rounds
 LOW_RANK = 1024
 _STEP_RANK = 96
 _NODES = (10_000, 100, 24, 10)  # along each column, by the number of columns
-_NO_BRACKET = "Kiss gives no bracket on the exact GP's std; methods Mercer, Inducing and Exact do."
 
 
 class Kiss(Method, tag="Kiss"):
@@ -58,9 +57,7 @@ class Kiss(Method, tag="Kiss"):
 
     grid: Any = None
 
-    @property
-    def _traits(self) -> Traits:
-        return Traits(adapts=True, local=True, latent_columns=2)
+    _traits = Traits(adapts=True, local=True, latent_columns=2)
 
     def __post_init__(self) -> None:
         if self.grid is not None:
@@ -128,9 +125,8 @@ class Kiss(Method, tag="Kiss"):
             grid = lattice.axes, alpha, error, lattice, shape
             held = batch.X.clone(), noise, batch.y.clone()
             return IteratedKiss(prior, self, float(value), 0.0, *grid, *held)
-        basis = InterpolatedMap(
-            lattice, _spanning(prior, _nodes(lattice, batch.X), 2 * LOW_RANK, seed)
-        )
+        nodes = _nodes(lattice, batch.X)
+        basis = InterpolatedMap(lattice, _spanning(prior, nodes, 2 * LOW_RANK, seed))
         if basis.rank == 2 * LOW_RANK:
             warn(
                 f"This kernel has no fast form on the grid, so Kiss keeps rank {basis.rank:,} of "
@@ -146,8 +142,7 @@ class Kiss(Method, tag="Kiss"):
 def _nodes(lattice: Lattice, X: Tensor) -> Rows:
     """The nodes that some row is interpolated from."""
     used = torch.cat([lattice.stencils(part)[0].unique() for part in X.split(2**14)]).unique()
-    positions = lattice.positions(used)
-    return Rows.of(positions)
+    return Rows.of(lattice.positions(used))
 
 
 def _spanning(prior: Prior, nodes: Rows, rank: int, seed: int) -> InducingMap:
@@ -172,17 +167,12 @@ class FactoredKiss(FinitePosterior, tag="FactoredKiss"):
 
     lattice: Lattice
 
-    @property
-    def holds_rows(self) -> bool:
-        return False
-
-    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        raise GaussureError(_NO_BRACKET)
+    holds_rows = False
+    exact_variance_bounds = Posterior.exact_variance_bounds  # The inner basis's would not hold.
 
     def certify(self, rows: Rows, seed: int) -> Certificate:
-        if (missed := float(self.stats.tau / self.stats.prior)) > 0.1 and self.stats.tau > len(
-            rows
-        ):
+        missed = float(self.stats.tau / self.stats.prior)
+        if missed > 0.1 and self.stats.tau > len(rows):
             warn(
                 f"The grid of {self.method!r} misses {missed:.0%} of the prior variance, since its "
                 "nodes are too far apart for this kernel; give a larger grid, or use Inducing."
@@ -219,9 +209,6 @@ class IteratedKiss(GridPosterior, tag="IteratedKiss"):
             errors = self.noise.sqrt() * normal(len(values), len(self.X), random, values)
             projection += system.from_rows(errors)
         return system.solved(projection)
-
-    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        raise GaussureError(_NO_BRACKET)
 
     def update(self, rows: Rows, seed: int) -> Posterior:
         """Conditions on all the rows, with the grid stretched over any that lie beyond it."""

@@ -1,5 +1,6 @@
 """Finds the grid that rows lie on."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -83,6 +84,11 @@ def _check_filled(method: str, cells: float, rows: int) -> None:
             f"{method} needs rows that fill at least a tenth of a grid, and these {rows:,} lie on "
             f"one of {cells:,.0f} cells or more; {_OTHERWISE}."
         )
+
+
+def outer(parts: list[Tensor]) -> Tensor:
+    """The Kronecker product of the parts, row by row."""
+    return functools.reduce(lambda a, b: (a[:, :, None] * b[:, None]).flatten(1), parts)
 
 
 def axis_factors(kernel: Kernel, axes: tuple[Tensor, ...], X: Tensor | None = None) -> list[Tensor]:

@@ -51,10 +51,6 @@ class GridPosterior(Posterior):
         return len(self.alpha)
 
     @property
-    def holds_rows(self) -> bool:
-        return True
-
-    @property
     def estimated(self) -> bool:
         return self.error > 0
 

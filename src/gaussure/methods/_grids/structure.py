@@ -14,7 +14,7 @@ from torch import Tensor
 from gaussure._core.linalg import EPS
 from gaussure.kernels import RBF, Constant, Kernel, Periodic, SpectralMixture
 from gaussure.kernels._combination import Combination, Product
-from gaussure.methods._grids.layout import axis_factors, points_of
+from gaussure.methods._grids.layout import axis_factors, outer, points_of
 
 _PAIRS = 2**28
 Axes = tuple[Tensor, ...]
@@ -27,13 +27,7 @@ def is_product(kernel: Kernel, axes: Axes) -> bool | None:
     if _is_built_in(kernel) or min(map(len, axes)) == 1:
         return False
 
-    def by_factors(points: Tensor, places: Tensor) -> Tensor:
-        whole = points.new_ones(len(places), 1)
-        for factor in axis_factors(kernel, axes, points[places]):
-            whole = (whole[:, :, None] * factor[:, None]).flatten(1)
-        return whole
-
-    return _agrees(kernel, axes, by_factors)
+    return _agrees(kernel, axes, lambda X, places: outer(axis_factors(kernel, axes, X[places])))
 
 
 def is_stationary(kernel: Kernel, axes: Axes) -> bool | None:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -10,7 +10,6 @@ from torch import Tensor
 from gaussure._core.data import Data, Marginals, Rows
 from gaussure._core.errors import GaussureError
 from gaussure._core.linalg import EPS
-from gaussure.kernels import Kernel
 from gaussure.methods._base import (
     Certificate,
     Method,
@@ -56,16 +55,9 @@ class Structured(Method):
     _matrix: ClassVar[type[Complete]]
     _structure: ClassVar[str]  # what it asks of a kernel
     _cure: ClassVar[str]
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(local=True)
-
-    def _layout(self, X: Tensor) -> Layout:
-        raise NotImplementedError
-
-    def _suits(self, kernel: Kernel, axes: tuple[Tensor, ...]) -> bool | None:
-        raise NotImplementedError
+    _layout: ClassVar[Any]  # from X to its `Layout`
+    _suits: ClassVar[Any]  # from a kernel and the axes to whether it has that structure
+    _traits = Traits(local=True)
 
     def _snapped(self, X: Tensor, axes: tuple[Tensor, ...]) -> Tensor:
         """New rows, with those that count as lying on the grid put exactly there."""
@@ -164,12 +156,7 @@ class Kronecker(Structured, tag="Kronecker"):
         ", such as RBF or Matern(columns=0) * Matern(columns=1); for this one use method Kiss or "
         "Inducing"
     )
-
-    def _layout(self, X: Tensor) -> Layout:
-        return layout.find_grid(X)
-
-    def _suits(self, kernel: Kernel, axes: tuple[Tensor, ...]) -> bool | None:
-        return structure.is_product(kernel, axes)
+    _layout, _suits = staticmethod(layout.find_grid), staticmethod(structure.is_product)
 
 
 class Toeplitz(Structured, tag="Toeplitz"):
@@ -189,15 +176,10 @@ class Toeplitz(Structured, tag="Toeplitz"):
         "; for a trend use mean='linear' or a long RBF, or keep this kernel with method Inducing "
         "or Exact"
     )
-
-    def _layout(self, X: Tensor) -> Layout:
-        return layout.find_series(X)
+    _layout, _suits = staticmethod(layout.find_series), staticmethod(structure.is_stationary)
 
     def _snapped(self, X: Tensor, axes: tuple[Tensor, ...]) -> Tensor:
         return layout.snapped(X, axes[0])
-
-    def _suits(self, kernel: Kernel, axes: tuple[Tensor, ...]) -> bool | None:
-        return structure.is_stationary(kernel, axes)
 
 
 class StructuredPosterior(GridPosterior, tag="StructuredPosterior"):

@@ -186,6 +186,7 @@ class NeighborsPosterior(Posterior, tag="NeighborsPosterior"):
 
     diagnoses = True
     grows = True
+    estimated = True
 
     @functools.cached_property
     def _levels(self) -> list[tuple[Index, int]]:
@@ -200,17 +201,6 @@ class NeighborsPosterior(Posterior, tag="NeighborsPosterior"):
     @property
     def width(self) -> int:
         return 2 * self.method.count
-
-    @property
-    def holds_rows(self) -> bool:
-        return True
-
-    @property
-    def estimated(self) -> bool:
-        return True
-
-    def mean(self, X: Tensor) -> Tensor:
-        return self.marginals(X).mean
 
     def marginals(self, X: Tensor) -> Marginals:
         return self._marginals(X, self._levels)
@@ -276,12 +266,6 @@ class NeighborsPosterior(Posterior, tag="NeighborsPosterior"):
 
     def draw(self, count: int, seed: int) -> Draws:
         raise GaussureError(_APART.format("it has no whole functions to draw"))
-
-    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        raise GaussureError(
-            "Neighbors gives no bracket on the exact GP's std; methods Mercer, Inducing and "
-            "Exact do."
-        )
 
     def update(self, rows: Rows, seed: int) -> "NeighborsPosterior":
         """Locations pool as rows do. Unshuffled, they get the order that one fit would give."""
