@@ -12,22 +12,7 @@ import typer
 
 from gaussure._cli import flags
 from gaussure._cli.console import say
-from gaussure._cli.flags import (
-    Case,
-    Columns,
-    Device,
-    Folds,
-    Format,
-    InPlace,
-    Json,
-    Level,
-    Model,
-    Noise,
-    Pattern,
-    Settings,
-    column,
-    grouped,
-)
+from gaussure._cli.flags import Case, Format, InPlace, Json, Level, Model, column, grouped
 from gaussure._core.errors import GaussureError
 from gaussure._core.version import __version__
 
@@ -74,12 +59,12 @@ def fit(
     *,
     train: Annotated[list[Path], typer.Argument(metavar="TRAIN", help=flags.FILES)],
     output: Annotated[Path, flags.output("The model file to write.")],
-    columns: Columns,
+    columns: flags.Columns,
     resume: Annotated[
         bool, typer.Option("--resume", help="Carry on from the checkpoint of a fit that stopped.")
     ] = False,
-    pattern: Pattern,
-    settings: Settings,
+    pattern: flags.Pattern,
+    settings: flags.Settings,
     form: Format,
 ) -> None:
     """Fit a model to a table, and save it. A target of text, or of 0s and 1s, means classes."""
@@ -113,8 +98,8 @@ def predict(
     latent: Annotated[
         bool, typer.Option("--latent", help="The spread of the function, without the noise.")
     ] = False,
-    noise: Noise,
-    device: Device = "auto",
+    noise: flags.Noise,
+    device: flags.Device = "auto",
     form: Format,
 ) -> None:
     """Predict each row. It gets mean, std, lower and upper; or its class and probabilities."""
@@ -130,7 +115,7 @@ def predict(
 
 @app.command()
 @grouped
-def evaluate(*, as_json: Json = False, level: Level = 0.95, folds: Folds, case: Case) -> None:
+def evaluate(*, as_json: Json = False, level: Level = 0.95, folds: flags.Folds, case: Case) -> None:
     """Score a model on rows with known targets. A point process takes another pattern."""
     from gaussure._cli import using
 

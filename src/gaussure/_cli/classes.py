@@ -18,11 +18,9 @@ class Classification(TableTask):
     def __init__(self, gp: Any, case: Case) -> None:
         super().__init__(gp, case)
         sources.refuse(case.noise._asdict(), "a fitted classifier")
-
-    @property
-    def target_kind(self) -> str:
-        labels, kinds = self.gp._fitted.labels, {bool: "boolean", str: "category"}
-        return "boolean" if labels.several else kinds.get(type(labels.values[0]), "number")
+        labels, kinds = gp._fitted.labels, {bool: "boolean", str: "category"}
+        kind = bool if labels.several else type(labels.values[0])
+        self.target_kind = kinds.get(kind, "number")
 
     def results(self, X: pa.Table, noise: dict[str, Any], level: float, latent: bool) -> Columns:
         """The class, or each label; each probability; and the set, if it is calibrated."""

@@ -50,13 +50,8 @@ def _toy(axes: Axes) -> None:
     X = random.normal(size=(22_000, 1))
     y = toy(X[:, 0]) + 0.1 * random.normal(size=len(X))
     gp = GPRegressor(kernel="RBF", method="Mercer", tolerance=1e-3).fit(X[2000:], y[2000:])
-    _report(
-        "Toy function, noise 0.1: 20,000 rows to fit, 2,000 to test",
-        gp,
-        X[:2000],
-        y[:2000],
-    )
-
+    title = "Toy function, noise 0.1: 20,000 rows to fit, 2,000 to test"
+    _report(title, gp, X[:2000], y[:2000])
     grid = np.linspace(-5.5, 5.5, 800)
     lower, upper = gp.predict_interval(grid[:, None])
     axes.plot(X[2000:3500], y[2000:3500], ".", color="0.6", ms=2, label="some of the rows")

@@ -19,9 +19,7 @@ _SCORES = ("rmse", "mae", "nlpd", "crps", "coverage")
 
 
 class Regression(TableTask):
-    @property
-    def target_kind(self) -> str:
-        return "number"
+    target_kind = "number"
 
     def results(self, X: pa.Table, noise: dict[str, Any], level: float, latent: bool) -> Columns:
         state = self.gp._fitted

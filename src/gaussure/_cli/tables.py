@@ -23,9 +23,7 @@ Held = Iterable[tuple[Any, Sample]]  # states, each with rows to judge it on
 
 
 class TableTask(Task):
-    @property
-    def target_kind(self) -> str:
-        raise NotImplementedError
+    target_kind: str
 
     def results(self, X: pa.Table, noise: dict[str, Any], level: float, latent: bool) -> Columns:
         raise NotImplementedError

@@ -17,8 +17,8 @@ from gaussure._cli.regression import Regression
 from gaussure._cli.task import Columns, Task
 from gaussure._core.atomic import replacing
 from gaussure._core.errors import GaussureError, brief, counted, whole_number
-from gaussure._estimators import loading as _loading
 from gaussure._estimators.classifier import GPClassifier
+from gaussure._estimators.loading import load
 from gaussure._estimators.point_process import GPPointProcess
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._tables import writing
@@ -95,7 +95,7 @@ def calibrate(case: Case, level: float, output: Path, force: bool) -> None:
 
 
 def _task(case: Case) -> Task:
-    gp = _loading.load(case.model, device=case.device)
+    gp = load(case.model, device=case.device)
     if type(gp) not in _TASKS:
         raise GaussureError(
             f"{case.model} holds a model that acts; use it from Python, or inspect it."

@@ -42,17 +42,14 @@ class Chance(Subject):
         return self.whole_truth[self.index]
 
     def curve(self, rows: pa.Table, level: float, latent: bool) -> tuple[Array, Array, Array]:
-        ends = classes.bands(self.state, rows, positive_number("level", level, below=1))[
-            ..., self.place
-        ]
-        return classes.probabilities(self.state, rows)[:, self.place], ends[0], ends[1]
+        bands = classes.bands(self.state, rows, positive_number("level", level, below=1))
+        lower, upper = bands[..., self.place]
+        return classes.probabilities(self.state, rows)[:, self.place], lower, upper
 
     def losses(self) -> Array:
         """Of all the classes together."""
-        state = self.state
-        return class_scores.surprise(
-            classes.probabilities(state, self.table), self.truth, state.labels.several
-        )
+        chances = classes.probabilities(self.state, self.table)
+        return class_scores.surprise(chances, self.truth, self.state.labels.several)
 
 
 def either(gp: GPRegressor | GPClassifier, X: Any, y: Any, target: Key | None) -> Subject:

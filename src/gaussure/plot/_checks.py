@@ -52,17 +52,14 @@ def draw_calibration(subject: Subject, ax: Axes | None) -> Axes:
     some = subject.scored().sample(_ROWS)
     predicted, scores = some.predictions(0.5)[0], some.state.scores
     # One prediction serves every level.
-    if scores is None and not some.state.traits.additive:
-        levels = _LEVELS
-        inside = np.abs(predicted._standard(some.y))[:, None] <= stats.norm.ppf((1 + levels) / 2)
-    elif scores is None:
-        levels = _LEVELS
-        inside = np.abs(2 * predicted.cdf(some.y) - 1)[:, None] <= levels
-    else:
-        levels = _LEVELS[len(scores) / (len(scores) + 1) > _LEVELS]
+    levels = _LEVELS if scores is None else _LEVELS[len(scores) / (len(scores) + 1) > _LEVELS]
+    if scores is not None:
         widths = [conformal.multiplier(scores.cpu().numpy(), float(level)) for level in levels]
         inside = np.abs(predicted._standard(some.y))[:, None] <= np.array(widths)
-
+    elif some.state.traits.additive:
+        inside = np.abs(2 * predicted.cdf(some.y) - 1)[:, None] <= levels
+    else:
+        inside = np.abs(predicted._standard(some.y))[:, None] <= stats.norm.ppf((1 + levels) / 2)
     ax, every = canvas.axes(ax), np.linspace(0, 1, 101)
     ax.plot(levels, inside.mean(0), "o-", color=canvas.MODEL, ms=3.5, zorder=3, label="model")
     ax.plot([0, 1], [0, 1], "--", color=canvas.DATA, lw=0.8, label="ideal")

@@ -85,17 +85,16 @@ def _curve(gp: GPPointProcess, times: Array, level: float, ax: Axes) -> None:
     grid = cox.window.placed(np.union1d(np.linspace(0, 1, 400), cox.mesh.boxes.mean(0).cpu()))
     summary, x = cox.summaries(grid[:, None], level), cox.axes.shown(0, grid)
     band = f"{canvas.percent(level)} credible band"
-    ax.plot(x, summary["mean"], color=canvas.MODEL, label="mean")
-    ax.fill_between(
-        x, summary["lower"], summary["upper"], color=canvas.MODEL, alpha=0.2, lw=0, label=band
-    )
+    mean, lower, upper = summary["mean"], summary["lower"], summary["upper"]
+    ax.plot(x, mean, color=canvas.MODEL, label="mean")
+    ax.fill_between(x, lower, upper, color=canvas.MODEL, alpha=0.2, lw=0, label=band)
     if len(times):
         rug = cox.axes.shown(0, times), np.full(len(times), 0.03)
         style: dict[str, Any] = {"color": canvas.DATA, "alpha": 0.5 if len(times) < 500 else 0.1}
         ax.plot(*rug, "|", transform=ax.get_xaxis_transform(), label="points", **style)
     ax.set(xlim=x[[0, -1]], ylim=(0, None))
     canvas.label(ax.xaxis, cox.axes.names[0], x)
-    canvas.label(ax.yaxis, unit_of(cox, [0]), summary["mean"])
+    canvas.label(ax.yaxis, unit_of(cox, [0]), mean)
     canvas.legend(ax)
 
 
@@ -116,12 +115,8 @@ def _map(cox: Cox, X: Array, ax: Axes) -> None:
 
     low, high = window.ends.cpu().numpy()
     x, y = (axes.shown(j, np.linspace(low[j], high[j], sizes[j] + 1)) for j in plane)
-    wide = np.nanmax(values) > 30 * np.nanmin(values)
-    norm = (
-        colors.LogNorm(max(np.nanmin(values), np.nanmax(values) / 1e6))
-        if wide
-        else colors.Normalize(0)
-    )
+    least, most = np.nanmin(values), np.nanmax(values)
+    norm = colors.LogNorm(max(least, most / 1e6)) if most > 30 * least else colors.Normalize(0)
     mesh = ax.pcolormesh(x, y, values.T, norm=norm, cmap="YlGnBu", rasterized=True)
     if window.corners is not None:
         corners = window.low[plane] + window.corners * window.extent[plane]

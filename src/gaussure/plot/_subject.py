@@ -128,14 +128,9 @@ class Subject:
         given = {column.name: column.as_cells(values) for column, values in settings}
         same = np.zeros(len(settings[0][1]), int)
         some = self.sample(10_000).table
-        return pa.table(
-            {
-                name: given[name]
-                if name in given
-                else Column(name, name, cells).typical().take(same)
-                for name, cells in zip(some.column_names, some.columns, strict=True)
-            }
-        )
+        for name in set(some.column_names) - set(given):
+            given[name] = Column(name, name, some[name]).typical().take(same)
+        return pa.table(given).select(some.column_names)
 
 
 def with_cells(table: pa.Table, name: str, cells: Any) -> pa.Table:

@@ -11,18 +11,8 @@ from gaussure._estimators import class_scores, classes, conformal
 from gaussure._estimators.classifier import GPClassifier
 from gaussure.plot._canvas import percent
 from gaussure.plot._chance import Chance, draw_reliability
-from gaussure.plot._report import model, table, words
-from gaussure.plot._report.document import (
-    Block,
-    Cell,
-    Picture,
-    Pictures,
-    Row,
-    Section,
-    Table,
-    Text,
-    render,
-)
+from gaussure.plot._report import document, model, table, words
+from gaussure.plot._report.document import Block, Cell, Picture, Pictures, Row, Table, Text
 from gaussure.plot._subject import Subject
 
 _EFFECTS, _CLASSES = 4, 40
@@ -63,8 +53,8 @@ def page(gp: GPClassifier, X: Any, y: Any, *, title: str, level: float = 0.95) -
         *_worst(state, subject, chances, truth),
     ]
     name = words.listed([name or "y" for name in state.schema.targets], 3)
-    sections = [Section(f"Predicting {name}", blocks), model.class_section(state)]
-    return render(title, sections)
+    sections = [document.Section(f"Predicting {name}", blocks), model.class_section(state)]
+    return document.render(title, sections)
 
 
 def _verdict(state: Any, chances: Array, truth: Array, theirs: Any, level: float) -> str:

@@ -10,18 +10,8 @@ from gaussure._estimators.point_process import GPPointProcess
 from gaussure._estimators.points.cox import Cox
 from gaussure.plot import _points as plots
 from gaussure.plot._canvas import percent
-from gaussure.plot._report import model, words
-from gaussure.plot._report.document import (
-    Cell,
-    Facts,
-    Picture,
-    Pictures,
-    Row,
-    Section,
-    Table,
-    Text,
-    render,
-)
+from gaussure.plot._report import document, model, words
+from gaussure.plot._report.document import Cell, Picture, Pictures, Row, Section, Table, Text
 
 
 def page(gp: GPPointProcess, points: Any, title: str, level: float) -> str:
@@ -29,7 +19,7 @@ def page(gp: GPPointProcess, points: Any, title: str, level: float) -> str:
     sections = [_scores(cox, points, level), _intensity(gp, points, level)]
     if cox.covariates:
         sections.append(_effects(gp, level))
-    return render(title, [*sections, _model(gp)])
+    return document.render(title, [*sections, _model(gp)])
 
 
 def _scores(cox: Cox, points: Any, level: float) -> Section:
@@ -63,7 +53,8 @@ def _scores(cox: Cox, points: Any, level: float) -> Section:
     )
     table = Table(["", "Log likelihood"], rows)
     return Section(
-        "How well it predicts", [Text(lead, "lead"), table, Facts(facts), Text(aside, "aside")]
+        "How well it predicts",
+        [Text(lead, "lead"), table, document.Facts(facts), Text(aside, "aside")],
     )
 
 
@@ -121,4 +112,4 @@ def _model(gp: GPPointProcess) -> Section:
         ("Mean intensity", words.short(f"{rate} {unit}.", 400)),
     ]
     details = model.specification(cox.model, ("kernel", "method"))
-    return Section("The model", [Text(text), Facts(facts), *details])
+    return Section("The model", [Text(text), document.Facts(facts), *details])

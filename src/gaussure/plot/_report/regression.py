@@ -15,18 +15,8 @@ from gaussure.likelihoods._distribution import Distribution, Normal
 from gaussure.plot import _checks as checks
 from gaussure.plot import _curves as curves
 from gaussure.plot._canvas import percent
-from gaussure.plot._report import model, table, words
-from gaussure.plot._report.document import (
-    Block,
-    Cell,
-    Picture,
-    Pictures,
-    Row,
-    Section,
-    Table,
-    Text,
-    render,
-)
+from gaussure.plot._report import document, model, table, words
+from gaussure.plot._report.document import Block, Cell, Picture, Pictures, Row, Table, Text
 from gaussure.plot._subject import Subject
 
 _EFFECTS = 7
@@ -60,10 +50,12 @@ def page(gp: GPRegressor, X: Any, y: Any, *, title: str, level: float = 0.95, **
     """The report on a fitted model, judged on these rows, as HTML that needs no other file."""
     level, state = positive_number("level", level, below=1), gp._fitted
     subjects = (Subject.of(gp, X, y, place, Measured(**noise)) for place in range(len(state.names)))
-    return render(title, [*(_of_target(each, level) for each in subjects), model.section(state)])
+    return document.render(
+        title, [*(_of_target(each, level) for each in subjects), model.section(state)]
+    )
 
 
-def _of_target(given: Subject, level: float) -> Section:
+def _of_target(given: Subject, level: float) -> document.Section:
     usable = given.scored()
     subject = usable.sample(table.SCORED)
     ours, linear = _Judged(subject.y, *subject.predictions(level)), None
@@ -81,7 +73,7 @@ def _of_target(given: Subject, level: float) -> Section:
         *_columns(subject, level),
         *_worst(subject, ours, level),
     ]
-    return Section(f"Predicting {words.short(subject.name)}", blocks)
+    return document.Section(f"Predicting {words.short(subject.name)}", blocks)
 
 
 def _verdict(ours: _Judged, linear: _Judged | None, level: float) -> str:
