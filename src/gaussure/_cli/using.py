@@ -17,8 +17,8 @@ from gaussure._cli.regression import Regression
 from gaussure._cli.task import Columns, Task
 from gaussure._core.atomic import replacing
 from gaussure._core.errors import GaussureError, brief, counted, whole_number
-from gaussure._estimators import loading as _loading
 from gaussure._estimators.classifier import GPClassifier
+from gaussure._estimators.loading import load
 from gaussure._estimators.point_process import GPPointProcess
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._tables import writing
@@ -57,13 +57,13 @@ def evaluate(case: Case, folds: Folds, level: float, as_json: bool) -> None:
     scores = _task(case).scores(folds, level)
     if as_json:
         plain = {
-            target: {name: value if math.isfinite(value) else None for name, value in own.items()}
-            for target, own in scores.items()
+            target: {name: v if math.isfinite(v) else None for name, v in by_name.items()}
+            for target, by_name in scores.items()
         }
         print(json.dumps(plain if len(plain) > 1 else plain.popitem()[1]))
         return
-    for target, own in scores.items():
-        show({**({"target": target} if len(scores) > 1 else {}), **own})
+    for target, by_name in scores.items():
+        show({**({"target": target} if len(scores) > 1 else {}), **by_name})
 
 
 def report(case: Case, level: float, output: Path) -> None:
@@ -95,7 +95,7 @@ def calibrate(case: Case, level: float, output: Path, force: bool) -> None:
 
 
 def _task(case: Case) -> Task:
-    gp = _loading.load(case.model, device=case.device)
+    gp = load(case.model, device=case.device)
     if type(gp) not in _TASKS:
         raise GaussureError(
             f"{case.model} holds a model that acts; use it from Python, or inspect it."

@@ -23,6 +23,9 @@ _FAR = 115.0
 class Stationary(Kernel):
     """`variance` times a profile of the squared distance in length scales."""
 
+    _: dataclasses.KW_ONLY
+    ard: bool | None = None
+
     def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
         """k between scaled rows, and its derivative in r² as a matrix times a number."""
         raise NotImplementedError
@@ -70,8 +73,6 @@ class RBF(Stationary, tag="RBF"):
 
     lengthscale: Hyper = hyper("length")
     variance: Hyper = hyper("variance")
-    _: dataclasses.KW_ONLY
-    ard: bool | None = None
 
     def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
         value = squared_distances(a, b, -0.5, cusp=False)
@@ -92,8 +93,6 @@ class Matern(Stationary, tag="Matern"):
     nu: float = 2.5
     lengthscale: Hyper = hyper("length")
     variance: Hyper = hyper("variance")
-    _: dataclasses.KW_ONLY
-    ard: bool | None = None
     _always = ("nu",)
 
     def __post_init__(self) -> None:
@@ -106,7 +105,7 @@ class Matern(Stationary, tag="Matern"):
         s = squared_distances(a, b, 2 * self.nu, cusp=self.nu == 0.5).clamp_(0, _FAR**2).sqrt_()
         decay = s.neg().exp_().mul_(variance)
         if self.nu == 0.5:
-            # At the cusp the slope is taken as zero.
+            # At the cusp the derivative is taken as zero.
             return decay, decay / s.masked_fill_(s < 1e-10, torch.inf), -0.5
         first = torch.addcmul(decay, s, decay)
         if self.nu == 1.5:
@@ -132,8 +131,6 @@ class RationalQuadratic(Stationary, tag="RationalQuadratic"):
     lengthscale: Hyper = hyper("length")
     variance: Hyper = hyper("variance")
     alpha: Hyper = hyper("ratio")
-    _: dataclasses.KW_ONLY
-    ard: bool | None = None
 
     def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
         return squared_distances(a, b, 1.0, cusp=False).clamp_min_(0), variance, 1.0
@@ -189,14 +186,14 @@ class _Gram(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, variance: Tensor, profile: Any) -> Tensor:
-        value, slope, ctx.factor = profile(a, b, variance)
-        ctx.save_for_backward(a, b, variance, value, slope)
+        value, derivative, ctx.factor = profile(a, b, variance)
+        ctx.save_for_backward(a, b, variance, value, derivative)
         return value
 
     @staticmethod
     def backward(ctx: Any, *adjoints: Tensor) -> tuple[Tensor | None, ...]:
-        (a, b, variance, value, slope), (adjoint,) = ctx.saved_tensors, adjoints
-        by_a, by_b = distance_adjoints(a, b, adjoint * slope)
+        (a, b, variance, value, derivative), (adjoint,) = ctx.saved_tensors, adjoints
+        by_a, by_b = distance_adjoints(a, b, adjoint * derivative)
         by_variance = adjoint.flatten() @ value.flatten() / variance
         return 2 * ctx.factor * by_a, 2 * ctx.factor * by_b, by_variance, None
 

@@ -52,8 +52,8 @@ class NaturalGradient:
         inverse = linalg.inverse(factor)
         weights = inverse @ self.projection
         # The spread has its gradient 2 M⁻¹φ from one product, which also gives its value.
-        pulled = phi.detach() @ inverse
-        variance = torch.linalg.vecdot(2 * phi - phi.detach(), pulled) + missed
+        solved = phi.detach() @ inverse
+        variance = torch.linalg.vecdot(2 * phi - phi.detach(), solved) + missed
         mean = phi @ weights
         sizes = inverse.trace() + weights @ weights - len(weights)
         divergence = (sizes + linalg.log_determinant(factor)) / 2
@@ -84,10 +84,7 @@ class Variational(FiniteMethod, tag="Variational"):
     _: dataclasses.KW_ONLY
     learn: bool = True
     _holds_rows = True
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(epochs=40, stateful=True, streams=True)
+    _traits = Traits(epochs=40, stateful=True, streams=True)
 
     def _resolved(self, columns: int, learned: bool) -> Self:
         return self._with(rank=self.rank or (64 if learned else 256))

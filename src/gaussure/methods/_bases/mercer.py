@@ -31,14 +31,12 @@ class MercerMap(FeatureMap, WithConstants, tag="MercerMap"):
     spread: Tensor  # (d,)
     orders: Tensor  # (rank, d), whole numbers, the largest eigenvalue first
 
+    kind = "sgpr"
+
     def __post_init__(self) -> None:
         # Every lower order of a column comes before a higher one.
         if self.orders.is_cpu and int(self.orders.max()) >= len(self.orders):
             raise ValueError("an order is beyond the rank")
-
-    @property
-    def dominated(self) -> bool:
-        return True
 
     @classmethod
     def largest(cls, kernel: Kernel, centre: Tensor, spread: Tensor, rank: int) -> "MercerMap":
@@ -138,9 +136,9 @@ def _cheapest(cost: np.ndarray, rank: int) -> np.ndarray:
     chosen = np.arange(rank)[:, None]
     totals = chosen[:, 0] * cost[used[0]]
     for column in used[1:]:
-        sums = totals[entry] + order * cost[column]
-        best = np.argsort(sums, kind="stable")[:rank]
-        chosen, totals = np.column_stack([chosen[entry[best]], order[best]]), sums[best]
+        costs = totals[entry] + order * cost[column]
+        best = np.argsort(costs, kind="stable")[:rank]
+        chosen, totals = np.column_stack([chosen[entry[best]], order[best]]), costs[best]
     orders = np.zeros((rank, len(cost)), dtype=np.int64)
     orders[:, used] = chosen
     return orders

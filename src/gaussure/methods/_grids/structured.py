@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -10,7 +10,6 @@ from torch import Tensor
 from gaussure._core.data import Data, Marginals, Rows
 from gaussure._core.errors import GaussureError
 from gaussure._core.linalg import EPS
-from gaussure.kernels import Kernel
 from gaussure.methods._base import (
     Certificate,
     Method,
@@ -44,11 +43,11 @@ class _Pooled(NamedTuple):
 
     @classmethod
     def of(cls, prior: Prior, batch: Data, grid: Layout) -> "_Pooled":
-        own = prior.noise(batch).expand_as(batch.y).reciprocal()
+        by_row = prior.noise(batch).expand_as(batch.y).reciprocal()
         empty = batch.y.new_zeros(math.prod(map(len, grid.axes)))
-        precision = empty.index_add(0, grid.cell, own)
-        y = empty.index_add(0, grid.cell, own * batch.y) / precision.where(precision > 0, 1)
-        within = own @ (batch.y - y[grid.cell]).square() - (own / (2 * math.pi)).log().sum()
+        precision = empty.index_add(0, grid.cell, by_row)
+        y = empty.index_add(0, grid.cell, by_row * batch.y) / precision.where(precision > 0, 1)
+        within = by_row @ (batch.y - y[grid.cell]).square() - (by_row / (2 * math.pi)).log().sum()
         return cls(y, precision, -0.5 * (within + precision[precision > 0].log().sum()))
 
 
@@ -56,16 +55,9 @@ class Structured(Method):
     _matrix: ClassVar[type[Complete]]
     _structure: ClassVar[str]  # what it asks of a kernel
     _cure: ClassVar[str]
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(local=True)
-
-    def _layout(self, X: Tensor) -> Layout:
-        raise NotImplementedError
-
-    def _suits(self, kernel: Kernel, axes: tuple[Tensor, ...]) -> bool | None:
-        raise NotImplementedError
+    _layout: ClassVar[Any]  # from X to its `Layout`
+    _suits: ClassVar[Any]  # from a kernel and the axes to whether it has that structure
+    _traits = Traits(local=True)
 
     def _snapped(self, X: Tensor, axes: tuple[Tensor, ...]) -> Tensor:
         """New rows, with those that count as lying on the grid put exactly there."""
@@ -93,9 +85,9 @@ class Structured(Method):
         pooled = _Pooled.of(prior, batch, grid)
         cells = self._cells(prior, grid.axes, pooled.precision.detach())
         with torch.no_grad():
-            found = cells.evidence(pooled.y, final, seed)
-            value = pooled.rest - 0.5 * (pooled.y @ found.alpha + found.log_determinant)
-        return value, pooled, cells, found
+            evidence = cells.evidence(pooled.y, final, seed)
+            value = pooled.rest - 0.5 * (pooled.y @ evidence.alpha + evidence.log_determinant)
+        return value, pooled, cells, evidence
 
     def _objective(self, prior: Prior, rows: Rows, seed: int) -> Objective:
         batch = rows.all()
@@ -103,20 +95,20 @@ class Structured(Method):
 
         def evidence_with_gradient() -> Tensor:
             """Contracts ½(ααᵀ − A⁻¹) with the derivatives of the kernel and the noise."""
-            value, pooled, cells, found = self._solve(prior, batch, grid, False, seed)
+            value, pooled, cells, evidence = self._solve(prior, batch, grid, False, seed)
             if not torch.is_grad_enabled():
                 return value
-            complete, alpha, half = cells.complete, found.alpha[None], value.new_tensor(0.5)
+            complete, alpha, half = cells.complete, evidence.alpha[None], value.new_tensor(0.5)
             inverse = complete.inverse_diagonal
-            for left, right in cells.corrections(found):
+            for left, right in cells.corrections(evidence):
                 backward((complete.times(right), left / 2))
                 inverse = inverse - (left * right).sum(0)
-            noise = pooled.precision[cells.seen].reciprocal()
+            noise = pooled.precision[cells.filled].reciprocal()
             backward(
                 (complete.times(alpha), alpha / 2),
                 (complete.log_determinant, -half),
-                (noise, (found.alpha.square() - inverse)[cells.seen] / 2),
-                (pooled.y, -found.alpha),
+                (noise, (evidence.alpha.square() - inverse)[cells.filled] / 2),
+                (pooled.y, -evidence.alpha),
                 (pooled.rest, 2 * half),
             )
             return value
@@ -126,11 +118,11 @@ class Structured(Method):
     def _condition(self, prior: Prior, rows: Rows, seed: int) -> "StructuredPosterior":
         batch = rows.all()
         grid = self._layout(batch.X)
-        value, pooled, cells, found = self._solve(prior, batch, grid, True, seed)
-        jitter, error = cells.complete.jitter, found.error / 2
-        within = float(pooled.rest) + int(cells.seen.sum()) * math.log(2 * math.pi) / 2
+        value, pooled, cells, evidence = self._solve(prior, batch, grid, True, seed)
+        jitter, error = cells.complete.jitter, evidence.error / 2
+        within = float(pooled.rest) + int(cells.filled.sum()) * math.log(2 * math.pi) / 2
         moved = displacement(prior, batch, layout.points_of(grid.axes)[grid.cell])
-        held = grid.axes, found.alpha, error, pooled.precision, within, moved
+        held = grid.axes, evidence.alpha, error, pooled.precision, within, moved
         posterior = StructuredPosterior(prior, self, float(value), jitter, *held)
         posterior._set(_cells=cells)
         return posterior
@@ -164,12 +156,7 @@ class Kronecker(Structured, tag="Kronecker"):
         ", such as RBF or Matern(columns=0) * Matern(columns=1); for this one use method Kiss or "
         "Inducing"
     )
-
-    def _layout(self, X: Tensor) -> Layout:
-        return layout.find_grid(X)
-
-    def _suits(self, kernel: Kernel, axes: tuple[Tensor, ...]) -> bool | None:
-        return structure.is_product(kernel, axes)
+    _layout, _suits = staticmethod(layout.find_grid), staticmethod(structure.is_product)
 
 
 class Toeplitz(Structured, tag="Toeplitz"):
@@ -189,15 +176,10 @@ class Toeplitz(Structured, tag="Toeplitz"):
         "; for a trend use mean='linear' or a long RBF, or keep this kernel with method Inducing "
         "or Exact"
     )
-
-    def _layout(self, X: Tensor) -> Layout:
-        return layout.find_series(X)
+    _layout, _suits = staticmethod(layout.find_series), staticmethod(structure.is_stationary)
 
     def _snapped(self, X: Tensor, axes: tuple[Tensor, ...]) -> Tensor:
         return layout.snapped(X, axes[0])
-
-    def _suits(self, kernel: Kernel, axes: tuple[Tensor, ...]) -> bool | None:
-        return structure.is_stationary(kernel, axes)
 
 
 class StructuredPosterior(GridPosterior, tag="StructuredPosterior"):
@@ -216,11 +198,11 @@ class StructuredPosterior(GridPosterior, tag="StructuredPosterior"):
     def _explained(self, X: Tensor) -> Tensor:
         return super()._explained(X) if X.requires_grad else self._cells.explained(X)
 
-    def _pulled(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
+    def _solved(self, values: Tensor, random: torch.Generator | None = None) -> Tensor:
         if random is not None:
-            std = self.precision.where(self._cells.seen, 1).rsqrt()
+            std = self.precision.where(self._cells.filled, 1).rsqrt()
             values = values + std * normal(len(values), len(std), random, std)
-        return self._cells.solve(values * self._cells.seen)
+        return self._cells.solve(values * self._cells.filled)
 
     def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
         variance, factor = self.marginals(X).variance, (1 + self.moved) ** 2
@@ -255,10 +237,11 @@ class StructuredPosterior(GridPosterior, tag="StructuredPosterior"):
     def update(self, rows: Rows, seed: int) -> Posterior:
         """Each cell becomes one row again, since y = Aα, and the grid is found anew."""
         self.method._need_noise(self.prior, rows)
-        batch, seen = rows.all(), self._cells.seen
-        noise = 1 / self.precision[seen]
+        batch, filled = rows.all(), self._cells.filled
+        noise = 1 / self.precision[filled]
         lifted = noise + (self._cells.complete.shift - noise.min())  # by any jitter
-        old = noisy(self._points[seen], self._means()[seen] + lifted * self.alpha[seen], noise)
+        y = self._means()[filled] + lifted * self.alpha[filled]
+        old = noisy(self._points[filled], y, noise)
         placed = self.method._snapped(batch.X, self.axes)
         both = Rows(appended(old, batch._replace(X=placed)))
         moved = self.moved + displacement(self.prior, batch, placed)
