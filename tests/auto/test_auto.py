@@ -209,3 +209,9 @@ def test_repeated_rows_do_not_give_their_own_targets_away(rows, settings, column
     mask = np.arange(4) < columns
     gp = gs.GPRegressor(**settings).fit(X.round() * mask, y)
     assert gs.metrics.nlpd(new, gp.predict_distribution(T.round() * mask)) < 1.52
+
+
+def test_the_log_scale_is_weighed_however_short_the_time():
+    X, y = sample(wave, 200, 2)
+    with pytest.warns(gs.ApproximationWarning, match="time_limit ran out"):
+        assert gs.GPRegressor(time_limit=1e-9).fit(X, np.exp(2 * y)).target_transform_ == "log"

@@ -1,5 +1,7 @@
 """Successes out of trials, against numerical integration."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -52,5 +54,14 @@ def test_a_row_of_many_trials_is_many_rows_of_one():
 
 @pytest.mark.parametrize(("successes", "exposure"), [(y, 5), (y, None), (y + 0.5, 20), (y, 20.5)])
 def test_impossible_rows_are_refused(successes, exposure):
-    with pytest.raises(gs.GaussureError, match="whole numbers of successes"):
+    with pytest.raises(gs.GaussureError, match="whole numbers of"):
         held().fit(X, successes, exposure=exposure)
+
+
+def test_rows_to_judge_by_need_their_trials_too(command):
+    Path("t.csv").write_text("x,y,n\n0,3,10\n0.7,17,20\n2,5,9\n")
+    command("fit t.csv --target y --exposure n --likelihood Binomial -o m")
+    for line in "evaluate m t.csv", "report m t.csv":
+        assert "3 out of 1" in command(line, 2).err
+    with pytest.raises(gs.GaussureError, match="3 out of 1"):
+        held().fit(X, y, exposure=trials).calibrate(X + 1, y)

@@ -65,3 +65,33 @@ def test_with_half_of_the_rows_censored_bands_cover_the_function(method):
         covered.append(gs.metrics.coverage(f, *gp.predict_interval(X, latent=True)))
         assert 0.02 < gp.likelihood_.variance < 0.08
     assert np.mean(covered) >= 0.88
+
+
+def waves(rows, columns, seed=1, limit=0.0):
+    X = np.random.default_rng(seed).uniform(-2, 2, (rows, columns))
+    f = np.sin(1.5 * X[:, 0]) + 0.3 * X[:, -1]
+    return X, (f + np.random.default_rng(5).normal(0, 0.2, rows)).clip(max=limit), f
+
+
+@pytest.mark.parametrize(("rows", "columns", "kernel"), [(1000, 3, "Matern"), (3100, 5, "auto")])
+def test_many_censored_rows_converge_and_are_covered(rows, columns, kernel):
+    X, y, f = waves(rows, columns)
+    gp = gs.GPRegressor(kernel, likelihood=Censored(high=0)).fit(X, y)
+    assert gs.metrics.coverage(f, *gp.predict_interval(X, latent=True)) >= 0.88
+
+
+def test_every_way_to_write_a_censored_target_means_the_same():
+    X, y, _ = waves(80, 2, limit=0.7)
+    gp = gs.GPRegressor("RBF", likelihood=Censored(high=0.7))
+    expected, scores = gp.fit(X, y).predict(X, True, latent=True), gp.loo().log_prob(y)
+    for written in np.where(y == 0.7, 9999, y), y.astype(np.float32):
+        answers = gp.fit(X, written).predict(X, True, latent=True)
+        np.testing.assert_allclose(answers, expected, atol=1e-3)
+        np.testing.assert_allclose(gp.loo().log_prob(written), scores, atol=1e-2)
+
+
+def test_a_missing_input_widens_the_uncensored_function():
+    X, y, f = waves(200, 2)
+    gp, gappy = gs.GPRegressor("RBF", likelihood=Censored(high=0)).fit(X, y), X * [np.nan, 1]
+    assert gs.metrics.coverage(f, *gp.predict_interval(gappy, latent=True)) > 0.9
+    np.testing.assert_allclose(gp.predict(gappy), gp.predict_distribution(gappy).mean)

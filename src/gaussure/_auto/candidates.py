@@ -131,7 +131,7 @@ def scales(spec: Specification, rows: Rows) -> list[Candidate]:
         pilot = complete(
             spec, scaled, kernel=(dated and seasons.calendar(scaled)) or kernel, transform=name
         )
-        both.append(Candidate(pilot, margin=at.LOG, targets=[scaled]))
+        both.append(Candidate(pilot, margin=at.LOG, targets=[scaled], vital=True))
     return both
 
 
@@ -209,17 +209,16 @@ def in_gaps(
         last = kernel
     kernel, start = (smooth.spec.kernel, smooth.fits) if smooth else (spec.kernel, None)
     spec = complete(spec, rows, kernel=kernel, method=Inducing(256), max_rows=at.INDUCING_ROWS)
-    return [*listed, Candidate(spec, margin=at.CLEAR, preferred=True, split=split, start=start)]
+    return [
+        *listed,
+        Candidate(spec, margin=at.CLEAR, preferred=True, vital=True, split=split, start=start),
+    ]
 
 
 def under_sites(spec: Specification, rows: Rows) -> list[Candidate]:
     """For classes, counts and the like: networks if the rows are many, or else length scales."""
-    kernel, method, columns, outputs = (
-        spec.kernel,
-        spec.method,
-        rows.columns,
-        rows.stored.y[0].numel(),
-    )
+    kernel, method, columns = spec.kernel, spec.method, rows.columns
+    outputs = rows.stored.y[0].numel()
     spec = spec._replace(temper=spec.optimize and not kernel, stop_after="training")
     listed = [kernel]
     if (
@@ -228,6 +227,7 @@ def under_sites(spec: Specification, rows: Rows) -> list[Candidate]:
         and isinstance(method, Fourier | None)
         and columns > SPATIAL
         and not _is_small(rows)
+        and spec.traits.linked  # Beyond a censoring limit, a network is confidently wrong.
     ):
         listed = [deep := Deep(RBF(), dim=min(3 + outputs, 12), hidden=(256, 256, 128))]
         if columns <= at.BINNED_COLUMNS and not spec.metadata.image:
@@ -243,16 +243,13 @@ def under_sites(spec: Specification, rows: Rows) -> list[Candidate]:
             )
             return [Candidate(shared, share=0.4), *[rival] * (columns <= at.LINKED_ARD_COLUMNS)]
         dated = columns == 1 and spec.metadata.dates
-        listed = [(dated and seasons.calendar(_first_sites(spec, rows))) or Matern()]
+        sites = dated and started(spec, RBF(), Exact(), rows, None, False).latent
+        listed = [(sites and seasons.calendar(sites)) or Matern()]
     specs = [complete(spec, rows, kernel=kernel) for kernel in listed]
     if spec.training.epochs or not (spec.optimize and specs[0].kernel._trains):
         return [Candidate(one, share=0.9 / len(specs)) for one in specs]
     short = [Candidate(one._replace(epochs=at.SHORT_EPOCHS), share=0.2) for one in specs]
     return [*short, *(Candidate(one, _after(one.kernel), share=0.8) for one in specs)]
-
-
-def _first_sites(spec: Specification, rows: Rows) -> Rows:
-    return started(spec, RBF(), Exact(), rows, None, False).latent
 
 
 def noises(base: Fit, only_outliers: bool) -> list[Candidate]:

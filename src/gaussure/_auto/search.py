@@ -27,7 +27,7 @@ def search(spec: Specification, targets: list[Rows], run: Run) -> list[Fitted]:
     """A model for each target."""
     scales = [_scale(spec, *pair) for pair in run.part(0.1).shared(targets)]
     targets = [r.map(logarithm) if s == "log" else r for r, s in zip(targets, scales, strict=True)]
-    fits = _fits(spec._replace(transform=max(scales)), targets, run)
+    fits = _fits(spec._replace(transform="none" if "none" in scales else "log"), targets, run)
     models = [one.model._with(transform=scale) for one, scale in zip(fits, scales, strict=True)]
     for gp in (gp for model in models for gp in model.members):
         report(gp, spec.method is None or spec.method._traits.open_rank)
@@ -90,7 +90,7 @@ def _with_noise(spec: Specification, base: Fit, run: Run, only_outliers: bool = 
 
 def _stack_or_leader(members: list[Fit], margin: at.Margin, run: Run) -> Fit:
     alone = Candidate(members[0].spec, fitted=members[:1])
-    both = alone, Candidate(alone.spec, margin=margin, members=members)
+    both = alone, Candidate(alone.spec, margin=margin, vital=True, members=members)
     return select(both, [], by.OUT_OF_FOLD, run)[0].fits[0]
 
 

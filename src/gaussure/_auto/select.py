@@ -35,6 +35,7 @@ class Candidate(NamedTuple):
     penalty: float = 0.0  # nats
     share: float = 0.5  # of the time that is left
     margin: at.Margin = at.ANY
+    vital: bool = False  # It is tried even when the time is up.
     preferred: bool = False  # It is the best so far that has to win by the margin.
     targets: Sequence[Rows] | None = None  # if not the usual ones
     split: Split | None = None
@@ -56,7 +57,7 @@ def select(
     tried: list[Judged] = []
     best: Any = None
     for new in candidates:
-        late = run.left_to_train <= 0 and not new.members
+        late = run.left_to_train <= 0 and not new.vital
         if tried and (late or not new.when(best)):
             continue
         fits = [stack(new.members, run)] if new.members else list(new.fitted)

@@ -40,6 +40,7 @@ class Regression(TableTask):
         for state, rows in parts:
             y, measured = rows.truth, Measured(**rows.noise)
             predicted, lower, upper = answers.intervals(state, rows.X, level, False, measured)
+            answers.check_targets(state, y, measured.exposure)
             error, covered = np.abs(y - predicted.mean), (lower <= y) & (y <= upper)
             terms = np.stack([error**2, error, -predicted.log_prob(y), predicted.crps(y), covered])
             totals, count = totals + terms.reshape(len(terms), len(y), -1).sum(1), count + len(y)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gaussure._core.data import Array, Data
-from gaussure._core.devices import CPU, guarded
+from gaussure._core.devices import CPU, guarded, moved
 from gaussure._core.errors import GaussureError, positive_number
 from gaussure._estimators import conformal, intake, memory
 from gaussure._estimators.intake import Measured
@@ -21,10 +21,12 @@ PLAIN = Measured()  # a weight and an exposure of 1, and no known noise
 
 
 def mean(state: State, X: Any, latent: bool = False, measured: Measured = PLAIN) -> Any:
-    additive = all(model.observation._traits.additive for model in state.fits)
-    if measured.exposure is not None or (not additive and _any_given(measured)):
-        return spread(state, X, latent, measured)[0]
     query, observed = Query.of(state, X), Observed(latent=latent)
+    additive = all(model.observation._traits.additive for model in state.fits)
+    if measured.exposure is not None or not (
+        additive or (query.rows.gappy is None and not _any_given(measured))
+    ):
+        return spread(state, X, latent, measured)[0]  # The spread may move the mean.
     means = state.joined(lambda model: model.mean(query.rows.X, observed))
     return query.answer(means, lambda j, x, _: state.fits[j].mean_at(x, observed))
 
@@ -87,7 +89,7 @@ def exact_std_bounds(state: State, X: Any) -> tuple[Array, Array]:
         if (certificate := model.certificate).kind == "none":
             raise GaussureError(f"There is no bracket without a certificate: {certificate.reason}.")
         lower, upper = model.apply(rows.X, model.lead.exact_variance_bounds).T
-        added = rows.imputation_variance(model.mean)
+        added = rows.imputation_variance(model.function)
         if model.transform == "log":
             added = np.log1p(added * np.exp(-2 * model.apply(rows.X, model.lead.latent_mean)))
         return np.sqrt([lower, upper + added])
@@ -96,8 +98,16 @@ def exact_std_bounds(state: State, X: Any) -> tuple[Array, Array]:
     return lower, upper
 
 
+def check_targets(state: State, y: Array, exposure: Any) -> None:
+    """Refuses targets that the model calls impossible, as when their exposure is left out."""
+    for model, column in zip(state.fits, torch.tensor(y).view(len(y), -1).mT, strict=True):
+        trials = None if exposure is None else torch.tensor(np.asarray(exposure, float))
+        moved(model.lead.likelihood, CPU)._check(Data(column, column, exposure=trials))
+
+
 def conformal_scores(state: State, X: Any, y: Any, measured: Measured, force: bool) -> Array:
     rows = intake.more(state, X, y, measured)[1]
+    check_targets(state, rows.y, rows.exposure)
     if not force:
         conformal.need_unseen(memory.seen(state, rows))
     observed = Observed.of(rows._replace(imputation=None).targets(CPU)[0].labels())
@@ -152,7 +162,7 @@ def _predicted(
     each = [observed] * len(state.fits)
     if rows.gappy is not None:
         each = [
-            observed._replace(imputation=torch.tensor(rows.imputation_variance(m.mean)))
+            observed._replace(imputation=torch.tensor(rows.imputation_variance(m.function)))
             for m in state.fits
         ]
     predicted = [m.predict(rows.X, o) for m, o in zip(state.fits, each, strict=True)]

@@ -39,7 +39,7 @@ class Measured(NamedTuple):
     exposure: Any = None
 
     def read(self, rows: int, traits: Traits) -> list[Array | None]:
-        if self.noise_variance is not None and traits.size:
+        if self.noise_variance is not None and traits.linked:
             raise GaussureError(
                 "A likelihood with a link, such as Poisson, has its own noise and takes no "
                 "noise_variance."
@@ -96,7 +96,7 @@ def first(
     check_paired(X, y, *measured)
     given, names, rows = _kept(read_inputs(X), y, measured, spec.traits)
     guide = rows.y
-    if linked := spec.traits.size is not None:
+    if linked := spec.traits.linked:
         rate = rows.y.clip(0) / (1.0 if rows.exposure is None else rows.exposure[:, None])
         guide = np.sqrt(rate)  # whose noise is about the same at every rate
     learned = encoding.learn(given, guide, names, types, not _keeps_time(spec.kernel), spec.seed)
@@ -133,7 +133,7 @@ def more(state: State, X: Any, y: Any, measured: Measured) -> tuple[Schema, Labe
     given, inputs, rows = encoded(state.schema, X, y, measured, state.traits)
     if inputs.gappy is not None:
         rows = rows._replace(
-            imputation=np.stack([inputs.imputation_variance(m.mean) for m in state.fits], 1)
+            imputation=np.stack([inputs.imputation_variance(m.function) for m in state.fits], 1)
         )
     return state.schema.joined_by(given), rows
 

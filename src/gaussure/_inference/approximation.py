@@ -69,7 +69,7 @@ def approximated(fit: Fit, run: Run) -> tuple[Fit, Approximation, float]:
     """With the sites of all rows converged; also the inverse temperature."""
     run.show("Conditioning", 0.0)
     rows, tempering = Rows(fit.latent.all()), 1.0
-    rounds, tolerance = (30, 5e-4) if fit.spec.optimize else (200, 1e-11)
+    rounds, tolerance = (60, 5e-4) if fit.spec.optimize else (200, 1e-11)
     if fit.learned:
         fit, rows, tempering = _validated(fit, rows, tolerance := 1e-2)
     fit, result = _converged(fit, None, rows, rounds, tolerance)
@@ -93,7 +93,9 @@ def _validated(fit: Fit, rows: Rows, tolerance: float) -> tuple[Fit, Rows, float
     f = stacked([join([*map(p.marginals, blocks)]) for p in result.posteriors], result.sites.y.ndim)
     some = slice(_VALIDATED)
     problem = fit.problem(held[some])
-    likelihood = _likeliest(fit.likelihood._with_noise(fit.prior.variance), problem, f.take(some))
+    # A few rows alone can say little, so the values stay near those that training reached.
+    likelihood = fit.likelihood._with_noise(fit.prior.variance)
+    likelihood = _likeliest(likelihood, problem, f.take(some), shrinkage=1 / len(problem.offset))
     if likelihood._noise is not None:
         fit = fit._with(prior=fit.prior._with(variance=likelihood._noise))
     fit = fit._with(likelihood=likelihood)
@@ -143,11 +145,11 @@ def _score(problem: Problem, f: Marginals) -> float:
     return float(terms @ weights / weights.mean())
 
 
-def _likeliest(likelihood: Any, problem: Problem, f: Marginals) -> Any:
+def _likeliest(likelihood: Any, problem: Problem, f: Marginals, shrinkage: float = 0.0) -> Any:
     def score(values: Any) -> float:
         return _score(problem._replace(likelihood=values), f) / len(f.mean)
 
-    return likeliest(likelihood, score, f.mean.device)
+    return likeliest(likelihood, score, f.mean.device, shrinkage)
 
 
 def _inverse_temperature(problem: Problem, f: Marginals) -> float:

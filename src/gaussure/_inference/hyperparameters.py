@@ -239,13 +239,19 @@ def lbfgs(
     return Reached(parameters.reached(), value - visited[0][0], len(trail))
 
 
-def likeliest(parameters: V, score: Callable[[V], float], device: torch.device) -> V:
-    """Maximises a cheap score of a few parameters' tensors, with no gradient."""
+def likeliest(
+    parameters: V, score: Callable[[V], float], device: torch.device, shrinkage: float = 0.0
+) -> V:
+    """Maximises a cheap score of a few parameters' tensors, with no gradient.
+
+    `shrinkage` is the precision of a normal prior on their logs, around where they start.
+    """
     vector = ParameterVector(parameters, device)
 
     def loss(position: Any) -> float:
         vector.move(vector.position.new_tensor(position).view(-1))
-        return -score(at_start(vector.reached()))
+        penalty = shrinkage * float(vector.position.square().sum()) / 2
+        return penalty - score(at_start(vector.reached()))
 
     ends = list(zip(vector.low.tolist(), vector.high.tolist(), strict=True))
     if len(ends) == 1:

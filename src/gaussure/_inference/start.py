@@ -171,7 +171,8 @@ def started(
     moves: bool,
 ) -> Fit:
     """`kernel` is bound to the table, and its networks are about to train if it `moves`."""
-    likelihood, labels = spec.likelihood, rows.labels()
+    likelihood, rows = spec.likelihood, rows.map(spec.likelihood._canonical)
+    labels = rows.labels()
     size, offset = likelihood._traits.size, torch.zeros_like(labels.y)
     if size is None:
         mean_function = _least_squares(spec.mean, rows)

@@ -75,6 +75,10 @@ class Model(WithConstants):
 
         return self._by_chunk(X, part, self._keeps_nothing).y.numpy()
 
+    def function(self, X: Array) -> Array:
+        """The mean whose changes make up the imputation variance. No limit clips it."""
+        return self.mean(X, Observed(latent=not self._observation._traits.additive))
+
     def marginals(self, X: Array) -> Marginals:
         """On the CPU."""
         return self._by_chunk(X, lambda x, _: self.latent(x), self._keeps_nothing)

@@ -128,11 +128,10 @@ def iterate(
         else:
             trial = _variational(problem, sites, posteriors, outputs)
         if trial.objective is None or refit or posteriors[0].estimated:
-            before, gain = (
-                gain,
-                _distance(best.marginals, trial.marginals) / step**2 if best else gain,
-            )
-            best, step = trial, step / 2 if gain > before and not traits.additive else step
+            moved = _distance(best.marginals, trial.marginals) / step**2 if best else math.inf
+            if not traits.additive:  # Moves that grow are a sign of oscillation.
+                step = max(step / 2, 0.2) if moved > gain else min(1.2 * step, traits.step)
+            best, gain = trial, moved
         elif (gain := trial.objective - top) > -least:
             best, top, step = trial, trial.objective, min(1.5 * step, traits.step)
         elif best is None:

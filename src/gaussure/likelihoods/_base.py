@@ -36,6 +36,10 @@ class Traits(NamedTuple):
     classes: Literal["binary", "exclusive", None] = None  # what its outputs are, if classes
 
     @property
+    def linked(self) -> bool:
+        return self.size is not None
+
+    @property
     def conjugate(self) -> bool:
         """Whether rows are their own sites."""
         return self.normal and not self.varies
@@ -91,6 +95,10 @@ class Likelihood(Parametric):
 
     def _check(self, data: Data) -> None:
         """Refuses rows that it has no density for."""
+
+    def _canonical(self, data: Data) -> Data:
+        """The rows, with one y for all that mean the same."""
+        return data
 
     def _log_prob(self, data: Data, f: Tensor) -> Tensor:
         """log p(y | f), where f may have more axes in front. A row's terms add over its outputs."""

@@ -33,7 +33,11 @@ class Binomial(Linked, tag="Binomial"):
 
     def _check(self, data: Data) -> None:
         y, trials = data.y, 0 * data.y + exposures(data)
-        if (bad := (y < 0) | (y > trials) | (y % 1 != 0) | (trials % 1 != 0)).any():
+        if (bad := trials % 1 != 0).any():
+            raise GaussureError(
+                f"Binomial needs whole numbers of trials, and one exposure is {trials[bad][0]:g}."
+            )
+        if (bad := (y < 0) | (y > trials) | (y % 1 != 0)).any():
             raise GaussureError(
                 f"Binomial needs whole numbers of successes out of exposure= trials, and one row "
                 f"has {float(y[bad][0]):g} out of {float(trials[bad][0]):g}."

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +12,9 @@ from scipy import special
 from torch import Tensor
 
 from gaussure._core.data import Array, Data, Marginals
-from gaussure._core.errors import GaussureError
+from gaussure._core.errors import GaussureError, brief
 from gaussure._core.linalg import normal_log_density, root
-from gaussure._core.parameters import Hyper, hyper, signed_numbers
+from gaussure._core.parameters import Hyper, hyper
 from gaussure.likelihoods._base import Likelihood, Moments, Observed, Traits
 from gaussure.likelihoods._distribution import Distribution, Normal
 from gaussure.likelihoods._gaussian import Gaussian
@@ -42,7 +43,12 @@ class Censored(Likelihood, tag="Censored"):
         need_noise(self)
         for end in ("low", "high"):
             if (limit := getattr(self, end)) is not None:
-                self._set(**{end: signed_numbers(f"Censored's {end}", limit, 0)})
+                if not isinstance(limit, numbers.Real) or not math.isfinite(limit):
+                    raise GaussureError(
+                        f"Censored's {end} must be a finite number, or None for no limit, not "
+                        f"{brief(limit)}."
+                    )
+                self._set(**{end: float(limit)})
         if self._limits[0] >= self._limits[1]:
             raise GaussureError(f"Censored needs low < high, not {self.low:g} and {self.high:g}.")
 
@@ -57,11 +63,17 @@ class Censored(Likelihood, tag="Censored"):
     def _noise(self) -> None:
         """The sites hold all of it."""
 
+    def _canonical(self, data: Data) -> Data:
+        return data._replace(y=_clipped(data.y, *self._limits))
+
     def _scores(self, data: Data, f: Marginals) -> tuple[Tensor, Tensor, Tensor]:
         """The side on which each row is censored or 0, y's variance, and f's way past the limit."""
-        (low, high), variance = self._limits, f.variance + data.total_noise(self.variance)
-        side = (data.y >= high).double() - (data.y <= low).double()
-        return side, variance, side * (f.mean - data.y.clamp(low, high)) / variance.sqrt()
+        (low, high), y = self._limits, _clipped(data.y, *self._limits)
+        side, variance = (
+            (y == high).double() - (y == low).double(),
+            f.variance + data.total_noise(self.variance),
+        )
+        return side, variance, side * (f.mean - y) / variance.sqrt()
 
     def _log_predictive(self, data: Data, f: Marginals) -> Tensor:
         side, variance, z = self._scores(data, f)
@@ -73,7 +85,8 @@ class Censored(Likelihood, tag="Censored"):
         return self._log_predictive(data, Marginals(f, f.new_zeros(())))
 
     def _first_sites(self, data: Data, prior_mean: Tensor) -> Data:
-        return self._sites(data, Marginals(prior_mean, data.y.var(correction=0) + self.variance))
+        spread = self._canonical(data).y.var(correction=0)
+        return self._sites(data, Marginals(prior_mean, spread + self.variance))
 
     def _sites(self, data: Data, f: Marginals) -> Data:
         """Each matches the mean and variance of its cavity times its row's likelihood."""
@@ -106,6 +119,13 @@ class Censored(Likelihood, tag="Censored"):
         return normal if observed.latent else _Clipped(mean, std, normal, *self._limits)
 
 
+def _clipped(y: Tensor, low: float, high: float) -> Tensor:
+    """A y that was stored as float32 may have been rounded to just inside its limit."""
+    for limit in low, high:
+        y = y.where(y != y.new_tensor(limit).float(), limit)
+    return y.clamp(low, high)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class _Clipped(Distribution):
     """At a limit, `log_prob` is the log of the probability of being there."""
@@ -114,20 +134,23 @@ class _Clipped(Distribution):
     low: float
     high: float
 
+    def _within(self, y: Array) -> Array:
+        return _clipped(torch.tensor(y), self.low, self.high).numpy()
+
     def _log_prob(self, y: Array) -> Array:
-        z = self.normal._standard(y.clip(self.low, self.high))
+        z = self.normal._standard(y := self._within(y))
         tail = special.log_ndtr(np.where(y <= self.low, z, -z))
         return np.where((self.low < y) & (y < self.high), self.normal._log_prob(y), tail)
 
     def _cdf(self, y: Array) -> Array:
-        return np.where(y >= self.high, 1.0, self.normal._cdf(y) * (y >= self.low))
+        return np.where(self._within(y) == self.high, 1.0, self.normal._cdf(y) * (y >= self.low))
 
     def _standard_quantile(self, q: Array) -> Array:
         return self.normal._standard_quantile(q)
 
     def _standard(self, y: Array) -> Array:
         """The nearest z to zero at which an interval takes in y."""
-        z = self.normal._standard(y.clip(self.low, self.high))
+        z = self.normal._standard(y := self._within(y))
         return np.where(y <= self.low, z.clip(max=0), np.where(y >= self.high, z.clip(0), z))
 
     def _at(self, z: Any) -> Array:

@@ -61,8 +61,8 @@ class Family(Linked):
         safe = y.where(inside, means[1].round() if discrete else means[1])
         if (bad := ~(inside & self._given(0 * y, 1.0).log_prob(safe).isfinite())).any():
             raise GaussureError(f"{name} has no density at the target {float(y[bad][0]):g}.")
-        if not discrete and ((y < means[0]).all() or (y > means[-1]).all()):
+        if not discrete and ((y < means[0]) | (y > means[-1])).double().mean() > 0.25:
             raise GaussureError(
-                f"{name}'s mean reaches from {float(means[0]):g} to {float(means[-1]):g}, and the "
+                f"{name}'s mean reaches from {float(means[0]):g} to {float(means[-1]):g}, and many "
                 "targets lie beyond; give y in other units."
             )

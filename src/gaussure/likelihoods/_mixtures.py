@@ -152,7 +152,7 @@ class DiscreteMixture(WholeNumbers, Mixture):
                 middle = ((low + high) / 2).ceil()
                 enough = self._at_most(parts[:3], middle, mean, std) >= q
                 low, high = low.where(enough | (middle == high), middle), middle.where(enough, high)
-            return high
+            return high + 0.0  # and not −0
 
         return self._by_block(quantile, special.ndtr(np.clip(z, -7, 7)), self.mean, self.std)
 

@@ -9,6 +9,7 @@ from scipy import stats
 from gaussure import metrics
 from gaussure._core.data import Array
 from gaussure._core.errors import positive_number
+from gaussure._estimators import answers
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.regressor import GPRegressor
 from gaussure.likelihoods._distribution import Distribution, Normal
@@ -59,6 +60,7 @@ def _of_target(given: Subject, level: float) -> document.Section:
     usable = given.scored()
     subject = usable.sample(table.SCORED)
     ours, linear = _Judged(subject.y, *subject.predictions(level)), None
+    answers.check_targets(given.state, subject.y, subject.measured.exposure)
     if (state := given.state).baseline is not None:
         baseline = state.baseline.distribution(state.schema.inputs(subject.table))
         if (exposure := subject.measured.exposure) is not None:  # It is a model of the rate.
