@@ -14,18 +14,16 @@ from gaussure._estimators.intake import Measured
 from gaussure._estimators.state import State
 from gaussure._estimators.tensors import Query
 from gaussure._models.ensemble import Fitted
-from gaussure.likelihoods._base import Observed
+from gaussure.likelihoods._base import LATENT, PLAIN, Observed
 from gaussure.likelihoods._distribution import Distribution, Several
 
-PLAIN = Measured()  # a weight and an exposure of 1, and no known noise
+USUAL = Measured()  # a weight and an exposure of 1, and no known noise
 
 
-def mean(state: State, X: Any, latent: bool = False, measured: Measured = PLAIN) -> Any:
-    query, observed = Query.of(state, X), Observed(latent=latent)
-    additive = all(model.observation._traits.additive for model in state.fits)
-    if measured.exposure is not None or not (
-        additive or (query.rows.gappy is None and not _any_given(measured))
-    ):
+def mean(state: State, X: Any, latent: bool = False, measured: Measured = USUAL) -> Any:
+    query, observed = Query.of(state, X), LATENT if latent else PLAIN
+    plain = query.rows.gappy is None and not _any_given(measured)
+    if not plain and (measured.exposure is not None or not all(m.additive for m in state.fits)):
         return spread(state, X, latent, measured)[0]  # The spread may move the mean.
     means = state.joined(lambda model: model.mean(query.rows.X, observed))
     return query.answer(means, lambda j, x, _: state.fits[j].mean_at(x, observed))
@@ -52,12 +50,12 @@ def spread(
     )
 
 
-def distribution(state: State, X: Any, latent: bool, measured: Measured = PLAIN) -> Distribution:
+def distribution(state: State, X: Any, latent: bool, measured: Measured = USUAL) -> Distribution:
     return _predicted(state, X, latent, measured)[2]
 
 
 def intervals(
-    state: State, X: Any, level: float, latent: bool = False, measured: Measured = PLAIN
+    state: State, X: Any, level: float, latent: bool = False, measured: Measured = USUAL
 ) -> tuple[Distribution, Any, Any]:
     """Each row's distribution, and the ends of its interval."""
     level = positive_number("level", level, below=1)
@@ -143,13 +141,13 @@ class Functions:
 
 
 def _any_given(measured: Measured) -> bool:
-    return any(given is not None for given in measured)
+    return not (measured.sample_weight is measured.noise_variance is measured.exposure is None)
 
 
 def _predicted(
     state: State, X: Any, latent: bool, measured: Measured
 ) -> tuple[Query, list[Observed], Distribution]:
-    rows, observed = (query := Query.of(state, X)).rows, Observed(latent=latent)
+    rows, observed = (query := Query.of(state, X)).rows, LATENT if latent else PLAIN
     if _any_given(measured):
         weight, known, exposure = measured.read(len(rows.X), state.traits)
         if weight is not None and not weight.all():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 from torch import Tensor
 
-from gaussure._core.data import Array, Data, Marginals, Rows, as_tensor, chunk_rows, each, join
+from gaussure._core.data import Array, Marginals, Rows, as_tensor, chunk_rows, each, join
 from gaussure._core.devices import CPU, free_memory, moved
 from gaussure._core.errors import GaussureError
 from gaussure._core.values import WithConstants, constant
@@ -59,6 +59,11 @@ class Model(WithConstants):
         """What turns the latent function into the target, in its own units."""
         return LogScale(self._observation) if self.transform == "log" else self._observation
 
+    @constant
+    def additive(self) -> bool:
+        """Whether the mean of y is that of the latent function."""
+        return self.observation._traits.additive
+
     def transformed(self, rows: Rows) -> Rows:
         return rows.map(logarithm) if self.transform == "log" else rows
 
@@ -70,10 +75,10 @@ class Model(WithConstants):
         return self.observation._covariance(self.latent(x), (joint + joint.mT) / 2, observed)
 
     def mean(self, X: Array, observed: Observed = PLAIN) -> Array:
-        def part(x: Tensor, rows: slice) -> Data:
-            return Data(x[:, :0], self.mean_at(x, observed.take(rows, x)))
+        def part(x: Tensor, rows: slice) -> Tensor:
+            return self.mean_at(x, observed if observed is PLAIN else observed.take(rows, x))
 
-        return self._by_chunk(X, part, self._keeps_nothing).y.numpy()
+        return self._by_chunk(X, part, self._keeps_nothing).numpy()
 
     def function(self, X: Array) -> Array:
         """The mean whose changes make up the imputation variance. No limit clips it."""
@@ -117,7 +122,7 @@ class Model(WithConstants):
         return self._update(self.transformed(rows), seed)
 
     def apply(self, X: Array, function: Callable[[Tensor], Tensor]) -> Array:
-        return self._by_chunk(X, lambda x, _: Data(x[:, :0], function(x))).y.numpy().copy()
+        return self._by_chunk(X, lambda x, _: function(x)).numpy().copy()
 
     def _by_chunk(
         self, X: Array, answer: Callable[[Tensor, slice], Any], quick: bool = False
@@ -129,8 +134,11 @@ class Model(WithConstants):
         device, width = self._workspace
         size = chunk_rows(max(width, X.shape[1]), device)
         with torch.inference_mode() if quick else torch.no_grad():
+            if len(X) <= size:
+                return _to_cpu(answer(as_tensor(X, device), slice(None)))
             chunks = (slice(i, i + size) for i in range(0, len(X), size))
-            return join([each(answer(as_tensor(X[i], device), i), Tensor.cpu) for i in chunks])
+            parts = [_to_cpu(answer(as_tensor(X[i], device), i)) for i in chunks]
+            return torch.cat(parts) if isinstance(parts[0], Tensor) else join(parts)
 
     @constant
     def _on_cpu(self) -> Likelihood:
@@ -145,3 +153,9 @@ class Model(WithConstants):
     def _workspace(self) -> tuple[torch.device, int]:
         """Where rows are worked on, and how many numbers each becomes."""
         return self.lead.device, max(128, *(gp.posterior.width for gp in self.members))
+
+
+def _to_cpu(answer: Any) -> Any:
+    if isinstance(answer, Tensor):
+        return answer.cpu()
+    return answer if answer.mean.is_cpu else each(answer, Tensor.cpu)

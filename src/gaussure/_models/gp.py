@@ -107,6 +107,14 @@ class GP(Model, tag="GP"):
     def _axes(self) -> int:
         return 1 + isinstance(self.mean_function.level, Tensor)
 
+    @constant
+    def _level(self) -> Tensor:
+        return torch.as_tensor(self.mean_function.level, dtype=torch.float64, device=self.device)
+
+    def _prior_mean(self, x: Tensor) -> Tensor:
+        """For one row, filling a tensor with the level would cost as much as adding it."""
+        return self._level if self.mean_function.slope is None else self.mean_function(x)
+
     def embed(self, x: Tensor) -> Tensor:
         return embedded(self.kernel, self.method, x)
 
@@ -126,21 +134,21 @@ class GP(Model, tag="GP"):
             variance = beyond.widened(variance, x)
         noise = self.likelihood._noise
         noise = torch.zeros_like(mean) if noise is None else noise.expand_as(mean)
-        mean = torch.add(self.mean_function(x), mean, alpha=self.inverse_temperature)
+        mean = torch.add(self._prior_mean(x), mean, alpha=self.inverse_temperature)
         diagnostics = f.diagnostics if self._axes == 1 else None
         return Marginals(
             mean, variance, noise if scale is None else noise * scale, None, diagnostics
         )
 
     def mean_at(self, x: Tensor, observed: Observed) -> Tensor:
-        if not self.observation._traits.additive:
+        if not self.additive:
             return super().mean_at(x, observed)
         return self.latent_mean(x)
 
     def latent_mean(self, x: Tensor) -> Tensor:
         if self._axes > 1:
             return self.latent(x).mean
-        return self.posterior.mean(self.embed(x)) + self.mean_function(x)
+        return self.posterior.mean(self.embed(x)) + self._prior_mean(x)
 
     def latent_covariance(self, x: Tensor) -> Tensor:
         covariance = self.posterior.covariance(self.embed(x))

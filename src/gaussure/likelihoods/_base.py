@@ -64,7 +64,7 @@ class Observed(NamedTuple):
         return each(self, lambda part: part[rows].to(like) if isinstance(part, Tensor) else part)
 
 
-PLAIN = Observed()
+PLAIN, LATENT = Observed(), Observed(latent=True)
 
 
 class Moments(NamedTuple):

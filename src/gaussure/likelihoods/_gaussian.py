@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from gaussure._core.data import Data, Marginals
 from gaussure._core.linalg import normal_log_density, root
 from gaussure._core.parameters import Hyper, hyper
-from gaussure.likelihoods._base import Likelihood, Moments, Observed, Traits
+from gaussure.likelihoods._base import PLAIN, Likelihood, Moments, Observed, Traits
 from gaussure.likelihoods._distribution import Distribution, Normal
 
 
@@ -19,12 +20,14 @@ class Additive(Likelihood):
 
     def _added(self, f: Marginals, observed: Observed) -> Any:
         """What each row adds to the function's variance."""
+        if observed is PLAIN:
+            return f.noise
         if observed.latent:
             return observed.imputation
         return f.noise / observed.weight + (observed.noise + observed.imputation)
 
     def _predictive(self, f: Marginals, observed: Observed) -> Distribution:
-        return Normal(f.mean.numpy(), (f.variance + self._added(f, observed)).sqrt().numpy())
+        return Normal(f.mean.numpy(), np.sqrt((f.variance + self._added(f, observed)).numpy()))
 
     def _moments(self, f: Marginals, observed: Observed) -> Moments:
         return Moments(f.mean, root(f.variance + self._added(f, observed)))

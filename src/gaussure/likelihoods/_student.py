@@ -13,7 +13,7 @@ from torch import Tensor
 from gaussure._core.data import Array, Data, Marginals
 from gaussure._core.errors import GaussureError, brief
 from gaussure._core.parameters import Bounded, Fixed, Hyper, Scales, hyper
-from gaussure.likelihoods._base import Likelihood, Observed, Traits
+from gaussure.likelihoods._base import PLAIN, Likelihood, Observed, Traits
 from gaussure.likelihoods._distribution import TINY, Distribution
 from gaussure.likelihoods._gaussian import Additive
 
@@ -79,7 +79,9 @@ class StudentT(Additive, tag="StudentT"):
     def _predictive(self, f: Marginals, observed: Observed) -> Distribution:
         if observed.latent:
             return super()._predictive(f, observed)
-        parts = f.variance + (observed.noise + observed.imputation), f.noise / observed.weight
+        parts = f.variance, f.noise
+        if observed is not PLAIN:
+            parts = f.variance + (observed.noise + observed.imputation), f.noise / observed.weight
         return Student.of(f.mean.numpy(), Parts(*(t.numpy() for t in (*parts, self.df))))
 
 

@@ -38,7 +38,7 @@ class Subject:
         X: Any,
         y: Any = None,
         target: Key | None = None,
-        measured: Measured = answers.PLAIN,
+        measured: Measured = answers.USUAL,
     ) -> "Subject":
         if not isinstance(gp, GPRegressor):
             raise GaussureError(
