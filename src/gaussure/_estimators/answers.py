@@ -36,8 +36,7 @@ def spread(
     (query, observed, predicted), models = _predicted(state, X, latent, measured), state.fits
 
     def moments(j: int, x: Tensor, rows: slice) -> Tensor:
-        given = models[j].latent(x), observed[j].take(rows, x)
-        return torch.stack(models[j].observation._moments(*given), 1)
+        return torch.stack(models[j].moments_at(x, observed[j].take(rows, x)), 1)
 
     means, stds = query.pair(predicted.mean, predicted.std, moments)
     if not joint:
@@ -73,8 +72,8 @@ def intervals(
                 "predict, or latent=True, or calibrate the model."
             )
         halves = np.broadcast_to(half, predicted.mean.shape)[rows].reshape(len(x), -1)
-        given = model.latent(x), observed[j].take(rows, x), x.new_tensor(halves[:, j].copy())
-        return torch.stack(model.observation._interval(*given), 1)
+        given = x, observed[j].take(rows, x), x.new_tensor(halves[:, j].copy())
+        return torch.stack(model.interval_at(*given), 1)
 
     return predicted, *query.pair(predicted._at(-half), predicted._at(half), ends)
 

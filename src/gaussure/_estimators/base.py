@@ -159,6 +159,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return self._fitted.each(lambda model: model.certificate)
 
     @property
+    def hyperparameters_(self) -> Any:
+        """Each fitted value as `{name: (estimate, lower, upper)}`, with its 95% interval.
+
+        They are the leading member's, and in the units of `kernel_`.
+        """
+        return self._fitted.each(lambda model: dict(model.lead.estimates or {}))
+
+    @property
     def history_(self) -> list[dict[str, Any]]:
         """Training's log: `stage`, `step`, `seconds`, and `loss` in nats a row."""
         return [dict(entry) for entry in self._fitted.history]

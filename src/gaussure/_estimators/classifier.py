@@ -42,6 +42,8 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         class_weight: a weight for each class, or "balanced" to give all the same total. Weights
             change the probabilities, to those of a world with that mix of classes.
         optimize: False keeps the hyperparameters and any network as given.
+        average: "auto" averages over the hyperparameters, and over whatever else is "auto", as
+            far as the rows leave them in doubt. False keeps the single best fit.
         column_types: overrides what is inferred, as in `{"zip": "category"}`.
         training: a `Training`, to override the optimiser's defaults.
         time_limit: seconds for the fit. The final passes over the rows always run.
@@ -66,6 +68,7 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         mean: str = "constant",
         class_weight: Mapping[Any, float] | str | None = None,
         optimize: bool = True,
+        average: bool | str = "auto",
         column_types: Mapping[str | int, str] | None = None,
         training: Training | str | None = None,
         time_limit: float | None = None,
@@ -79,6 +82,7 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         self.mean = mean
         self.class_weight = class_weight
         self.optimize = optimize
+        self.average = average
         self.column_types = column_types
         self.training = training
         self.time_limit = time_limit

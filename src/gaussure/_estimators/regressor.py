@@ -43,6 +43,8 @@ class GPRegressor(Predictor):
         tolerance: the largest KL divergence from the exact GP to accept, in nats a row.
             It chooses the rank if that is unset, and the method if that is "auto".
         optimize: False keeps the hyperparameters and any network as given.
+        average: "auto" averages over the hyperparameters, and over whatever else is "auto", as
+            far as the rows leave them in doubt. False keeps the single best fit.
         target_transform: "log" models log y, "none" does not, and "auto" tries it for a skewed,
             positive target if kernel, method and likelihood are all "auto".
         column_types: overrides what is inferred, as in `{"zip": "category"}`. The types are
@@ -71,6 +73,7 @@ class GPRegressor(Predictor):
         mean: str = "constant",
         tolerance: float | None = None,
         optimize: bool = True,
+        average: bool | str = "auto",
         target_transform: str = "auto",
         column_types: Mapping[str | int, str] | None = None,
         training: Training | str | None = None,
@@ -85,6 +88,7 @@ class GPRegressor(Predictor):
         self.mean = mean
         self.tolerance = tolerance
         self.optimize = optimize
+        self.average = average
         self.target_transform = target_transform
         self.column_types = column_types
         self.training = training

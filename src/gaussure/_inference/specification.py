@@ -63,6 +63,7 @@ class Specification(NamedTuple):
     seed: int = 0
     transform: str = "none"  # the scale that the rows are on, or are to be put on
     metadata: ColumnMetadata = ColumnMetadata()
+    average: bool = False
 
     # No argument of an estimator sets the rest.
     members: tuple[Any, ...] = ()  # of a `Stack`, each a specification
@@ -119,7 +120,10 @@ BUILT_IN = {name: kind for _, names in _CHOICES.values() for name, kind in names
 def specification(settings: dict[str, Any]) -> Specification:
     if not isinstance(settings["optimize"], bool | np.bool_):
         raise GaussureError(f"optimize must be True or False, not {brief(settings['optimize'])}.")
+    if (average := settings.get("average", "auto")) not in ("auto", True, False):
+        raise GaussureError(f"average must be 'auto' or False, not {brief(average)}.")
     spec = Specification(
+        average=bool(average and settings["optimize"]),
         kernel=choice("kernel", settings["kernel"]),
         method=choice("method", settings["method"]),
         likelihood=choice("likelihood", settings["likelihood"]),

@@ -11,7 +11,7 @@ from gaussure._core.data import Array, Marginals, Rows, as_tensor, chunk_rows, e
 from gaussure._core.devices import CPU, free_memory, moved
 from gaussure._core.errors import GaussureError
 from gaussure._core.values import WithConstants, constant
-from gaussure.likelihoods._base import PLAIN, Likelihood, Observed
+from gaussure.likelihoods._base import PLAIN, Likelihood, Moments, Observed
 from gaussure.likelihoods._distribution import Distribution
 from gaussure.likelihoods._log import LogScale, logarithm
 from gaussure.methods._base import Draws
@@ -24,6 +24,8 @@ class Model(WithConstants):
     """An x is a chunk of encoded rows as a tensor, and an X any number of them as an array."""
 
     transform: str = dataclasses.field(default="none", kw_only=True)  # "log" if it models log y
+    # By name, each fitted value and the ends of its 95% interval.
+    estimates: dict[str, Any] | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def members(self) -> tuple["GP", ...]:
@@ -67,8 +69,15 @@ class Model(WithConstants):
     def transformed(self, rows: Rows) -> Rows:
         return rows.map(logarithm) if self.transform == "log" else rows
 
+    def moments_at(self, x: Tensor, observed: Observed) -> Moments:
+        return self.observation._moments(self.latent(x), observed)
+
+    def interval_at(self, x: Tensor, observed: Observed, half: Tensor) -> tuple[Tensor, Tensor]:
+        """The ends of the interval that reaches `half` standard scores to either side."""
+        return self.observation._interval(self.latent(x), observed, half)
+
     def mean_at(self, x: Tensor, observed: Observed) -> Tensor:
-        return self.observation._moments(self.latent(x), observed).mean
+        return self.moments_at(x, observed).mean
 
     def covariance_at(self, x: Tensor, observed: Observed) -> Tensor:
         joint = self.latent_covariance(x)
