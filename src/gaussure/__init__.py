@@ -8,7 +8,7 @@ from gaussure._core.version import __version__
 
 if TYPE_CHECKING:
     from gaussure import kernels, likelihoods, methods, metrics, plot, rl
-    from gaussure._core.parameters import Bounded, Fixed
+    from gaussure._core.parameters import Bounded, Fixed, LogNormal
     from gaussure._estimators.classifier import GPClassifier
     from gaussure._estimators.loading import load
     from gaussure._estimators.point_process import GPPointProcess
@@ -23,6 +23,7 @@ __all__ = [
     "GPPointProcess",
     "GPRegressor",
     "GaussureError",
+    "LogNormal",
     "Training",
     "__version__",
     "kernels",
@@ -43,6 +44,7 @@ _HOMES = {
     "Training": "_inference.specification",
     "Bounded": "_core.parameters",
     "Fixed": "_core.parameters",
+    "LogNormal": "_core.parameters",
 }
 
 

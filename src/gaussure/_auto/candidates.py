@@ -14,12 +14,11 @@ from gaussure._core.errors import GaussureError
 from gaussure._inference import readout
 from gaussure._inference.specification import Specification, Split, Training
 from gaussure._inference.start import Fit, Validation, started
-from gaussure.kernels import RBF, Deep, Kernel, Linear, Matern, Scaled
+from gaussure.kernels import RBF, Deep, Kernel, Linear, Matern, Scaled, Sloped
 from gaussure.kernels import _seasons as seasons
 from gaussure.kernels._combination import Product, Ranker
 from gaussure.kernels._stationary import Stationary
 from gaussure.likelihoods import Gaussian, StudentT, VaryingNoise
-from gaussure.likelihoods._log import logarithm
 from gaussure.methods import (
     Basis,
     DeepGP,
@@ -34,7 +33,8 @@ from gaussure.methods import (
 )
 from gaussure.methods._neighbors.method import SPATIAL
 
-_SHARED = Linear(ard=False) + Matern(ard=False)
+_EACH, _SHARED = (Scaled(Sloped(Matern(ard=ard)), "standard") for ard in (None, False))
+_UNSCALED = Linear(ard=False) + Matern(ard=False)
 _VARYING, _HEAVY, _BOTH = VaryingNoise(), StudentT(), VaryingNoise(StudentT())
 
 
@@ -112,27 +112,37 @@ def members(spec: Specification, targets: list[Rows], given: Any = None) -> list
 
 
 def scales(spec: Specification, rows: Rows) -> list[Candidate]:
-    """The target's own and, if it is positive and skewed or a series, its logarithm."""
+    """The target's own, its logarithm if it is positive, and its logit if it is a share."""
     y, dated = rows.labels().y, rows.columns == 1 and bool(spec.metadata.dates)
     # Numbers that the user gave are in the target's own units.
     given = (
         spec.kernel or spec.method or spec.likelihood or not spec.optimize or spec.mean == "zero"
     )
-    if given or len(y) < at.MIN_ROWS or not 0 < at.LOG_RANGE * y.min() <= y.max():
+    if given or len(y) < at.WARP_ROWS or not 0 < at.LOG_RANGE * y.min() <= y.max():
         return []
-    centred = (y - y.mean()) / y.max()
-    if not (dated or centred.pow(3).mean() >= at.LOG_SKEW * centred.square().mean() ** 1.5):
-        return []
-    sample = rows.sample(at.LOG_ROWS, spec.seed)
-    kernel = Matern() if rows.columns < len(sample) / 10 else Scaled(Matern(ard=False), "standard")
-    spec, both = spec._replace(method=Exact(), tolerance=None, training=Training(30)), []
-    for name, scaled in (("none", sample), ("log", sample.map(logarithm))):
+    centred, warps = (y - y.mean()) / y.max(), [("none", None)]
+    skew = centred.pow(3).mean() / centred.square().mean() ** 1.5
+    if dated or skew >= at.LOG_SKEW - 2 * (6 / len(y)) ** 0.5:
+        warps.append(("log", float(y.max()) * (at.SERIES_KNEE if dated else at.KNEE)))  # type: ignore[arg-type]
+    if at.SHARE_REACH <= y.max() < 1:
+        warps.append(("logit", None))
+    sample, listed = rows.sample(at.LOG_ROWS, spec.seed), []
+    spec = spec._replace(
+        method=Exact(), tolerance=None, training=Training(spec.training.epochs or 40)
+    )
+    margin = at.LOG._replace(error_ratio=at.LOG.error_ratio + at.ERROR_DOUBT / len(sample))
+    for name, knee in warps if warps[1:] else ():
+        spec = spec._replace(transform=name, knee=knee)
+        scaled = sample.map(spec.warp.rows) if spec.warp else sample
         # A season that grows with the level shows only to a kernel that has the season.
-        pilot = complete(
-            spec, scaled, kernel=(dated and seasons.calendar(scaled)) or kernel, transform=name
-        )
-        both.append(Candidate(pilot, margin=at.LOG, targets=[scaled], vital=True))
-    return both
+        kernel = (dated and seasons.calendar(scaled)) or _first_kernel(scaled)
+        pilot = complete(spec, scaled, kernel=kernel)
+        listed.append(Candidate(pilot, margin=margin, targets=[scaled], vital=True))
+    return listed
+
+
+def _first_kernel(rows: Rows) -> Kernel:
+    return _EACH if rows.columns <= at.ARD_COLUMNS else _SHARED
 
 
 def _seasonal(spec: Specification, rows: Rows) -> list[Kernel]:
@@ -152,20 +162,21 @@ def kernels(spec: Specification, rows: Rows) -> list[Candidate]:
 
     def add(kernel: Kernel, suits: Any = True, **options: Any) -> Kernel:
         if suits:
-            listed.append(Candidate(complete(spec, rows, kernel=kernel), **options))
+            done = [p for p in spec.pilots if p.spec.kernel is kernel and len(p.rows) == len(rows)]
+            listed.append(Candidate(complete(spec, rows, kernel=kernel), fitted=done, **options))
         return kernel
 
     # Too many length scales would fit the noise, so the columns also try to share one.
     wide = columns >= max(count / 20, 8)
-    add(Scaled(_SHARED, "standard"), wide)
-    add(_SHARED, wide and columns > count)
-    add(Matern(), columns <= at.ARD_COLUMNS)
+    add(_first_kernel(rows))
+    add(_SHARED, wide and columns <= at.ARD_COLUMNS)
+    add(_UNSCALED, wide and columns > count)
     two_scales = 1 < columns <= at.ARD_COLUMNS and count >= at.ROWS_PER_SCALE * max(columns, 4)
     rough, few = add(Scaled(Matern() + Matern(0.5)), two_scales), columns <= at.SMOOTHNESS_COLUMNS
-    smooth = add(RBF(), few, penalty=2, when=lambda best: best.spec.kernel is not rough)
+    smooth = add(RBF(), few, when=lambda best: best.spec.kernel is not rough)
     between = few and (columns <= 3 or not two_scales)
-    middle = add(Matern(1.5), between, penalty=1, when=lambda best: best.spec.kernel is not smooth)
-    add(Matern(0.5), between, penalty=1, when=_after(middle))
+    middle = add(Matern(1.5), between, when=lambda best: best.spec.kernel is not smooth)
+    add(Matern(0.5), between, when=_after(middle))
     for i, kernel in enumerate(_seasonal(spec, rows)):
         add(
             kernel, penalty=5 * i
@@ -227,6 +238,7 @@ def under_sites(spec: Specification, rows: Rows) -> list[Candidate]:
         and isinstance(method, Fourier | None)
         and columns > SPATIAL
         and not _is_small(rows)
+        and _informative(rows) >= at.NETWORK_EVENTS
         and spec.traits.linked  # Beyond a censoring limit, a network is confidently wrong.
     ):
         listed = [deep := Deep(RBF(), dim=min(3 + outputs, 12), hidden=(256, 256, 128))]
@@ -234,13 +246,8 @@ def under_sites(spec: Specification, rows: Rows) -> list[Candidate]:
             listed.append(deep._with(scaling="bins", hidden=(64, 64)))
     elif kernel is None and isinstance(method, Exact | Inducing | None):
         if spec.optimize and columns > 1:
-            shared, each = (
-                complete(spec, rows, kernel=Scaled(Matern(ard=ard), "standard"))
-                for ard in (False, None)
-            )
-            rival = Candidate(
-                each, penalty=at.PARAMETER_NATS * (columns - 1), share=0.7, continues=True
-            )
+            shared, each = (complete(spec, rows, kernel=kernel) for kernel in (_SHARED, _EACH))
+            rival = Candidate(each, share=0.7, continues=True)
             return [Candidate(shared, share=0.4), *[rival] * (columns <= at.LINKED_ARD_COLUMNS)]
         dated = columns == 1 and spec.metadata.dates
         sites = dated and started(spec, RBF(), Exact(), rows, None, False).latent
@@ -250,6 +257,12 @@ def under_sites(spec: Specification, rows: Rows) -> list[Candidate]:
         return [Candidate(one, share=0.9 / len(specs)) for one in specs]
     short = [Candidate(one._replace(epochs=at.SHORT_EPOCHS), share=0.2) for one in specs]
     return [*short, *(Candidate(one, _after(one.kernel), share=0.8) for one in specs)]
+
+
+def _informative(rows: Rows) -> int:
+    """The rows whose target is not the usual one."""
+    y = rows.labels().y.view(len(rows), -1)
+    return int((y != y.median(0).values).any(1).sum())
 
 
 def noises(base: Fit, only_outliers: bool) -> list[Candidate]:

@@ -2,6 +2,8 @@
 
 import contextlib
 
+import torch
+
 from gaussure._auto import candidates
 from gaussure._auto import select as by
 from gaussure._auto import thresholds as at
@@ -11,13 +13,13 @@ from gaussure._core.data import Rows
 from gaussure._core.devices import quiet_blas
 from gaussure._core.errors import GaussureError
 from gaussure._core.run import Run
+from gaussure._inference import averaging
 from gaussure._inference.fit import fit, report
 from gaussure._inference.specification import Specification
 from gaussure._inference.splits import gaps, hold_out
 from gaussure._inference.start import Fit
 from gaussure._models.ensemble import Fitted
 from gaussure.likelihoods import StudentT
-from gaussure.likelihoods._log import logarithm
 from gaussure.methods import Neighbors, Stack
 from gaussure.methods._neighbors.method import SPATIAL
 
@@ -25,10 +27,22 @@ from gaussure.methods._neighbors.method import SPATIAL
 @quiet_blas()
 def search(spec: Specification, targets: list[Rows], run: Run) -> list[Fitted]:
     """A model for each target."""
-    scales = [_scale(spec, *pair) for pair in run.part(0.1).shared(targets)]
-    targets = [r.map(logarithm) if s == "log" else r for r, s in zip(targets, scales, strict=True)]
-    fits = _fits(spec._replace(transform="none" if "none" in scales else "log"), targets, run)
-    models = [one.model._with(transform=scale) for one, scale in zip(fits, scales, strict=True)]
+    scales = [_scales(spec, *pair) for pair in run.part(0.1).shared(targets)]
+    warped = [
+        _warped(first, *pair)
+        for (first, *_), pair in zip(scales, run.part(0.3).shared(targets), strict=True)
+    ]
+    first = scales[0][0]._replace(pilots=()) if targets[1:] else scales[0][0]
+    fits = _fits(first, warped, run.part(0.85) if spec.average else run)
+    models = []
+    for (lead, rows, (scale, *others)), side in run.shared(
+        [*zip(fits, targets, scales, strict=True)]
+    ):
+        rivals = [_on(scale, one) for one in (lead, *lead.rivals)]
+        for other in others if lead.rivals and side.left_to_train > 0 else ():
+            sample = _warped(other, rows, side)
+            rivals += [one.fits[0] for one in _by_evidence(other, sample, side.part(0.5))]
+        models.append(averaging.averaged(rivals, side))
     for gp in (gp for model in models for gp in model.members):
         report(gp, spec.method is None or spec.method._traits.open_rank)
     return models
@@ -40,11 +54,40 @@ def is_spatial(spec: Specification, columns: int) -> bool:
     return columns <= SPATIAL and spec.optimize and not chosen and spec.traits.additive
 
 
-def _scale(spec: Specification, rows: Rows, run: Run) -> str:
+def _scales(spec: Specification, rows: Rows, run: Run) -> list[Specification]:
+    """On the best scale, and then on each other one that the evidence leaves plausible."""
     if spec.transform != "auto":
-        return spec.transform
+        return [spec._replace(unbiased=spec.transform == "log" and rows.stored.noise is not None)]
     listed = [] if spec.streams else candidates.scales(spec, rows)  # Later rows may be negative.
-    return select(listed, [], by.OWN_UNITS, run)[0].spec.transform if listed else "none"
+    if not listed:
+        return [spec._replace(transform="none")]
+    judged = select(listed, [], by.OWN_UNITS, run)
+    least = judged[0].log_density.sum() - at.PLAUSIBLE
+    return [
+        spec._replace(transform=one.spec.transform, knee=one.spec.knee, pilots=(*one.fits,))
+        for one in judged
+        if one.log_density.sum() > least
+    ]
+
+
+def _warped(spec: Specification, rows: Rows, run: Run) -> Rows:
+    if spec.warp is None:
+        return rows
+    warped = rows.map(spec.warp.rows)
+    if not spec.unbiased:
+        return warped
+    pilot = _fits(spec._replace(average=False), [warped], run)[0].model
+    with torch.no_grad():
+        return pilot.transformed(rows)
+
+
+def _on(scale: Specification, one: Fit) -> Fit:
+    """Targets are fitted together, though each has a scale of its own."""
+    if (fields := scale.scale) == one.spec.scale:
+        return one
+    return one._with(
+        spec=one.spec._replace(**fields), model=one.model and one.model._with(**fields)
+    )
 
 
 def _fits(spec: Specification, targets: list[Rows], run: Run) -> list[Fit]:
@@ -77,8 +120,10 @@ def _finished(pilot: Judged, run: Run) -> Fit:
 
 def _under_sites(spec: Specification, rows: Rows, run: Run) -> Fit:
     listed = candidates.under_sites(spec, rows)
-    judge = by.HELD_OUT if listed[0].spec.kernel._trains else by.EVIDENCE
-    return _finished(select(listed, [rows], judge, run)[0], run)
+    judge = by.HELD_OUT if listed[0].spec.kernel._trains else by.INTEGRATED_EVIDENCE
+    best, *others = select(listed, [rows], judge, run)
+    whole = [one.fits[0] for one in others if one.fits[0].training_places is None]
+    return _finished(best, run)._with(rivals=tuple(whole))
 
 
 def _with_noise(spec: Specification, base: Fit, run: Run, only_outliers: bool = False) -> Fit:
@@ -96,7 +141,7 @@ def _stack_or_leader(members: list[Fit], margin: at.Margin, run: Run) -> Fit:
 
 def _by_evidence(spec: Specification, rows: Rows, run: Run) -> list[Judged]:
     sample = rows.sample(at.SEARCH_ROWS, spec.seed)
-    return select(candidates.kernels(spec, rows), [sample], by.PENALISED_EVIDENCE, run)
+    return select(candidates.kernels(spec, rows), [sample], by.INTEGRATED_EVIDENCE, run)
 
 
 def _small(spec: Specification, rows: Rows, run: Run) -> Fit:
@@ -112,6 +157,10 @@ def _small(spec: Specification, rows: Rows, run: Run) -> Fit:
         not (spec.likelihood or spec.tolerance) and len(rows) >= at.STACK_ROWS and rows.columns > 1
     )
     lead = _with_noise(spec, on_all_rows(first, True), run.part(0.7), only_outliers=stacks)
+    if whole and lead.likelihood._traits.conjugate and averaging.size(lead) > 1:
+        lead = lead._with(
+            rivals=tuple(one.fits[0] for one in others), laplace=first.fits[0].laplace
+        )
     if not stacks or run.left_to_train <= 0 or not lead.likelihood._traits.normal:
         return lead
     if lead.out_of_fold.tail_gain < at.STACK_TAIL_GAIN:

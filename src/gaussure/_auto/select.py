@@ -12,7 +12,8 @@ from gaussure._core.run import Run
 from gaussure._inference.fit import fit
 from gaussure._inference.specification import Specification, Split
 from gaussure._inference.stacking import stack
-from gaussure._inference.start import Fit
+from gaussure._inference.start import Fit, Validation
+from gaussure.likelihoods._base import PLAIN, Observed
 
 
 class Score(NamedTuple):
@@ -118,18 +119,34 @@ def _penalised_evidence(fit: Fit) -> Score:
     return _evidence(fit, cost)
 
 
+def _integrated(fit: Fit) -> Score:
+    count = len(fit.training_rows)
+    return Score(np.full(count, fit.integrated_evidence / count))
+
+
 def _in_own_units(fit: Fit) -> Score:
     data, f, _ = fit.left_out(fit.validation_places(at.LOG_ROWS))
-    y, mean, density = data.y, f.mean, _penalised_evidence(fit).log_density
-    if fit.spec.transform == "log":
-        density = density - float(y.mean())
-        y, mean = y.exp(), (mean + (f.variance + data.total_noise(f.noise)) / 2).exp()
-    return Score(density, float((y - mean).square().mean()))
+    y = fit.spec.warp.inverse(data.y) if fit.spec.warp else data.y
+    mean = fit.model.observation._moments(f, Observed.of(data._replace(noise=None))).mean
+    return _integrated(fit)._replace(error=float((y - mean).square().mean()))
+
+
+def _has_lost_the_mean(fit: Fit, rows: Validation) -> bool:
+    """Heavy tails follow the mode, which one-sided errors set apart from the mean."""
+    errors = rows.residual
+    if warp := fit.spec.warp:
+        mean = fit.model.lead.observation._moments(rows.f, PLAIN).mean
+        z = rows.data.y - (rows.data.total_noise(0 * mean) / 2 if fit.spec.unbiased else 0)
+        errors = (warp.inverse(z) / mean - 1).numpy(force=True)
+    far = abs(errors.mean()) > at.SKEWED * errors.std() / len(errors) ** 0.5
+    return bool(far) and not rows.likelihood._traits.normal
 
 
 def _left_out(fit: Fit) -> Score:
     rows = fit.left_out(fit.validation_places(at.VALIDATED))
-    return Score(rows.log_density, float(np.mean(rows.residual**2)), validation=rows)
+    return Score(
+        rows.log_density, float(np.mean(rows.residual**2)), _has_lost_the_mean(fit, rows), rows
+    )
 
 
 def _in_gaps(fit: Fit) -> Score:
@@ -140,7 +157,8 @@ def _in_gaps(fit: Fit) -> Score:
 def _absolute_error(fit: Fit) -> Score:
     """The log density of a Laplace distribution that has the errors' own scale."""
     size = np.abs((rows := fit.out_of_fold).residual)
-    return Score(0 * size - np.log(2 * np.e * size.mean() + 1e-300), validation=rows)
+    density = 0 * size - np.log(2 * np.e * size.mean() + 1e-300)
+    return Score(density, flawed=_has_lost_the_mean(fit, rows), validation=rows)
 
 
 def _out_of_fold(fit: Fit) -> Score:
@@ -155,6 +173,7 @@ def _out_of_fold(fit: Fit) -> Score:
 
 EVIDENCE = Judge("evidence", _evidence)
 PENALISED_EVIDENCE = Judge("evidence", _penalised_evidence)
+INTEGRATED_EVIDENCE = Judge("evidence", _integrated)
 OWN_UNITS = Judge("evidence of the target's own units", _in_own_units)
 LEFT_OUT = Judge("left-out rows", _left_out)
 HELD_OUT = Judge("held-out rows", _evidence)

@@ -16,7 +16,9 @@ class Margin(NamedTuple):
 # Rows.
 HELD_SHARE = 0.1  # of them, for a gate
 MIN_ROWS = 20  # Fewer cannot tell models apart.
+WARP_ROWS = 5  # Fewer may all be positive by chance.
 LOG_ROWS = 400  # enough to see whether a log scale helps
+NETWORK_EVENTS = 300  # Fewer rows of the rarer classes, or counts above zero, train no network.
 STACK_ROWS = 200  # Fewer cannot train a gate.
 SEARCH_ROWS = 1000  # Kernels are compared on this many, where a factorisation is quick.
 VALIDATED = 2000  # enough left-out rows to tell noises or methods apart
@@ -48,6 +50,7 @@ NOISE = CLEAR._replace(
     error_ratio=1.08
 )  # A t can also gain by giving up rows that are hard to fit.
 LOG = Margin(5, 0.03, error_ratio=1.05)  # The mean in y's units must not suffer.
+ERROR_DOUBT = 10  # Over the rows, how far chance moves a ratio of squared errors.
 ROBUST = Margin(per_row=-math.log(0.9))  # a tenth less absolute error
 PARAMETER_NATS = 2.0  # what the evidence pays for each fitted number
 UNUSED_NATS = 0.25  # the same for a length scale that has grown UNUSED times past the others
@@ -55,6 +58,10 @@ UNUSED = 15
 
 # Signs that a candidate is worth its time.
 LOG_RANGE, LOG_SKEW = 3, 0.4  # the least ratio of the extremes of y, and its least skewness
+SHARE_REACH = 0.5  # A target between 0 and 1 that stays under this is served by the log.
+PLAUSIBLE = 4.0  # nats by which a scale may trail and still join the average
+KNEE, SERIES_KNEE = 1.5, 10.0  # times the largest y, past which a log scale grows only linearly
+SKEWED = 3.0  # standard errors by which the left-out errors' mean shows that a t has lost the mean
 NOISE_SHARE = 0.3  # With less noise than this over the latent variance, errors are the function's.
 TAIL_GAIN, STACK_TAIL_GAIN = 0.01, 0.03  # nats a row by which a t describes the errors better
 OUTLIER, OUTLIER_SHARE = (

@@ -6,8 +6,9 @@ A fit works on logarithms relative to the start, so it needs no scaled copy of t
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
-from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -32,6 +33,21 @@ _RANGE = {
     "period": (1e-4, 1e2),
     "frequency": (1e-3, 1e3),
 }
+
+
+# The scale of a weak prior on the log. Noise may be anything from all of the variance to none.
+_SIGMA = {
+    "length": 1.0,
+    "variance": 2.0,
+    "noise": 3.0,
+    "ratio": 1.5,
+    "period": 1.5,
+    "frequency": 1.5,
+}
+_TAILS = 4.0  # its degrees of freedom, so that the rows can overrule it at little cost
+_LONGER = (
+    1.5  # Its median length, over the one that a fit starts from, which errs on the short side.
+)
 
 
 class Fixed(Value, tag="Fixed"):
@@ -80,6 +96,43 @@ class Bounded(Value, tag="Bounded"):
             raise GaussureError(f"{brief(self)} needs low <= start <= high.")
 
 
+class LogNormal(Value, tag="LogNormal"):
+    """A prior: the hyperparameter's log is normal around log(median), with std `sigma`.
+
+    `median` is in the data's own units, as a `Fixed` value is, and the fit starts there.
+
+    >>> from gaussure.kernels import RBF
+    >>> RBF(lengthscale=LogNormal(12, 0.5))
+    RBF(lengthscale=LogNormal(12.0, 0.5))
+    """
+
+    median: Any
+    sigma: float
+    _positional = 2
+
+    def __post_init__(self) -> None:
+        median = _numbers("The median of LogNormal", self.median)
+        if not np.all(np.asarray(median) > 0):
+            raise GaussureError(f"The median of LogNormal must be positive, not {brief(median)}.")
+        sigma = positive_number("The sigma of LogNormal", self.sigma, below=100)
+        self._set(median=median, sigma=max(sigma, 1e-9))
+
+
+def _given_start(given: Hyper) -> Any:
+    if isinstance(given, Fixed | LogNormal):
+        return given.value if isinstance(given, Fixed) else given.median
+    return given.start if isinstance(given, Bounded) else given
+
+
+class LogPrior(NamedTuple):
+    """Student's t on a parameter's log. Its columns, if it is `pooled`, share a factor besides."""
+
+    median: Tensor
+    sigma: float
+    df: float
+    pooled: bool
+
+
 class Scales(NamedTuple):
     """The sizes in the data that unset hyperparameters start from."""
 
@@ -114,6 +167,7 @@ class Parameter(NamedTuple):
     role: Role
     guessed: bool
     step: Tensor  # the change that an optimiser counts as 1; in the log, unless unbounded
+    prior: LogPrior | None = None
 
     @property
     def free(self) -> bool:
@@ -217,9 +271,7 @@ def parameter(
     tensor = scales.length.new_tensor
     if typical is None:
         typical = scales.length if role == "length" else tensor(getattr(scales, role, 1.0))
-    number = given
-    if isinstance(given, Fixed | Bounded):
-        number = given.value if isinstance(given, Fixed) else given.start
+    number = _given_start(given)
     if isinstance(number, tuple):
         start = tensor(number)
         if start.shape not in (typical.shape, typical.squeeze(-1).shape) or ard is False:
@@ -240,13 +292,21 @@ def parameter(
     else:
         down, up = _RANGE[role]
         low, high = start.minimum(typical * down), start.maximum(typical * up)
+        if isinstance(given, LogNormal):  # The prior alone confines it, within float64's reach.
+            reach = math.exp(min(6 * given.sigma, 9))
+            low, high = start / reach if role != "noise" else low, high.maximum(start * reach)
         high = high * (start > 0)
+    longer = _LONGER if role == "length" and number is None else 1.0
+    prior = LogPrior((start * longer).clamp(low, high), _SIGMA[role], _TAILS, start.numel() > 1)
+    if isinstance(given, LogNormal):
+        prior = LogPrior(start, given.sigma, 1e7, False)
     start, step = start.clamp(low, high), torch.ones_like(start)
     if role in ("period", "frequency"):
         # A small change in a cycle adds up over the range of the data, about 3.5 scales.
         extent = 3.5 * (scales.length if start.ndim else scales.length.max())
         step = (start / extent if role == "period" else 1 / (start * extent)).clamp_max(1)
-    return Parameter(start, low, high, role, number is None, step)
+    step = step * min(prior.sigma, 1)
+    return Parameter(start, low, high, role, number is None, step, prior)
 
 
 def signed_numbers(name: str, given: Any, dimensions: int = 1) -> Any:
@@ -265,7 +325,7 @@ def signed_numbers(name: str, given: Any, dimensions: int = 1) -> Any:
 
 def duration_in(given: Hyper) -> Duration | None:
     """A duration among what the user wrote for one hyperparameter."""
-    ends = [getattr(given, end, None) for end in ("value", "low", "high", "start")]
+    ends = [getattr(given, end, None) for end in ("value", "low", "high", "start", "median")]
     return next((end for end in (given, *ends) if isinstance(end, Duration)), None)
 
 
@@ -285,8 +345,8 @@ def _check(name: str, role: Role, dimensions: int, given: Any) -> Hyper:
         return None
     if isinstance(given, Bounded):
         number = given.low if given.start is None else given.start
-    elif isinstance(given, Fixed):
-        number = given.value
+    elif isinstance(given, Fixed | LogNormal):
+        number = _given_start(given)
     else:
         number = given = _numbers(name, given)
     if duration_in(given) and role not in ("length", "period"):
@@ -298,62 +358,3 @@ def _check(name: str, role: Role, dimensions: int, given: Any) -> Hyper:
     if not np.all((np.asarray(number) >= 1e-250) & (np.asarray(number) <= 1e250)):
         raise GaussureError(f"{name} must be positive, from 1e-250 to 1e250, not {brief(given)}.")
     return given
-
-
-class ParameterVector(Generic[V]):
-    """The position is log(value / start) / step, so it begins at zero in any units.
-
-    `live` is the value that objectives see. Its free hyperparameters are leaves that
-    share one buffer, as do their gradients, so a step costs the same for any number.
-    """
-
-    def __init__(self, parameters: V, device: torch.device) -> None:
-        self._parameters = parameters
-        free = [parameter for parameter in parameters_of(parameters) if parameter.free]
-        none = torch.zeros(0, dtype=torch.float64, device=device)
-        self._start, low, high, self._step = (
-            torch.cat([none, *(getattr(t, part).flatten() for t in free)])
-            for part in ("start", "low", "high", "step")
-        )
-        adds = (torch.full_like(t.start, t.role == "unbounded").flatten() for t in free)
-        self._adds = torch.cat([none, *adds]).bool()
-        self._any_adds = any(t.role == "unbounded" for t in free)
-        self.low, self.high = (
-            end.where(self._adds, (end / self._start).log() / self._step) for end in (low, high)
-        )
-        self.position = torch.zeros_like(self._start)
-        self.values, self._gradient = self._start.clone(), torch.zeros_like(self._start)
-
-        sizes = [t.start.numel() for t in free]
-        slots = zip(self.values.split(sizes), self._gradient.split(sizes), strict=True)
-
-        def leaf(parameter: Parameter, _: Role) -> Tensor:
-            value = parameter.start
-            if parameter.free:
-                value, gradient = (part.view_as(value) for part in next(slots))
-                value = value.detach().requires_grad_()
-                value.grad = gradient
-            return value
-
-        self.live = map_parameters(parameters, leaf)
-
-    def __len__(self) -> int:
-        return len(self.position)
-
-    def move(self, position: Tensor) -> None:
-        """Sets the values, within their bounds, and clears the gradient."""
-        torch.clamp(position, self.low, self.high, out=self.position)
-        moved = self.position * self._step
-        torch.exp(moved, out=self.values).mul_(self._start)
-        if self._any_adds:
-            torch.where(self._adds, self._start + moved, self.values, out=self.values)
-        self._gradient.zero_()
-
-    def gradient(self) -> Tensor:
-        """What objectives have left since the last move, with respect to the position."""
-        rates = self.values.masked_fill(self._adds, 1) if self._any_adds else self.values
-        return (self._gradient * rates).mul_(self._step)
-
-    def reached(self) -> V:
-        """The `Parameter`s, now starting from the current values."""
-        return moved_to(self._parameters, self.live)

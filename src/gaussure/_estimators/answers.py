@@ -85,10 +85,11 @@ def exact_std_bounds(state: State, X: Any) -> tuple[Array, Array]:
     def ends(model: Fitted) -> Array:
         if (certificate := model.certificate).kind == "none":
             raise GaussureError(f"There is no bracket without a certificate: {certificate.reason}.")
-        lower, upper = model.apply(rows.X, model.lead.exact_variance_bounds).T
+        lower, upper = model.apply(rows.X, model.exact_variance_bounds).T
         added = rows.imputation_variance(model.function)
-        if model.transform == "log":
-            added = np.log1p(added * np.exp(-2 * model.apply(rows.X, model.lead.latent_mean)))
+        if model.warp:
+            centre = torch.tensor(model.apply(rows.X, model.lead.latent_mean))
+            added = model.warp.variance(centre.new_tensor(added), centre).numpy()
         return np.sqrt([lower, upper + added])
 
     lower, upper = state.joined(ends)

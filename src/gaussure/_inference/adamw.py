@@ -12,9 +12,10 @@ from gaussure._core.checkpoints import Entry
 from gaussure._core.data import Data, Rows
 from gaussure._core.devices import keep_freed_memory
 from gaussure._core.errors import GaussureError
-from gaussure._core.parameters import ParameterVector, V
+from gaussure._core.parameters import V
 from gaussure._core.processes import ProcessGroup
 from gaussure._core.run import Run
+from gaussure._core.vector import ParameterVector
 from gaussure._inference.specification import Training
 from gaussure.kernels import Kernel
 from gaussure.methods._base import ROUND, Traits

@@ -149,7 +149,7 @@ def _likeliest(likelihood: Any, problem: Problem, f: Marginals, shrinkage: float
     def score(values: Any) -> float:
         return _score(problem._replace(likelihood=values), f) / len(f.mean)
 
-    return likeliest(likelihood, score, f.mean.device, shrinkage)
+    return likeliest(likelihood, score, f.mean.device, len(f.mean), shrinkage)
 
 
 def _inverse_temperature(problem: Problem, f: Marginals) -> float:

@@ -155,14 +155,14 @@ def _improved(fit: Fit, prior: Prior, iterations: int | None, run: Run) -> Prior
 
 def _conditioned(fit: Fit, run: Run) -> Fit:
     traits, seed = fit.likelihood._traits, fit.spec.seed
-    parts: dict[str, Any] = {}
+    parts = fit.spec.scale
     posteriors: tuple[Any, ...] = ()
     if not traits.additive:
         fit, result, parts["inverse_temperature"] = approximation.approximated(fit, run)
         parts["correction"], posteriors = result.correction, result.posteriors
     elif not traits.conjugate:
         (noise := Reweighting(fit, run)).run(_improved)
-        fit, parts = noise.fit, {"correction": noise.correction, "noise_scale": noise.network}
+        fit, parts["correction"], parts["noise_scale"] = noise.fit, noise.correction, noise.network
 
     run.show("Conditioning and certifying", 0.0)
     with torch.no_grad():

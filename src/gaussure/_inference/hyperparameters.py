@@ -16,7 +16,6 @@ from gaussure._core.data import Rows, spreads
 from gaussure._core.errors import GaussureError
 from gaussure._core.parameters import (
     Parameter,
-    ParameterVector,
     Role,
     V,
     at_start,
@@ -24,6 +23,7 @@ from gaussure._core.parameters import (
     parameters_of,
 )
 from gaussure._core.run import Run
+from gaussure._core.vector import ParameterVector
 from gaussure.methods import Exact
 from gaussure.methods._base import Method, Objective, Prior, backward
 
@@ -83,7 +83,7 @@ def _from_sample(prior: Prior, sample: Rows, total: int, run: Run, seed: int) ->
     So unset length scales are first tried at several sizes.
     """
     goal = evidence(Exact(), sample, seed)
-    best = best_of(goal, prior, lengths_to_try(sample), run)
+    best = best_of(goal, prior, lengths_to_try(prior.without_effects(sample)[1]), run)
     if len(sample) == total:
         return best
     fitted = lbfgs(goal, best, _TYPICAL_ITERATIONS, len(sample), run, "Warm start").prior
@@ -172,7 +172,7 @@ class _StopError(Exception):
 def lbfgs(
     goal: Goal, prior: Prior, iterations: int, rows: int, run: Run, stage: str = "Training"
 ) -> Reached:
-    """The best point of one run, within the time that is left."""
+    """The best point of one run on the goal plus the hyperprior, within the time that is left."""
     if run.left_to_train <= 0:
         return Reached(prior, 0.0, iterations)
     parameters = ParameterVector(prior, device := prior.variance.start.device)
@@ -200,7 +200,8 @@ def lbfgs(
             if not visited:
                 raise
             raise _StopError from None  # A trial step left what float64 can factorise.
-        cost = run.elapsed - began
+        density, pull = parameters.hyperprior(position)
+        value, gradient, cost = value + density, gradient + pull, run.elapsed - began
         run.mark()
         if not visited:
             # L-BFGS-B first steps by the whole gradient; make that a factor of e at most.
@@ -240,18 +241,22 @@ def lbfgs(
 
 
 def likeliest(
-    parameters: V, score: Callable[[V], float], device: torch.device, shrinkage: float = 0.0
+    parameters: V,
+    score: Callable[[V], float],
+    device: torch.device,
+    rows: int,
+    shrinkage: float = 0.0,
 ) -> V:
-    """Maximises a cheap score of a few parameters' tensors, with no gradient.
+    """Maximises a cheap mean score over `rows`, and the hyperprior, with no gradient.
 
     `shrinkage` is the precision of a normal prior on their logs, around where they start.
     """
     vector = ParameterVector(parameters, device)
 
     def loss(position: Any) -> float:
-        vector.move(vector.position.new_tensor(position).view(-1))
+        vector.move(vector.position.new_tensor(position := np.reshape(position, -1)))
         penalty = shrinkage * float(vector.position.square().sum()) / 2
-        return penalty - score(at_start(vector.reached()))
+        return penalty - score(at_start(vector.reached())) - vector.hyperprior(position)[0] / rows
 
     ends = list(zip(vector.low.tolist(), vector.high.tolist(), strict=True))
     if len(ends) == 1:

@@ -156,7 +156,9 @@ def _best(snapshots: list[_Snapshot]) -> _Snapshot:
 def _noise(prior: Prior, held: Data, f: Marginals) -> tuple[Any, Tensor]:
     """The normal noise under which these rows are likeliest, and each one's loss under it."""
     noise = Gaussian()._with(variance=prior.variance)
-    noise = likeliest(noise, lambda at: float(at._log_predictive(held, f).mean()), held.y.device)
+    noise = likeliest(
+        noise, lambda at: float(at._log_predictive(held, f).mean()), held.y.device, len(held.y)
+    )
     return noise.variance, -at_start(noise)._log_predictive(held, f)
 
 

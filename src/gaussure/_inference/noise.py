@@ -87,6 +87,7 @@ class Reweighting:
                 moved_to(fit.likelihood, problem.likelihood),
                 lambda values: _mean_score(some._replace(likelihood=values), cavities, -1e6),
                 which.device,
+                len(which),
             )
             return problem._replace(likelihood=at_start(likelihood))
 

@@ -9,16 +9,17 @@ from torch import Tensor
 from gaussure import kernels, likelihoods, methods
 from gaussure._core.data import ColumnMetadata
 from gaussure._core.errors import GaussureError, brief, one_of, positive_number, whole_number
-from gaussure._core.parameters import Bounded, Fixed
+from gaussure._core.parameters import Bounded, Fixed, LogNormal
 from gaussure._core.text import parse
 from gaussure._core.values import Value
 from gaussure.likelihoods import Gaussian
 from gaussure.likelihoods._base import Likelihood, Traits
+from gaussure.likelihoods._warps import Warp
 from gaussure.methods import Stack
 from gaussure.methods._base import Method
 
 MEANS = ("constant", "zero", "linear")
-TRANSFORMS = ("auto", "none", "log")
+TRANSFORMS = ("auto", "none", "log", "logit")
 
 
 class Training(Value):
@@ -76,6 +77,18 @@ class Specification(NamedTuple):
     temper: bool = False  # Left-out rows set the inverse temperature of classes.
     gated: bool = False  # A stack's gate will rescale the noise.
     stop_after: Literal["training", "conditioning", "certifying"] = "certifying"
+    pilots: tuple[Any, ...] = ()  # fits that have been made, which a search need not repeat
+    knee: float | None = None  # of a log scale that "auto" chose
+    unbiased: bool = False  # Known errors were warped by a pilot's predictions.
+
+    @property
+    def scale(self) -> dict[str, Any]:
+        """The fields that a model needs in order to answer in the target's own units."""
+        return {"transform": self.transform, "knee": self.knee, "unbiased": self.unbiased}
+
+    @property
+    def warp(self) -> Warp | None:
+        return None if self.transform in ("none", "auto") else Warp(self.transform, self.knee)
 
     @property
     def traits(self) -> Traits:
@@ -96,7 +109,7 @@ def _offered(module: ModuleType) -> dict[str, type[Value]]:
     return {name: kind for name, kind in named.items() if isinstance(kind, type)}
 
 
-_HOLDERS = {"Fixed": Fixed, "Bounded": Bounded}
+_HOLDERS = {"Fixed": Fixed, "Bounded": Bounded, "LogNormal": LogNormal}
 _CHOICES: dict[str, tuple[type, dict[str, type[Value]]]] = {
     "kernel": (kernels.Kernel, _offered(kernels) | _HOLDERS),
     "likelihood": (Likelihood, _offered(likelihoods) | _HOLDERS),
@@ -149,7 +162,7 @@ def checked(spec: Specification) -> Specification:
             f"The certificate is derived for normal noise, so {spec.likelihood!r} cannot meet a "
             "tolerance; leave one of them out."
         )
-    if (spec.mean == "linear" or spec.transform == "log") and not traits.additive:
+    if (spec.mean == "linear" or spec.warp) and not traits.additive:
         raise GaussureError(
             f"{name} takes neither a log target nor a linear mean, since y is not its function "
             "plus noise; for a slope, add Linear() to the kernel."

@@ -61,7 +61,9 @@ def stack(members: Sequence[Fit], run: Run) -> Fit:
     gps = tuple(member.model for member in members)
     asked = [(m.spec.kernel, m.method, m.spec.likelihood if additive else None) for m in members]
     beyond = gps[0].extrapolation or Extrapolation.of(lead.rows, gps[0].latent_mean, None, seed)
-    model = Ensemble(gps, Stack(asked), gate._with(network=network), beyond, outliers)
+    model = Ensemble(
+        gps, Stack(asked), gate._with(network=network), beyond, outliers, **gps[0].scale
+    )
     log_density = -losses(*blended(out_of_fold, everyone))[0].cpu().numpy()
     return lead._with(model=model, gate_scores=log_density)
 

@@ -21,16 +21,19 @@ from gaussure._core.data import (
 )
 from gaussure._core.devices import CPU, moved
 from gaussure._core.errors import GaussureError
-from gaussure._core.parameters import Fixed, Scales, at_start, parameter
+from gaussure._core.parameters import Fixed, Scales, at_start, parameter, parameters_of
 from gaussure._core.values import WithConstants, constant
+from gaussure._inference.laplace import Laplace, laplace
 from gaussure._inference.specification import Specification, Split
 from gaussure._models.gp import MeanFunction, embedded
 from gaussure._models.sites import Problem
 from gaussure.kernels import Kernel
+from gaussure.kernels._effects import Design, WithEffects, WithMean
 from gaussure.likelihoods._base import Likelihood, Observed
 from gaussure.methods._base import Method, Prior
 
 SAMPLE = 50_000  # the rows that starting values come from
+_WIDE = 5  # the prior std of the mean's level, in those of the target
 
 
 class Validation(NamedTuple):
@@ -87,10 +90,29 @@ class Fit(WithConstants):
     latent: Rows  # the same as the method sees them: embedded, and with their sites as labels
     split: Split | None
     learned: bool  # whether a network trains, and so fits `split.rest` too well
+    design: Design | None  # the terms of the mean function, unless they are known
     objective: float = 0.0  # the log evidence or its bound; for a readout, the held rows' score
     model: Any = None  # once it is conditioned
     noise_scale: Tensor | None = None  # of each row, from a network that did not see the row
     gate_scores: Array | None = None  # a stack's log density at the rows of `out_of_fold`
+    rivals: tuple["Fit", ...] = ()  # other fits of the same rows, for an average
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(p.start.numel() for p in parameters_of(self.prior) if p.free and p.prior)
+
+    @constant
+    def laplace(self) -> Laplace:
+        prior = self.prior
+        if self.likelihood._traits.additive and not self.likelihood._traits.conjugate:
+            prior = prior._with(variance=self.likelihood._noise)  # The sites are in its units.
+        return laplace(prior, self.latent if self.model else self.training_rows, self.spec.seed)
+
+    @constant
+    def integrated_evidence(self) -> float:
+        """Of the targets in their own units, with the hyperparameters integrated out."""
+        z, warp = self.rows.labels().y, self.spec.warp
+        return self.objective + self.laplace.occam - (float(warp.log_slope(z).sum()) if warp else 0)
 
     def with_kernel(self, kernel: Kernel) -> "Fit":
         """After its networks have changed."""
@@ -129,7 +151,7 @@ class Fit(WithConstants):
     @torch.no_grad()
     def left_out(self, which: Tensor) -> Validation:
         """Each of these rows, predicted from all the others."""
-        pairs = zip(self.model.posteriors, self.latent.outputs(), strict=True)
+        pairs = zip(self.model.lead.posteriors, self.latent.outputs(), strict=True)
         return self._validation(which, [p.left_out(rows, which) for p, rows in pairs])
 
     @torch.no_grad()
@@ -158,8 +180,8 @@ class Fit(WithConstants):
         if self.model is None:
             f = f._replace(mean=f.mean + self.mean_function(data.X))
             return Validation(data, f, self.problem(which).likelihood)
-        scale = None if self.noise_scale is None else self.noise_scale[which]
-        return Validation(data, self.model.completed(data.X, f, scale), self.model.likelihood)
+        gp, scale = self.model.lead, None if self.noise_scale is None else self.noise_scale[which]
+        return Validation(data, gp.completed(data.X, f, scale), gp.likelihood)
 
 
 def started(
@@ -185,11 +207,19 @@ def started(
         mean_function = MeanFunction(level if level.ndim else float(level))
         sites = Problem(at_start(likelihood), labels, offset + level).first_sites()
 
+    design = _design(spec, rows, size)
+    if design and method._traits.effects and not (spec.tolerance or kernel._networks()):
+        kernel = (
+            kernel if isinstance(kernel, WithEffects) else WithMean(kernel, design.terms, design)
+        )
     latent = as_seen(kernel, method, rows).relabelled(sites)
     head, sample = kernel._head, latent.sample(SAMPLE, spec.seed)
     learned = kernel._learned(sample.columns) if moves else None
     level = 0.0 if size or spec.mean == "zero" else mean_function.level
     scales = _scales(_one_output(sample), level, spec.mean != "zero", learned)
+    if spec.optimize and len(rows) > 1:  # Few rows understate their spread more often than not.
+        more = (len(rows) + 2) / (len(rows) - 1)
+        scales = scales._replace(variance=more * scales.variance, noise=more * scales.noise)
     if size is None:
         at_start(likelihood := likelihood._started(scales))._check(labels)
         if not likelihood._traits.additive:
@@ -197,8 +227,20 @@ def started(
     else:
         scales = scales._replace(variance=size, noise=0.02)
     prior = Prior(head._started(scales), _noise(spec, likelihood, scales))
-    parts = scales, prior, prior, likelihood, rows, latent, split, moves
+    parts = scales, prior, prior, likelihood, rows, latent, split, moves, design
     return Fit(spec, kernel, method, mean_function, *parts)
+
+
+def _design(spec: Specification, rows: Rows, size: float | None) -> Design | None:
+    """Each coefficient has a wide prior around its least-squares value."""
+    if spec.mean == "zero" or not spec.optimize:
+        return None
+    rows = _by_precision(rows.sample(SAMPLE, spec.seed))
+    std = _WIDE * _target_moments(rows)[1] ** 0.5 if size is None else 2 * size**0.5
+    if spec.mean == "constant":
+        return Design(std)
+    centre, spread = spreads(rows)
+    return Design(std, centre, std / spread)
 
 
 def _noise(spec: Specification, likelihood: Likelihood, scales: Scales) -> Any:

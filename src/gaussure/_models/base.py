@@ -13,7 +13,7 @@ from gaussure._core.errors import GaussureError
 from gaussure._core.values import WithConstants, constant
 from gaussure.likelihoods._base import PLAIN, Likelihood, Moments, Observed
 from gaussure.likelihoods._distribution import Distribution
-from gaussure.likelihoods._log import LogScale, logarithm
+from gaussure.likelihoods._warps import Warp, WarpedScale
 from gaussure.methods._base import Draws
 
 if TYPE_CHECKING:
@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 class Model(WithConstants):
     """An x is a chunk of encoded rows as a tensor, and an X any number of them as an array."""
 
-    transform: str = dataclasses.field(default="none", kw_only=True)  # "log" if it models log y
+    transform: str = dataclasses.field(default="none", kw_only=True)  # or the kind of its `Warp`
+    knee: float | None = dataclasses.field(default=None, kw_only=True)
+    # Whether known errors are measured against its own predictions, and not against y.
+    unbiased: bool = dataclasses.field(default=False, kw_only=True)
     # By name, each fitted value and the ends of its 95% interval.
     estimates: dict[str, Any] | None = dataclasses.field(default=None, kw_only=True)
 
@@ -59,7 +62,17 @@ class Model(WithConstants):
     @constant
     def observation(self) -> Likelihood:
         """What turns the latent function into the target, in its own units."""
-        return LogScale(self._observation) if self.transform == "log" else self._observation
+        base = self._observation
+        return WarpedScale(base, self.warp, self.unbiased) if self.warp else base
+
+    @property
+    def warp(self) -> Warp | None:
+        return None if self.transform == "none" else Warp(self.transform, self.knee)
+
+    @property
+    def scale(self) -> dict[str, Any]:
+        """The fields that say what scale it is on."""
+        return {"transform": self.transform, "knee": self.knee, "unbiased": self.unbiased}
 
     @constant
     def additive(self) -> bool:
@@ -67,7 +80,21 @@ class Model(WithConstants):
         return self.observation._traits.additive
 
     def transformed(self, rows: Rows) -> Rows:
-        return rows.map(logarithm) if self.transform == "log" else rows
+        if (warp := self.warp) is None:
+            return rows
+        warped = rows.map(warp.rows)
+        if not self.unbiased or (known := rows.labels().noise) is None:
+            return warped
+        # Where the model knows little, a row's own value is the better guess at its size.
+        f = join([self.latent(chunk.X) for chunk in rows.chunks(self._workspace[1])])
+        share = f.variance / (f.variance + f.noise + warp.variance(known, f.mean))
+        return rows.relabelled(
+            warp.rows(rows.labels(), f.mean.lerp(warped.labels().y, share.nan_to_num()))
+        )
+
+    def exact_variance_bounds(self, x: Tensor) -> Tensor:
+        """(n, 2), for a model that has a certificate."""
+        raise NotImplementedError
 
     def moments_at(self, x: Tensor, observed: Observed) -> Moments:
         return self.observation._moments(self.latent(x), observed)
@@ -96,6 +123,10 @@ class Model(WithConstants):
     def marginals(self, X: Array) -> Marginals:
         """On the CPU."""
         return self._by_chunk(X, lambda x, _: self.latent(x), self._keeps_nothing)
+
+    def marginal_mixture(self, X: Array) -> list[tuple[float, Marginals]]:
+        """The weights and the normal parts of the latent function's distribution."""
+        return [(1.0, self.marginals(X))]
 
     def predict(self, X: Array, observed: Observed) -> Distribution:
         return self._on_cpu._predictive(self.marginals(X), observed)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gaussure._core.data import Marginals, Rows, join
 from gaussure._core.linalg import root
+from gaussure._models.average import Average
 from gaussure._models.base import Model
 from gaussure._models.extrapolation import Extrapolation
 from gaussure._models.gp import GP
@@ -27,7 +28,7 @@ class Ensemble(Model, tag="Ensemble"):
 
     @property
     def members(self) -> tuple[GP, ...]:
-        return tuple(gp._with(transform=self.transform) for gp in self.gps)
+        return tuple(gp._with(**self.scale) for gp in self.gps)
 
     @property
     def lead(self) -> GP:
@@ -84,4 +85,4 @@ class Ensemble(Model, tag="Ensemble"):
         return Draws(at, inner.rank)
 
 
-Fitted = GP | Ensemble
+Fitted = GP | Ensemble | Average

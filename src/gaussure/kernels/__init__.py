@@ -7,6 +7,7 @@ from gaussure.kernels._combination import Scaled
 from gaussure.kernels._deep import Deep
 from gaussure.kernels._dot import InfiniteNetwork, Linear, Polynomial
 from gaussure.kernels._periodic import Periodic, SpectralMixture
+from gaussure.kernels._sloped import Sloped
 from gaussure.kernels._sphere import Sphere
 from gaussure.kernels._stationary import RBF, Constant, Matern, RationalQuadratic
 
@@ -22,6 +23,7 @@ __all__ = [
     "Polynomial",
     "RationalQuadratic",
     "Scaled",
+    "Sloped",
     "SpectralMixture",
     "Sphere",
     "hyper",

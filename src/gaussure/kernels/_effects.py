@@ -6,7 +6,26 @@ import torch
 from torch import Tensor
 
 from gaussure._core.parameters import Scales
+from gaussure._core.values import Value
 from gaussure.kernels._base import Binding, Kernel
+
+
+class Design(Value, tag="Design"):
+    """The terms of a mean function, each in units of the prior std of its coefficient."""
+
+    level: float
+    centre: Tensor | None = None
+    slopes: Tensor | None = None
+
+    @property
+    def terms(self) -> int:
+        return 1 if self.slopes is None else 1 + len(self.slopes)
+
+    def __call__(self, X: Tensor) -> Tensor:
+        level = X.new_full((len(X), 1), self.level)
+        if self.centre is None or self.slopes is None:
+            return level
+        return torch.cat([level, (X - self.centre) * self.slopes], 1)
 
 
 class WithEffects(Kernel, tag="WithEffects"):
@@ -47,3 +66,16 @@ class WithEffects(Kernel, tag="WithEffects"):
 
     def _bound(self, binding: Binding) -> Self:
         return self._with(field=self.field._bound(binding._replace(X=self.split(binding.X)[0])))
+
+
+class WithMean(WithEffects, tag="WithMean"):
+    """`field`, plus the terms of a mean function. Its embedding appends them to the rows."""
+
+    design: Design
+
+    def _embed(self, X: Tensor) -> Tensor:
+        return torch.cat([self.field._embed(X), self.design(X)], 1)
+
+    @property
+    def _head(self) -> Kernel:
+        return WithEffects(self.field._head, self.effects)

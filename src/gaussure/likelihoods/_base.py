@@ -139,17 +139,22 @@ class Likelihood(Parametric):
         return mean - half * std, mean + half * std
 
     def _covariance(self, f: Marginals, joint: Tensor, observed: Observed) -> Tensor:
-        """From the function's, by Mehler's formula: a power series in the correlation of f."""
         nodes = hermite_nodes(f.mean, f.variance)
         given = self._moments(f._replace(mean=nodes, variance=0 * nodes), observed).mean
-        terms, std = joint.new_tensor(_HERMITE) @ given, root(f.variance).clamp_min(1e-150)
-        correlation = (joint / std / std[:, None]).clamp(-1, 1)
-        whole = functools.reduce(
-            lambda rest, term: (rest + term * term[:, None]) * correlation,
-            terms[1:].flip(0),
-            0 * std,
-        )
+        whole = mehler(given, joint.diagonal_scatter(f.variance))
         return whole.diagonal_scatter(self._moments(f, observed).std.square())
+
+
+def mehler(values: Tensor, joint: Tensor) -> Tensor:
+    """The covariance of functions of normal variables, as a power series in their correlation.
+
+    `values` are those of the functions at `hermite_nodes`.
+    """
+    terms, std = joint.new_tensor(_HERMITE) @ values, root(joint.diagonal()).clamp_min(1e-150)
+    correlation = (joint / std / std[:, None]).clamp(-1, 1)
+    return functools.reduce(
+        lambda rest, term: (rest + term * term[:, None]) * correlation, terms[1:].flip(0), 0 * std
+    )
 
 
 def hermite_nodes(mean: Tensor, variance: Tensor) -> Tensor:

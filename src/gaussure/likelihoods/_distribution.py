@@ -12,6 +12,7 @@ from gaussure._core.data import Array
 from gaussure._core.errors import GaussureError, brief
 
 _BLOCKS = 96
+_KNOTS = (-5.0, -2.0, 0.0, 2.0, 3.5, 5.0)  # standard scores, between which the CRPS is summed
 TINY = np.finfo(float).tiny
 
 
@@ -68,7 +69,14 @@ class Distribution:
         raise NotImplementedError
 
     def _crps(self, y: Array) -> Array:
-        raise NotImplementedError
+        """∫ (F(t) − [y ≤ t])² dt, by Gauss–Legendre on pieces that end at y and at quantiles."""
+        knots = np.stack(np.broadcast_arrays(y, *map(self._at, _KNOTS)))
+        knots[0] = knots[0].clip(knots[1], knots[-1])
+        total, ends = np.abs(y - knots[0]), np.sort(knots, 0)
+        for node, weight in zip(*np.polynomial.legendre.leggauss(8), strict=True):
+            t = ends[:-1] + np.diff(ends, axis=0) * (node + 1) / 2
+            total += weight / 2 * (np.diff(ends, axis=0) * (self._cdf(t) - (y <= t)) ** 2).sum(0)
+        return total
 
     def _standard_quantile(self, q: Array) -> Array:
         raise NotImplementedError

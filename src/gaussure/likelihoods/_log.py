@@ -1,4 +1,4 @@
-"""A model of the target's logarithm, answering in the target's own units."""
+"""The distribution of a target whose logarithm is modelled."""
 
 import math
 from dataclasses import dataclass
@@ -6,61 +6,9 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from torch import Tensor
 
-from gaussure._core.data import Array, Data, Marginals
-from gaussure._core.errors import GaussureError
-from gaussure._core.linalg import root
-from gaussure.likelihoods._base import Likelihood, Moments, Observed, Traits
+from gaussure._core.data import Array
 from gaussure.likelihoods._distribution import TINY, Distribution
-
-
-def logarithm(data: Data) -> Data:
-    if (least := float(data.y.min())) <= 0:
-        raise GaussureError(
-            f"A log scale needs every target above zero, and one is {least:g}; leave that row out, "
-            "or fit with target_transform='none'."
-        )
-    noise = None if data.noise is None else (data.noise / data.y.square()).log1p()
-    return data._replace(y=data.y.log(), noise=noise)
-
-
-class LogScale(Likelihood):
-    """log y follows `base`."""
-
-    base: Likelihood
-
-    _traits = Traits()
-
-    def _logged(self, f: Marginals, observed: Observed) -> Observed:
-        """With its variances, which are in y's units, on the log scale."""
-        given = {name: getattr(observed, name) for name in ("noise", "imputation")}
-        logs = {
-            name: (variance * (-2 * f.mean).exp()).log1p()
-            for name, variance in given.items()
-            if isinstance(variance, Tensor)
-        }
-        return observed._replace(**logs)  # type: ignore[arg-type]
-
-    def _predictive(self, f: Marginals, observed: Observed) -> Distribution:
-        return Exponentiated.of(self.base._predictive(f, self._logged(f, observed)))
-
-    def _moments(self, f: Marginals, observed: Observed) -> Moments:
-        variance = self.base._moments(f, self._logged(f, observed)).std.square().clamp_max(100)
-        mean = (f.mean + variance / 2).clamp_max(600).exp()
-        return Moments(mean, mean * root(variance.expm1()))
-
-    def _function(self, f: Tensor) -> Tensor:
-        return f.exp()
-
-    def _interval(self, f: Marginals, observed: Observed, half: Tensor) -> tuple[Tensor, Tensor]:
-        lower, upper = self.base._interval(f, self._logged(f, observed), half)
-        return lower.exp(), upper.exp()
-
-    def _covariance(self, f: Marginals, joint: Tensor, observed: Observed) -> Tensor:
-        mean = self._moments(f, observed).mean
-        logs = self.base._covariance(f, joint, self._logged(f, observed))
-        return logs.clamp_max(100).expm1() * mean * mean[:, None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gaussure._core.data import Array, Data, Marginals
 from gaussure._core.errors import GaussureError, brief
-from gaussure._core.parameters import Bounded, Fixed, Hyper, Scales, hyper
+from gaussure._core.parameters import Bounded, Fixed, Hyper, LogNormal, Scales, hyper
 from gaussure.likelihoods._base import PLAIN, Likelihood, Observed, Traits
 from gaussure.likelihoods._distribution import TINY, Distribution
 from gaussure.likelihoods._gaussian import Additive
@@ -41,7 +41,7 @@ class StudentT(Additive, tag="StudentT"):
     def __post_init__(self) -> None:
         super().__post_init__()
         need_noise(self)
-        given = (getattr(self.df, end, self.df) for end in ("value", "low", "high"))
+        given = (getattr(self.df, end, self.df) for end in ("value", "low", "high", "median"))
         if not all(2 < df <= MAX_DF for df in given if isinstance(df, float)):
             raise GaussureError(
                 f"StudentT's df must be above 2, so that a std exists, and at most {MAX_DF:g}, "
@@ -50,6 +50,10 @@ class StudentT(Additive, tag="StudentT"):
 
     def _started(self, scales: Scales) -> Self:
         df = self.df
+        if isinstance(df, LogNormal):
+            start = super()._started(scales)
+            low, high = (start.df.start.new_tensor(end) for end in (min(2.1, df.median), MAX_DF))
+            return start._with(df=start.df._replace(low=low, high=high))
         if not isinstance(df, Fixed | Bounded):
             df = Bounded(min(2.1, df or 4), MAX_DF, df or 4)
         return Likelihood._started(self._with(df=df), scales)

@@ -127,6 +127,7 @@ class Traits(NamedTuple):
     stateful: bool = False  # Its steps keep a state that no checkpoint holds.
     streams: bool = False  # Its posterior has `statistics`.
     open_rank: bool = False  # A tolerance is free to choose its rank.
+    effects: bool = False  # It takes the mean's coefficients into its kernel at no cost.
     latent_columns: int = 4  # what a network gives it, unless the user says
 
 

@@ -5,8 +5,9 @@ from torch import Tensor
 
 from gaussure._core.data import Rows, spreads
 from gaussure._core.errors import warn
-from gaussure.kernels import Kernel
+from gaussure.kernels import Kernel, Sloped
 from gaussure.kernels._combination import Sum
+from gaussure.kernels._effects import WithEffects
 from gaussure.methods._base import Draws, Prior
 from gaussure.methods._bases.base import Features
 from gaussure.methods._bases.fourier import FourierMap
@@ -28,6 +29,15 @@ def prior_draws(kernel: Kernel, near: Tensor, count: int, random: torch.Generato
             lambda X: torch.stack([draws.at(p._pick(X)) for p, draws in terms]).sum(0),
             sum(draws.rank for _, draws in terms),
         )
+    if isinstance(kernel, WithEffects):
+        field, split = prior_draws(kernel.field, kernel.split(near)[0], count, random), kernel.split
+        slopes = normal(kernel.effects, count, random, near)
+        return Draws(lambda X: field.at(split(X)[0]) + split(X)[1] @ slopes, field.rank)
+    if isinstance(kernel, Sloped):
+        field = prior_draws(kernel.base, near, count, random)
+        stds = kernel._weighted(near.new_ones(near.shape[1])).sqrt()
+        slopes = stds[:, None] * normal(len(stds), count, random, near)
+        return Draws(lambda X: field.at(X) + X @ slopes, field.rank)
     if kernel._has_spectrum:
         features = Features.of(kernel, FourierMap.draw(kernel, near, PRIOR_RANK, seed))
     else:

@@ -10,6 +10,7 @@ from gaussure._core import linalg
 from gaussure._core.data import Data, Marginals, Rows, chunk_rows, generator
 from gaussure._core.errors import warn
 from gaussure.kernels import Kernel
+from gaussure.kernels._effects import WithEffects
 from gaussure.methods._base import (
     Certificate,
     Draws,
@@ -18,6 +19,7 @@ from gaussure.methods._base import (
     Posterior,
     Prior,
     Shares,
+    Traits,
     backward,
 )
 from gaussure.methods._bases.base import Features
@@ -38,6 +40,10 @@ class Exact(Method, tag="Exact"):
     >>> gp.fit([[0.0], [1.0], [2.0]], [3.0, 5.0, 4.0]).predict([[1.0]]).round(6)
     array([5.])
     """
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(effects=True)
 
     def _check(self, prior: Prior, rows: Rows) -> None:
         self._need_memory(
@@ -82,7 +88,8 @@ class ExactPosterior(Posterior, tag="ExactPosterior"):
 
     @functools.cached_property
     def _features(self) -> Features:
-        return pivoted_features(self.prior.kernel, self.X, len(self.X))
+        field, rows = self.prior.without_effects(Rows.of(self.X))
+        return pivoted_features(field.kernel, rows.all().X, len(self.X))
 
     @property
     def width(self) -> int:
@@ -126,7 +133,8 @@ class ExactPosterior(Posterior, tag="ExactPosterior"):
         return self.prior.kernel.gram(X, X) - half @ half.mT
 
     def features(self, X: Tensor) -> Tensor:
-        return self._features(X)
+        kernel = self.prior.kernel
+        return self._features(kernel.split(X)[0] if isinstance(kernel, WithEffects) else X)
 
     def draw(self, count: int, seed: int) -> Draws:
         """Matheron's rule: a prior draw, plus the fit to what that draw gets wrong."""
@@ -204,20 +212,19 @@ def _solve(factor: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 def _evidence_with_gradient(prior: Prior, batch: Data, room: Tensor) -> Tensor:
     """Contracts ∂L/∂K = ½(ααᵀ − A⁻¹) with the kernel's derivative, tile by tile."""
     X, noise = batch.X, prior.noise(batch).expand_as(batch.y)
+    size = linalg.block_size(X.device)
+    if len(X) <= min(size, linalg.MOST_AT_ONCE):
+        return _in_one_tile(prior.kernel.gram(X, X), noise, batch.y)
     with torch.no_grad():
         floor = _TRAINING_JITTER * prior.kernel.diagonal(X)
         lifted = noise.where(noise > 0, floor)
-        if X.is_cpu or len(X) > linalg.MOST_AT_ONCE:
-            factor = _factorise(prior.kernel, X, lifted, room)[0]
-        else:
-            factor = linalg.cholesky(linalg.shifted(prior.kernel.gram(X, X), lifted))
+        factor = _factorise(prior.kernel, X, lifted, room)[0]
         alpha, evidence = _solve(factor, batch.y)
     if not torch.is_grad_enabled():
         return evidence
     inverse = linalg.invert_in_place(factor)
     backward((noise, 0.5 * (alpha.square() - inverse.diagonal())))
 
-    size = linalg.block_size(X.device)
     height = max(size, chunk_rows(size, X.device))
     for i in range(0, len(X), size):
         across = slice(i, i + size)
@@ -228,4 +235,17 @@ def _evidence_with_gradient(prior: Prior, batch: Data, room: Tensor) -> Tensor:
             if top == i:
                 adjoint[:size] *= 0.5
             backward((prior.kernel.gram(X[down], X[across]), adjoint))
+    return evidence
+
+
+def _in_one_tile(gram: Tensor, noise: Tensor, y: Tensor) -> Tensor:
+    """The same where one kernel matrix can serve both the factor and the gradient."""
+    learns = torch.is_grad_enabled()
+    with torch.no_grad():
+        lifted = noise.where(noise > 0, _TRAINING_JITTER * gram.diagonal())
+        factor = linalg.cholesky(linalg.shifted(gram, lifted))
+        alpha, evidence = _solve(factor, y)
+    if learns:
+        adjoint = torch.addr(linalg.inverse(factor), alpha, alpha, beta=-0.5, alpha=0.5)
+        backward((gram, adjoint), (noise, adjoint.diagonal()))
     return evidence

@@ -1,0 +1,91 @@
+"""From fits of the same rows to their average, with samples of each one's hyperparameters."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from scipy import special
+
+from gaussure._core.data import Array
+from gaussure._core.parameters import at_start
+from gaussure._core.run import Run
+from gaussure._core.vector import ParameterVector
+from gaussure._inference import estimates
+from gaussure._inference.fit import fit
+from gaussure._inference.hyperparameters import evidence
+from gaussure._inference.sampling import sampled
+from gaussure._inference.start import Fit
+from gaussure._models.average import Average
+from gaussure._models.ensemble import Ensemble
+from gaussure._models.gp import GP
+from gaussure.methods._base import Prior, certified
+
+_MOST = 32
+_PRECISION = 300  # The predictive variance is about this many times the error of sampling.
+_CHEAP_ROWS = 400  # With more, each member costs so much that there are fewer.
+_FEWEST = 3
+
+
+def size(one: Fit) -> int:
+    """How many members its doubt calls for.
+
+    Fitting p hyperparameters to N rows leaves about p / N of the predictive variance in doubt, and
+    the mean of K samples misses by a Kth of that.
+    """
+    spec, traits, rows = one.spec, one.method._traits, len(one.rows)
+    plain = not (one.learned or spec.streams or spec.tolerance or one.gate_scores is not None)
+    if not (spec.average and plain and traits.collapsed and not traits.epochs):
+        return 1
+    free = one.parameter_count
+    count = min(_MOST, _PRECISION * free / rows) * min(1, _CHEAP_ROWS / rows) ** 2
+    return int(count) if count >= _FEWEST else 1
+
+
+def averaged(fits: Sequence[Fit], run: Run) -> Average | GP:
+    """Each fit counts by its `integrated_evidence`. The likeliest leads."""
+    count = size(fits[0])
+    fits = sorted(fits, key=lambda one: -one.integrated_evidence) if count > 1 else fits[:1]
+    weights = special.softmax([one.integrated_evidence for one in fits]) if fits[1:] else [1.0]
+    kept = [pair for pair in zip(fits, weights, strict=True) if pair[1] * count > 0.5]
+    gps: list[GP] = []
+    shares: list[float] = []
+    for (one, weight), side in run.shared(kept or [(fits[0], 1.0)]):
+        if one.model is None:
+            spec = one.spec._replace(retrain=False, stop_after="certifying")
+            (one,) = fit(spec, [], side, start=[one])
+        some = round(weight * count) - 1
+        goal = evidence(one.method, one.latent, one.spec.seed, one.spec.hyperprior)
+        drawn = some > 0 and one.parameter_count
+        positions = sampled(goal, one.laplace, some, side, one.spec.seed) if drawn else []
+        runs = [list(same) for _, same in itertools.groupby(positions, id)]
+        members = [one.model, *(_member(one, same[0]) for same in runs)]
+        if not gps:
+            members[0] = _described(one.model, estimates.of(one, positions))
+        gps += members
+        shares += [weight * n / (1 + len(positions)) for n in (1, *map(len, runs))]
+    return Average.of(gps, shares)
+
+
+def _described(model: Any, values: estimates.Estimates) -> Any:
+    if isinstance(model, Ensemble):
+        return model._with(gps=(_described(model.lead, values), *model.gps[1:]))
+    return model._with(estimates=values)
+
+
+@torch.no_grad()
+def _member(one: Fit, position: Array) -> GP:
+    """The fit's GP at other hyperparameters, on the same sites."""
+    vector, gp = ParameterVector(one.laplace.prior, one.rows.device), one.model
+    vector.move(vector.position.new_tensor(position))
+    prior: Prior = at_start(vector.reached())
+    if one.likelihood._traits.normal and one.spec.stop_after == "certifying":
+        posterior, certificate = certified(one.method, prior, one.latent, None, one.spec.seed)
+        gp = gp._with(posteriors=(posterior,), certificate=certificate)
+    else:
+        outputs = one.latent.outputs()
+        gp = gp._with(
+            posteriors=(*(one.method._condition(prior, o, one.spec.seed) for o in outputs),)
+        )
+    likelihood = gp.likelihood._with_noise(prior.variance)
+    return gp._with(kernel=one.kernel._with_head(prior.kernel), likelihood=likelihood)

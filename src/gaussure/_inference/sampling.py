@@ -1,0 +1,73 @@
+"""Hamiltonian Monte Carlo on the hyperparameters, in the metric of Laplace's approximation."""
+
+import math
+
+import numpy as np
+import torch
+from scipy import linalg
+
+from gaussure._core.data import Array, numpy_generator
+from gaussure._core.errors import GaussureError
+from gaussure._core.run import Run
+from gaussure._core.vector import ParameterVector
+from gaussure._inference.hyperparameters import Goal
+from gaussure._inference.laplace import Laplace
+
+_LEAPS = 4
+_WARM_UP = 2
+_ACCEPTED = 0.75  # the share that the step's size aims at
+
+
+def sampled(goal: Goal, around: Laplace, count: int, run: Run, seed: int) -> list[Array]:
+    """Positions, of which there are fewer if the time runs out.
+
+    The chain's random numbers depend on the seed alone, and its coordinates have no units. So
+    neither the units nor the origin of a column can change it.
+    """
+    vector = ParameterVector(around.prior, around.prior.variance.start.device)
+    objective, size = goal(vector.live), len(vector)
+    low = vector.low.numpy(force=True)
+    span = (vector.high.numpy(force=True) - low).clip(1e-12)
+
+    def density(point: Array) -> tuple[float, Array, Array]:
+        """Past a bound the density goes on as its mirror image. Also the position within them."""
+        phase = (point - low) % (2 * span)
+        position = low + np.minimum(phase, 2 * span - phase)
+        vector.move(vector.position.new_tensor(position))
+        try:
+            with torch.enable_grad():
+                value = float(objective())
+        except GaussureError:
+            return -math.inf, 0 * point, position
+        prior, pull = vector.hyperprior(position)
+        slope = np.nan_to_num(vector.gradient().numpy(force=True) + pull)
+        return value + prior, np.where(phase <= span, slope, -slope), position
+
+    point, random = np.zeros(size), numpy_generator(seed)
+    value, slope, position = density(point)
+    # A mode at a bound has a slope, which confines it as a curvature would.
+    at_bound = (low > -1e-6) | (low + span < 1e-6)
+    factor = np.linalg.cholesky(around.precision + np.diag((slope * at_bound) ** 2))
+    root = linalg.solve_triangular(factor, np.eye(size), lower=True).T
+    # In many dimensions steps must be shorter, and the mode is far from typical.
+    more = max(1, (size / 8) ** 0.25)
+    step, leaps, warm_up = 0.55 / more, round(_LEAPS * more), round(_WARM_UP * more**2)
+    positions = []
+    for turn in range(warm_up + count):
+        if run.left_to_train <= 0:
+            break
+        run.show("Averaging", turn / (warm_up + count))
+        momentum, (chance, jitter) = random.normal(size=size), random.random(2)
+        energy, leap = momentum @ momentum / 2 - value, step * (0.75 + jitter / 2)
+        trial, new = point, (value, slope, position)
+        for _ in range(leaps):
+            momentum = momentum + leap / 2 * new[1] @ root
+            new = density(trial := trial + leap * root @ momentum)
+            momentum = (momentum + leap / 2 * new[1] @ root).clip(-1e3, 1e3)
+        gain = energy - (momentum @ momentum / 2 - new[0])
+        if accepted := bool(math.log1p(-chance) < gain):
+            point, (value, slope, position) = trial, new
+        # By the decisions alone, so that rounding cannot steer it.
+        step = min(step * math.exp((accepted - _ACCEPTED) / math.sqrt(turn + 4)), 0.8)
+        positions.append(position)
+    return positions[warm_up:]
