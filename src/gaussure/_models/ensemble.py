@@ -49,11 +49,18 @@ class Ensemble(Model, tag="Ensemble"):
         return self._blend(x, [gp.latent(x) for gp in self.gps])
 
     def _blend(self, x: Tensor, members: list[Marginals]) -> Marginals:
-        """Far from the data, precisions replace the gate."""
+        """Far from the data, precisions replace the gate.
+
+        A member with a small prior would win there, so a leading network's variance is a floor.
+        """
         outputs = self.gate.network(self.gate.inputs(x, members)) + self.gate.offset
         totals = torch.stack([(m.variance + m.noise).view(len(x), -1).mean(1) for m in members], 1)
         plain = torch.nn.functional.pad(-totals.clamp_min(1e-300).log(), (0, 2))
-        return self.gate.blend(members, outputs.lerp(plain, self.extrapolation.outside(x)[:, None]))
+        outside = self.extrapolation.outside(x)
+        f = self.gate.blend(members, outputs.lerp(plain, outside[:, None]))
+        if not self.extrapolation.learns:
+            return f
+        return f._replace(variance=f.variance.maximum(outside * members[0].variance))
 
     def _left_out(self, rows: Rows) -> Marginals:
         X, members = rows.all().X, [gp._left_out(rows) for gp in self.gps]

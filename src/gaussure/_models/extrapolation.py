@@ -33,6 +33,7 @@ class Extrapolation(WithConstants, tag="Extrapolation"):
     height: float | None  # the variance that is added far away; None returns to the prior there
     slack: float = 1.1  # a factor on the radii
     margin: float = 0.1  # how far past the box or the balls the variance begins to rise
+    learns: bool = False  # whether new rows outside go to a `Discrepancy`
 
     def __post_init__(self) -> None:
         d, balls = len(self.origin), len(self.radii)
@@ -63,7 +64,7 @@ class Extrapolation(WithConstants, tag="Extrapolation"):
         apart = (points - centres[home]).norm(dim=1)
         radii = X.new_zeros(len(sizes)).scatter_reduce_(0, home, apart, "amax")
         waves = torch.randn(X.shape[1], _WAVES, generator=random, dtype=X.dtype).to(X.device)
-        return cls(origin, rates, box, centres, radii, waves, height)
+        return cls(origin, rates, box, centres, radii, waves, height, learns=height is not None)
 
     @property
     def rank(self) -> int:
@@ -78,14 +79,14 @@ class Extrapolation(WithConstants, tag="Extrapolation"):
 
     def widened(self, variance: Tensor, x: Tensor) -> Tensor:
         """`variance` plus its own, which for a few rows costs as much as the network."""
-        if x.shape[0] <= _FEW and self._encloses(x.numpy(force=True)):
-            return variance
-        return variance + self.variance(x)
+        return variance if self.encloses(x) else variance + self.variance(x)
 
-    def _encloses(self, x: Array) -> bool:
-        """A quick test that passes only if `outside` is 0 for every row."""
+    def encloses(self, x: Tensor) -> bool:
+        """A quick test of a few rows, which passes only if `outside` is 0 for them all."""
+        if x.shape[0] > _FEW:
+            return False
         origin, rates, low, high, centres, squares = self._arrays
-        points = (x - origin) * rates
+        points = (x.numpy(force=True) - origin) * rates
         if np.count_nonzero((points < low) | (points > high)):
             return False
         gaps = points[:, None] - centres

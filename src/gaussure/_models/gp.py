@@ -1,5 +1,6 @@
 """One fitted GP: an embedding, a posterior for each latent function, a mean and a likelihood."""
 
+import functools
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -7,15 +8,17 @@ from torch import Tensor
 
 from gaussure._core.data import Data, Marginals, Rows, generator, join, stacked
 from gaussure._core.errors import GaussureError
-from gaussure._core.linalg import JITTERED
+from gaussure._core.linalg import JITTERED, root
 from gaussure._core.values import Transient, Value, constant
 from gaussure._models.base import Model
+from gaussure._models.discrepancy import MOST_ROWS, Discrepancy
 from gaussure._models.extrapolation import Extrapolation
 from gaussure._models.networks import NoiseScale
-from gaussure._models.sites import Problem, iterate
+from gaussure._models.sites import Approximation, Problem, iterate
 from gaussure.kernels import Kernel
 from gaussure.kernels._effects import WithEffects
 from gaussure.likelihoods._base import Likelihood, Observed
+from gaussure.methods import Exact
 from gaussure.methods._base import Certificate, Draws, Method, Posterior, appended
 from gaussure.methods._draws import normal
 
@@ -62,6 +65,7 @@ class GP(Model, tag="GP"):
     noise_scale: NoiseScale | None = None
     extrapolation: Extrapolation | None = None
     inverse_temperature: float = 1.0  # a factor on the latent means of classes
+    discrepancy: Discrepancy | None = None
 
     conditioned: ClassVar[Transient] = Transient()
 
@@ -87,7 +91,8 @@ class GP(Model, tag="GP"):
 
     @property
     def log_evidence(self) -> float:
-        return self.correction + sum(posterior.log_evidence for posterior in self.posteriors)
+        beyond = self.discrepancy.gp.log_evidence if self.discrepancy else 0.0
+        return self.correction + beyond + sum(p.log_evidence for p in self.posteriors)
 
     @property
     def holds_rows(self) -> bool:
@@ -96,7 +101,8 @@ class GP(Model, tag="GP"):
     @property
     def _all_posteriors(self) -> list[Posterior]:
         pilot = self.noise_scale and self.noise_scale.pilot
-        return [self.posterior, pilot] if isinstance(pilot, Posterior) else [self.posterior]
+        parts = self.posterior, pilot, self.discrepancy and self.discrepancy.posterior
+        return [part for part in parts if isinstance(part, Posterior)]
 
     @constant
     def _keeps_nothing(self) -> bool:
@@ -123,8 +129,13 @@ class GP(Model, tag="GP"):
         f = stacked([posterior.marginals(z) for posterior in self.posteriors], self._axes)
         return self.completed(x, f, self.noise_scale and self.noise_scale(x, z, f.mean))
 
-    def completed(self, x: Tensor, f: Marginals, scale: Any) -> Marginals:
-        """The posteriors' marginals with the mean, the extrapolation variance and the noise."""
+    def completed(
+        self, x: Tensor, f: Marginals, scale: Any, local: Marginals | None = None
+    ) -> Marginals:
+        """The posteriors' marginals with the mean, the extrapolation variance and the noise.
+
+        `local` replaces the marginals of the discrepancy.
+        """
         mean, variance, beyond = f.mean, f.variance, self.extrapolation
         if beyond is not None and beyond.height is None:
             outside = beyond.outside(x)[:, None]
@@ -134,11 +145,21 @@ class GP(Model, tag="GP"):
             variance = beyond.widened(variance, x)
         noise = self.likelihood._noise
         noise = torch.zeros_like(mean) if noise is None else noise.expand_as(mean)
+        noise = noise if scale is None else noise * scale
+        if self.discrepancy is not None and beyond is not None and not beyond.encloses(x):
+            local = local or self.discrepancy.marginals(x, mean)
+            share = self._share(x, local.variance)
+            mean, variance = mean.lerp(local.mean, share), variance.lerp(local.variance, share)
+            noise = noise + share * self.discrepancy.nugget
         mean = torch.add(self._prior_mean(x), mean, alpha=self.inverse_temperature)
         diagnostics = f.diagnostics if self._axes == 1 else None
-        return Marginals(
-            mean, variance, noise if scale is None else noise * scale, None, diagnostics
-        )
+        return Marginals(mean, variance, noise, None, diagnostics)
+
+    def _share(self, x: Tensor, variance: Tensor) -> Tensor:
+        """The discrepancy's weight: 0 inside, and near 1 where its `variance` is the smaller."""
+        assert self.extrapolation is not None
+        added = self.extrapolation.variance(x)
+        return (added / torch.hypot(added, variance.clamp_min(1e-100))).square()
 
     def mean_at(self, x: Tensor, observed: Observed) -> Tensor:
         if not self.additive:
@@ -146,7 +167,7 @@ class GP(Model, tag="GP"):
         return self.latent_mean(x)
 
     def latent_mean(self, x: Tensor) -> Tensor:
-        if self._axes > 1:
+        if self._axes > 1 or self.discrepancy is not None:
             return self.latent(x).mean
         return self.posterior.mean(self.embed(x)) + self._prior_mean(x)
 
@@ -155,7 +176,13 @@ class GP(Model, tag="GP"):
         if self.extrapolation is None:
             return covariance
         waves = self.extrapolation.features(x)
-        return covariance + waves @ waves.mT
+        covariance = covariance + waves @ waves.mT
+        if (local := self.discrepancy) is None:
+            return covariance
+        joint = local.gp.covariance(local.scaled(x))
+        share = self._share(x, joint.diagonal())
+        old, new = root(1 - share), root(share)
+        return covariance * old * old[:, None] + joint * new * new[:, None]
 
     def _latent_draws(self, count: int, seed: int) -> Draws:
         inner, beyond = self.posterior.draw(count, seed), self.extrapolation
@@ -166,13 +193,32 @@ class GP(Model, tag="GP"):
             values = inner.at(self.embed(x)) + self.mean_function(x)[:, None]
             return values if beyond is None else values + beyond.features(x) @ white.mT
 
-        return Draws(at, inner.rank)
+        if (local := self.discrepancy) is None:
+            return Draws(at, inner.rank)
+        others = local.gp.draw(count, seed + 2)
+
+        def blended(x: Tensor) -> Tensor:
+            f, old = local.gp.marginals(z := local.scaled(x)), self._network(x)
+            share = self._share(x, f.variance)[:, None]
+            errors = root(1 - share) * (at(x) - (old + self.mean_function(x))[:, None])
+            errors = errors + root(share) * (others.at(z) - f.mean[:, None])
+            return self.latent_mean(x)[:, None] + errors
+
+        return Draws(blended, inner.rank)
+
+    def _network(self, x: Tensor) -> Tensor:
+        """The posterior's own mean."""
+        return self.posterior.mean(self.embed(x))
 
     def exact_variance_bounds(self, x: Tensor) -> Tensor:
         """(n, 2). The upper end holds the extrapolation variance too."""
         lower, upper = self.posterior.exact_variance_bounds(self.embed(x))
         beyond = self.extrapolation
-        return torch.stack([lower, beyond.widened(upper, x) if beyond else upper], 1)
+        bounds = torch.stack([lower, beyond.widened(upper, x) if beyond else upper], 1)
+        if (local := self.discrepancy) is None:
+            return bounds
+        variance = local.gp.marginals(local.scaled(x)).variance
+        return bounds.lerp(variance[:, None], self._share(x, variance)[:, None])
 
     def _left_out(self, rows: Rows) -> Marginals:
         x, scale = rows.all().X, None
@@ -186,7 +232,29 @@ class GP(Model, tag="GP"):
         else:
             labels, scale = self.conditioned.content
             sites = rows.embedded(self.embed).relabelled(labels)
-        return self.completed(x, self.posterior.loo(sites), scale)
+        if (local := self.discrepancy) is None:
+            return self.completed(x, self.posterior.loo(sites), scale)
+        outside = self._outside(rows)
+        outside[: local.first] = False
+        inner, outer = (~outside).nonzero()[:, 0], outside.nonzero()[:, 0]
+        parts = [self.posterior.loo(sites.subset(inner).kept())]
+        others = [
+            local.marginals(*p)
+            for p in zip(x[inner].split(1024), parts[0].mean.split(1024), strict=True)
+        ]
+        for which in outer.split(1024):
+            batch = sites.subset(which).all()
+            parts.append(f := self.posterior.marginals(batch.X))
+            others.append(local.left_out(x[which], batch.y, self._noise_of(batch), f.mean))
+        order = torch.cat([inner, outer]).argsort()
+        return self.completed(x, join(parts).take(order), scale, join(others).take(order))
+
+    def _outside(self, rows: Rows) -> Tensor:
+        assert self.extrapolation is not None
+        return torch.cat([self.extrapolation.outside(chunk.X) > 0 for chunk in rows.chunks()])
+
+    def _noise_of(self, sites: Data) -> Tensor:
+        return sites.total_noise(self.posterior.prior.variance).expand_as(sites.y)
 
     def _problem(self, rows: Rows) -> tuple[Rows, Problem, Tensor]:
         """New rows embedded, their problem, and the scale of their noise, which it includes."""
@@ -215,29 +283,93 @@ class GP(Model, tag="GP"):
         return latent.relabelled(sites), correction
 
     def _update(self, rows: Rows, seed: int) -> Self:
-        """The new rows' sites converge against the posterior, and the old rows keep theirs."""
+        """A network may map rows outside onto its old ones, so those go to the discrepancy."""
         self.likelihood._check(rows.labels())
+        outside = torch.zeros(len(rows), dtype=torch.bool, device=rows.device)
+        if (beyond := self.extrapolation) and beyond.learns:
+            outside = self._outside(rows)
+        inner, outer = (~outside).nonzero()[:, 0], outside.nonzero()[:, 0]
+        new, parts = self, []
+        if len(inner):
+            new, part = self._inside(rows.subset(inner).kept() if len(outer) else rows, seed)
+            parts.append(part)
+        if beyond and len(outer):
+            local = self.discrepancy or Discrepancy.empty(beyond, self.certificate.rows)
+            new = new._with(discrepancy=local)
+            for which in outer.split(MOST_ROWS // 2):
+                new, part = new._beyond(rows.subset(which).kept(), seed)
+                parts.append(part)
+        if learned := new.discrepancy:
+            noise, network = new.posterior.prior.variance, new._network(learned.X)
+            if beyond and not len(outer):  # The network's mean has moved.
+                learned = learned.retuned(network, beyond, seed)
+            new = new._with(discrepancy=learned.conditioned(network, noise, seed))
+        kept = None
+        if new.posterior.grows and (old := self.conditioned.content):
+            order = torch.cat([inner, outer]).argsort()
+            sites = functools.reduce(appended, (part.sites for part in parts)).take(order)
+            scale = torch.cat([part.scale for part in parts])[order]
+            kept = Conditioned(appended(old.sites, sites), torch.cat([old.scale, scale]))
+        return new._with(conditioned=Transient(kept))
+
+    def _inside(self, rows: Rows, seed: int) -> tuple[Self, Conditioned]:
+        """The new rows' sites converge against the posterior, and the old rows keep theirs."""
         (latent, problem, scale), traits = self._problem(rows), self.likelihood._traits
-        # Where the old rows say little, only the other new rows can show that one is an outlier.
-        rounds = min(traits.rounds, len(rows) - 1) if traits.additive else traits.rounds
         sites, correction = problem.first_sites(), 0.0
         if traits.cavities:
             sites, correction = self._alone(latent, problem)
-        if rounds:
-            _, sites, correction, (posterior,), *_ = iterate(
-                lambda _, new: self.posterior.update(new, seed),
-                latent := Rows(latent.all()),
-                problem,
-                sites,
-                rounds,
-                1e-8 * (not traits.additive),
+        if self._rounds(rows):
+            latent = Rows(latent.all())
+            _, sites, correction, (posterior,), *_ = self._converged(
+                lambda _, new: self.posterior.update(new, seed), latent, problem, sites
             )
         if traits.cavities:
             posterior = self.posterior.update(latent.relabelled(sites), seed)
-        kept = None
-        if posterior.grows and (old := self.conditioned.content):
-            kept = Conditioned(appended(old.sites, sites), torch.cat([old.scale, scale]))
-        return self._joined(posterior, correction, len(rows))._with(conditioned=Transient(kept))
+        return self._joined(posterior, correction, len(rows)), Conditioned(sites, scale)
+
+    def _beyond(self, rows: Rows, seed: int) -> tuple[Self, Conditioned]:
+        """The same against the discrepancy, which is left to be conditioned."""
+        old, beyond, x = self.discrepancy, self.extrapolation, rows.all().X
+        assert old is not None
+        assert beyond is not None
+
+        def tuned(sites: Data) -> Discrepancy:
+            new = old.plus(x, sites.y, self._noise_of(sites))
+            return new.retuned(self._network(new.X), beyond, seed)
+
+        _, problem, scale = self._problem(rows)
+        local, correction = tuned(sites := problem.first_sites()), 0.0
+        if not self.likelihood._traits.normal:
+            noise, offset = self.posterior.prior.variance, local.gain * self._network(x)
+            before = local._with(X=old.X, y=old.y, noise=old.noise, counts=old.counts)
+            if len(old.y):
+                condition = before.conditioned(self._network(old.X), noise, seed).gp.update
+            else:
+                condition = functools.partial(Exact()._condition, local.prior(noise))
+            _, sites, correction, *_ = self._converged(
+                lambda _, new: condition(new, seed),
+                Rows(sites._replace(X=local.scaled(x))),
+                problem._replace(offset=problem.offset + offset),
+                sites._replace(y=sites.y - offset),
+            )
+            local = tuned(sites := sites._replace(y=sites.y + offset))
+        new = self._with(
+            discrepancy=local,
+            correction=self.correction + correction,
+            certificate=self.certificate._with(rows=self.certificate.rows + len(rows)),
+        )
+        return new, Conditioned(sites, scale)
+
+    def _rounds(self, rows: Rows) -> int:
+        """Where the old rows say little, only other new rows can show that one is an outlier."""
+        traits = self.likelihood._traits
+        return min(traits.rounds, len(rows) - 1) if traits.additive else traits.rounds
+
+    def _converged(
+        self, condition: Any, rows: Rows, problem: Problem, sites: Data
+    ) -> Approximation:
+        least = 1e-8 * (not self.likelihood._traits.additive)
+        return iterate(condition, rows, problem, sites, max(self._rounds(rows), 1), least)
 
     @torch.no_grad()
     def statistics(self, rows: Rows | None) -> Tensor:
