@@ -16,6 +16,7 @@ from gaussure._estimators.points import covariates
 from gaussure._estimators.points.axes import Coordinates
 from gaussure._estimators.points.cox import Cox
 from gaussure._estimators.points.mesh import Mesh
+from gaussure._estimators.points.ties import untied
 from gaussure._estimators.points.window import Window
 from gaussure._inference.fit import fit
 from gaussure._inference.specification import Specification
@@ -46,7 +47,7 @@ def cox_process(
     spec: Specification, pattern: Pattern, cells: int | None, device: torch.device, run: Run
 ) -> Cox:
     """A pilot on few cells chooses the kernel of "auto", and the final cells' shape and number."""
-    points, window = _unrounded(pattern, spec.seed), pattern.window
+    points = untied(pattern.points, window := pattern.window, pattern.axes.dates, spec.seed)
     method, lengths, count = _checked(spec), window.extent, len(points)
     piloted = spec.optimize and spec.kernel is None and not isinstance(method, Basis)
     size = cells or _size(method, count, 0)
@@ -134,26 +135,6 @@ class _Hyperprior(NamedTuple):
         short = (math.log(self.finest) - field.lengthscale.log().sum()).clamp_min(0)
         short = short * math.sqrt(100 + 4 * self.points)
         return -(size**2 + short**2 + (field.variance.log() / 3) ** 2) / 2 - (shape @ shape).log1p()
-
-
-def _unrounded(pattern: Pattern, seed: int) -> Array:
-    """Points that were rounded, as to whole days, spread over their step: ties are no peaks."""
-    points, window = pattern.points.copy(), pattern.window
-    random = np.random.default_rng(seed)
-    for axis, along in enumerate(points.T):
-        ticks = np.unique(along)
-        if not 4 < len(ticks) < 0.9 * len(along):
-            continue
-        # A date is rounded down, and a number to the nearest.
-        noise = random.random(len(along)) - 0.5 * (axis not in pattern.axes.dates)
-        shift = noise * np.diff(ticks).min()
-        left = np.ones(len(along), bool)
-        for sign in (1, -1):
-            moved = points.copy()
-            moved[:, axis] += sign * shift
-            fits = left & window.holds(window.unit(moved))
-            points[fits], left = moved[fits], left & ~fits
-    return points
 
 
 def _moments(pattern: Pattern, mesh: Mesh) -> Array:
