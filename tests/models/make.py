@@ -152,6 +152,7 @@ UNCALIBRATED = {
         "method": f"Stack([[{NETWORK}, Fourier(10), VaryingNoise], [Scaled(Matern(0.5)), "
         "Neighbors(4, objective='loo')]])"
     },
+    "new-region": {"kernel": NETWORK, "method": "Fourier(10)", "training": BRIEF},
     "successes": {"kernel": "RBF", "method": "Exact", "likelihood": "Binomial"},
     "censored": {"kernel": "RBF", "method": "Inducing(8)", "likelihood": "Censored(high=1)"},
     "stacked-counts": {"method": "Stack([[RBF, Exact], [Neighbors(4)]])", "likelihood": "Poisson"},
@@ -229,6 +230,8 @@ def fitted(name):
     if name in CLASSIFIERS:
         return gs.GPClassifier(**CLASSIFIERS[name]).fit(X, y), T
     gp = gs.GPRegressor(**(KINDS | UNCALIBRATED)[name]).fit(X[:40], y[:40])
+    if name == "new-region":
+        gp.partial_fit(X[:12] + 4, y[:12])
     return gp if name in UNCALIBRATED else gp.calibrate(X[40:], y[40:]), T
 
 

@@ -34,7 +34,7 @@ def search(spec: Specification, targets: list[Rows], run: Run) -> list[Fitted]:
     ]
     first = scales[0][0]._replace(pilots=()) if targets[1:] else scales[0][0]
     fits = _fits(first, warped, run.part(0.85) if spec.average else run)
-    models = []
+    models: list[Fitted] = []
     for (lead, rows, (scale, *others)), side in run.shared(
         [*zip(fits, targets, scales, strict=True)]
     ):

@@ -10,7 +10,6 @@ import torch
 from gaussure._core.data import Data
 from gaussure._estimators.state import State
 from gaussure._models.ensemble import Ensemble
-from gaussure._models.gp import GP
 from gaussure.methods import Toeplitz
 from gaussure.methods._grids.layout import allowed_miss
 from gaussure.methods._grids.structured import StructuredPosterior, displacement
@@ -138,7 +137,7 @@ def may_overstate(summary: dict[str, Any]) -> bool:
 def recertified(state: Any) -> Any:
     """With what only tensors can tell: ranks, and which grids format 1 wrongly called exact."""
 
-    def checked(gp: GP) -> GP:
+    def checked(gp: Any) -> Any:
         old, posterior = gp.certificate, gp.posterior
         if old.kind == "none" or not isinstance(posterior, StructuredPosterior):
             return gp._with(certificate=old._with(rank=old.rank or posterior.width))

@@ -42,6 +42,7 @@ class GPPointProcess(Estimator):
             smaller where points are dense. Unset, 256 to 2,048 by the number of points, or up
             to 8,192 under a finite basis.
         optimize: False keeps the hyperparameters as given.
+        average: as in `GPRegressor`.
         time_limit: seconds for the fit. The final conditioning always runs.
         device: a torch device that has float64, or "auto" for CUDA where there is one.
         random_state: the seed. The same seed and data give the same model.
@@ -63,6 +64,7 @@ class GPPointProcess(Estimator):
         *,
         cells: int | None = None,
         optimize: bool = True,
+        average: bool | str = "auto",
         time_limit: float | None = None,
         device: str | torch.device = "auto",
         random_state: int | None = 0,
@@ -72,6 +74,7 @@ class GPPointProcess(Estimator):
         self.method = method
         self.cells = cells
         self.optimize = optimize
+        self.average = average
         self.time_limit = time_limit
         self.device = device
         self.random_state = random_state

@@ -173,7 +173,9 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator):  # type: igno
         >>> gp.embed([[0.2], [0.5], [0.7]]).shape
         (3, 2)
         """
-        return Query.of(self._fitted.alone(0), X).each(lambda _, model, x: model.lead.embed(x))
+        return Query.of(self._fitted.alone(0), X).each(
+            lambda _, model, x: model.lead.own_embedding(x)
+        )
 
     def exact_std_bounds(self, X: Any) -> tuple[Array, Array]:
         """Lower and upper bounds (n,) on the latent std that the exact GP would give.

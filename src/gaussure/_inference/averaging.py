@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from scipy import special
 
-from gaussure._core.data import Array
+from gaussure._core.data import Array, Rows
 from gaussure._core.parameters import at_start
 from gaussure._core.run import Run
 from gaussure._core.vector import ParameterVector
@@ -17,14 +17,18 @@ from gaussure._inference.hyperparameters import evidence
 from gaussure._inference.sampling import sampled
 from gaussure._inference.start import Fit
 from gaussure._models.average import Average
-from gaussure._models.ensemble import Ensemble
+from gaussure._models.ensemble import Ensemble, Fitted
 from gaussure._models.gp import GP
+from gaussure.kernels._effects import WithEffects, WithMean
 from gaussure.methods._base import Prior, certified
+from gaussure.methods._universal import Universal
 
 _MOST = 32
 _PRECISION = 300  # The predictive variance is about this many times the error of sampling.
 _CHEAP_ROWS = 400  # With more, each member costs so much that there are fewer.
 _FEWEST = 3
+_LEVEL_ROWS = 1000
+_SITE_WORTH = 0.3  # of a row that is measured with noise
 
 
 def size(one: Fit) -> int:
@@ -37,12 +41,12 @@ def size(one: Fit) -> int:
     plain = not (one.learned or spec.streams or spec.tolerance or one.gate_scores is not None)
     if not (spec.average and plain and traits.collapsed and not traits.epochs):
         return 1
-    free = one.parameter_count
-    count = min(_MOST, _PRECISION * free / rows) * min(1, _CHEAP_ROWS / rows) ** 2
+    doubt = one.parameter_count / rows / (_SITE_WORTH if spec.traits.linked else 1)
+    count = min(_MOST, _PRECISION * doubt) * min(1, _CHEAP_ROWS / rows) ** 2
     return int(count) if count >= _FEWEST else 1
 
 
-def averaged(fits: Sequence[Fit], run: Run) -> Average | GP:
+def averaged(fits: Sequence[Fit], run: Run) -> Fitted:
     """Each fit counts by its `integrated_evidence`. The likeliest leads."""
     count = size(fits[0])
     fits = sorted(fits, key=lambda one: -one.integrated_evidence) if count > 1 else fits[:1]
@@ -62,9 +66,29 @@ def averaged(fits: Sequence[Fit], run: Run) -> Average | GP:
         members = [one.model, *(_member(one, same[0]) for same in runs)]
         if not gps:
             members[0] = _described(one.model, estimates.of(one, positions))
-        gps += members
+        gps += [_integrated(one, member) for member in members]
         shares += [weight * n / (1 + len(positions)) for n in (1, *map(len, runs))]
     return Average.of(gps, shares)
+
+
+@torch.no_grad()
+def _integrated(one: Fit, model: Any) -> Any:
+    """With the mean's coefficients integrated out, if its kernel does not hold them already.
+
+    Each term costs as much again, so a level is left out where the rows are many enough to fix it.
+    """
+    design, spec = one.design, one.spec
+    apart = one.learned or spec.streams or isinstance(model, Ensemble) or model.posteriors[1:]
+    if design is None or apart or isinstance(one.kernel, WithEffects):
+        return model
+    if not one.method._traits.collapsed or (design.terms == 1 and len(one.rows) > _LEVEL_ROWS):
+        return model
+    kernel, data = WithMean(model.kernel, design.terms, design), one.latent.all()
+    if data.y.ndim > 1 or model.noise_scale or not (model.posterior.prior.noise(data) > 0).all():
+        return model
+    rows = Rows(data._replace(X=torch.cat([data.X, design(one.rows.all().X)], 1)))
+    posterior = Universal.of(model.posterior, design.terms, rows, spec.seed)
+    return model._with(kernel=kernel, posteriors=(posterior,))
 
 
 def _described(model: Any, values: estimates.Estimates) -> Any:

@@ -207,11 +207,9 @@ def started(
         mean_function = MeanFunction(level if level.ndim else float(level))
         sites = Problem(at_start(likelihood), labels, offset + level).first_sites()
 
-    design = _design(spec, rows, size)
+    design = None if isinstance(kernel, WithEffects) else _design(spec, rows, size)
     if design and method._traits.effects and not (spec.tolerance or kernel._networks()):
-        kernel = (
-            kernel if isinstance(kernel, WithEffects) else WithMean(kernel, design.terms, design)
-        )
+        kernel = WithMean(kernel, design.terms, design)
     latent = as_seen(kernel, method, rows).relabelled(sites)
     head, sample = kernel._head, latent.sample(SAMPLE, spec.seed)
     learned = kernel._learned(sample.columns) if moves else None

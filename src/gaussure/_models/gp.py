@@ -16,7 +16,7 @@ from gaussure._models.extrapolation import Extrapolation
 from gaussure._models.networks import NoiseScale
 from gaussure._models.sites import Approximation, Problem, iterate
 from gaussure.kernels import Kernel
-from gaussure.kernels._effects import WithEffects
+from gaussure.kernels._effects import WithEffects, WithMean
 from gaussure.likelihoods._base import Likelihood, Observed
 from gaussure.methods import Exact
 from gaussure.methods._base import Certificate, Draws, Method, Posterior, appended
@@ -95,6 +95,11 @@ class GP(Model, tag="GP"):
         return self.correction + beyond + sum(p.log_evidence for p in self.posteriors)
 
     @property
+    def plain_evidence(self) -> float:
+        """The same for a mean function that is known, as users read it."""
+        return self.log_evidence + sum(p.plain_evidence - p.log_evidence for p in self.posteriors)
+
+    @property
     def holds_rows(self) -> bool:
         return any(posterior.holds_rows for posterior in self._all_posteriors)
 
@@ -103,6 +108,11 @@ class GP(Model, tag="GP"):
         pilot = self.noise_scale and self.noise_scale.pilot
         parts = self.posterior, pilot, self.discrepancy and self.discrepancy.posterior
         return [part for part in parts if isinstance(part, Posterior)]
+
+    @property
+    def own_kernel(self) -> Kernel:
+        """Without the terms of the mean."""
+        return self.kernel.field if isinstance(self.kernel, WithMean) else self.kernel
 
     @constant
     def _keeps_nothing(self) -> bool:
@@ -123,6 +133,9 @@ class GP(Model, tag="GP"):
 
     def embed(self, x: Tensor) -> Tensor:
         return embedded(self.kernel, self.method, x)
+
+    def own_embedding(self, x: Tensor) -> Tensor:
+        return embedded(self.own_kernel, self.method, x)
 
     def latent(self, x: Tensor) -> Marginals:
         z = self.embed(x)

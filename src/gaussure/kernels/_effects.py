@@ -77,5 +77,12 @@ class WithMean(WithEffects, tag="WithMean"):
         return torch.cat([self.field._embed(X), self.design(X)], 1)
 
     @property
+    def _has_users_network(self) -> bool:
+        return self.field._has_users_network
+
+    def _networks(self) -> list[torch.nn.Module]:
+        return self.field._networks()
+
+    @property
     def _head(self) -> Kernel:
         return WithEffects(self.field._head, self.effects)

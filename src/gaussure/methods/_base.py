@@ -213,6 +213,11 @@ class Posterior(Value):
         raise NotImplementedError
 
     @property
+    def plain_evidence(self) -> float:
+        """The log evidence with any coefficients of the mean held at their prior means."""
+        return self.log_evidence
+
+    @property
     def holds_rows(self) -> bool:
         """Whether training inputs, or their embeddings, are among its tensors."""
         return self.grows

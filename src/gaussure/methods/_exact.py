@@ -68,14 +68,14 @@ class Exact(Method, tag="Exact"):
         posterior = ExactPosterior(
             prior, self, float(evidence), jitter, batch.X.clone(), noise, alpha
         )
-        posterior._set(factor=factor)
-        return posterior
+        return posterior._factored(factor)
 
 
 class ExactPosterior(Posterior, tag="ExactPosterior"):
     X: Tensor  # (N, d)
     noise: Tensor  # (N,), with any jitter
     alpha: Tensor  # (N,), A⁻¹y
+    effects_gain: float = 0.0  # what integrating out any effects adds to the log evidence
     grows = True
 
     @functools.cached_property
@@ -90,6 +90,22 @@ class ExactPosterior(Posterior, tag="ExactPosterior"):
     def _features(self) -> Features:
         field, rows = self.prior.without_effects(Rows.of(self.X))
         return pivoted_features(field.kernel, rows.all().X, len(self.X))
+
+    def _factored(self, factor: Tensor) -> "ExactPosterior":
+        """The gain is the effects' prior density at zero, over their posterior's."""
+        self._set(factor=factor)
+        if isinstance(kernel := self.prior.kernel, WithEffects):
+            terms = kernel.split(self.X)[1].mT
+            half = linalg.solve_lower(factor, terms)
+            sizes, axes = torch.linalg.eigh(linalg.shifted(-half @ half.mT, 1.0))
+            sizes = sizes.clamp_min(linalg.EPS)
+            gain = ((terms @ self.alpha @ axes).square() / sizes + sizes.log()).sum() / 2
+            self._set(effects_gain=float(gain))
+        return self
+
+    @property
+    def plain_evidence(self) -> float:
+        return self.log_evidence - self.effects_gain
 
     @property
     def width(self) -> int:
@@ -178,12 +194,11 @@ class ExactPosterior(Posterior, tag="ExactPosterior"):
         held = torch.cat([self.X, batch.X]), torch.cat([self.noise, noise(jitter)]), alpha
         jitter = max(jitter, self.jitter)
         posterior = ExactPosterior(self.prior, self.method, evidence, jitter, *held)
-        posterior._set(factor=factor)
-        return posterior
+        return posterior._factored(factor)
 
     def certificate(self, count: int) -> Certificate:
         reason = "computed with no approximation"
-        ends = (self.log_evidence, self.log_evidence)
+        ends = (self.plain_evidence, self.plain_evidence)
         return Certificate("exact", reason, count, len(self.X), 0.0, ends)
 
 

@@ -18,8 +18,10 @@ from gaussure._estimators.points.cox import Cox
 from gaussure._estimators.points.mesh import Mesh
 from gaussure._estimators.points.ties import untied
 from gaussure._estimators.points.window import Window
+from gaussure._inference import averaging
 from gaussure._inference.fit import fit
 from gaussure._inference.specification import Specification
+from gaussure._models.gp import GP
 from gaussure.kernels import RBF, Kernel, Linear, Matern
 from gaussure.kernels._effects import WithEffects
 from gaussure.likelihoods import Poisson
@@ -86,10 +88,18 @@ def cox_process(
         rows = Rows(rows.stored._replace(exposure=exposure))
     if abs(totals.sum() - count) > max(count / 5, math.sqrt(count) / 2):
         warn("The intensity changes faster than the cells can follow; raise cells.")
-    # The likeliest level makes the intensity add up to the count.
-    mean = gp.mean_function._with(level=gp.mean_function.level + math.log(count / totals.sum()))
+    model = averaging.averaged(fits, run)
+    if len(model.members) > 1:
+        totals = pieces.total(cox._with(model=model).intensity(pieces.X))
     certificate = Certificate("none", _INEXACT, count, gp.posterior.width)
-    return cox._with(model=gp._with(mean_function=mean, certificate=certificate))
+
+    def levelled(gp: GP) -> GP:
+        """The likeliest level makes the intensity add up to the count."""
+        level = gp.mean_function.level + math.log(count / totals.sum())
+        return gp._with(mean_function=gp.mean_function._with(level=level), certificate=certificate)
+
+    gps = tuple(map(levelled, model.members))
+    return cox._with(model=model._with(gps=gps) if gps[1:] else gps[0])
 
 
 def _checked(spec: Specification) -> Method:
