@@ -1,6 +1,5 @@
 """From fits of the same rows to their average, with samples of each one's hyperparameters."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from gaussure._core.vector import ParameterVector
 from gaussure._inference import estimates
 from gaussure._inference.fit import fit
 from gaussure._inference.hyperparameters import evidence
-from gaussure._inference.sampling import sampled
+from gaussure._inference.sampling import Samples, sampled
 from gaussure._inference.start import Fit
 from gaussure._models.average import Average
 from gaussure._models.ensemble import Ensemble, Fitted
@@ -60,14 +59,14 @@ def averaged(fits: Sequence[Fit], run: Run) -> Fitted:
             (one,) = fit(spec, [], side, start=[one])
         some = round(weight * count) - 1
         goal = evidence(one.method, one.latent, one.spec.seed, one.spec.hyperprior)
-        drawn = some > 0 and one.parameter_count
-        positions = sampled(goal, one.laplace, some, side, one.spec.seed) if drawn else []
-        runs = [list(same) for _, same in itertools.groupby(positions, id)]
-        members = [one.model, *(_member(one, same[0]) for same in runs)]
+        samples = Samples.none(one.parameter_count)
+        if some > 0 and one.parameter_count:
+            samples = sampled(goal, one.laplace, some, side, one.spec.seed)
+        members = [one.model, *(_member(one, position) for position in samples.positions)]
         if not gps:
-            members[0] = _described(one.model, estimates.of(one, positions))
+            members[0] = _described(one.model, estimates.of(one, samples))
         gps += [_integrated(one, member) for member in members]
-        shares += [weight * n / (1 + len(positions)) for n in (1, *map(len, runs))]
+        shares += [weight * n / (1 + samples.weights.sum()) for n in (1, *samples.weights)]
     return Average.of(gps, shares)
 
 

@@ -14,6 +14,7 @@ from gaussure._core.parameters import Parameter, at_start, parameters_of
 from gaussure._core.values import Value, fields_of, items_of
 from gaussure._core.vector import ParameterVector
 from gaussure._inference.laplace import MOST_ROWS, covariance
+from gaussure._inference.sampling import Samples
 from gaussure._inference.start import Fit
 from gaussure.kernels import Linear, Scaled
 from gaussure.kernels._effects import WithMean
@@ -26,14 +27,14 @@ _NUDGE = 0.02
 
 
 @torch.no_grad()
-def of(fit: Fit, positions: Sequence[Array] = ()) -> Estimates:
-    """Normal on the log scale, from Laplace's approximation and any sampled `positions`."""
+def of(fit: Fit, drawn: Samples) -> Estimates:
+    """Normal on the log scale, from Laplace's approximation and any samples."""
     if not fit.spec.optimize:
         return {}
     prior, precision, _ = fit.laplace
-    samples = np.reshape(positions, (len(positions), len(precision)))
-    centre = samples.sum(0) / (total := len(samples) + _WORTH)
-    squares = (samples**2).sum(0) + _WORTH * np.linalg.inv(precision).diagonal()
+    samples, weights = drawn
+    centre = weights @ samples / (total := weights.sum() + _WORTH)
+    squares = weights @ samples**2 + _WORTH * np.linalg.inv(precision).diagonal()
     half = _Z * np.sqrt(squares / total - centre**2)
     ends = [
         _moved(prior, end)

@@ -1,6 +1,7 @@
 """Hamiltonian Monte Carlo on the hyperparameters, in the metric of Laplace's approximation."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,11 +16,21 @@ from gaussure._inference.laplace import Laplace
 
 _LEAPS = 4
 _WARM_UP = 2
+_SAMPLES_PER_CONTROL = 3
 _ACCEPTED = 0.75  # the share that the step's size aims at
 
 
-def sampled(goal: Goal, around: Laplace, count: int, run: Run, seed: int) -> list[Array]:
-    """Positions, of which there are fewer if the time runs out.
+class Samples(NamedTuple):
+    positions: Array  # (samples, parameters)
+    weights: Array  # which add up to the number of turns that they stand for
+
+    @classmethod
+    def none(cls, size: int) -> "Samples":
+        return cls(np.zeros((0, size)), np.zeros(0))
+
+
+def sampled(goal: Goal, around: Laplace, count: int, run: Run, seed: int) -> Samples:
+    """There are fewer if the time runs out.
 
     The chain's random numbers depend on the seed alone, and its coordinates have no units. So
     neither the units nor the origin of a column can change it.
@@ -52,7 +63,7 @@ def sampled(goal: Goal, around: Laplace, count: int, run: Run, seed: int) -> lis
     # In many dimensions steps must be shorter, and the mode is far from typical.
     more = max(1, (size / 8) ** 0.25)
     step, leaps, warm_up = 0.55 / more, round(_LEAPS * more), round(_WARM_UP * more**2)
-    positions = []
+    positions, controls = [], []
     for turn in range(warm_up + count):
         if run.left_to_train <= 0:
             break
@@ -69,5 +80,24 @@ def sampled(goal: Goal, around: Laplace, count: int, run: Run, seed: int) -> lis
             point, (value, slope, position) = trial, new
         # By the decisions alone, so that rounding cannot steer it.
         step = min(step * math.exp((accepted - _ACCEPTED) / math.sqrt(turn + 4)), 0.8)
-        positions.append(position)
-    return positions[warm_up:]
+        if turn >= warm_up:
+            positions.append(position)
+            # By Stein's identity, each of these has a mean of zero.
+            controls.append(np.r_[slope @ root, (1 + point * slope)[span > 10]])
+    if not positions:
+        return Samples.none(size)
+    distinct, first, which = np.unique(positions, True, True, axis=0)
+    weights = np.bincount(which.ravel(), _balanced(np.array(controls)))
+    kept = [i for i in first.argsort() if weights[i] > 0]
+    return Samples(distinct[kept], weights[kept].astype(float))
+
+
+def _balanced(controls: Array) -> Array:
+    """Weights near 1 under which control variates have their true mean (Mira et al., 2013)."""
+    count, size = controls.shape
+    if count < _SAMPLES_PER_CONTROL * size:
+        return np.ones(count)
+    centred = controls - (mean := controls.mean(0))
+    shift = centred @ np.linalg.solve(centred.T @ centred + np.eye(size), mean)
+    weights = (1 - count * shift).clip(0)
+    return weights * count / weights.sum()

@@ -99,14 +99,20 @@ class Fit(WithConstants):
 
     @property
     def parameter_count(self) -> int:
-        return sum(p.start.numel() for p in parameters_of(self.prior) if p.free and p.prior)
+        return sum(p.start.numel() for p in parameters_of(self._uncertain) if p.free and p.prior)
+
+    @property
+    def _uncertain(self) -> Prior:
+        """The prior, with the noise free if it was fitted beside it. Sites are in its units."""
+        traits = self.likelihood._traits
+        if traits.additive and not traits.conjugate:
+            return self.prior._with(variance=self.likelihood._noise)
+        return self.prior
 
     @constant
     def laplace(self) -> Laplace:
-        prior = self.prior
-        if self.likelihood._traits.additive and not self.likelihood._traits.conjugate:
-            prior = prior._with(variance=self.likelihood._noise)  # The sites are in its units.
-        return laplace(prior, self.latent if self.model else self.training_rows, self.spec.seed)
+        rows = self.latent if self.model else self.training_rows
+        return laplace(self._uncertain, rows, self.spec.seed)
 
     @constant
     def integrated_evidence(self) -> float:
