@@ -116,7 +116,7 @@ class DiscreteMixture(WholeNumbers, Mixture):
         f = centre + spread * torch.linspace(-3, 3, 7, dtype=torch.float64)[:, None]
         low, high = self.given(f - 0.05, exposure), self.given(f + 0.05, exposure)
         sharpness = 10 * (high.mean - low.mean) / high.variance.sqrt().clamp_min(1e-100)
-        return int((20 * spread * sharpness).max().clamp(101, 2001))
+        return int((20 * spread * sharpness.clamp_min(2)).max().clamp(41, 2001))
 
     def _cdf(self, y: Array) -> Array:
         return self._by_block(

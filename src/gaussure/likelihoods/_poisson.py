@@ -9,39 +9,33 @@ from scipy import special
 from torch import Tensor
 
 from gaussure._core.data import Array, Data, Marginals
-from gaussure._core.errors import GaussureError
-from gaussure._core.linalg import root
 from gaussure._core.parameters import Hyper, hyper
-from gaussure.likelihoods._base import Moments, Observed
-from gaussure.likelihoods._distribution import Distribution, Normal, WholeNumbers
-from gaussure.likelihoods._linked import Expected, Linked, exposures, log_exposure, weights
-from gaussure.likelihoods._log import Exponentiated
+from gaussure.likelihoods._base import Likelihood, Observed
+from gaussure.likelihoods._distribution import Distribution, WholeNumbers
+from gaussure.likelihoods._linked import Expected, log_exposure
+from gaussure.likelihoods._negative_binomial import NegativeBinomial
+from gaussure.likelihoods._rate import LARGEST, LogRate
 
 _NODES = 96
-_LARGEST = 2.0**52  # Past it, floats are no longer every whole number.
 
 
-class Poisson(Linked, tag="Poisson"):
+class Poisson(LogRate, tag="Poisson"):
     """Counts whose mean is exposure · exp(f + e). The kernel is on that log scale.
 
     e is normal and differs in each row, for counts that vary more than a Poisson's do. Its
     `variance` is fitted if unset, or is zero under `optimize=False`; `Fixed(0)` leaves it out.
-    `laplace` is as in `Bernoulli`.
+    If it is unset and the counts do vary more, a fit uses `NegativeBinomial`, which keeps their
+    mean. `laplace` is as in `Bernoulli`.
 
     >>> Poisson(variance=0.1)
     Poisson(variance=0.1)
     """
 
     variance: Hyper = hyper("noise")
-    _traits = Linked._traits._replace(discrete=True)
 
-    def _check(self, data: Data) -> None:
-        if (bad := (data.y < 0) | (data.y != data.y.round()) | (data.y > _LARGEST)).any():
-            raise GaussureError(
-                f"Poisson needs counts, which are whole numbers of 0 or more, and one target is "
-                f"{float(data.y[bad][0]):g}; for a rate, give the count as y and its divisor as "
-                "exposure."
-            )
+    @property
+    def _overdispersed(self) -> Likelihood | None:
+        return NegativeBinomial(laplace=self.laplace) if self.variance is None else None
 
     def _log_prob(self, data: Data, f: Tensor) -> Tensor:
         f = f + log_exposure(data.exposure)
@@ -52,42 +46,10 @@ class Poisson(Linked, tag="Poisson"):
         rate = (mean + f.variance / 2).clamp_max(200).exp()
         return Expected(data.y * mean - rate - (data.y + 1).lgamma(), data.y - rate, rate)
 
-    def _level(self, data: Data) -> Tensor:
-        weight = weights(data)
-        return (
-            (weight @ data.y).clamp_min(weight.min() / 2) / (weight * exposures(data)).sum()
-        ).log()
-
-    def _guess(self, data: Data, prior_mean: Tensor) -> Tensor:
-        size = log_exposure(data.exposure)
-        return (data.y + (prior_mean + size).exp().clamp_max(1) / 2).log() - size
-
-    def _mean_given(self, f: Tensor, exposure: Any, variance: Tensor | float = 0.0) -> Tensor:
-        return (f + (self.variance + variance) / 2).exp() * exposure
-
-    def _log_rate(self, f: Marginals, observed: Observed) -> Marginals:
-        """Without each row's own part, the expected count is the same."""
-        log_mean = (f.mean + (f.variance + self.variance).clamp_max(100) / 2).clamp_max(200)
-        variance = f.variance
-        if isinstance(observed.imputation, Tensor):
-            variance = variance + (observed.imputation * (-2 * log_mean).exp()).log1p()
-        variance = (variance if observed.latent else variance + self.variance).clamp_max(100)
-        return Marginals(log_mean + log_exposure(observed.exposure) - variance / 2, variance)
-
     def _predictive(self, f: Marginals, observed: Observed) -> Distribution:
-        centre, variance = (part.numpy() for part in self._log_rate(f, observed)[:2])
         if observed.latent:
-            return Exponentiated.of(Normal(centre, np.sqrt(variance)))
-        return Counts.of(centre, variance)
-
-    def _moments(self, f: Marginals, observed: Observed) -> Moments:
-        f = self._log_rate(f, observed)
-        mean = (f.mean + f.variance / 2).exp()
-        return Moments(mean, root(mean**2 * f.variance.expm1() + mean * (not observed.latent)))
-
-    def _covariance(self, f: Marginals, joint: Tensor, observed: Observed) -> Tensor:
-        mean, std = self._moments(f, observed)
-        return (joint.clamp_max(100).expm1() * mean * mean[:, None]).diagonal_scatter(std.square())
+            return super()._predictive(f, observed)
+        return Counts.of(*(part.numpy() for part in self._log_rate(f, observed)[:2]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,7 +74,7 @@ class Counts(WholeNumbers):
         return np.where(whole, self._by_block(_log_mass, np.where(whole, y, 0)), -np.inf)
 
     def _cdf(self, y: Array) -> Array:
-        return self._by_block(_at_most, np.floor(y.clip(0, _LARGEST))) * (y >= 0)
+        return self._by_block(_at_most, np.floor(y.clip(0, LARGEST))) * (y >= 0)
 
     def _at(self, z: Any) -> Array:
         return self._by_block(_quantile, z)
@@ -160,7 +122,7 @@ def _quantile(z: Array, centre: Array, spread: Array) -> Array:
     ]
     low = np.floor(rates[0] - 2 * reach * np.sqrt(rates[0])).clip(0) - 1
     top = np.maximum(rates[1], np.exp(centre.clip(max=36)))
-    high = np.ceil(top + 2 * reach * (np.sqrt(top) + reach)).clip(max=_LARGEST)
+    high = np.ceil(top + 2 * reach * (np.sqrt(top) + reach)).clip(max=LARGEST)
     while (open_ := high - low > 1).any():
         middle = np.floor((low + high)[open_] / 2)
         enough = _at_most(middle, centre[open_], spread[open_]) >= share[open_]
