@@ -5,6 +5,8 @@ from gaussure.likelihoods._censored import Censored
 from gaussure.likelihoods._classes import Bernoulli, Categorical
 from gaussure.likelihoods._family import Family
 from gaussure.likelihoods._gaussian import Gaussian
+from gaussure.likelihoods._hurdle import Hurdle
+from gaussure.likelihoods._negative_binomial import NegativeBinomial
 from gaussure.likelihoods._poisson import Poisson
 from gaussure.likelihoods._student import StudentT
 from gaussure.likelihoods._varying import VaryingNoise
@@ -16,6 +18,8 @@ __all__ = [
     "Censored",
     "Family",
     "Gaussian",
+    "Hurdle",
+    "NegativeBinomial",
     "Poisson",
     "StudentT",
     "VaryingNoise",

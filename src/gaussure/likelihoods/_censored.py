@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,9 +13,10 @@ from torch import Tensor
 
 from gaussure._core.data import Array, Data, Marginals
 from gaussure._core.errors import GaussureError, brief
-from gaussure._core.linalg import normal_log_density, root
+from gaussure._core.linalg import normal_log_density
 from gaussure._core.parameters import Hyper, hyper
 from gaussure.likelihoods._base import Likelihood, Moments, Observed, Traits
+from gaussure.likelihoods._clipped import clipped_normal, snapped
 from gaussure.likelihoods._distribution import Distribution, Normal
 from gaussure.likelihoods._gaussian import Gaussian
 from gaussure.likelihoods._student import need_noise
@@ -63,6 +64,9 @@ class Censored(Likelihood, tag="Censored"):
     def _noise(self) -> None:
         """The sites hold all of it."""
 
+    def _censored_at(self, low: float | None, high: float | None) -> Self:
+        return self._with(low=low, high=high)
+
     def _canonical(self, data: Data) -> Data:
         return data._replace(y=_clipped(data.y, *self._limits))
 
@@ -103,15 +107,12 @@ class Censored(Likelihood, tag="Censored"):
         mean, std = self._uncensored(f, observed)
         if observed.latent:
             return Moments(mean, std)
-        low, high = ((min(max(end, -1e200), 1e200) - mean) / std for end in self._limits)
-        low, high = low.maximum(high.clamp_max(0) - 40), high.minimum(low.clamp_min(0) + 40)
-        (below, left), (above, right) = (
-            (torch.special.ndtr(z), (-z * z / 2).exp() / math.sqrt(math.tau)) for z in (low, -high)
-        )
-        shift = low * below + high * above + left - right
-        tails = (low - shift) ** 2 * below + (high - shift) ** 2 * above
-        inside = (1 + shift**2) * (1 - below - above) + (low - 2 * shift) * left
-        return Moments(mean + std * shift, std * root(tails + inside - (high - 2 * shift) * right))
+        return clipped_normal(mean, std, *self._limits)
+
+    def _interval(self, f: Marginals, observed: Observed, half: Tensor) -> tuple[Tensor, Tensor]:
+        mean, std = self._uncensored(f, observed)
+        limits = (-math.inf, math.inf) if observed.latent else self._limits
+        return (mean - half * std).clamp(*limits), (mean + half * std).clamp(*limits)
 
     def _predictive(self, f: Marginals, observed: Observed) -> Distribution:
         normal = Normal(*(part.numpy() for part in self._uncensored(f, observed)))
@@ -120,10 +121,7 @@ class Censored(Likelihood, tag="Censored"):
 
 
 def _clipped(y: Tensor, low: float, high: float) -> Tensor:
-    """A y that was stored as float32 may have been rounded to just inside its limit."""
-    for limit in low, high:
-        y = y.where(y != y.new_tensor(limit).float(), limit)
-    return y.clamp(low, high)
+    return snapped(y, low, high).clamp(low, high)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

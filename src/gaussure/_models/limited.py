@@ -1,0 +1,127 @@
+"""A model whose predictions stop at limits that were inferred from its targets."""
+
+import math
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from gaussure._core.data import Array, Rows
+from gaussure._core.errors import warn
+from gaussure._core.values import constant, items_of
+from gaussure._models.base import Model
+from gaussure._models.gp import GP
+from gaussure.likelihoods._base import Likelihood, Moments, Observed
+from gaussure.likelihoods._clipped import Clipped, clipped_log_normal, clipped_normal, snapped
+from gaussure.likelihoods._distribution import Distribution
+from gaussure.methods._base import Certificate, Draws, Method
+
+
+class Limited(Model, tag="Limited"):
+    """`model` may be censored at the same limits, or know nothing of them.
+
+    The mean and the std are those of the normal distribution with `model`'s own, or on a log scale
+    the log-normal, once it is clipped.
+    """
+
+    model: Model
+    low: float | None
+    high: float | None
+
+    @property
+    def members(self) -> tuple[GP, ...]:
+        return self.model.members
+
+    @property
+    def lead(self) -> GP:
+        return self.model.lead
+
+    @property
+    def method(self) -> Method:
+        return self.model.method  # type: ignore[attr-defined]
+
+    @property
+    def certificate(self) -> Certificate:
+        return self.model.certificate  # type: ignore[attr-defined]
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return (
+            -math.inf if self.low is None else self.low,
+            math.inf if self.high is None else self.high,
+        )
+
+    @property
+    def _observation(self) -> Likelihood:
+        return self.model._observation
+
+    @constant
+    def additive(self) -> bool:
+        return False
+
+    @constant
+    def _keeps_nothing(self) -> bool:
+        return self.model._keeps_nothing
+
+    @constant
+    def _free(self) -> Model:
+        return _censored_at(self.model, None, None)
+
+    def _moments(self, mean: Tensor, std: Tensor) -> Moments:
+        clipped = clipped_log_normal if self.transform == "log" else clipped_normal
+        mean, std = clipped(mean, std.clamp_min(1e-100), *self.limits)
+        return Moments(mean.clamp(*self.limits), std)
+
+    def _clipped(self, free: Distribution) -> Distribution:
+        mean, std = self._moments(torch.tensor(free.mean), torch.tensor(free.std))
+        return Clipped(mean.numpy(), std.numpy(), free, *self.limits)
+
+    def moments_at(self, x: Tensor, observed: Observed) -> Moments:
+        return self._moments(*self._free.moments_at(x, observed))
+
+    def interval_at(self, x: Tensor, observed: Observed, half: Tensor) -> tuple[Tensor, Tensor]:
+        lower, upper = self._free.interval_at(x, observed, half)
+        return lower.clamp(*self.limits), upper.clamp(*self.limits)
+
+    def covariance_at(self, x: Tensor, observed: Observed) -> Tensor:
+        """The correlations are those before clipping."""
+        mean, std = self._free.moments_at(x, observed)
+        factor = self._moments(mean, std).std / std.clamp_min(1e-100)
+        return self._free.covariance_at(x, observed) * factor * factor[:, None]
+
+    def function(self, X: Array) -> Array:
+        return self._free.function(X)
+
+    def predict(self, X: Array, observed: Observed) -> Distribution:
+        return self._clipped(self._free.predict(X, observed))
+
+    def loo(self, rows: Rows, observed: Observed) -> Distribution:
+        return self._clipped(self._free.loo(rows, observed))
+
+    def sample(self, count: int, seed: int) -> Draws:
+        draws = self._free.sample(count, seed)
+        return draws._replace(at=lambda x: draws.at(x).clamp(*self.limits))
+
+    def admitting(self, y: Tensor) -> Self:
+        y, limits = snapped(y, *self.limits), {"low": self.low, "high": self.high}
+        for end, beyond in ("low", y < self.limits[0]), ("high", y > self.limits[1]):
+            if beyond.any():
+                warn(
+                    f"The targets had seemed to stop at {limits[end]:g}, and a new one is "
+                    f"{float(y[beyond][0]):g}, so predictions no longer stop there."
+                )
+                limits[end] = None
+        return self._with(model=_censored_at(self.model, **limits), **limits)
+
+    def update(self, rows: Rows, seed: int) -> Self:
+        wider = self.admitting(rows.labels().y)
+        return wider._with(model=wider.model.update(rows, seed))
+
+
+def _censored_at(part: Any, low: float | None, high: float | None) -> Any:
+    """A model or a part of one, with these limits in any likelihood that has some."""
+    if isinstance(part, Model):
+        return part._with(**{name: _censored_at(own, low, high) for name, own in items_of(part)})
+    if type(part) is tuple:
+        return tuple(_censored_at(own, low, high) for own in part)
+    return part._censored_at(low, high) if isinstance(part, Likelihood) else part
