@@ -15,6 +15,7 @@ from gaussure._core.run import Run
 from gaussure._inference.specification import Specification
 from gaussure._models.limited import Limited
 from gaussure._models.two_part import TwoPart, amounts, occurrences
+from gaussure.kernels import Linear, Matern, Scaled
 from gaussure.likelihoods import Binomial, Censored, Gaussian, Hurdle
 from gaussure.likelihoods._base import Observed
 
@@ -26,12 +27,40 @@ SHARE_VALUES = 8  # Fewer values from 0 to 1 are classes, or ratings that were r
 SHARE_REACH = 0.5  # Numbers that stay below it may be in [0, 1] only by their units.
 CENSORED_ROWS = 2000  # With more, a network is more accurate, and it cannot learn past a limit.
 PILOT_ROWS = 600  # enough to tell a hurdle from a censored function
+FEW_EVENTS = 50  # Fewer zeros, or amounts, show a trend in their chance but no length scales.
+AMOUNTS_PER_COLUMN = 10  # With fewer, a length scale for each column fits the noise.
 TOTAL_ROWS = 50_000  # enough to compare the total of the amounts with the model's
+
+_SMOOTH = Scaled(Linear(ard=False) + Matern(ard=False), "standard")
 
 
 class Limits(NamedTuple):
     low: float | None = None
     high: float | None = None
+
+
+class _Judged(NamedTuple):
+    model: Any
+    log_density: np.ndarray  # of each left-out row; at a limit, its log probability
+
+    @classmethod
+    def of(cls, model: Any, rows: Rows) -> "_Judged":
+        data = each(rows.labels(), Tensor.cpu)
+        return cls(model, model.loo(rows, Observed.of(data)).log_prob(data.y.numpy()))
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return {
+            "kernel": repr(as_numbers(self.model.lead.kernel)),
+            "method": repr(self.model.method),
+            "likelihood": repr(as_numbers(self.model.lead.likelihood)),
+            "target_transform": self.model.transform,
+            "score": -float(self.log_density.mean()),
+            "by": "left-out rows, with a probability at each limit",
+        }
+
+    def beats(self, other: "_Judged") -> bool:
+        return bool((self.log_density - other.log_density).clip(-20, 20).mean() > 0)
 
 
 def within_limits(search: Search, spec: Specification, targets: list[Rows], run: Run) -> list[Any]:
@@ -41,7 +70,8 @@ def within_limits(search: Search, spec: Specification, targets: list[Rows], run:
     given = spec.kernel or spec.method or spec.likelihood or spec.tolerance or spec.streams
     if given or not spec.optimize or (spec.mean, spec.transform) != ("constant", "auto"):
         return search(spec, targets, run)
-    limits, models = [limits_of(rows.labels().y) for rows in targets], {}
+    limits = [limits_of(rows.labels().y) for rows in targets]
+    models: dict[int, Any] = {}
     for j, rows in enumerate(targets):
         if limits[j] != Limits():
             side = run.part(1 / (len(targets) - len(models)))
@@ -63,7 +93,8 @@ def limits_of(y: Tensor) -> Limits:
     if low >= 0 and SHARE_REACH < high <= 1 and len(values) >= SHARE_VALUES:
         # Scaling by the extremes also puts rows at 0 and 1, but no more than at any other value.
         exact = [own for own, there in zip(ends, (low == 0, high == 1), strict=True) if there]
-        if any(own[0] > max(1, (len(exact) - 0.5) * np.median(counts)) + 0.5 for own in exact):
+        usual = 1.5 * np.median(counts) if len(exact) == 2 else 1
+        if any(own[0] > usual for own in exact):
             return Limits(0.0, 1.0)
     steps = (values - low) / np.diff(values).min()
     if steps[-1] < SCALE_STEPS + 0.5 and np.allclose(steps, steps.round(), atol=0.01):
@@ -80,43 +111,30 @@ def _piles(counts: np.ndarray) -> bool:
 
 
 def _chosen(search: Search, spec: Specification, rows: Rows, limits: Limits, run: Run) -> Any:
-    """By left-out rows. None stands for the usual model, clipped."""
-    y, small = rows.labels().y, len(rows) <= CENSORED_ROWS
-    hurdle = limits.low == 0 and int((y == 0).sum()) >= PILE_ROWS
+    """The best by left-out rows. None stands for the usual model of many rows, clipped."""
+    small = len(rows) <= CENSORED_ROWS
+    hurdle = limits.low == 0 and int((rows.labels().y == 0).sum()) >= PILE_ROWS
     if not (small or hurdle):
         return None
-    pilot = rows if small else rows.sample(PILOT_ROWS, spec.seed)
-    side = run.part(0.55 if small else 0.1)
-    if not hurdle:
-        first = _limited(search(spec, [pilot], side)[0], limits)
-    elif int((pilot.labels().y > 0).sum()) < PILE_ROWS:
+    pilot, side = (rows, run) if small else (rows.sample(PILOT_ROWS, spec.seed), run.part(0.15))
+    if hurdle and int((pilot.labels().y > 0).sum()) < PILE_ROWS:
         return _two_part(search, spec, rows, limits.high, run)
-    else:
-        first = _two_part(search, spec, pilot, limits.high, side)
-    censored = spec._replace(likelihood=Censored(*limits), transform="none")
-    second = _limited(search(censored, [pilot], run if small else run.part(0.1))[0], limits)
-    scores = [_left_out(model, pilot, run) for model in (first, second)]
-    best = second if (scores[1] - scores[0]).clip(-20, 20).mean() > 0 else first
+
+    def clipped(spec: Specification) -> _Judged:
+        return _Judged.of(_limited(search(spec, [pilot], side.part(0.4))[0], limits), pilot)
+
+    tried = [best := clipped(spec._replace(likelihood=Censored(*limits), transform="none"))]
+    if hurdle:
+        tried.append(_Judged.of(_two_part(search, spec, pilot, limits.high, side.part(0.7)), pilot))
+    if apart := hurdle and tried[-1].beats(best):
+        best = tried[-1]
+    elif small:  # The usual search has more kernels, a log scale and other noises.
+        tried.append(usual := clipped(spec))
+        best = usual if usual.beats(best) else best
+    run.tried += [one.record for one in tried]
     if small:
-        return best
-    return _two_part(search, spec, rows, limits.high, run) if best is first else None
-
-
-def _left_out(model: Any, rows: Rows, run: Run) -> np.ndarray:
-    """The log density of each row, or at a limit its log probability. `run.tried` gains it."""
-    data = each(rows.labels(), Tensor.cpu)
-    scores = model.loo(rows, Observed.of(data)).log_prob(data.y.numpy())
-    run.tried.append(
-        {
-            "kernel": repr(as_numbers(model.lead.kernel)),
-            "method": repr(model.method),
-            "likelihood": repr(as_numbers(model.lead.likelihood)),
-            "target_transform": model.transform,
-            "score": -float(scores.mean()),
-            "by": "left-out rows, with a probability at each limit",
-        }
-    )
-    return scores
+        return best.model
+    return _two_part(search, spec, rows, limits.high, run) if apart else None
 
 
 def _limited(model: Any, limits: Limits) -> Any:
@@ -131,11 +149,21 @@ def _two_part(
         raise GaussureError("Hurdle needs a target above zero to learn amounts from; all are zero.")
     # Behind a network, a variance that is fitted to held-out rows tempers the chances.
     trial = Binomial(None if len(rows) > at.SMALL else Fixed(0))
-    binary = spec._replace(likelihood=trial, transform="none")
-    (chance,) = search(binary, [occurrences(rows)], run.part(0.5))
-    noise = None if hurdle.variance is None else Gaussian(hurdle.variance)
-    above = amounts(rows)
-    (amount,) = search(spec._replace(likelihood=noise, transform="log"), [above], run)
+    noise, above = None if hurdle.variance is None else Gaussian(hurdle.variance), amounts(rows)
+    events = min(len(above), len(rows) - len(above))
+
+    def part(rows: Rows, few: bool, run: Run, **parts: Any) -> Any:
+        chosen = spec.kernel or spec.method or spec.metadata.dates or not spec.optimize
+        smooth = few and not chosen and len(rows) <= at.SMALL
+        return search(
+            spec._replace(kernel=_SMOOTH if smooth else spec.kernel, **parts), [rows], run
+        )[0]
+
+    chance = part(
+        occurrences(rows), events < FEW_EVENTS, run.part(0.5), likelihood=trial, transform="none"
+    )
+    few = len(above) < min(FEW_EVENTS, AMOUNTS_PER_COLUMN * rows.columns)
+    amount = part(above, few, run, likelihood=noise, transform="log")
     if high is not None or not spec.optimize:
         return TwoPart(chance, _limited(amount, Limits(high=high)))
     some = above.sample(TOTAL_ROWS, spec.seed).all()

@@ -16,7 +16,7 @@ from gaussure.likelihoods._distribution import TINY, Distribution
 _SURE = 1e-15  # No chance is nearer than this to 0 or 1.
 
 
-class Hurdle(Likelihood, tag="Hurdle"):
+class Hurdle(Likelihood):
     """Zero, or a positive amount, as with claims and rainfall. It has two latent functions.
 
     One is the logit of the chance that y is above zero, and the other is the log of y where it is.
