@@ -56,10 +56,9 @@ def draw_calibration(subject: Subject, ax: Axes | None) -> Axes:
     if scores is not None:
         widths = [conformal.multiplier(scores.cpu().numpy(), float(level)) for level in levels]
         inside = np.abs(predicted._standard(some.y))[:, None] <= np.array(widths)
-    elif some.state.traits.additive:
-        inside = np.abs(2 * predicted.cdf(some.y) - 1)[:, None] <= levels
-    else:
-        inside = np.abs(predicted._standard(some.y))[:, None] <= stats.norm.ppf((1 + levels) / 2)
+    else:  # The two differ where y has a probability of its own.
+        below, upto = (predicted.cdf(y) for y in (np.nextafter(some.y, -np.inf), some.y))
+        inside = np.maximum(2 * below - 1, 1 - 2 * upto)[:, None] <= levels
     ax, every = canvas.axes(ax), np.linspace(0, 1, 101)
     ax.plot(levels, inside.mean(0), "o-", color=canvas.MODEL, ms=3.5, zorder=3, label="model")
     ax.plot([0, 1], [0, 1], "--", color=canvas.DATA, lw=0.8, label="ideal")

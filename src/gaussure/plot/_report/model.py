@@ -6,6 +6,8 @@ from gaussure._core.errors import counted
 from gaussure._estimators import summary
 from gaussure._estimators.state import State
 from gaussure._models.ensemble import Fitted
+from gaussure._models.limited import Limited
+from gaussure._models.two_part import TwoPart
 from gaussure.methods._base import Certificate
 from gaussure.plot._report import words
 from gaussure.plot._report.document import Block, Facts, Section, Text
@@ -65,6 +67,20 @@ def _table_facts(state: State) -> list[tuple[str, str]]:
 
 
 def _of_target(model: Fitted) -> Facts:
+    return Facts(
+        [("In words", " ".join(_traits(model))), ("Exactness", _exactness(model.certificate))]
+    )
+
+
+def _traits(model: Any) -> list[str]:
+    if isinstance(model, TwoPart):
+        parts = "It predicts the chance of a value above zero, and then the size of such a value."
+        return [parts, *_traits(model.amount)]
+    if isinstance(model, Limited):
+        ends = {"below": model.low, "above": model.high}
+        limits = [f"{side} {end:,.10g}" for side, end in ends.items() if end is not None]
+        stops = [f"It predicts no value {' or '.join(limits)}, as the values seem to stop there."]
+        return [*_traits(model.model), *(stops if limits else ())]
     lead, traits = model.lead, []
     if len(model.members) > 1:
         traits.append(
@@ -89,7 +105,7 @@ def _of_target(model: Fitted) -> Facts:
         )
     if kind.additive and not kind.normal:
         traits.append("It expects a few wild values, and is not pulled far by them.")
-    return Facts([("In words", " ".join(traits)), ("Exactness", _exactness(model.certificate))])
+    return traits
 
 
 def specification(model: Fitted, choices: Any = ("kernel", "likelihood", "method")) -> list[Block]:
