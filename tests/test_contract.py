@@ -49,7 +49,9 @@ STACK = "Stack([[RBF, Inducing(40)], [Matern(0.5), Neighbors(8)]])"
 LIKELIHOODS = ["StudentT()", "VaryingNoise()", "Poisson()", "Binomial()", "Censored(high=58)"]
 PAIRS += [("Matern()", "Neighbors(16)"), ("RBF()", STACK), ("RBF()", "Inducing(40)", "auto", "log")]
 PAIRS += [("RBF()", "Inducing(rank=40)", likelihood) for likelihood in LIKELIHOODS]
+PAIRS += [("RBF()", "Inducing(rank=40)", own) for own in ("NegativeBinomial()", "Hurdle()")]
 PAIRS += [("RBF()", STACK, "Poisson()"), (NETWORK, "Fourier(60)", "Censored(high=58)")]
+OWN_SPREAD = "Poisson", "Negative", "Binomial", "Censored", "Hurdle"
 X, _, T = table(300)
 X = np.round(X * 5) / 5  # on a grid, with missing and repeated cells
 
@@ -62,6 +64,10 @@ def observed(X, gp):
     )
     if "Poisson" in str(gp.likelihood):
         return random.poisson(50 + 10 * signal), 7
+    if "Negative" in str(gp.likelihood):
+        return random.poisson((50 + 10 * signal) * random.gamma(50, 1 / 50, len(X))), 10
+    if "Hurdle" in str(gp.likelihood):
+        return (50 + 10 * signal + random.normal(size=len(X))) * (random.random(len(X)) > 0.04), 10
     if "Binomial" in str(gp.likelihood):
         return (random.random(len(X)) < special.expit(2 * signal)) + 0.0, 0.4
     y = 50 + 10 * signal + random.normal(size=len(X))
@@ -76,7 +82,8 @@ def fitted(kernel, method, likelihood="auto", transform="none"):
 
 
 def has(gp, *words):
-    return any(word in f"{gp.method} {gp.likelihood} {gp.target_transform}" for word in words)
+    text = f"{gp.method} {gp.likelihood} {gp.target_transform}"
+    return any(word in text.replace("NegativeBinomial", "Negative") for word in words)
 
 
 def joint(gp):
@@ -86,7 +93,7 @@ def joint(gp):
 
 def normal(gp):
     """Whether its likelihood leaves the posterior normal."""
-    return not has(gp, "Gamma", "StudentT", "Poisson", "Binomial", "Censored")
+    return not has(gp, "Gamma", "StudentT", *OWN_SPREAD)
 
 
 def spelled(value):
@@ -118,7 +125,7 @@ def test_its_answers_agree(gp):
     noise = gp.likelihood_.variance
     if has(gp, "Gamma"):  # its own, and that of its log-normal mean
         noise = (np.exp(noise) * (1 + 1 / gp.likelihood_.shape) - 1) * (mean**2 + latent**2)
-    if not has(gp, "Stack", "log", "Varying", "Poisson", "Binomial", "Censored"):
+    if not has(gp, "Stack", "log", "Varying", *OWN_SPREAD):
         np.testing.assert_allclose(std**2 - latent**2, noise)
     np.testing.assert_allclose((predicted.mean, predicted.std), (mean, std))
     np.testing.assert_allclose(gp.predict_interval(T, 0.8), predicted.quantile([[0.1], [0.9]]))
@@ -182,8 +189,8 @@ def test_has_a_certificate(gp):
 
 
 def test_the_fitted_values_rebuild_it(gp):
-    if gp.method_._traits.epochs or has(gp, "learn", "Stack", "Varying", "Neighbors"):
-        pytest.skip("a learned basis or a gate is kept by the model file, and not by its text")
+    if gp.method_._traits.epochs or has(gp, "learn", "Stack", "Varying", "Neighbors", "Hurdle"):
+        pytest.skip("a learned basis, a gate or a second kernel is kept only by the model file")
     parts = map(spelled, (gp.kernel_, gp.method_, gp.likelihood_))
     twin = gs.GPRegressor(*parts, target_transform=gp.target_transform, optimize=False)
     twin.fit(X, observed(X, gp)[0])

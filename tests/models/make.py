@@ -155,6 +155,9 @@ UNCALIBRATED = {
     "successes": {"kernel": "RBF", "method": "Exact", "likelihood": "Binomial"},
     "censored": {"kernel": "RBF", "method": "Inducing(8)", "likelihood": "Censored(high=1)"},
     "stacked-counts": {"method": "Stack([[RBF, Exact], [Neighbors(4)]])", "likelihood": "Poisson"},
+    "lumps": {"kernel": "RBF", "method": "Inducing(8)", "likelihood": "NegativeBinomial"},
+    "hurdle": {"kernel": "RBF", "method": "Inducing(8)", "likelihood": gs.likelihoods.Hurdle()},
+    "limited": {},
 }
 CLASSIFIERS = {
     "classes": {"kernel": "Deep(RBF(), dim=2, hidden=[4], scaling='bins')", "method": "Fourier(6)"},
@@ -245,6 +248,9 @@ def table(name):
         "rates": np.exp(y).round(),
         "stacked-counts": np.exp(y).round(),
         "successes": (y + 2 * random.normal(size=60) > 0) + 0.0,
+        "lumps": np.exp(y).round() * (np.arange(60) % 4),
+        "hurdle": np.exp(y) * (np.arange(60) % 3 > 0),
+        "limited": y.clip(max=1),
         "censored": y.clip(max=1),
         "labels": np.c_[y > 0, y > 1],
         "classes": np.array(list("abc"))[np.digitize(y, [-1, 1])],
