@@ -39,7 +39,7 @@ class TwoPart(Model, tag="TwoPart"):
         return (*self.amount.members, *self.chance.members)
 
     @constant
-    def lead(self) -> GP:  # type: ignore[override]
+    def lead(self) -> GP:
         """The amount's, with the likelihood, the evidence and the certificate of the whole."""
         gp = self.amount.lead
         return gp._with(
