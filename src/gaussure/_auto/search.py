@@ -1,11 +1,14 @@
 """The order of the comparisons that fill in what the user left open."""
 
 import contextlib
+import functools
 
 from gaussure._auto import candidates
 from gaussure._auto import select as by
 from gaussure._auto import thresholds as at
 from gaussure._auto.candidates import complete
+from gaussure._auto.counts import dispersed
+from gaussure._auto.limits import within_limits
 from gaussure._auto.select import Candidate, Judged, select
 from gaussure._core.data import Rows
 from gaussure._core.devices import quiet_blas
@@ -25,6 +28,10 @@ from gaussure.methods._neighbors.method import SPATIAL
 @quiet_blas()
 def search(spec: Specification, targets: list[Rows], run: Run) -> list[Fitted]:
     """A model for each target."""
+    return within_limits(functools.partial(dispersed, _search), spec, targets, run)
+
+
+def _search(spec: Specification, targets: list[Rows], run: Run) -> list[Fitted]:
     scales = [_scale(spec, *pair) for pair in run.part(0.1).shared(targets)]
     targets = [r.map(logarithm) if s == "log" else r for r, s in zip(targets, scales, strict=True)]
     fits = _fits(spec._replace(transform="none" if "none" in scales else "log"), targets, run)

@@ -271,7 +271,12 @@ class GPRegressor(Predictor):
         True
         """
         measured = Measured(sample_weight, noise_variance, exposure)
-        return self._calibrated(lambda s: answers.conformal_scores(s, X, y, measured, force), level)
+        with self._lock:
+            columns = torch.tensor(intake.more(state := self._fitted, X, y, measured)[1].y).mT
+            fits = tuple(m.admitting(own) for m, own in zip(state.fits, columns, strict=True))
+            scores = answers.conformal_scores(state._with(fits=fits), X, y, measured, force)
+            self._state = self._calibrated(lambda _: scores, level)._state._with(fits=fits)
+        return self
 
     @property
     def target_transform_(self) -> Any:

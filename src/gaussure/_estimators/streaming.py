@@ -44,7 +44,8 @@ def sampled(
         rows = roles.sample(source.sheet)
         return intake.first(rows.X, rows.y, Measured(**rows.noise), roles.types, spec)[0].width
 
-    if not source.streams or not (spec.method is None or spec.method._traits.streams):
+    sums = not spec.traits.hurdle and (spec.method is None or spec.method._traits.streams)
+    if not (source.streams and sums):
         return roles.sample(sheet := source.whole()), sheet, None
     if names := encoding.discrete(roles.sample(source.sheet).X, roles.inputs):
         source.draw_levels(names)

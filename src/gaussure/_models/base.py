@@ -130,6 +130,10 @@ class Model(WithConstants):
         """The same model, conditioned on these rows as well."""
         return self._update(self.transformed(rows), seed)
 
+    def admitting(self, y: Tensor) -> Self:
+        """The same model, less any inferred limit that these targets go past."""
+        return self
+
     def apply(self, X: Array, function: Callable[[Tensor], Tensor]) -> Array:
         return self._by_chunk(X, lambda x, _: function(x)).numpy().copy()
 

@@ -10,7 +10,9 @@ from gaussure._core.linalg import root
 from gaussure._models.base import Model
 from gaussure._models.extrapolation import Extrapolation
 from gaussure._models.gp import GP
+from gaussure._models.limited import Limited
 from gaussure._models.networks import Gate
+from gaussure._models.two_part import TwoPart
 from gaussure.likelihoods._base import Likelihood
 from gaussure.likelihoods._student import Blended
 from gaussure.methods._base import Certificate, Draws, Method
@@ -84,4 +86,4 @@ class Ensemble(Model, tag="Ensemble"):
         return Draws(at, inner.rank)
 
 
-Fitted = GP | Ensemble
+Fitted = GP | Ensemble | Limited | TwoPart

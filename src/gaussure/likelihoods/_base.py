@@ -34,6 +34,7 @@ class Traits(NamedTuple):
     exposure: bool = False  # whether it takes one
     discrete: bool = False
     classes: Literal["binary", "exclusive", None] = None  # what its outputs are, if classes
+    hurdle: bool = False  # It stands for two models, of whether y is above zero and by how much.
 
     @property
     def linked(self) -> bool:
@@ -90,6 +91,15 @@ class Likelihood(Parametric):
 
     def _with_noise(self, variance: Hyper) -> Self:
         return self._with(variance=variance) if self._noise is not None else self
+
+    @property
+    def _overdispersed(self) -> "Likelihood | None":
+        """What a fit may use in its place, for counts that vary more than it foresees."""
+        return None
+
+    def _censored_at(self, low: float | None, high: float | None) -> Self:
+        """With these limits, if it has any."""
+        return self
 
     # From rows to a Gaussian problem.
 
