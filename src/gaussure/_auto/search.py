@@ -1,6 +1,7 @@
 """The order of the comparisons that fill in what the user left open."""
 
 import contextlib
+import functools
 
 import torch
 
@@ -8,6 +9,8 @@ from gaussure._auto import candidates
 from gaussure._auto import select as by
 from gaussure._auto import thresholds as at
 from gaussure._auto.candidates import complete
+from gaussure._auto.counts import dispersed
+from gaussure._auto.limits import within_limits
 from gaussure._auto.select import Candidate, Judged, select
 from gaussure._core.data import Rows
 from gaussure._core.devices import quiet_blas
@@ -27,25 +30,30 @@ from gaussure.methods._neighbors.method import SPATIAL
 @quiet_blas()
 def search(spec: Specification, targets: list[Rows], run: Run) -> list[Fitted]:
     """A model for each target."""
+    return within_limits(functools.partial(dispersed, _search), spec, targets, run)
+
+
+def _search(spec: Specification, targets: list[Rows], run: Run) -> list[Fitted]:
     scales = [_scales(spec, *pair) for pair in run.part(0.1).shared(targets)]
-    warped = [
-        _warped(first, *pair)
-        for (first, *_), pair in zip(scales, run.part(0.3).shared(targets), strict=True)
-    ]
+    pairs = zip(scales, run.part(0.3).shared(targets), strict=True)
+    warped = [_warped(best, *pair) for (best, *_), pair in pairs]
     first = scales[0][0]._replace(pilots=()) if targets[1:] else scales[0][0]
-    fits = _fits(first, warped, run.part(0.85) if spec.average else run)
-    models: list[Fitted] = []
-    for (lead, rows, (scale, *others)), side in run.shared(
-        [*zip(fits, targets, scales, strict=True)]
-    ):
-        rivals = [_on(scale, one) for one in (lead, *lead.rivals)]
-        for other in others if lead.rivals and side.left_to_train > 0 else ():
-            sample = _warped(other, rows, side)
-            rivals += [one.fits[0] for one in _by_evidence(other, sample, side.part(0.5))]
-        models.append(averaging.averaged(rivals, side))
+    fits = _fits(first, warped, run.part(0.85) if len(targets[0]) <= at.SEARCH_ROWS else run)
+    tasks = [*zip(fits, targets, scales, strict=True)]
+    models = [_averaged(*task, side) for task, side in run.shared(tasks)]
     for gp in (gp for model in models for gp in model.members):
         report(gp, spec.method is None or spec.method._traits.open_rank)
     return models
+
+
+def _averaged(lead: Fit, rows: Rows, scales: list[Specification], run: Run) -> Fitted:
+    """The fit with its rivals, and with the same kernels on the other scales."""
+    fits = [_on(scales[0], one) for one in (lead, *lead.rivals)]
+    for other in scales[1:] if lead.rivals and run.left_to_train > 0 else ():
+        fits += [
+            one.fits[0] for one in _by_evidence(other, _warped(other, rows, run), run.part(0.5))
+        ]
+    return averaging.averaged(fits, run)
 
 
 def is_spatial(spec: Specification, columns: int) -> bool:

@@ -11,7 +11,9 @@ from gaussure._models.average import Average
 from gaussure._models.base import Model
 from gaussure._models.extrapolation import Extrapolation
 from gaussure._models.gp import GP
+from gaussure._models.limited import Limited
 from gaussure._models.networks import Gate
+from gaussure._models.two_part import TwoPart
 from gaussure.likelihoods._base import Likelihood
 from gaussure.likelihoods._student import Blended
 from gaussure.methods._base import Certificate, Draws, Method
@@ -92,4 +94,4 @@ class Ensemble(Model, tag="Ensemble"):
         return Draws(at, inner.rank)
 
 
-Fitted = GP | Ensemble | Average
+Fitted = GP | Ensemble | Average | Limited | TwoPart

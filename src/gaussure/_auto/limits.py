@@ -1,0 +1,173 @@
+"""Targets that pile up at zero or at a cap, and the choice of a model that knows it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gaussure._auto import thresholds as at
+from gaussure._auto.counts import Search
+from gaussure._core.data import Rows, each
+from gaussure._core.errors import GaussureError
+from gaussure._core.parameters import Fixed, as_numbers
+from gaussure._core.run import Run
+from gaussure._inference.specification import Specification
+from gaussure._models.limited import Limited
+from gaussure._models.two_part import TwoPart, amounts, occurrences
+from gaussure.kernels import Linear, Matern, Scaled
+from gaussure.likelihoods import Binomial, Censored, Gaussian, Hurdle
+from gaussure.likelihoods._base import Observed
+
+PILE_ROWS = 5  # Fewer at one end could be ties by chance, and fewer elsewhere are no amounts.
+PILE_SHARE = 0.02  # A smaller pile is within the tail that a 95% interval leaves out.
+PILE_RATIO = 4  # over each of the next three values; counts and rounded numbers fall off slower
+SCALE_STEPS = 20  # Evenly spaced values with no more steps are ratings or small counts.
+SHARE_VALUES = 8  # Fewer values from 0 to 1 are classes, or ratings that were rescaled.
+SHARE_REACH = 0.5  # Numbers that stay below it may be in [0, 1] only by their units.
+CENSORED_ROWS = 2000  # With more, a network is more accurate, and it cannot learn past a limit.
+PILOT_ROWS = 600  # enough to tell a hurdle from a censored function
+FEW_EVENTS = 50  # Fewer zeros, or amounts, show a trend in their chance but no length scales.
+AMOUNTS_PER_COLUMN = 10  # With fewer, a length scale for each column fits the noise.
+TOTAL_ROWS = 50_000  # enough to compare the total of the amounts with the model's
+
+_SMOOTH = Scaled(Linear(ard=False) + Matern(ard=False), "standard")
+
+
+class Limits(NamedTuple):
+    low: float | None = None
+    high: float | None = None
+
+
+class _Judged(NamedTuple):
+    model: Any
+    log_density: np.ndarray  # of each left-out row; at a limit, its log probability
+
+    @classmethod
+    def of(cls, model: Any, rows: Rows) -> "_Judged":
+        data = each(rows.labels(), Tensor.cpu)
+        return cls(model, model.loo(rows, Observed.of(data)).log_prob(data.y.numpy()))
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return {
+            "kernel": repr(as_numbers(self.model.lead.kernel)),
+            "method": repr(self.model.method),
+            "likelihood": repr(as_numbers(self.model.lead.likelihood)),
+            "target_transform": self.model.transform,
+            "score": -float(self.log_density.mean()),
+            "by": "left-out rows, with a probability at each limit",
+        }
+
+    def beats(self, other: "_Judged") -> bool:
+        return bool((self.log_density - other.log_density).clip(-20, 20).mean() > 0)
+
+
+def within_limits(search: Search, spec: Specification, targets: list[Rows], run: Run) -> list[Any]:
+    """`search`, with a model of its own for each target that has a hurdle or limits."""
+    if spec.traits.hurdle:
+        return [_two_part(search, spec, rows, None, side) for rows, side in run.shared(targets)]
+    given = spec.kernel or spec.method or spec.likelihood or spec.tolerance or spec.streams
+    if given or not spec.optimize or (spec.mean, spec.transform) != ("constant", "auto"):
+        return search(spec, targets, run)
+    limits = [limits_of(rows.labels().y) for rows in targets]
+    models: dict[int, Any] = {}
+    for j, rows in enumerate(targets):
+        if limits[j] != Limits():
+            side = run.part(1 / (len(targets) - len(models)))
+            if (model := _chosen(search, spec, rows, limits[j], side)) is not None:
+                models[j] = model
+    # The others are fitted together, since they may share a network.
+    if others := [j for j in range(len(targets)) if j not in models]:
+        usual = search(spec, [targets[j] for j in others], run)
+        models |= {j: _limited(model, limits[j]) for j, model in zip(others, usual, strict=True)}
+    return [models[j] for j in range(len(targets))]
+
+
+def limits_of(y: Tensor) -> Limits:
+    """Each end at which y piles up, and both 0 and 1 if it is a share that reaches either."""
+    values, counts = np.unique(y.numpy(force=True), return_counts=True)
+    if len(y) < at.MIN_ROWS or len(values) < PILE_ROWS:
+        return Limits()
+    ends, low, high = (counts, counts[::-1]), float(values[0]), float(values[-1])
+    if low >= 0 and SHARE_REACH < high <= 1 and len(values) >= SHARE_VALUES:
+        # Scaling by the extremes also puts rows at 0 and 1, but no more than at any other value.
+        exact = [own for own, there in zip(ends, (low == 0, high == 1), strict=True) if there]
+        usual = 1.5 * np.median(counts) if len(exact) == 2 else 1
+        if any(own[0] > usual for own in exact):
+            return Limits(0.0, 1.0)
+    steps = (values - low) / np.diff(values).min()
+    if steps[-1] < SCALE_STEPS + 0.5 and np.allclose(steps, steps.round(), atol=0.01):
+        return Limits()
+    return Limits(
+        *(end if _piles(own) else None for end, own in zip((low, high), ends, strict=True))
+    )
+
+
+def _piles(counts: np.ndarray) -> bool:
+    """At the first of some values, from how many rows have each."""
+    least = max(PILE_ROWS, PILE_SHARE * counts.sum(), PILE_RATIO * counts[1:4].max())
+    return bool(counts[0] >= least)
+
+
+def _chosen(search: Search, spec: Specification, rows: Rows, limits: Limits, run: Run) -> Any:
+    """The best by left-out rows. None stands for the usual model of many rows, clipped."""
+    small = len(rows) <= CENSORED_ROWS
+    hurdle = limits.low == 0 and int((rows.labels().y == 0).sum()) >= PILE_ROWS
+    if not (small or hurdle):
+        return None
+    pilot, side = (rows, run) if small else (rows.sample(PILOT_ROWS, spec.seed), run.part(0.15))
+    if hurdle and int((pilot.labels().y > 0).sum()) < PILE_ROWS:
+        return _two_part(search, spec, rows, limits.high, run)
+
+    def clipped(spec: Specification) -> _Judged:
+        return _Judged.of(_limited(search(spec, [pilot], side.part(0.4))[0], limits), pilot)
+
+    tried = [best := clipped(spec._replace(likelihood=Censored(*limits), transform="none"))]
+    if hurdle:
+        tried.append(_Judged.of(_two_part(search, spec, pilot, limits.high, side.part(0.7)), pilot))
+    if apart := hurdle and tried[-1].beats(best):
+        best = tried[-1]
+    elif small:  # The usual search has more kernels, a log scale and other noises.
+        tried.append(usual := clipped(spec))
+        best = usual if usual.beats(best) else best
+    run.tried += [one.record for one in tried]
+    if small:
+        return best.model
+    return _two_part(search, spec, rows, limits.high, run) if apart else None
+
+
+def _limited(model: Any, limits: Limits) -> Any:
+    return model if limits == Limits() else Limited(model, *limits, **model.scale)
+
+
+def _two_part(
+    search: Search, spec: Specification, rows: Rows, high: float | None, run: Run
+) -> TwoPart:
+    (hurdle := spec.likelihood or Hurdle())._check(labels := rows.labels())
+    if not labels.y.any():
+        raise GaussureError("Hurdle needs a target above zero to learn amounts from; all are zero.")
+    # Behind a network, a variance that is fitted to held-out rows tempers the chances.
+    trial = Binomial(None if len(rows) > at.SMALL else Fixed(0))
+    noise, above = None if hurdle.variance is None else Gaussian(hurdle.variance), amounts(rows)
+    events = min(len(above), len(rows) - len(above))
+
+    def part(rows: Rows, few: bool, run: Run, **parts: Any) -> Any:
+        chosen = spec.kernel or spec.method or spec.metadata.dates or not spec.optimize
+        smooth = few and not chosen and len(rows) <= at.SMALL
+        return search(
+            spec._replace(kernel=_SMOOTH if smooth else spec.kernel, **parts), [rows], run
+        )[0]
+
+    chance = part(
+        occurrences(rows), events < FEW_EVENTS, run.part(0.5), likelihood=trial, transform="none"
+    )
+    few = len(above) < min(FEW_EVENTS, AMOUNTS_PER_COLUMN * rows.columns)
+    knee = at.KNEE * float(labels.y.max()) if spec.optimize else None
+    amount = part(above, few, run, likelihood=noise, transform="log", knee=knee)
+    if high is not None or not spec.optimize:
+        return TwoPart(chance, _limited(amount, Limits(high=high)))
+    some = above.sample(TOTAL_ROWS, spec.seed).all()
+    weight = torch.ones_like(some.y) if some.weight is None else some.weight
+    expected = some.y.new_tensor(amount.mean(some.X.numpy(force=True), Observed.of(some)))
+    return TwoPart(chance, amount, float(weight @ some.y / (weight @ expected)))
