@@ -48,8 +48,8 @@ def _search(spec: Specification, targets: list[Rows], run: Run) -> list[Fitted]:
 
 def _averaged(lead: Fit, rows: Rows, scales: list[Specification], run: Run) -> Fitted:
     """The fit with its rivals, and with the same kernels on the other scales."""
-    fits = [_on(scales[0], one) for one in (lead, *lead.rivals)]
-    for other in scales[1:] if lead.rivals and run.left_to_train > 0 else ():
+    fits = [_on(scales[0], one) for one in (lead, *(lead.rivals or ()))]
+    for other in scales[1:] if lead.rivals is not None and run.left_to_train > 0 else ():
         fits += [
             one.fits[0] for one in _by_evidence(other, _warped(other, rows, run), run.part(0.5))
         ]
@@ -131,7 +131,7 @@ def _under_sites(spec: Specification, rows: Rows, run: Run) -> Fit:
     judge = by.HELD_OUT if listed[0].spec.kernel._trains else by.INTEGRATED_EVIDENCE
     best, *others = select(listed, [rows], judge, run)
     whole = [one.fits[0] for one in others if one.fits[0].training_places is None]
-    return _finished(best, run)._with(rivals=tuple(whole))
+    return _finished(best, run)._with(rivals=tuple(whole) or None)
 
 
 def _with_noise(spec: Specification, base: Fit, run: Run, only_outliers: bool = False) -> Fit:

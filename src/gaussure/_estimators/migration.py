@@ -137,7 +137,7 @@ def may_overstate(summary: dict[str, Any]) -> bool:
 def recertified(state: Any) -> Any:
     """With what only tensors can tell: ranks, and which grids format 1 wrongly called exact."""
 
-    def checked(gp: Any) -> GP:
+    def checked(gp: Any) -> Any:
         old, posterior = gp.certificate, gp.posterior
         if old.kind == "none" or not isinstance(posterior, StructuredPosterior):
             return gp._with(certificate=old._with(rank=old.rank or posterior.width))

@@ -95,7 +95,7 @@ class Fit(WithConstants):
     model: Any = None  # once it is conditioned
     noise_scale: Tensor | None = None  # of each row, from a network that did not see the row
     gate_scores: Array | None = None  # a stack's log density at the rows of `out_of_fold`
-    rivals: tuple["Fit", ...] = ()  # other fits of the same rows, for an average
+    rivals: tuple["Fit", ...] | None = None  # other fits of the rows, if their evidences compare
 
     @property
     def parameter_count(self) -> int:
