@@ -102,6 +102,7 @@ class Rows:
     # a schedule should count.
     feed: "Rows | None" = None
     stands_for: int = 0
+    blocks: Tensor | None = None  # Rows of the same number stay on one side of any split.
 
     @classmethod
     def of(cls, X: Tensor) -> "Rows":
@@ -140,7 +141,10 @@ class Rows:
 
     def subset(self, which: Tensor) -> "Rows":
         which = which.to(self.device)
-        return replace(self, index=which if self.index is None else self.index[which])
+        index = which if self.index is None else self.index[which]
+        return replace(
+            self, index=index, blocks=None if self.blocks is None else self.blocks[which]
+        )
 
     def sample(self, count: int, seed: int) -> "Rows":
         """At most `count` rows, drawn evenly: one from each run of len / count rows."""
@@ -240,6 +244,15 @@ def spreads(rows: Rows) -> tuple[Tensor, Tensor]:
     return mean, torch.where(constant, mean.abs().clamp_min(1), variance.sqrt())
 
 
+class RandomEffect(NamedTuple):
+    """Groups of rows, each with a level of its own."""
+
+    columns: tuple[str | int, ...] | None = None  # that its rows share; None for `groups=`
+    inputs: bool = False  # Those columns are inputs as well.
+    slopes: bool = False  # Each group has its own slopes too,
+    curves: bool = False  # or its own function.
+
+
 class ColumnMetadata(NamedTuple):
     """What a table says of its columns."""
 
@@ -247,3 +260,6 @@ class ColumnMetadata(NamedTuple):
     image: tuple[int, ...] | None = None  # the shape that each row had, if it was not flat
     spans: tuple[tuple[int, ...], ...] | None = None  # what each column became, unless itself
     dates: tuple[int, ...] | None = None  # which of those count days; None if it is not known
+    codes: tuple[int, ...] = ()  # which of those only label groups
+    grouped: bool = False  # The last is such a column, for the `groups=` of the fit.
+    effects: tuple[RandomEffect, ...] = ()  # that a fit adds to its kernel

@@ -6,6 +6,7 @@ from gaussure.kernels._base import Kernel
 from gaussure.kernels._combination import Scaled
 from gaussure.kernels._deep import Deep
 from gaussure.kernels._dot import InfiniteNetwork, Linear, Polynomial
+from gaussure.kernels._group import Group
 from gaussure.kernels._periodic import Periodic, SpectralMixture
 from gaussure.kernels._sphere import Sphere
 from gaussure.kernels._stationary import RBF, Constant, Matern, RationalQuadratic
@@ -14,6 +15,7 @@ __all__ = [
     "RBF",
     "Constant",
     "Deep",
+    "Group",
     "InfiniteNetwork",
     "Kernel",
     "Linear",

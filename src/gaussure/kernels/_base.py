@@ -95,6 +95,7 @@ class Kernel(Parametric):
             )
         names = getattr(X, "column_names", None) or getattr(X, "columns", None)
         metadata = ColumnMetadata(None if names is None else tuple(map(str, names)))
+        metadata = metadata._replace(codes=self._labels(metadata, a.shape[1]))
         kernel = self._bound(Binding(a, metadata, 0, False))
         a, b = kernel._embed(a), kernel._embed(b)
         head = kernel._head._started(Scales(a.new_ones(a.shape[1]), 1.0, 1.0))
@@ -211,7 +212,10 @@ class Kernel(Parametric):
         """A copy for this table: its columns found, and networks of its own built."""
         metadata, width, index = binding.metadata, binding.X.shape[1], self._index
         if self.columns is not None and (metadata.names or metadata.spans or index is None):
-            index = tuple(i for column in self.columns for i in _positions(column, metadata, width))
+            index = tuple(i for column in self.columns for i in positions(column, metadata, width))
+        elif self.columns is None and metadata.dates is not None:
+            index = None  # Which columns it skipped in another table says nothing of this one.
+        index = self._among(index, metadata, width)
         if not all(i < width for i in index or ()):
             raise GaussureError(f"columns={list(self.columns)} reaches past the columns of X.")
         lengths = (getattr(self, field.name) for field in fields_of(self))
@@ -225,10 +229,29 @@ class Kernel(Parametric):
                 f"{duration!r} is a duration, so {type(self).__name__} must read only dates, "
                 "unscaled; name a date column in its columns=, or give a number."
             )
-        return self if index is None else self._with(_index=index)
+        return self if index is self._index else self._with(_index=index)
+
+    def _labels(self, metadata: ColumnMetadata, width: int) -> tuple[int, ...]:
+        """The columns of a table of numbers that a `Group` in it keeps from the other kernels."""
+        parts = getattr(self, "parts", ())
+        return tuple(i for part in parts for i in part._labels(metadata, width))
+
+    def _among(self, index: Any, metadata: ColumnMetadata, width: int) -> Any:
+        """Of these encoded columns, or of all, those that it reads. Codes are for `Group`."""
+        if not metadata.codes or (self.columns and not metadata.spans):
+            return index
+        kept = tuple(i for i in index or range(width) if i not in metadata.codes)
+        if not kept and (
+            self._embeds or any(f.metadata.get("dimensions") for f in fields_of(self))
+        ):
+            raise GaussureError(
+                f"{type(self).__name__} has no column to read but the labels of a Group; give it "
+                "other columns, or leave it out."
+            )
+        return kept or index
 
 
-def _positions(column: str | int, metadata: ColumnMetadata, width: int) -> tuple[int, ...]:
+def positions(column: str | int, metadata: ColumnMetadata, width: int) -> tuple[int, ...]:
     """Where a user's column is among the encoded ones."""
     if isinstance(column, int):
         place, width = column, len(metadata.spans) if metadata.spans else width

@@ -68,7 +68,7 @@ def read_inputs(X: Any, wanted: Sequence[str] | None = None) -> Inputs:
         for j, column in enumerate(series if len(frame) else []):
             X[:, j] = _column(f"Column {brief(column.name)}", column)
     elif (mixed := _with_text(X)) is not None:
-        return _tabled([_from_objects(column) for column in mixed.T], None, False)
+        return _tabled([from_objects(column) for column in mixed.T], None, False)
     array = _floats("X", X)
     image = array.shape[1:] if array.ndim in (3, 4) else None
     if image:
@@ -172,16 +172,16 @@ def _tabled(columns: list[Any], names: tuple[str, ...] | None, numbered: bool) -
 
 def _arrow(series: Any) -> Any:
     if series.dtype == nw.Object:
-        return _from_objects(series.to_numpy())
+        return from_objects(series.to_numpy())
     if series.dtype in (nw.Int128, nw.UInt128):  # Arrow has no such type.
         return series.cast(nw.String).to_arrow()
     try:
         return series.to_arrow()
     except pa.ArrowException:  # pandas calls a column text after a look at its first cells
-        return _from_objects(series.to_numpy())
+        return from_objects(series.to_numpy())
 
 
-def _from_objects(cells: NDArray[Any]) -> pa.Array:
+def from_objects(cells: NDArray[Any]) -> pa.Array:
     """Python objects as their own type, or as text if they are of several types."""
     try:
         return pa.array(cells.tolist(), from_pandas=True)

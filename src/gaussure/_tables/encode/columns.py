@@ -12,6 +12,7 @@ from gaussure._core.data import Array
 from gaussure._core.duration import YEAR
 from gaussure._core.errors import GaussureError, brief
 from gaussure._core.values import Value
+from gaussure._tables.encode.groups import label_codes
 from gaussure._tables.read import calendar
 from gaussure._tables.read.calendar import Pace
 from gaussure._tables.read.text import each_distinct, word_key
@@ -99,6 +100,19 @@ class Category(Column, tag="Category"):
         if self.effects is not None:
             parts.append(self.effects.cpu().numpy()[codes])
         return np.where(codes[:, None] < 0, np.nan, np.concatenate(parts, 1))
+
+
+class Levels(Category, tag="Levels"):
+    """One code for each level, for `Group` to compare. A new level has a code of its own."""
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def encode(self, cells: Any) -> Array:
+        places = self.codes(cells)
+        spelt = pc.coalesce(self._levels.take(pa.array(places, mask=places < 0)), cells)
+        return label_codes(spelt)[:, None]
 
 
 class Date(Column, tag="Date"):

@@ -1,6 +1,6 @@
 """Chooses how to encode a table, from its training rows alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,19 +13,28 @@ from gaussure._core.data import Array, numpy_generator
 from gaussure._core.errors import GaussureError, brief, one_of
 from gaussure._core.names import find_column
 from gaussure._tables.encode.arrays import Inputs
-from gaussure._tables.encode.columns import Boolean, Category, Column, Date, Ignored, Number
+from gaussure._tables.encode.columns import Boolean, Category, Column, Date, Ignored, Levels, Number
 from gaussure._tables.encode.gaps import Gaps
 from gaussure._tables.encode.pilot import Pilot, level_effects
 from gaussure._tables.encode.schema import Schema
-from gaussure._tables.read.kinds import KINDS, names_a_key, parsed, typed
+from gaussure._tables.read.kinds import KINDS, names_a_key, names_an_index, parsed, typed
 from gaussure._tables.read.text import by_count, one_spelling
 
 MAX_SERIES = 20_000  # A lone date with more rows gets its cycles as columns, not in the kernel.
 _FLAGS = 24
 _FLAG_ROWS = 20
 _EFFECTS = 3
+_NUMBERED, _SKIPPED = 10, 4  # So many rows, even a quarter of a table, show that it is numbered.
 _GAP_ROWS = 4000
 _GAP_COLUMNS = 512
+
+
+class Coding(NamedTuple):
+    """By name, the columns that are to label groups."""
+
+    labels: Set[str] = frozenset()  # whatever they hold,
+    inputs: Set[str] = frozenset()  # except that these stay numbers if they are
+    many: Set[str] = frozenset()  # if they are categories of too many levels for flags
 
 
 class Learned(NamedTuple):
@@ -38,7 +47,13 @@ class Learned(NamedTuple):
         if (X := self.gappy) is None or (gaps := self.schema.gaps) is None:
             return None
         # Drawn cells would flatten the pilot, and so understate what a column is worth.
-        return np.stack([gaps.imputation_variance(X, Pilot(X, target, seed)) for target in y.T], 1)
+        pairs = zip(y.T, ~np.isnan(y.T), strict=True)
+        pilots = (Pilot(X[present], target[present], seed) for target, present in pairs)
+        return np.stack([gaps.imputation_variance(X, pilot) for pilot in pilots], 1)
+
+    def with_groups(self, codes: Array) -> "Learned":
+        schema = self.schema._with(grouped=True)
+        return self._replace(schema=schema, X=np.column_stack([self.X, codes]))
 
 
 def learn(
@@ -48,9 +63,11 @@ def learn(
     types: Mapping[str | int, str] | None,
     cyclic: bool,
     seed: int,
+    coding: Coding,
 ) -> Learned:
     """`y` is (rows, targets). Unless `cyclic`, a date is only its trend."""
     kinds, cells, metadata = _kinds(given, types), given.cells, given.metadata
+    kinds |= {name: "category" for name in coding.labels - coding.inputs if kinds[name] != "ignore"}
     schema = Schema(len(kinds), metadata.names, targets, metadata.image, numbered=given.numbered)
     numbers = isinstance(cells, np.ndarray) and not any(kinds.values())
     # An array's columns are left as they are, since a user's code may count on their places.
@@ -63,7 +80,8 @@ def learn(
         X = cells if numbers else np.concatenate([c.encode(table[c.name]) for c in columns], 1)
         return _with_gaps(schema, X, y, seed)
     table = typed(table, {column.name: column.kind for column in columns})
-    columns, X = _with_effects(columns, table, y, seed)
+    columns = [_with_levels(c, table[c.name]) if isinstance(c, Category) else c for c in columns]
+    columns, X = _with_effects(_with_codes(columns, coding), table, y, seed)
     return _with_gaps(schema._with(encoders=tuple(columns)), X, y, seed)
 
 
@@ -122,7 +140,17 @@ def _useless(name: str, cells: Any, optional: bool) -> str:
     if labels and present > 2 and pc.count_distinct(cells).as_py() > 0.95 * present:
         sparse = "which is mostly empty and repeats no label (fill in blanks that mean ditto)"
         return sparse if cells.null_count > present else "which is an identifier"
-    return ""
+    return "which only numbers the rows" if _numbers_rows(name, cells) else ""
+
+
+def _numbers_rows(name: str, cells: Any) -> bool:
+    """Whole numbers that never repeat. Unless the name leaves no doubt, they also skip few."""
+    if not (pa.types.is_floating(cells.type) and (sure := names_an_index(name)) is not None):
+        return False
+    values = cells.drop_null().to_numpy()
+    if not 2 < len(values) == len(np.unique(values)) or (values % 1).any():
+        return False
+    return sure or (len(values) >= _NUMBERED and np.ptp(values) < _SKIPPED * len(values))
 
 
 def _is_key(name: str, cells: Any) -> bool:
@@ -142,15 +170,23 @@ def _column(name: str, cells: Any, kind: str | None, cyclic: bool) -> Column:
     return Number(name)
 
 
+def _with_codes(columns: list[Column], coding: Coding) -> list[Column]:
+    categories = {c.name: c for c in columns if isinstance(c, Category)}
+    coded = {name for name, c in categories.items() if len(c.levels) > _FLAGS} & {*coding.many}
+    if not any(c.width and c.name in coding.many - coded - coding.labels for c in columns):
+        coded = set()  # The kernel would be left with no input.
+    coded |= categories.keys() & coding.labels
+    return [
+        Levels(c.name, c.note, categories[c.name].levels) if c.name in coded else c for c in columns
+    ]
+
+
 def _with_effects(
     columns: list[Column], table: pa.Table, y: Array, seed: int
 ) -> tuple[list[Column], Array]:
     """Flags for the common levels of each category, and an effect where it has others too."""
-    columns = [_with_levels(c, table[c.name]) if isinstance(c, Category) else c for c in columns]
     blocks = {j: c.encode(table[c.name]) for j, c in enumerate(columns) if c.kind != "ignore"}
-    many = {
-        j: c for j, c in enumerate(columns) if isinstance(c, Category) and len(c.levels) > _FLAGS
-    }
+    many = {j: c for j, c in enumerate(columns) if type(c) is Category and len(c.levels) > _FLAGS}
     if many:
         others = np.concatenate([y[:, :0], *(b for j, b in blocks.items() if j not in many)], 1)
         residuals = [

@@ -102,6 +102,7 @@ class LabelSet(Value, tag="LabelSet"):
     values: tuple[Any, ...]
     dtype: str  # of predictions
     several: bool = False
+    odds: tuple[float, ...] | None = None  # a factor on each class's probability
 
     @classmethod
     def of(cls, cells: NDArray[Any]) -> "LabelSet":
@@ -148,14 +149,13 @@ class LabelSet(Value, tag="LabelSet"):
         return np.array([places.get(cell, -1) for cell in cells[:, 0].tolist()])
 
     def weights(self, cells: NDArray[Any], class_weight: Any, given: Array) -> Array:
-        """Each row's weight from its class. `given` holds the rows' sample weights."""
+        """Each class's weight. `given` holds the rows' sample weights."""
         if self.several:
             raise GaussureError(
                 "class_weight is for one class a row; with several labels, weigh rows."
             )
-        codes = self.codes(cells)
         if isinstance(class_weight, str) and class_weight.lower() == "balanced":
-            return (given.sum() / len(self.values) / np.bincount(codes, given))[codes]
+            return given.sum() / len(self.values) / np.bincount(self.codes(cells), given)
         if not isinstance(class_weight, Mapping):
             raise GaussureError(
                 f"class_weight must be 'balanced' or like {{'a': 2}}, not {brief(class_weight)}."
@@ -168,7 +168,9 @@ class LabelSet(Value, tag="LabelSet"):
                 f"{brief(list(self.values))}."
             )
         each = [class_weight.get(value, 1.0) for value in self.values]
-        return np.asarray(read_row_values("class_weight", each, len(each)))[codes]
+        if not (weights := np.asarray(read_row_values("class_weight", each, len(each)))).any():
+            raise GaussureError("Every class_weight is zero, so no class is left.")
+        return weights
 
     def outputs(self, cells: NDArray[Any]) -> Array:
         """(rows, latent functions): two classes share one."""

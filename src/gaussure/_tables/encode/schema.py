@@ -14,8 +14,9 @@ from gaussure._core.errors import GaussureError, brief, whole_number
 from gaussure._core.names import fold
 from gaussure._core.values import Value
 from gaussure._tables.encode.arrays import Inputs, read_inputs
-from gaussure._tables.encode.columns import Column, Date, Number
+from gaussure._tables.encode.columns import Category, Column, Date, Levels, Number
 from gaussure._tables.encode.gaps import Gaps
+from gaussure._tables.encode.groups import row_codes
 from gaussure._tables.read.kinds import typed
 from gaussure._tables.read.origin import Notation, Origin
 
@@ -50,6 +51,7 @@ class Schema(Value, tag="Schema"):
     numbered: bool = False  # Whether it came from a frame whose columns were 0, 1 and so on.
     notations: tuple[Notation, ...] = ()  # of columns and targets
     notes: tuple[str, ...] = ()  # for the user, on what the files held besides the table
+    grouped: bool = False  # A last column has the code of each row's group, which X does not say.
 
     def __post_init__(self) -> None:
         listed = self.encoders or self.names or (self.gaps.knots if self.gaps else None)
@@ -73,11 +75,16 @@ class Schema(Value, tag="Schema"):
     @property
     def plain(self) -> bool:
         """Whether a row of numbers with no gap is its own encoding."""
-        return self.encoders is None and not self.flagged
+        return self.encoders is None and not (self.flagged or self.grouped)
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether training rows got some level's effect from the other rows alone."""
+        return any(isinstance(c, Category) and c.effects is not None for c in self.encoders or ())
 
     @property
     def width(self) -> int:
-        return sum(column.width for column in self.columns) + len(self.flagged)
+        return sum(column.width for column in self.columns) + len(self.flagged) + self.grouped
 
     @property
     def metadata(self) -> ColumnMetadata:
@@ -90,7 +97,10 @@ class Schema(Value, tag="Schema"):
             for a, b in itertools.pairwise(ends)
         ]
         dates = [s[0] for s, c in zip(spans, self.columns, strict=True) if isinstance(c, Date)]
-        return ColumnMetadata(self.names, self.image, tuple(spans), tuple(dates))
+        codes = [s[0] for s, c in zip(spans, self.columns, strict=True) if isinstance(c, Levels)]
+        codes += [self.width - 1] * self.grouped
+        parts = tuple(spans), tuple(dates), tuple(codes), self.grouped
+        return ColumnMetadata(self.names, self.image, *parts)
 
     def made_up(self) -> Inputs:
         """A row that the model accepts. If gaps can be filled it is all gaps, and so typical."""
@@ -116,7 +126,11 @@ class Schema(Value, tag="Schema"):
         return np.concatenate([c.encode(table[c.name]) for c in self.used], 1)
 
     def completed(self, X: Array) -> Encoded:
-        """From the columns' encodings, which may hold NaN."""
+        """From the columns' encodings, which may hold NaN. Each row is of a new group."""
+        rows = self._filled(X)
+        return rows._replace(X=np.column_stack([rows.X, row_codes(X)])) if self.grouped else rows
+
+    def _filled(self, X: Array) -> Encoded:
         if not math.isnan(X.min()):
             return Encoded(np.pad(X, ((0, 0), (0, len(self.flagged)))) if self.flagged else X)
         if self.gaps is None:

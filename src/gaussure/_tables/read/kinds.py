@@ -18,6 +18,15 @@ KINDS = ("number", "category", "boolean", "date", "ignore")
 _FRAME = Origin()
 _SAMPLE = 1000
 _KEY = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|row|key)|.*[a-z]I[dD]")
+_INDEX = re.compile(
+    r"unnamed \d+( \d+)?|(index )?level \d+|column 1|idx|ix|(s|sl|sr) no|sno|"
+    r"(row|record|obs|observation|serial|line) ?(names?|no|nr|num|number|idx|index)?|"
+)
+_COUNTER = re.compile(r"(.* )?(no|nr|num|number|idx|index|seq|#)|case|sample|entry")
+_STEPS = re.compile(  # Numbers that have a meaning, though they count up.
+    r"\b(time|t|date|year|quarter|month|week|day|hour|minute|second|period|season|step|timestep|"
+    r"cycle|epoch|iteration|frame|generation|round|lap|wave|floor|layer|atomic|mass|carbon)s?\b"
+)
 _LABELLED = {b"kind": b"category"}  # On a field whose labels are tidy, and need no second look.
 _WORDS = (*TRUE[:2], *FALSE[:2])  # The rest are booleans only if the user says so.
 
@@ -75,6 +84,15 @@ def parsed(
 
 def names_a_key(name: str) -> bool:
     return bool(_KEY.fullmatch(name.strip()[-100:]))
+
+
+def names_an_index(name: str) -> bool | None:
+    """True if it is the name of a row number, False if it may be, and otherwise None."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^\w#]+|_+", " ", name[-100:].replace("#", " #"))
+    words = " ".join(words.lower().split())
+    if _INDEX.fullmatch(words):
+        return True
+    return False if _COUNTER.fullmatch(words) and not _STEPS.search(words) else None
 
 
 def decoded(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -23,6 +23,7 @@ class Sample(NamedTuple):
     y: pa.Table
     noise: dict[str, Any]  # as the estimator's keyword arguments
     notations: tuple[Notation, ...] = ()
+    groups: pa.ChunkedArray | None = None
 
     @property
     def truth(self) -> Array:
@@ -32,13 +33,14 @@ class Sample(NamedTuple):
 
     @property
     def counted(self) -> Any:
-        """Whether each row has every target, and a weight above zero."""
-        present = np.all([column.is_valid().to_numpy() for column in self.y.columns], 0)
+        """Whether each row has some target, and a weight above zero."""
+        present = np.any([column.is_valid().to_numpy() for column in self.y.columns], 0)
         return present & (self.noise.get("sample_weight", np.ones(1)) > 0)
 
     def take(self, rows: Any) -> "Sample":
         noise = {name: values[rows] for name, values in self.noise.items()}
-        return Sample(self.X.take(rows), self.y.take(rows), noise)
+        groups = None if self.groups is None else self.groups.take(rows)
+        return Sample(self.X.take(rows), self.y.take(rows), noise, (), groups)
 
 
 class Roles(NamedTuple):
@@ -48,6 +50,7 @@ class Roles(NamedTuple):
     targets: list[tuple[str, str | None]]
     measures: Mapping[str, str | None]  # weight, noise_std, noise_variance or exposure → column
     notations: Mapping[str, Notation] = {}  # from the fit, under the same names
+    group: str | None = None  # the column that says which rows belong together
 
     @classmethod
     def of(
@@ -58,6 +61,7 @@ class Roles(NamedTuple):
         types: Mapping[str, str],
         measures: Mapping[str, str | None],
         usual: str | None,
+        group: str | None = None,
     ) -> Self:
         """Every other column is an input. `usual` is the kind of a target that `types` omits."""
         kinds = {
@@ -67,14 +71,16 @@ class Roles(NamedTuple):
         for flag in sheet.reading.missing:
             if column := flag.rpartition("=")[0]:
                 sheet.find(column)  # A misspelt name would leave its code in the data.
-        left_out = {sheet.find(name) for name in (*targets, *drop, *measures.values()) if name}
+        left_out = {
+            sheet.find(name) for name in (*targets, *drop, *measures.values(), group) if name
+        }
         inputs = [n for n in sheet.names if n not in left_out and kinds.get(n) != "ignore"]
         if not inputs:
             raise GaussureError(f"{sheet.where} has no column left to predict from.")
         wanted = [(name, kinds.get(name, usual)) for name in map(sheet.find, targets)]
         if any(kind in ("date", "ignore") for _, kind in wanted):
             raise GaussureError("The type of a target must be number, category or boolean.")
-        return cls({name: kinds.get(name) for name in inputs}, wanted, measures)
+        return cls({name: kinds.get(name) for name in inputs}, wanted, measures, {}, group)
 
     @property
     def types(self) -> dict[str, str] | None:
@@ -99,7 +105,7 @@ class Roles(NamedTuple):
                 dates.refuse_serial(RawColumn(name, table[name], sheet.origin))
         # A row that will be skipped, or is blank, needs no measures.
         gaps = [table[name].is_null().to_numpy() for name in names or table.column_names]
-        unlabelled = np.any(gaps, 0) if names else np.all(gaps, 0)
+        unlabelled = np.all(gaps, 0)
         arguments = {}
         for flag, name in measures.items():
             values = np.where(unlabelled, 1.0, table[name].to_numpy())
@@ -110,4 +116,17 @@ class Roles(NamedTuple):
                     "number of 0 or more."
                 )
             arguments[_KEYWORDS.get(flag, flag)] = values**2 if flag == "noise_std" else values
-        return Sample(table.select(list(self.inputs)), table.select(names), arguments, notations)
+        X, y = table.select(list(self.inputs)), table.select(names)
+        return Sample(X, y, arguments, notations, self.groups(sheet, unlabelled))
+
+    def groups(self, sheet: Sheet, skipped: Any) -> pa.ChunkedArray | None:
+        """Each row's label. Those that are `skipped` need none."""
+        if self.group is None:
+            return None
+        labels = sheet.typed({self.group: "category"})[self.group]
+        if (bad := labels.is_null().to_numpy() & ~skipped).any():
+            place = sheet.origin.place(int(bad.argmax()))
+            raise GaussureError(
+                f"Column {brief(self.group)} is empty in {place}; give every row its group."
+            )
+        return labels.fill_null("skipped")
