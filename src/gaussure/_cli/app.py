@@ -79,7 +79,9 @@ def fit(
         fitting.fit(settings, train, form, columns, output, resume)
     else:
         given = {"drop": columns.drop, "type": columns.types, "class_weight": columns.class_weight}
-        sources.refuse(given | columns.noise._asdict(), "a point pattern")
+        sources.refuse(
+            given | {"group": columns.group} | columns.noise._asdict(), "a point pattern"
+        )
         patterns.fit(settings, train, form, pattern, output)
 
 

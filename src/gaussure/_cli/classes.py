@@ -43,8 +43,8 @@ class Classification(TableTask):
         """A fold's model may lack a rare class."""
         pairs = []
         for state, rows in parts:
-            truth = classes.truth(state, rows.y, len(rows.X))[0]
-            pairs.append(np.stack([classes.probabilities(state, rows.X), truth]))
+            truth, present = classes.truth(state, rows.y, len(rows.X))
+            pairs.append(np.stack([classes.probabilities(state, rows.X), truth])[:, present])
         width = max(both.shape[2] for both in pairs)
         padded = [np.pad(both, ((0, 0), (0, 0), (0, width - both.shape[2]))) for both in pairs]
         chances, truth = np.concatenate(padded, 1)

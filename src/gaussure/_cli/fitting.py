@@ -45,7 +45,7 @@ def fit(
             warnings.simplefilter("ignore")
         began, source = time.perf_counter(), sources.source(paths, form, targets, processes)
         sheet, noise = source.sheet, columns.noise
-        roles = Roles.of(sheet, targets, drop, asked, noise._asdict(), usual)
+        roles = Roles.of(sheet, targets, drop, asked, noise._asdict(), usual, columns.group)
         y = roles._replace(measures={}).sample(sheet).y
         binary = not _asks_for_numbers(plan, noise) and all(k != "number" for _, k in roles.targets)
         if binary and source.streams and _are_classes(y, binary):  # Other rows may hold a 2.
@@ -61,7 +61,7 @@ def fit(
             rows = roles.sample(sheet := sheet if sheet.rows == source.rows else source.whole())
             if (y := rows.y).num_columns == 1:
                 y = pa.table([as_written(sheet.column(*y.column_names), y[0])], y.column_names)
-            fitted = gp.fit(rows.X, y, **rows.noise, checkpoint=kept)._fitted
+            fitted = gp.fit(rows.X, y, **rows.noise, groups=rows.groups, checkpoint=kept)._fitted
             schema = fitted.schema._with(notations=rows.notations, notes=sheet.notes)
             gp._state = fitted._with(schema=schema)
     if not processes.leads:
@@ -85,7 +85,7 @@ def _estimator(
 ) -> GPRegressor | GPClassifier:
     if not classes:
         sources.refuse({"class_weight": class_weight}, "a target of numbers")
-        return GPRegressor(**settings._asdict())
+        return GPRegressor(**settings.arguments)
     gp = sources.configured(GPClassifier(class_weight=class_weight), settings, "classes")
     sources.refuse(noise._replace(weight=None)._asdict(), "classes")
     return gp

@@ -87,6 +87,9 @@ class Columns(NamedTuple):
     class_weight: Annotated[
         str | None, typer.Option(help="balanced gives every class the same total weight.")
     ] = None
+    group: Annotated[
+        str | None, column("Labels of rows that belong together; new rows are of new groups.")
+    ] = None
     noise: Noise = Noise()
 
 
@@ -121,12 +124,19 @@ class Settings(NamedTuple):
         float | None, typer.Option(help="The KL from the exact GP to accept, in nats a row.")
     ] = None
     optimize: Annotated[bool, typer.Option(help="Whether hyperparameters are fitted.")] = True
+    average: Annotated[
+        bool, typer.Option(help="Whether to average over hyperparameters that are in doubt.")
+    ] = True
     training: Annotated[str | None, typer.Option(help="For example 'Training(epochs=20)'.")] = None
     time_limit: Annotated[float | None, typer.Option(help="Seconds for the fit.")] = None
     random_state: Annotated[
         int, typer.Option("--seed", help="The same seed gives the same model.")
     ] = 0
     device: Device = "auto"
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self._asdict() | {"average": self.average and "auto"}
 
 
 class Folds(NamedTuple):

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gaussure._cli.console import printable, show
 from gaussure._core.errors import GaussureError
 from gaussure._estimators.loading import load
@@ -40,11 +42,32 @@ def _tell(summary: dict[str, Any]) -> None:
     certificates, tried = summary.get("certificate", []), summary.pop("tried", ())
     listed = certificates if isinstance(certificates, list) else [certificates]
     summary["certificate"] = " ".join(certificate["sentence"] for certificate in listed) or None
+    estimates, targets = summary.pop("hyperparameters", None), summary.get("target")
     summary["notes"] = " ".join(summary.get("notes", ())) or None
     summary |= {name: "yes" if v else "no" for name, v in summary.items() if isinstance(v, bool)}
     summary["written_by"] = f"gaussure {summary['written_by']}"
     show({name.replace("_", " "): v for name, v in summary.items() if v is not None})
+    if isinstance(estimates, list):
+        for j, (target, own) in enumerate(zip(targets, estimates, strict=True)):  # type: ignore[arg-type]
+            _tabulate(f"hyperparameter of {target or f'y{j}'}", own)
+    else:
+        _tabulate("hyperparameter", estimates)
     for entry in tried:
         choice = ", ".join(entry[name] for name in ("kernel", "method", "likelihood"))
         scale = " on the log scale" * (entry["target_transform"] == "log")
         print(printable(f"tried {rounded(choice)}{scale}: {entry['score']:.3f} by {entry['by']}"))
+
+
+def _tabulate(heading: str, estimates: dict[str, Any] | None) -> None:
+    if not estimates:
+        return
+    lines = [(heading, "estimate", "95% interval")]
+    for name, three in estimates.items():
+        columns = np.array(three, float).reshape(3, -1).T  # One name may have a list of values.
+        for j, (estimate, lower, upper) in enumerate(columns):
+            label = printable(name) + f"[{j}]" * (len(columns) > 1)
+            ends = ["no limit" if np.isnan(end) else f"{end:.4g}" for end in (lower, upper)]
+            lines.append((label, f"{estimate:.4g}", " to ".join(ends)))
+    first, second = (max(len(line[j]) for line in lines) for j in (0, 1))
+    for label, estimate, interval in lines:
+        print(printable(f"{label:<{first}}  {estimate:>{second}}  {interval}"))

@@ -36,14 +36,18 @@ class Regression(TableTask):
         }
 
     def pooled(self, parts: Held, level: float) -> dict[str, Scores]:
-        totals, count = np.zeros(()), 0
+        totals, count = np.zeros(()), np.zeros(())
         for state, rows in parts:
             y, measured = rows.truth, Measured(**rows.noise)
             predicted, lower, upper = answers.intervals(state, rows.X, level, False, measured)
             answers.check_targets(state, y, measured.exposure)
+            present = ~np.isnan(y)
+            y = np.where(present, y, lower)
             error, covered = np.abs(y - predicted.mean), (lower <= y) & (y <= upper)
             terms = np.stack([error**2, error, -predicted.log_prob(y), predicted.crps(y), covered])
-            totals, count = totals + terms.reshape(len(terms), len(y), -1).sum(1), count + len(y)
+            totals = totals + np.where(present, terms, 0).reshape(len(terms), len(y), -1).sum(1)
+            count = count + present.sum(0)
+        totals, count = np.where(count, totals, np.nan), np.maximum(count, 1)
         means = zip(rows.y.column_names, (totals / count).T.tolist(), strict=True)
         return {
             target: dict(zip(_SCORES, [square**0.5, *rest], strict=True))
@@ -60,9 +64,9 @@ class Regression(TableTask):
         """A row counts only if it would surprise a linear model too, as a GP may be too sure."""
         state, rows = self.gp._fitted, rows.take(rows.counted.nonzero()[0])
         predicted = answers.distribution(state, rows.X, False, Measured(**rows.noise))
+        truth = np.where(np.isnan(rows.truth), predicted.mean, rows.truth)
         y, mean, z = (
-            a.reshape(len(a), -1)
-            for a in (rows.truth, predicted.mean, predicted._standard(rows.truth))
+            a.reshape(len(a), -1) for a in (truth, predicted.mean, predicted._standard(truth))
         )
         usual = 0.0 if state.baseline is None else state.baseline.stds.cpu().numpy()
         squares = np.abs(z).clip(max=_FARTHEST) ** 2 * (np.abs(y - mean) > usual)

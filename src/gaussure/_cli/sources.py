@@ -30,7 +30,7 @@ def refuse(flags: dict[str, Any], what: str) -> None:
 
 def configured(gp: E, settings: Settings, what: str) -> E:
     """The estimator with these settings. One that it lacks must be at its default."""
-    given, defaults = settings._asdict(), Settings._field_defaults
+    given, defaults = settings.arguments, Settings().arguments
     refuse({k: given.pop(k) != v for k, v in defaults.items() if not hasattr(gp, k)}, what)
     return gp.set_params(**given)
 

@@ -13,7 +13,7 @@ from gaussure._cli.flags import Folds
 from gaussure._cli.folds import splits
 from gaussure._cli.task import Columns, Scores, Task
 from gaussure._core.errors import GaussureError, brief, counted
-from gaussure._tables.encode.columns import Category, Column, Date
+from gaussure._tables.encode.columns import Category, Column, Date, Levels
 from gaussure._tables.encode.schema import Schema
 from gaussure._tables.read.files import Sheet
 from gaussure._tables.read.roles import Roles, Sample
@@ -56,6 +56,9 @@ class TableTask(Task):
             held = ((state, part.take(part.counted.nonzero()[0])) for part in parts)
             return self.pooled(held, level)
         sheet, rows = self.labelled()
+        if folds.group and self.gp._fitted.groups:
+            roles = Roles({}, [], {}, group=folds.group)
+            rows = rows._replace(groups=roles.groups(sheet, ~rows.counted))
         pairs = splits(folds, sheet, rows.counted.nonzero()[0])
         return self.pooled(((self._refitted(rows.take(a)), rows.take(b)) for a, b in pairs), level)
 
@@ -131,10 +134,12 @@ class TableTask(Task):
                         unseen[name] += len(labels)
                         examples.setdefault(name, labels[0].as_py())
             yield sheet, rows
+        coded = {n for n, c in zip(roles.inputs, columns, strict=True) if isinstance(c, Levels)}
         for name, count in unseen.items():
+            meaning = "is a new group" if name in coded else "counts as missing"
             say(
                 f"Column {brief(name)} has a level that the fit never saw, such as "
-                f"{brief(examples[name])}, in {counted(count, 'row')}; it counts as missing."
+                f"{brief(examples[name])}, in {counted(count, 'row')}; it {meaning}."
             )
 
     def _labelled_parts(self, first: Sheet, sheets: Iterable[Sheet]) -> Iterator[Sample]:
@@ -159,4 +164,4 @@ class TableTask(Task):
         types = {name: c.kind for name, c in zip(rows.X.column_names, self._columns, strict=True)}
         say(f"Fitting a fold of {len(rows.X):,} rows.")
         gp = clone(self.gp).set_params(column_types=types)
-        return gp.fit(rows.X, rows.y, **rows.noise)._fitted
+        return gp.fit(rows.X, rows.y, **rows.noise, groups=rows.groups)._fitted

@@ -8,6 +8,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from sklearn.exceptions import NotFittedError
 
 from gaussure._auto.search import is_spatial, search
 from gaussure._core.checkpoints import Checkpoint, CheckpointFile, checksum
-from gaussure._core.data import Array
+from gaussure._core.data import Array, Rows
 from gaussure._core.devices import CPU, guarded, moved, resolve
 from gaussure._core.errors import GaussureError, positive_number
 from gaussure._core.parameters import as_numbers
@@ -26,7 +27,7 @@ from gaussure._core.run import Run, reporter
 from gaussure._core.values import Transient
 from gaussure._core.version import __version__
 from gaussure._estimators import conformal, saving, summary
-from gaussure._estimators.intake import Labelled
+from gaussure._estimators.intake import Intake, Labelled, observed
 from gaussure._estimators.records import Baseline, Logistic, Sketch, digest
 from gaussure._estimators.saving import Path
 from gaussure._estimators.serialization import UnknownPartError
@@ -34,8 +35,8 @@ from gaussure._estimators.state import State
 from gaussure._estimators.streaming import Stream
 from gaussure._inference import specification as settings
 from gaussure._inference.specification import Specification
+from gaussure._models.ensemble import Fitted
 from gaussure._tables.encode.labels import LabelSet
-from gaussure._tables.encode.schema import Schema
 
 # Kept outside the estimators, which could not be pickled or copied with a lock inside.
 _LOCKS: "weakref.WeakKeyDictionary[object, threading.RLock]" = weakref.WeakKeyDictionary()
@@ -208,29 +209,28 @@ class TableEstimator(Estimator):
 
     def _fitted_to(
         self,
-        spec: Specification,
-        schema: Schema,
-        rows: Labelled,
+        taken: Intake,
         checkpoint: Any,
-        labels: LabelSet | None = None,
         processes: ProcessGroup = ProcessGroup(),
         stream: Stream | None = None,
     ) -> State:
         """`stream` has the other rows, if these are a sample."""
-        spec, device = (
-            spec._replace(streams=bool(stream), metadata=schema.metadata),
-            resolve(self.device),
-        )
+        spec, schema, rows, blocks, origins, groups, labels = taken
+        device = resolve(self.device)
         if rows.known is not None and spec.transform == "auto":
             spec = spec._replace(transform="none")  # Known errors are in the target's units.
         with self._training(processes) as run:
             files = stream.source.checksum() if stream and checkpoint else None
-            run.checkpoint = self._checkpoint(checkpoint, processes, spec.seed, files, *rows)
+            run.checkpoint = self._checkpoint(
+                checkpoint, processes, spec.seed, files, blocks, *rows
+            )
             targets = rows.targets(device, classes=labels is not None)
+            if blocks is not None:
+                targets = [replace(t, blocks=torch.tensor(blocks, device=device)) for t in targets]
             learns = spec.optimize and (spec.kernel is None or spec.kernel._trains)
             if stream and learns and not is_spatial(spec, schema.width):
                 targets = stream.fed(schema, targets, run)
-            models = tuple(search(spec, targets, run))
+            models = _searched(spec, targets, run)
             del targets
             if processes.size > 1:  # The others' models need not equal the first's bit for bit.
                 processes.sharing("done")
@@ -241,12 +241,14 @@ class TableEstimator(Estimator):
             state = state._with(
                 baseline=_baseline(rows, labels, spec.seed), sketch=sketch, labels=labels
             )
+            copies = 0 if origins is None else len(origins) - len(rows.y)
+            state = state._with(copies=copies, groups=groups)
             if stream:
                 return stream.completed(state, run)
         if labels:
             return state
         # Many rows are shared with the caller and not copied. The digest shows if they change.
-        rows = rows._replace(hashes=None)
+        rows = (rows if origins is None else rows.take(origins))._replace(hashes=None)
         copied = all(gp.posterior.grows for model in models for gp in model.members)
         pieces = Transient((copy.deepcopy(rows) if copied else rows,))
         return state._with(digest=digest(rows.filled()), pieces=pieces)
@@ -274,7 +276,7 @@ class TableEstimator(Estimator):
 
     @property
     def notes_(self) -> list[str]:
-        """A sentence for each column that was left out, and for rows that were skipped."""
+        """A sentence for each column that was left out, and for skipped rows and copies."""
         return self._fitted.notes
 
     @property
@@ -310,6 +312,18 @@ class TableEstimator(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _searched(spec: Specification, targets: list[Rows], run: Run) -> tuple[Fitted, ...]:
+    """A model for each target. Those with the same gaps are fitted together, on the same rows."""
+    alike: dict[bytes, list[int]] = {}
+    for j, rows in enumerate(targets):
+        alike.setdefault(rows.stored.y.isnan().cpu().numpy().tobytes(), []).append(j)
+    models: dict[int, Fitted] = {}
+    for places, side in run.shared([*alike.values()]):
+        fits = search(spec, [observed(targets[j]) for j in places], side)
+        models |= zip(places, fits, strict=True)
+    return tuple(models[j] for j in range(len(targets)))
 
 
 def _baseline(rows: Labelled, labels: LabelSet | None, seed: int) -> Baseline | Logistic | None:

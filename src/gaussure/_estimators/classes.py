@@ -31,7 +31,11 @@ def probabilities(state: State, X: Any) -> Array:
 
 def bands(state: State, X: Any, level: float) -> Array:
     """(2, n, classes or labels): central intervals for the probabilities themselves."""
-    ends = _likelihood(state)._band(_marginals(state, X), level).numpy()
+    f, odds = _marginals(state, X), state.labels.odds
+    if odds is not None:
+        shift = f.mean.new_tensor(odds).clamp_min(_SURE).log()
+        f = f._replace(mean=f.mean + (shift.diff() if len(odds) == 2 else shift))
+    ends = _likelihood(state)._band(f, level).numpy()
     return ends if ends.shape[2] > 1 else np.concatenate([1 - ends[::-1], ends], 2)
 
 
@@ -61,4 +65,7 @@ def _completed(state: State, outputs: Tensor) -> Array:
     if state.labels.several:
         return chances
     chances = np.c_[1 - chances, chances] if len(state.labels.values) == 2 else chances
+    if state.labels.odds is not None:
+        chances = chances * state.labels.odds
+        chances = chances.clip(_SURE * chances.sum(1, keepdims=True))
     return chances / chances.sum(1, keepdims=True)

@@ -40,7 +40,8 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
             classes, or "auto". With `optimize=False`, "auto" takes Laplace's approximation.
         mean: the prior mean of the logits: "constant", from how common each class is, or "zero".
         class_weight: a weight for each class, or "balanced" to give all the same total. Weights
-            change the probabilities, to those of a world with that mix of classes.
+            multiply the odds, to those of a world with that mix of classes, and leave the fit as
+            it is. With `optimize=False` they count rows more than once.
         optimize: False keeps the hyperparameters and any network as given.
         average: "auto" averages over the hyperparameters, and over whatever else is "auto", as
             far as the rows leave them in doubt. False keeps the single best fit.
@@ -90,25 +91,35 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        checkpoint: Any = None,
+    ) -> Self:
         """Fits the model. An error or an interrupt leaves the previous fit in place.
 
         X is a table (n, columns), and y is (n,) or (n, labels). In `sample_weight` (n,), a row of
-        weight 2 counts as two rows, and zero drops it. `checkpoint` is as in `GPRegressor.fit`.
+        weight 2 counts as two rows, and zero drops it. `groups` and `checkpoint` are as in
+        `GPRegressor.fit`.
 
         >>> gp = GPClassifier("RBF", optimize=False).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
         >>> gp.classes_.tolist()
         ['a', 'b']
         """
         spec = settings.specification(self.get_params(deep=False))
-        schema, labels, rows = intake.classed(
-            X, y, sample_weight, self.class_weight, self.column_types, spec
+        taken = intake.classed(
+            X, y, sample_weight, self.class_weight, self.column_types, spec, groups
         )
-        spec = settings.checked(spec._replace(likelihood=_likelihood(spec, labels)))
+        labels, rows = taken.labels, taken.rows
+        spec = settings.checked(taken.spec._replace(likelihood=_likelihood(spec, labels)))
         if not labels.several and len(labels.values) > max(len(rows.y) / 2, 20):
             many = f"{len(labels.values):,} classes in {len(rows.y):,} rows"
             warnings.warn(f"y has {many}; if it is a quantity, use GPRegressor.", stacklevel=2)
-        self._replace(self._fitted_to(spec, schema, rows, checkpoint, labels), "Fitting again")
+        self._replace(self._fitted_to(taken._replace(spec=spec), checkpoint), "Fitting again")
         return self
 
     def predict_proba(self, X: Any) -> Array:

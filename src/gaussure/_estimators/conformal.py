@@ -13,12 +13,18 @@ from gaussure.likelihoods._distribution import Distribution
 
 
 def scores(y: Array, predicted: Distribution) -> Array:
-    """|y − mean| / std for each row, sorted."""
-    return np.sort(np.abs(predicted._standard(y)), axis=0)
+    """|y − mean| / std for each row, sorted. A target's gaps come last, as NaN."""
+    if (gaps := np.isnan(y)).all(0).any():
+        raise GaussureError("A target is missing in every row; calibrate on rows that have each.")
+    sizes = np.abs(predicted._standard(np.where(gaps, predicted.mean, y)))
+    return np.sort(np.where(gaps, np.nan, sizes), axis=0)
 
 
 def multiplier(sorted_scores: Array, level: float) -> Array:
     """The ⌈(n + 1) level⌉-th smallest score."""
+    if sorted_scores.ndim == 2:
+        return np.array([multiplier(own, level) for own in sorted_scores.T])
+    sorted_scores = sorted_scores[: sorted_scores.searchsorted(np.nan)]
     # As a float, 0.9 is a little over nine tenths, which could cost a whole place.
     exact = Fraction(str(level))
     place = math.ceil((len(sorted_scores) + 1) * exact)

@@ -1,17 +1,18 @@
 """From what a user passes with known targets to rows that a model can take."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from gaussure._auto.groups import tries_categories
 from gaussure._core.data import Array, Data, Rows, as_tensor
-from gaussure._core.errors import GaussureError
-from gaussure._core.parameters import duration_in, map_parameters
+from gaussure._core.errors import GaussureError, brief
+from gaussure._estimators import copies, design
 from gaussure._estimators.records import hashed
 from gaussure._estimators.state import State
 from gaussure._inference.specification import Specification
-from gaussure._tables.encode import encoding
 from gaussure._tables.encode.arrays import (
     Inputs,
     check_paired,
@@ -19,12 +20,12 @@ from gaussure._tables.encode.arrays import (
     read_row_values,
     read_targets,
 )
+from gaussure._tables.encode.encoding import Learned
+from gaussure._tables.encode.groups import Places, numbered, read_groups, row_codes
 from gaussure._tables.encode.labels import LabelSet, read_labels
 from gaussure._tables.encode.schema import Encoded, Schema
-from gaussure.kernels import Kernel
+from gaussure.likelihoods import Bernoulli
 from gaussure.likelihoods._base import Traits
-
-_CYCLIC = ("period", "frequency")
 
 
 class NoTargetsError(GaussureError):
@@ -52,16 +53,21 @@ class Measured(NamedTuple):
 
 
 class Labelled(NamedTuple):
-    """Encoded rows that have a target and a weight above zero."""
+    """Encoded rows that have some target and a weight above zero."""
 
     X: Array
-    y: Array  # (rows, targets)
+    y: Array  # (rows, targets), with NaN where a row lacks one of several
     weight: Array | None
     known: Array | None  # the user's known noise, (rows,)
     imputation: Array | None  # (rows, targets), what missing inputs add to it
     skipped: int  # rows with no target
     exposure: Array | None = None
     hashes: Any = None  # one for each row as it was given
+    groups: Array | None = None  # the code of each row's group, until X holds it
+
+    def take(self, which: Any) -> "Labelled":
+        parts: Any = (part[which] if isinstance(part, np.ndarray) else part for part in self)
+        return Labelled(*parts)
 
     def noise(self, target: int) -> Array | None:
         """All of a target's known noise."""
@@ -73,7 +79,7 @@ class Labelled(NamedTuple):
         """X, y, the weights, the known noise, the imputation variance and the exposure."""
         ones = np.ones(len(self.X))
         given = self.weight, self.known, self.imputation, self.exposure
-        pairs = zip(given, (ones, 0 * ones, 0 * self.y, ones), strict=True)
+        pairs = zip(given, (ones, 0 * ones, np.zeros_like(self.y), ones), strict=True)
         return [self.X, self.y, *(usual if part is None else part for part, usual in pairs)]
 
     def targets(self, device: torch.device, classes: bool = False) -> list[Rows]:
@@ -89,48 +95,111 @@ class Labelled(NamedTuple):
         ]
 
 
+class Intake(NamedTuple):
+    """What a fit begins with."""
+
+    spec: Specification
+    schema: Schema
+    rows: Labelled  # with no copies, if those are beyond chance
+    blocks: Places | None = None  # Rows of the same number stay on one side of any split.
+    origins: Places | None = None  # each given row's place among `rows`, if copies were left out
+    groups: int = 0  # how many the user named
+    labels: Any = None  # a classifier's `LabelSet`
+
+
 def first(
-    X: Any, y: Any, measured: Measured, types: Any, spec: Specification
-) -> tuple[Schema, Labelled]:
+    X: Any, y: Any, measured: Measured, types: Any, spec: Specification, groups: Any = None
+) -> Intake:
     """A fit's rows, and the encoding that is learned from them."""
-    check_paired(X, y, *measured)
-    given, names, rows = _kept(read_inputs(X), y, measured, spec.traits)
+    check_paired(X, y, *measured, groups)
+    given, names, rows = _kept(read_inputs(X), y, measured, spec.traits, groups)
+    if (empty := np.isnan(rows.y).all(0)).any():
+        name = brief(names[empty.argmax()] or int(empty.argmax()))
+        raise NoTargetsError(f"The target {name} is missing (NaN) in every row; leave it out.")
     guide = rows.y
     if linked := spec.traits.linked:
         rate = rows.y.clip(0) / (1.0 if rows.exposure is None else rows.exposure[:, None])
         guide = np.sqrt(rate)  # whose noise is about the same at every rate
-    learned = encoding.learn(given, guide, names, types, not _keeps_time(spec.kernel), spec.seed)
-    hashes = hashed(learned.schema.unfilled(given), rows.y)
-    imputation = None if linked else learned.imputation_variance(rows.y, spec.seed)
-    return learned.schema, rows._replace(X=learned.X, imputation=imputation, hashes=hashes)
+    if np.isnan(guide.min()):
+        guide = np.where(np.isnan(guide), np.nanmean(guide, 0), guide)
+    taken, learned = _learned(spec, given, rows, guide, names, types, rows.y)
+    imputation = None if linked else learned.imputation_variance(taken.rows.y, spec.seed)
+    return taken._replace(rows=taken.rows._replace(imputation=imputation))
 
 
 def classed(
-    X: Any, y: Any, weight: Any, class_weight: Any, types: Any, spec: Specification
-) -> tuple[Schema, LabelSet, Labelled]:
+    X: Any, y: Any, weight: Any, class_weight: Any, types: Any, spec: Specification, groups: Any
+) -> Intake:
     """The same for classes, which become 0/1 columns."""
-    check_paired(X, y, weight)
+    check_paired(X, y, weight, groups)
     given = read_inputs(X)
     cells, present, names = read_labels(y, len(given.cells))
     weight = read_row_values("sample_weight", weight, len(cells))
     keep = _counted(present, weight)
     labels = LabelSet.of(cells[keep])
     if class_weight is not None:
-        weight = np.ones(len(cells)) if weight is None else weight.copy()
-        weight[keep] *= labels.weights(cells[keep], class_weight, weight[keep])
-        keep = _counted(present, weight)
+        each = np.ones(len(cells)) if weight is None else weight.copy()
+        factors = labels.weights(cells[keep], class_weight, each[keep])
+        if spec.optimize:  # Rows that count many times would make the function rough.
+            labels = labels._with(odds=tuple(factors.tolist()))
+        else:
+            each[keep] *= factors[labels.codes(cells[keep])]
+            keep = _counted(present, weight := each)
     given, outputs = given if keep.all() else given.rows(keep), labels.outputs(cells[keep])
-    learned = encoding.learn(given, outputs, names, types, not _keeps_time(spec.kernel), spec.seed)
     weight, skipped = None if weight is None else weight[keep], int((~present).sum())
     codes = outputs if labels.several else labels.codes(cells[keep])[:, None]
-    hashes = hashed(learned.schema.unfilled(given), codes)
-    rows = Labelled(learned.X, outputs, weight, None, None, skipped, hashes=hashes)
-    return learned.schema, labels, rows
+    groups = None if groups is None else read_groups(groups, len(keep))[keep]
+    rows = Labelled(outputs[:, :0], outputs, weight, None, None, skipped, groups=groups)
+    taken = _learned(
+        spec._replace(likelihood=Bernoulli()), given, rows, outputs, names, types, codes
+    )[0]
+    return taken._replace(spec=taken.spec._replace(likelihood=spec.likelihood), labels=labels)
 
 
-def more(state: State, X: Any, y: Any, measured: Measured) -> tuple[Schema, Labelled]:
+def _learned(
+    spec: Specification, given: Inputs, rows: Labelled, guide: Array, names: Any, types: Any, y: Any
+) -> tuple[Intake, Learned]:
+    """`guide` is the target that the encoding learns from, and `y` the one that hashes hold."""
+    many = design.is_grouped(spec, rows.groups) or tries_categories(*given.cells.shape)
+    learned = design.encoded(spec, given, guide, names, types, many)
+    hashes = hashed(cells := learned.schema.unfilled(given), y)
+    origins: Places | None = None
+    ties: Places | None = None
+    if spec.optimize and not spec.streams and len(np.unique(hashes)) < len(hashes):
+        ties = numbered(row_codes(cells, *rows[1:4], rows.exposure, rows.groups))
+        if not copies.beyond_chance(cells, rows.y, ties):
+            ties = None
+        elif not spec.traits.linked:  # Under a link, a copy is the same as a weight.
+            origins, ties = ties, None
+            keep = np.isin(np.arange(len(origins)), copies.firsts(origins))
+            given, rows, guide, y = given.rows(keep), rows.take(keep), guide[keep], y[keep]
+            learned = design.encoded(spec, given, guide, names, types, many)
+            hashes = hashed(learned.schema.unfilled(given), y)
+    spec, chosen, blocks = design.designed(spec, given, guide, types, learned, rows.groups)
+    if chosen.schema.encoders is not learned.schema.encoders:
+        hashes = hashed(chosen.schema.unfilled(given), y)
+    if ties is not None:
+        blocks = ties if blocks is None else blocks[copies.firsts(ties)][ties]
+    count = 0 if rows.groups is None else len(np.unique(rows.groups))
+    rows = rows._replace(X=chosen.X, hashes=hashes, groups=None)
+    return Intake(spec, chosen.schema, rows, blocks, origins, count), chosen
+
+
+def observed(rows: Rows) -> Rows:
+    """Of one target's rows, those that have it."""
+    if not (gaps := rows.stored.y.isnan()).any():
+        return rows
+    kept = rows.subset((~gaps).nonzero()[:, 0])
+    return replace(kept, stored=rows.stored.take(~gaps), index=None)
+
+
+def more(
+    state: State, X: Any, y: Any, measured: Measured, groups: Any = None
+) -> tuple[Schema, Labelled]:
     """Rows for a fitted model, and its schema if they were to join it."""
-    given, inputs, rows = encoded(state.schema, X, y, measured, state.traits)
+    given, inputs, rows = encoded(state.schema, X, y, measured, state.traits, groups)
+    if rows.groups is not None and state.schema.grouped:
+        rows = rows._replace(X=np.column_stack([rows.X[:, :-1], rows.groups]))
     if inputs.gappy is not None:
         rows = rows._replace(
             imputation=np.stack([inputs.imputation_variance(m.function) for m in state.fits], 1)
@@ -139,34 +208,33 @@ def more(state: State, X: Any, y: Any, measured: Measured) -> tuple[Schema, Labe
 
 
 def encoded(
-    schema: Schema, X: Any, y: Any, measured: Measured, traits: Traits
+    schema: Schema, X: Any, y: Any, measured: Measured, traits: Traits, groups: Any = None
 ) -> tuple[Inputs, Encoded, Labelled]:
     """The rows that count: as given, in a known encoding, and with no variance for their gaps."""
-    check_paired(X, y, *measured)
-    given, names, rows = _kept(schema.matched(X), y, measured, traits)
+    check_paired(X, y, *measured, groups)
+    given, names, rows = _kept(schema.matched(X), y, measured, traits, groups)
     y, inputs = schema.in_order(rows.y, names), schema.completed(cells := schema.unfilled(given))
     return given, inputs, rows._replace(X=inputs.X, y=y, hashes=hashed(cells, y))
 
 
 def _kept(
-    given: Inputs, y: Any, measured: Measured, traits: Traits
+    given: Inputs, y: Any, measured: Measured, traits: Traits, groups: Any
 ) -> tuple[Inputs, tuple[str | None, ...], Labelled]:
     y, names = read_targets(y, len(given.cells))
     weight, known, exposure = measured.read(len(y), traits)
-    present = ~np.isnan(y).any(1)
+    present = ~np.isnan(y).all(1)
     keep = _counted(present, weight)
     if exposure is not None:
-        if (impossible := keep & (exposure == 0) & y.any(1)).any():
+        if (impossible := keep & (exposure == 0) & np.nan_to_num(y).any(1)).any():
             raise GaussureError(
                 f"Row index {impossible.argmax()} has a count and an exposure of zero; fix or "
                 "drop it."
             )
         if not (keep := keep & (exposure > 0)).any():
             raise GaussureError("Every exposure is zero, so no rows are left.")
-    if not keep.all():
-        given, y = given.rows(keep), y[keep]
-        weight, known, exposure = (a if a is None else a[keep] for a in (weight, known, exposure))
-    return given, names, Labelled(y[:, :0], y, weight, known, None, int((~present).sum()), exposure)
+    rows = Labelled(y[:, :0], y, weight, known, None, int((~present).sum()), exposure)
+    rows = rows._replace(groups=None if groups is None else read_groups(groups, len(y)))
+    return (given, names, rows) if keep.all() else (given.rows(keep), names, rows.take(keep))
 
 
 def _counted(present: Any, weight: Array | None) -> Any:
@@ -175,11 +243,3 @@ def _counted(present: Any, weight: Array | None) -> Any:
     if not (keep := present if weight is None else present & (weight > 0)).any():
         raise GaussureError("Every sample_weight is zero, so no rows are left.")
     return keep
-
-
-def _keeps_time(kernel: Kernel | None) -> bool:
-    """Whether a kernel has cycles or durations of its own, and so wants dates as they are."""
-    signs: list[object] = []
-    if kernel is not None:
-        map_parameters(kernel, lambda h, role: signs.append(role in _CYCLIC or duration_in(h)))
-    return any(signs)

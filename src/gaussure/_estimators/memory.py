@@ -5,13 +5,16 @@ import copy
 import numpy as np
 from torch import Tensor
 
-from gaussure._core.data import each
+from gaussure._core.data import Rows, each
 from gaussure._core.errors import GaussureError
 from gaussure._core.values import Transient
-from gaussure._estimators.intake import Labelled
+from gaussure._estimators.copies import firsts
+from gaussure._estimators.gathered import Gathered
+from gaussure._estimators.intake import Labelled, observed
 from gaussure._estimators.records import digest
 from gaussure._estimators.state import State
-from gaussure._tables.encode.columns import Category, Column
+from gaussure._models.ensemble import Fitted
+from gaussure._tables.encode.groups import Places, numbered, row_codes
 from gaussure.likelihoods._base import Observed
 from gaussure.likelihoods._distribution import Distribution, Several
 
@@ -53,7 +56,12 @@ def left_out(state: State, rows: Labelled | None) -> Distribution:
             )
         rows = _joined(state.pieces.content)
         cause = "The training arrays have been changed since the fit"
-    elif rows.imputation is None and not any(map(_has_effects, state.schema.columns)):
+    elif state.schema.grouped:
+        raise GaussureError(
+            "The groups of a fit cannot be found again from X; call loo() with no arguments after "
+            "fit."
+        )
+    elif rows.imputation is None and not state.schema.has_effects:
         cause = "These are not the rows that the model was fitted to"
     else:
         raise GaussureError(
@@ -62,16 +70,34 @@ def left_out(state: State, rows: Labelled | None) -> Distribution:
         )
     if digest(rows.filled()) != state.digest:
         raise GaussureError(
-            f"{cause}; pass loo(X, y) all {state.rows:,} as they were, in order, "
+            f"{cause}; pass loo(X, y) all {state.rows + state.copies:,} as they were, in order, "
             "with any weights, known noise and exposure."
         )
+    origins = _origins(rows, state.copies)
+    rows = rows.take(firsts(origins)) if state.copies else rows
     targets = zip(state.fits, rows.targets(state.fits[0].lead.device), strict=True)
-    return Several.of([m.loo(t, Observed.of(each(t.labels(), Tensor.cpu))) for m, t in targets])
+    return Several.of([_of_target(model, target, origins) for model, target in targets])
 
 
-def _has_effects(column: Column) -> bool:
-    """Training rows got their level's effect from the other rows alone."""
-    return isinstance(column, Category) and column.effects is not None
+def _origins(rows: Labelled, copies: int) -> Places:
+    """Each row's place in the model. The fit left out the first `copies`, and updates none."""
+    places = np.arange(len(rows.y))
+    if not copies:
+        return places
+    origins = numbered(row_codes(*rows.filled()))
+    copied = np.setdiff1d(places, first := firsts(origins))[:copies]
+    places[copied] = first[origins[copied]]
+    return np.unique(places, return_inverse=True)[1]
+
+
+def _of_target(model: Fitted, rows: Rows, origins: Places) -> Distribution:
+    """A row that lacks this target is left out already, so it gets its ordinary prediction."""
+    kept, gaps = observed(rows), rows.stored.y.isnan()
+    parts = [model.loo(kept, Observed.of(each(kept.labels(), Tensor.cpu)))]
+    if gaps.any():
+        others = each(rows.stored.take(gaps), Tensor.cpu)
+        parts.append(model.predict(others.X.numpy(), Observed.of(others)))
+    return Gathered.of(parts, gaps.cpu().numpy().argsort(kind="stable").argsort()[origins])
 
 
 def _joined(pieces: tuple[Labelled, ...]) -> Labelled:

@@ -16,9 +16,9 @@ from torch import Tensor
 
 from gaussure._core.data import Array, numpy_generator
 from gaussure._core.values import Value
+from gaussure._tables.encode.groups import Hashes, mixed
 from gaussure.likelihoods._distribution import Distribution, Normal, Several
 
-Hashes = NDArray[np.uint64]
 _MOST_BUCKETS = 2**18  # Past it a filter keeps its first ones, and so a sample of the rows.
 _BATCHES = 1000  # the latest, whose checksums are kept
 _CHANCE = 1e-4  # of taking new rows for old
@@ -40,20 +40,13 @@ def hashed(*parts: NDArray[Any]) -> Hashes:
     """A hash of each row of these matrices, to the precision of float32."""
     total = np.zeros(len(parts[0]), np.uint64)
     for part in parts:
-        salts = _mixed(np.arange(1, part.shape[1] + 1, dtype=np.uint64))
+        salts = mixed(np.arange(1, part.shape[1] + 1, dtype=np.uint64))
         for i in range(0, len(part), size := 2**18 // part.shape[1] + 1):
             with np.errstate(over="ignore"):
                 cells = np.nan_to_num(part[i : i + size].astype(np.float32), nan=-3e38) + 0
-            total[i : i + size] += _mixed(cells.view(np.uint32) + salts).sum(1)
-        total = _mixed(total)
+            total[i : i + size] += mixed(cells.view(np.uint32) + salts).sum(1)
+        total = mixed(total)
     return total
-
-
-def _mixed(x: Any) -> Hashes:
-    """The finaliser of SplitMix64."""
-    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
-    x = (x ^ (x >> 27)) * 0x94D049BB133111EB
-    return x ^ (x >> 31)
 
 
 class Overlap(NamedTuple):
@@ -156,8 +149,16 @@ class Baseline(Value, tag="Baseline"):
 
     @classmethod
     def of(cls, X: Array, y: Array, weight: Array | None, seed: int) -> "Baseline | None":
-        if len(X) < 3:
+        if (present := ~np.isnan(y)).sum(0).min() < 3:
             return None
+        if not present.all():
+            each: list[Any] = [
+                cls.of(X[has], y[has, j, None], None if weight is None else weight[has], seed)
+                for j, has in enumerate(present.T)
+            ]
+            centre = each[0].centre
+            parts = [(b.slopes, b.levels + (centre - b.centre) @ b.slopes, b.stds) for b in each]
+            return cls(centre, *(torch.cat(part, -1) for part in zip(*parts, strict=True)))
         count = min(len(X), 50_000, max(_WORK // X.shape[1] ** 2, 500))
         rows = numpy_generator(seed).choice(len(X), count, replace=False)
         X, y, weight = X[rows], y[rows], None if weight is None else weight[rows] / weight.mean()

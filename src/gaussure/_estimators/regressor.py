@@ -105,6 +105,7 @@ class GPRegressor(Predictor):
         noise_variance: Any = None,
         *,
         exposure: Any = None,
+        groups: Any = None,
         checkpoint: Any = None,
     ) -> Self:
         """Fits the model. An error or an interrupt leaves the previous fit in place.
@@ -113,11 +114,13 @@ class GPRegressor(Predictor):
 
         Args:
             X: a table, (n, columns).
-            y: the targets, (n,) or (n, targets).
+            y: the targets, (n,) or (n, targets). A gap in one leaves the row to the others.
             sample_weight: (n,). Weights are not normalised, and a weight of zero drops the row.
             noise_variance: (n,), known errors in y's units squared.
             exposure: (n,), the time, area or number of trials behind each count. It makes "auto"
                 mean `Poisson`. Under that or `Binomial`, a row of weight 2 counts as two rows.
+            groups: (n,), a label that rows share if they belong together, as a patient's do. Rows
+                to be predicted are taken to be of new groups.
             checkpoint: a file that the fit keeps its progress in, and carries on from if it exists.
 
         >>> gp = GPRegressor("RBF", optimize=False)
@@ -128,8 +131,8 @@ class GPRegressor(Predictor):
             self._specification(exposure),
             Measured(sample_weight, noise_variance, exposure),
         )
-        schema, rows = intake.first(X, y, measured, self.column_types, spec)
-        self._replace(self._fitted_to(spec, schema, rows, checkpoint), "Fitting again")
+        taken = intake.first(X, y, measured, self.column_types, spec, groups)
+        self._replace(self._fitted_to(taken, checkpoint), "Fitting again")
         return self
 
     def fit_files(
@@ -141,6 +144,7 @@ class GPRegressor(Predictor):
         sample_weight: str | None = None,
         noise_variance: str | None = None,
         exposure: str | None = None,
+        groups: str | None = None,
         checkpoint: Any = None,
         encoding: str = "utf-8",
         decimal: str | None = None,
@@ -164,6 +168,8 @@ class GPRegressor(Predictor):
             sample_weight: the column of weights.
             noise_variance: the column of known errors, as variances.
             exposure: the column of exposures, for counts.
+            groups: the column that labels groups, which is then no input. All rows are read into
+                memory, so that each group is whole.
             checkpoint: as in `fit`.
             encoding: that of a text file.
             decimal: the decimal mark, "." or ",", if the file leaves it in doubt.
@@ -191,15 +197,16 @@ class GPRegressor(Predictor):
         measures = {"weight": sample_weight, "noise_variance": noise_variance, "exposure": exposure}
         source = Source(expanded(paths), reading, targets, ProcessGroup.joined(self.device))
         types = {str(name): kind for name, kind in (self.column_types or {}).items()}
-        roles = Roles.of(source.sheet, targets, drop, types, measures, "number")
+        roles = Roles.of(source.sheet, targets, drop, types, measures, "number", groups)
         return self._fit_source(source, roles, checkpoint)
 
     def _fit_source(self, source: Source, roles: Roles, checkpoint: Any) -> Self:
         spec, processes = self._specification(roles.measures.get("exposure")), source.processes
         spec = spec._replace(seed=processes.leaders(spec.seed))
         rows, sheet, stream = streaming.sampled(source, roles, spec)
-        schema, encoded = intake.first(rows.X, rows.y, Measured(**rows.noise), roles.types, spec)
-        state = self._fitted_to(spec, schema, encoded, checkpoint, None, processes, stream)
+        spec, measured = spec._replace(streams=bool(stream)), Measured(**rows.noise)
+        taken = intake.first(rows.X, rows.y, measured, roles.types, spec, rows.groups)
+        state = self._fitted_to(taken, checkpoint, processes, stream)
         schema = state.schema._with(notations=rows.notations, notes=sheet.notes)
         self._replace(state._with(schema=schema), "Fitting again")
         return self
@@ -220,6 +227,7 @@ class GPRegressor(Predictor):
         noise_variance: Any = None,
         *,
         exposure: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Conditions on more rows, given as to `fit`. On a model that is not fitted, this is `fit`.
 
@@ -234,11 +242,13 @@ class GPRegressor(Predictor):
         """
         with self._lock:
             if not self.__sklearn_is_fitted__():
-                return self.fit(X, y, sample_weight, noise_variance, exposure=exposure)
+                return self.fit(
+                    X, y, sample_weight, noise_variance, exposure=exposure, groups=groups
+                )
             state, seed = self._state, settings.seed(self.random_state)
             try:
                 schema, rows = intake.more(
-                    state, X, y, Measured(sample_weight, noise_variance, exposure)
+                    state, X, y, Measured(sample_weight, noise_variance, exposure), groups
                 )
             except intake.NoTargetsError:
                 self._state = state._with(skipped=state.skipped + len(y))

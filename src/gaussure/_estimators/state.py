@@ -30,6 +30,8 @@ class State(Value, tag="State"):
     sketch: Sketch = Sketch()
     labels: Any = None  # a classifier's `LabelSet`
     domain: Domain | None = None  # of a point process
+    copies: int = 0  # rows of the fit that were left out as copies of others
+    groups: int = 0  # how many the fit was given
     pieces: ClassVar[Transient] = Transient()  # the training rows, as each call brought them
 
     @property
@@ -46,7 +48,7 @@ class State(Value, tag="State"):
 
     @property
     def rows(self) -> int:
-        return self.fits[0].lead.certificate.rows
+        return max(model.lead.certificate.rows for model in self.fits)
 
     @property
     def holds_rows(self) -> bool:
@@ -60,7 +62,9 @@ class State(Value, tag="State"):
     @property
     def notes(self) -> list[str]:
         skipped = [f"Skipped {counted(self.skipped, 'row')} with no target."] * bool(self.skipped)
-        return [*self.schema.notes, *skipped, *(c.note for c in self.schema.columns if c.note)]
+        copies = [f"Left out {counted(self.copies, 'row')} that copied another, target and all."]
+        columns = (column.note for column in self.schema.columns if column.note)
+        return [*self.schema.notes, *skipped, *copies * bool(self.copies), *columns]
 
     def alone(self, place: int) -> Self:
         """The model of one target."""

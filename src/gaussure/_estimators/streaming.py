@@ -42,9 +42,14 @@ def sampled(
     def width() -> int:
         """Categories and dates can make more columns than the file has."""
         rows = roles.sample(source.sheet)
-        return intake.first(rows.X, rows.y, Measured(**rows.noise), roles.types, spec)[0].width
+        given = rows.X, rows.y, Measured(**rows.noise), roles.types, spec._replace(streams=True)
+        return intake.first(*given).schema.width
 
-    if not source.streams or not (spec.method is None or spec.method._traits.streams):
+    if (
+        roles.group
+        or not source.streams
+        or not (spec.method is None or spec.method._traits.streams)
+    ):
         return roles.sample(sheet := source.whole()), sheet, None
     if names := encoding.discrete(roles.sample(source.sheet).X, roles.inputs):
         source.draw_levels(names)
@@ -74,6 +79,7 @@ class Stream:
                 continue
             measured = Measured(**sample.noise)
             rows = intake.encoded(schema, sample.X, sample.y, measured, self._traits)[2]
+            rows = rows.take(~np.isnan(rows.y).any(1))  # Targets may share their minibatches.
             parts = {
                 name: getattr(rows, name) for name in ("X", "y", "weight", "known", "exposure")
             }
@@ -108,7 +114,8 @@ class Stream:
         takers = {j: m.lead for j, m in enumerate(state.fits) if m.method._traits.streams}
         done = int(entry.get("done", 0))
         totals = {j: entry.get(f"sums{j}", torch.zeros(())).to(device) for j in takers}
-        counts = entry.get("counts", torch.zeros(2, dtype=torch.int64)).cpu()  # read, and skipped
+        none = torch.zeros(2 + len(state.fits), dtype=torch.int64)
+        counts = entry.get("counts", none).cpu()  # rows read, skipped, and with each target
         (filter_,) = state.sketch.filters
         buckets = entry.get("buckets", torch.zeros((), dtype=torch.int64)).cpu()
         schema = _with_lasts(schema, dates, entry["lasts"].tolist()) if done else schema
@@ -116,17 +123,19 @@ class Stream:
         for start in range(done, source.pieces, _ROUND):
             run.show("Conditioning on every row", start / source.pieces)
             sums = {j: gp.statistics(None) for j, gp in takers.items()}
-            read, hits = torch.zeros(2, dtype=torch.int64), 0 * filter_.counts()
+            read, hits = none.clone(), 0 * filter_.counts()
             for sheet in itertools.islice(sheets, _ROUND):
                 if not sheet.rows:
                     continue
                 sample = self._typed(schema, sheet)
-                read[1] += int(np.isnan(sample.truth.reshape(sheet.rows, -1)).any(1).sum())
+                read[1] += int(np.isnan(sample.truth.reshape(sheet.rows, -1)).all(1).sum())
                 if sample.counted.any():
                     given = sample.X, sample.y, Measured(**sample.noise)
                     schema, rows = intake.more(state._with(schema=schema), *given)
-                    targets = rows.targets(device)
-                    sums = {j: sums[j] + gp.statistics(targets[j]) for j, gp in takers.items()}
+                    targets = [*map(intake.observed, rows.targets(device))]
+                    for j, gp in takers.items():
+                        sums[j] = sums[j] + gp.statistics(targets[j] or None)
+                    read[2:] += torch.tensor([*map(len, targets)])
                     read[0] += len(rows.X)
                     hits += filter_.counts(rows.hashes)
             totals = {j: totals[j] + processes.total(sums[j]) for j in takers}
@@ -144,9 +153,10 @@ class Stream:
                 "done": torch.tensor(start + _ROUND),
             }
             run.mark()
-        more, skipped = counts.tolist()
+        more, skipped, *each = counts.tolist()
         models = tuple(
-            takers[j].plus(totals[j], more) if j in takers else m for j, m in enumerate(state.fits)
+            takers[j].plus(totals[j], each[j]) if j in takers else m
+            for j, m in enumerate(state.fits)
         )
         update.report(state.fits, models)
         if short := [model for j, model in enumerate(models) if j not in takers]:

@@ -3,6 +3,8 @@
 import html
 from typing import Any
 
+import numpy as np
+
 from gaussure._core.parameters import as_numbers
 from gaussure._estimators.state import State
 from gaussure._models.ensemble import Fitted
@@ -24,6 +26,7 @@ def of_model(state: State, more: dict[str, Any]) -> dict[str, Any]:
         "kernel": state.each(lambda model: text(model, "kernel")),
         "method": state.each(lambda model: text(model, "method")),
         **more,
+        "hyperparameters": state.each(lambda model: _estimates(model.lead.estimates)),
         "certificate": state.each(lambda model: _figures(model.certificate)),
         "holds_training_rows": state.holds_rows,
         "tried": state.tried,
@@ -44,6 +47,15 @@ def of_table(state: State, more: dict[str, Any]) -> dict[str, Any]:
         "log_evidence": state.each(lambda model: model.lead.log_evidence),
     }
     return of_model(state, table)
+
+
+def _estimates(estimates: dict[str, Any] | None) -> dict[str, Any] | None:
+    """JSON has no infinity, so an end that is not finite is None."""
+
+    def plain(values: Any) -> Any:
+        return np.ma.masked_invalid(np.array(values, float)).tolist()
+
+    return {name: plain(three) for name, three in estimates.items()} if estimates else None
 
 
 def _figures(certificate: Certificate) -> dict[str, Any]:

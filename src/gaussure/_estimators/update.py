@@ -5,7 +5,7 @@ import warnings
 from gaussure._core.errors import ApproximationWarning
 from gaussure._core.linalg import JITTERED
 from gaussure._estimators import memory
-from gaussure._estimators.intake import Labelled
+from gaussure._estimators.intake import Labelled, observed
 from gaussure._estimators.state import State
 from gaussure._models.ensemble import Fitted
 from gaussure._models.gp import GP
@@ -17,8 +17,8 @@ _FEWEST = 20  # A program may well add a few rows again, as when it repeats a me
 def updated(state: State, schema: Schema, rows: Labelled, seed: int) -> State:
     if len(rows.y) >= _FEWEST and (sign := memory.seen(state, rows)):
         warnings.warn(f"{sign}, so they now count twice; give only new rows.", stacklevel=4)
-    pairs = zip(state.fits, rows.targets(state.fits[0].lead.device), strict=True)
-    models = tuple(model.update(target, seed) for model, target in pairs)
+    pairs = zip(state.fits, map(observed, rows.targets(state.fits[0].lead.device)), strict=True)
+    models = tuple(model.update(target, seed) if len(target) else model for model, target in pairs)
     report(state.fits, models)
     state = state._with(
         fits=models, schema=schema, scores=None, skipped=state.skipped + rows.skipped

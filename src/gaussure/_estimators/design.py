@@ -1,0 +1,128 @@
+"""How a fit's rows are encoded, once it is known which of them are copies or belong together."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gaussure._auto import groups as auto
+from gaussure._core.data import Array, RandomEffect, numpy_generator
+from gaussure._core.errors import GaussureError, warn
+from gaussure._core.names import find_column
+from gaussure._core.parameters import duration_in, map_parameters
+from gaussure._inference.specification import Specification
+from gaussure._tables.encode import encoding
+from gaussure._tables.encode.arrays import Inputs
+from gaussure._tables.encode.columns import Levels, Number
+from gaussure._tables.encode.encoding import Coding, Learned
+from gaussure._tables.encode.groups import Places, numbered, row_codes
+from gaussure.kernels import Kernel
+from gaussure.kernels._group import Group, leaves
+
+_CYCLIC = ("period", "frequency")
+
+
+class Design(NamedTuple):
+    spec: Specification  # with the table's metadata and random effects
+    learned: Learned
+    blocks: Places | None  # Rows of the same number stay on one side of any split.
+
+
+def encoded(
+    spec: Specification, given: Inputs, y: Array, names: Any, types: Any, many: bool
+) -> Learned:
+    """`many` lets a category of many levels be a random effect, if the model can have one."""
+    many = many and _takes_effects(spec, y) and not auto.fixes_columns(spec)
+    coding = _coding(spec.kernel, given.names, many)
+    return encoding.learn(given, y, names, types, not _keeps_time(spec.kernel), spec.seed, coding)
+
+
+def is_grouped(spec: Specification, groups: Array | None) -> bool:
+    """Whether the user asked for a random effect.
+
+    Then no category may be encoded by its effects. Those come from a level's other rows, so with
+    the level's own mean they would reveal each row's target.
+    """
+    return groups is not None or any(isinstance(k, Group) for k in leaves(spec.kernel))
+
+
+def designed(
+    spec: Specification, given: Inputs, y: Array, types: Any, learned: Learned, groups: Array | None
+) -> Design:
+    """With an effect for each grouping that needs one, or else with blocks for the splits."""
+    asks = any(isinstance(k, Group) and k.columns is None for k in leaves(spec.kernel))
+    takes, blocks = _takes_effects(spec, y), None if groups is None else numbered(groups)
+    if blocks is not None and not blocks.any():
+        raise GaussureError("groups has one label only, so nothing shows how groups differ.")
+    if groups is not None and (asks or takes):
+        learned = learned.with_groups(groups)
+    elif groups is not None and not auto.holds_out(spec):
+        warn("With these settings groups changes nothing; add Group() to the kernel.")
+    schema, X, guide = learned.schema, learned.X, y[:, y.std(0).argmax()]
+    metadata, columns = schema.metadata, schema.columns
+    results: list[auto.Tested] = []
+
+    def so_far() -> Specification:
+        return spec._replace(metadata=metadata._replace(effects=tuple(r.effect for r in results)))
+
+    def index(places: list[int]) -> list[int]:
+        return [metadata.spans[j][0] for j in places] if metadata.spans else places
+
+    def tested(places: list[int], inputs: bool) -> auto.Tested:
+        keys = tuple(metadata.names[j] if metadata.names else j for j in places)
+        return auto.tested(so_far(), X, guide, RandomEffect(keys, inputs), index(places))
+
+    if schema.grouped and not asks:
+        results.append(auto.tested(so_far(), X, guide, RandomEffect(), [X.shape[1] - 1]))
+    named = _coding(spec.kernel, given.names, False).labels
+    coded = {j: c for j, c in enumerate(columns) if isinstance(c, Levels) and c.name not in named}
+    for j in sorted(coded, key=lambda j: -len(coded[j].levels)):
+        results.append(tested([j], False))
+    if coded and not (is_grouped(spec, groups) or any(auto.matters(r, len(y)) for r in results)):
+        learned = encoded(spec, given, y, schema.targets, types, many=False)
+        return designed(spec, given, y, types, learned, groups)
+
+    if groups is None and spec.optimize and not (spec.kernel or metadata.image or spec.streams):
+        numbers = [j for j, column in enumerate(columns) if isinstance(column, Number)]
+        cells = X if schema.plain else X[:, index(numbers)]
+        shared = [numbers[i] for i in auto.shared_columns(cells)]
+        if shared and auto.matters(found := tested(shared, True), len(y)):
+            if takes and not schema.has_effects:
+                results.append(found)
+            else:
+                blocks = _half_apart(numbered(row_codes(X[:, index(shared)])), spec.seed)
+    return Design(auto.with_exact_method(so_far(), len(y)), learned, blocks)
+
+
+def _takes_effects(spec: Specification, y: Array) -> bool:
+    return auto.takes_effects(spec, len(y), y.shape[1] if spec.traits.classes else 1)
+
+
+def _half_apart(groups: Places, seed: int) -> Places:
+    """Half of the groups fall into single rows, so that both new and known groups are held out."""
+    apart = (numpy_generator(seed).random(groups.max() + 1) < 0.5)[groups]
+    return numbered(np.where(apart, -1.0 - np.arange(len(groups)), groups))
+
+
+def _coding(kernel: Kernel | None, names: list[str], many: bool) -> Coding:
+    """The columns that the kernel's groups name, and those that its other parts read."""
+    labels, inputs, read = set[str](), set[str](), set[str]()
+    for leaf in leaves(kernel):
+        keys = [c for c in leaf.columns or () if isinstance(c, str) or 0 <= c < len(names)]
+        if names == [*map(str, range(len(names)))]:  # Binding says what is wrong with a name.
+            keys = [c for c in keys if isinstance(c, int)]
+        found = {names[c] if isinstance(c, int) else find_column(c, names) for c in keys}
+        if isinstance(leaf, Group):
+            labels |= found
+        else:
+            read |= found if leaf.columns else {*names}
+        if not isinstance(leaf, Group) or leaf.inputs:
+            inputs |= found
+    return Coding(labels, inputs, (read if kernel else {*names}) if many else set())
+
+
+def _keeps_time(kernel: Kernel | None) -> bool:
+    """Whether a kernel has cycles or durations of its own, and so wants dates as they are."""
+    signs: list[object] = []
+    if kernel is not None:
+        map_parameters(kernel, lambda h, role: signs.append(role in _CYCLIC or duration_in(h)))
+    return any(signs)
