@@ -25,9 +25,10 @@ _KEPT_PAIRS = 0.25  # Of the pairs of rows in a group, a column that describes g
 _PILOT_ROWS, _PILOT_ROWS_EACH = 300, 8  # enough groups, and rows of each, to show an effect
 _PILOT_COLUMNS = 16  # With more, a pilot has one length scale, and groups get no slopes.
 _TRAINING_ROWS = 1500  # of a larger table, for its hyperparameters
+_SPARE = 100  # With so many groups, some are held out whole even if no effect of theirs shows.
 _NATS = 3.0  # what a term must add to the pilot's evidence
-_CLEAR = 0.05  # the nats a row for which a table gets random effects that were not asked for
-_STRONG = 0.1  # the same where they mean the exact GP in place of a stack
+_CLEAR = 0.05  # the nats a row for which a category becomes a random effect
+_STRONG = 0.1  # the same where it means the exact GP in place of a stack
 
 
 class Tested(NamedTuple):
@@ -38,9 +39,14 @@ class Tested(NamedTuple):
 
 def matters(result: Tested, rows: int) -> bool:
     """On a large table, the encoded effects of a category already hold its levels."""
-    if rows <= at.UNSTACKED:
-        return result.gain > _CLEAR
-    return (result.gain if result.effect.inputs else result.beyond_levels) > _STRONG
+    if result.effect.inputs:  # Short length scales can mimic these groups, so any gain tells.
+        return result.gain > 0
+    return result.gain > _CLEAR if rows <= at.UNSTACKED else result.beyond_levels > _STRONG
+
+
+def can_spare(groups: Places) -> bool:
+    """Whether a network would miss little if some of these groups were held out."""
+    return len(groups) > at.UNSTACKED and groups.max() >= _SPARE
 
 
 def tries_categories(rows: int, columns: int) -> bool:

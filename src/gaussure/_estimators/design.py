@@ -85,11 +85,12 @@ def designed(
         numbers = [j for j, column in enumerate(columns) if isinstance(column, Number)]
         cells = X if schema.plain else X[:, index(numbers)]
         shared = [numbers[i] for i in auto.shared_columns(cells)]
-        if shared and auto.matters(found := tested(shared, True), len(y)):
-            if takes and not schema.has_effects:
+        if shared:
+            found, people = tested(shared, True), numbered(row_codes(X[:, index(shared)]))
+            if (matters := auto.matters(found, len(y))) and takes and not schema.has_effects:
                 results.append(found)
-            else:
-                blocks = _half_apart(numbered(row_codes(X[:, index(shared)])), spec.seed)
+            elif matters or auto.can_spare(people):
+                blocks = _half_apart(people, spec.seed)
     return Design(auto.with_exact_method(so_far(), len(y)), learned, blocks)
 
 
