@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from gaussure._auto import thresholds as at
+from gaussure._auto.search import is_spatial
 from gaussure._core.data import Array, Data, RandomEffect, Rows, numpy_generator
 from gaussure._core.parameters import parameters_of
 from gaussure._core.run import Run
@@ -70,6 +71,16 @@ def holds_out(spec: Specification) -> bool:
     """Whether a fit that takes no effects still sets its error bars by rows that it holds out."""
     network = spec.kernel._trains if spec.kernel else not (spec.method or spec.tolerance)
     return isinstance(spec.method, Stack) or (spec.optimize and network)
+
+
+def keeps_copies(spec: Specification, counts: Places, columns: int) -> bool:
+    """Whether rows that appear `counts` times each should stay, on one side of any split.
+
+    Under a link, a copy is the same as a weight. Where held-out rows set the noise, copies cannot
+    shrink it, and uneven counts show a network which rows are common.
+    """
+    large = len(counts) > at.SMALL and holds_out(spec) and not is_spatial(spec, columns)
+    return spec.traits.linked or bool(large and spec.traits.additive and np.gcd.reduce(counts) == 1)
 
 
 def fixes_columns(spec: Specification) -> bool:

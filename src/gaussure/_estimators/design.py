@@ -53,6 +53,8 @@ def designed(
     takes, blocks = _takes_effects(spec, y), None if groups is None else numbered(groups)
     if blocks is not None and not blocks.any():
         raise GaussureError("groups has one label only, so nothing shows how groups differ.")
+    if asks and groups is None and any(c.kind == "category" for c in learned.schema.columns):
+        raise GaussureError("Group() does not say which labels to read; give columns= or groups=.")
     if groups is not None and (asks or takes):
         learned = learned.with_groups(groups)
     elif groups is not None and not auto.holds_out(spec):

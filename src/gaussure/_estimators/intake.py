@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gaussure._auto.groups import tries_categories
+from gaussure._auto.groups import keeps_copies, tries_categories
 from gaussure._core.data import Array, Data, Rows, as_tensor
 from gaussure._core.errors import GaussureError, brief
 from gaussure._estimators import copies, design
@@ -169,7 +169,7 @@ def _learned(
         ties = numbered(row_codes(cells, *rows[1:4], rows.exposure, rows.groups))
         if not copies.beyond_chance(cells, rows.y, ties):
             ties = None
-        elif not spec.traits.linked:  # Under a link, a copy is the same as a weight.
+        elif not keeps_copies(spec, np.bincount(ties), cells.shape[1]):
             origins, ties = ties, None
             keep = np.isin(np.arange(len(origins)), copies.firsts(origins))
             given, rows, guide, y = given.rows(keep), rows.take(keep), guide[keep], y[keep]
