@@ -62,7 +62,8 @@ def _fits(spec: Specification, targets: list[Rows], run: Run) -> list[Fit]:
     if len(rows) > at.SMALL and is_spatial(spec, rows.columns):
         return [_spatial(spec, *pair) for pair in run.shared(targets)]
     if spec.kernel is None and not spec.streams:
-        if len(rows) <= (at.UNSTACKED if free and rows.columns > SPATIAL else at.SMALL):
+        stacks = free and rows.columns > SPATIAL and not spec.metadata.effects
+        if len(rows) <= (at.UNSTACKED if stacks else at.SMALL):
             return [_small(spec, *pair) for pair in run.shared(targets)]
         if free:
             return _large(spec, targets, run)

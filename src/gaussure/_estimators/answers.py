@@ -99,7 +99,10 @@ def check_targets(state: State, y: Array, exposure: Any) -> None:
     """Refuses targets that the model calls impossible, as when their exposure is left out."""
     for model, column in zip(state.fits, torch.tensor(y).view(len(y), -1).mT, strict=True):
         trials = None if exposure is None else torch.tensor(np.asarray(exposure, float))
-        moved(model.lead.likelihood, CPU)._check(Data(column, column, exposure=trials))
+        data = Data(column, column, exposure=trials)
+        if column.isnan().any():
+            data = data.take(~column.isnan())
+        moved(model.lead.likelihood, CPU)._check(data)
 
 
 def conformal_scores(state: State, X: Any, y: Any, measured: Measured, force: bool) -> Array:

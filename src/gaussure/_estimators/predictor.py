@@ -104,10 +104,15 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator):  # type: igno
         X = X.detach().cpu() if hasattr(X, "detach") else X
         predicted = np.asarray(self.predict(X, exposure=exposure))
         truth = self._fitted.schema.in_order(*read_targets(y, len(predicted)))
-        keep = ~np.isnan(truth).any(1)
         weight = read_row_values("sample_weight", sample_weight, len(truth))
-        weight = None if weight is None else weight[keep]
-        return float(r2_score(truth[keep], predicted[keep], sample_weight=weight))
+        weight = np.ones(len(truth)) if weight is None else weight
+        targets = zip(truth.T, predicted.reshape(truth.shape).T, ~np.isnan(truth.T), strict=True)
+        each = [r2_score(a[k], b[k], sample_weight=weight[k]) for a, b, k in targets if k.any()]
+        if not each:
+            raise GaussureError(
+                "Every row's target is missing (NaN), so there is nothing to score."
+            )
+        return float(np.mean(each))
 
     def loo(
         self,

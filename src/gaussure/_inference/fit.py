@@ -21,6 +21,7 @@ from gaussure._inference.start import SAMPLE, Fit, started
 from gaussure._models.extrapolation import Extrapolation
 from gaussure._models.gp import GP, Conditioned
 from gaussure.kernels._base import Binding
+from gaussure.kernels._group import with_random_effects
 from gaussure.methods._base import Certificate, Certified, Prior, certified
 
 _MAX_TRAINING_RANK = 1024
@@ -63,7 +64,8 @@ def _trained(
 ) -> list[Fit]:
     seed, first, additive = spec.seed, targets[0], spec.traits.additive
     X, dim = first.sample(SAMPLE, seed).all().X, spec.method._traits.latent_columns
-    kernel = spec.kernel._bound(Binding(X, spec.metadata, seed, spec.optimize, dim))
+    kernel = with_random_effects(spec.kernel, spec.metadata)
+    kernel = kernel._bound(Binding(X, spec.metadata, seed, spec.optimize, dim))
     learns = spec.optimize and bool(kernel._networks() and adamw.trainable(kernel))
     joint = learns and kernel._joint
     with torch.no_grad():

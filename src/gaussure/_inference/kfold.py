@@ -23,13 +23,15 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 def train(
-    inputs: Tensor, outputs: int, loss: Loss, run: Run, seed: int
+    inputs: Tensor, outputs: int, loss: Loss, run: Run, seed: int, blocks: Tensor | None = None
 ) -> tuple[KFoldEnsemble, Tensor]:
     """The ensemble, and each row's outputs from the network that did not train on it."""
     random, device, count = generator(seed), inputs.device, len(inputs)
     ensemble = KFoldEnsemble(Ranker.of(inputs), (), inputs[:0])
     x = ensemble.prepared(inputs).float()
     fold = (torch.randperm(count, generator=random) % _FOLDS).to(device)
+    if blocks is not None:  # A network would learn a block's error from its other rows.
+        fold = blocks.unique(return_inverse=True)[1] % _FOLDS
     trains = fold != torch.arange(_FOLDS, device=device)[:, None]
     weights = _random(x.shape[1], 48 if count > 4000 else 24, outputs, random, device)
     # Decay acts as a prior, and spares the last bias.

@@ -54,7 +54,8 @@ def stack(members: Sequence[Fit], run: Run) -> Fit:
     inputs = gate.inputs(
         data.X, [_blurred(f, seed + 2 + i, random) for i, f in enumerate(marginals)]
     )
-    network, out_of_fold = kfold.train(inputs, len(gate.offset), loss, run, seed)
+    blocks = (lead.rows.subset(lead.split.held.sort().values) if lead.split else lead.rows).blocks
+    network, out_of_fold = kfold.train(inputs, len(gate.offset), loss, run, seed, blocks)
     everyone = torch.arange(len(data.y), device=data.y.device)
     if outliers:
         gate.offset[-2] += _calibration(outliers, *_errors(*blended(out_of_fold, everyone), unit))

@@ -149,7 +149,8 @@ class Fit(WithConstants):
         """The held rows, or else all. Diagnostics could give a left-out row's target away."""
         if self.split is None:
             return self.left_out(self.validation_places(len(self.rows)))
-        predict = self.held_out if self.model.posterior.diagnoses else self.left_out
+        together = self.model.posterior.diagnoses or self.rows.blocks is not None
+        predict = self.held_out if together else self.left_out
         return predict(self.split.held.sort().values)
 
     def _validation(self, which: Tensor, outputs: list[Marginals]) -> Validation:
@@ -175,7 +176,7 @@ def started(
     labels = rows.labels()
     size, offset = likelihood._traits.size, torch.zeros_like(labels.y)
     if size is None:
-        mean_function = _least_squares(spec.mean, rows)
+        mean_function = _least_squares(spec.mean, rows, spec.metadata.codes)
         offset = torch.cat([mean_function(chunk.X) for chunk in rows.chunks()])
         sites = labels._replace(y=labels.y - offset) if spec.mean != "zero" else labels
     else:
@@ -271,7 +272,7 @@ def _by_precision(rows: Rows) -> Rows:
     return rows.map(reweigh)
 
 
-def _least_squares(kind: str, rows: Rows) -> MeanFunction:
+def _least_squares(kind: str, rows: Rows, codes: tuple[int, ...]) -> MeanFunction:
     if kind == "zero":
         return MeanFunction(0.0 if rows.stored.y.ndim == 1 else 0 * rows.stored.y[0].nan_to_num())
     rows = _by_precision(rows)
@@ -285,6 +286,7 @@ def _least_squares(kind: str, rows: Rows) -> MeanFunction:
             f"and has {len(rows)}; use mean='constant'."
         )
     centre, spread = spreads(rows)
+    spread[list(codes)] = torch.inf  # The code of a group has no slope.
     gram, projection = (
         centre.new_zeros(len(centre), len(centre)),
         torch.zeros_like(centre),

@@ -267,6 +267,7 @@ class Scaled(Wrapper, tag="Scaled"):
                 f"{X.shape[1]}; start from a new one."
             )
         ranker = moved(ranker, X.device)
-        metadata = (ColumnMetadata() if self.columns else binding.metadata)._replace(dates=())
+        metadata = ColumnMetadata() if self.columns else binding.metadata
+        metadata = metadata._replace(dates=(), codes=(), grouped=False)
         base = self.base._bound(binding._replace(X=ranker(X[:2]), metadata=metadata))
         return picking._with(base=base, _ranker=ranker)

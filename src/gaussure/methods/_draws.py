@@ -11,6 +11,7 @@ from gaussure.methods._base import Draws, Prior
 from gaussure.methods._bases.base import Features
 from gaussure.methods._bases.fourier import FourierMap
 from gaussure.methods._bases.pivots import choose_points
+from gaussure.methods._group_draws import by_group
 
 PRIOR_RANK = 2048
 
@@ -22,6 +23,10 @@ def normal(rows: int, count: int, random: torch.Generator, like: Tensor) -> Tens
 def prior_draws(kernel: Kernel, near: Tensor, count: int, random: torch.Generator) -> Draws:
     """Draws from a finite basis of the kernel, which serves best around the rows `near`."""
     seed = int(torch.randint(2**31, (), generator=random))
+    if grouped := by_group(
+        kernel, near.shape[1], seed, lambda k, g: prior_draws(k, near, count, g)
+    ):
+        return grouped
     if isinstance(kernel, Sum):
         terms = [(p, prior_draws(p, p._pick(near), count, random)) for p in kernel.parts]
         return Draws(
