@@ -51,7 +51,11 @@ def complete(spec: Specification, rows: Rows, **changes: Any) -> Specification:
     if method is None:
         # Fourier features converge slowly: they need a network that adapts to them.
         adapts = spec.optimize and kernel._trains and kernel._joint
-        waves = adapts and spec.tolerance is None and isinstance(kernel._head, Stationary)
+        waves = (
+            adapts
+            and spec.tolerance is None
+            and isinstance(getattr(kernel, "base", None), Stationary)
+        )
         ranks = (None, None) if additive else (readout.RANK, 256)
         method = Exact() if _is_small(rows) else Fourier(ranks[0]) if waves else Inducing(ranks[1])
     if not (additive or method._traits.local):

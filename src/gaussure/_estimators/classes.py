@@ -10,6 +10,7 @@ from gaussure._core.data import Array, Marginals
 from gaussure._estimators.records import Logistic
 from gaussure._estimators.state import State
 from gaussure._tables.encode.labels import read_labels
+from gaussure._tables.encode.schema import Encoded
 
 _SURE = 1e-12  # No quadrature resolves a smaller chance.
 
@@ -26,12 +27,21 @@ def truth(state: State, y: Any, rows: int) -> tuple[Array, Any]:
 
 def probabilities(state: State, X: Any) -> Array:
     """(n, classes or labels)."""
-    return _completed(state, _likelihood(state)._probabilities(_marginals(state, X)))
+    rows, chances = state.schema.encode(X, "GPClassifier"), _likelihood(state)._probabilities
+    added, parts = _imputed(state, rows), state.fits[0].marginal_mixture(rows.X)
+    each = [w * chances(Marginals(f.mean, f.variance + added)) for w, f in parts]
+    return _completed(state, torch.stack(each).sum(0))
 
 
 def bands(state: State, X: Any, level: float) -> Array:
     """(2, n, classes or labels): central intervals for the probabilities themselves."""
-    ends = _likelihood(state)._band(_marginals(state, X), level).numpy()
+    rows, odds = state.schema.encode(X, "GPClassifier"), state.labels.odds
+    f = state.fits[0].marginals(rows.X)
+    f = Marginals(f.mean, f.variance + _imputed(state, rows))
+    if odds is not None:
+        shift = f.mean.new_tensor(odds).clamp_min(_SURE).log()
+        f = f._replace(mean=f.mean + (shift.diff() if len(odds) == 2 else shift))
+    ends = _likelihood(state)._band(f, level).numpy()
     return ends if ends.shape[2] > 1 else np.concatenate([1 - ends[::-1], ends], 2)
 
 
@@ -46,14 +56,10 @@ def _likelihood(state: State) -> Any:
     return state.fits[0].lead.likelihood
 
 
-def _marginals(state: State, X: Any) -> Marginals:
-    """A missing input adds its imputation variance to that of the latent functions."""
-    rows, (model,) = state.schema.encode(X, "GPClassifier"), state.fits
-    f, added = (
-        model.marginals(rows.X),
-        rows.imputation_variance(lambda X: model.marginals(X).mean.numpy()),
-    )
-    return Marginals(f.mean, f.variance + f.mean.new_tensor(added))
+def _imputed(state: State, rows: Encoded) -> Tensor:
+    """What missing inputs add to the variance of the latent functions."""
+    added = rows.imputation_variance(lambda X: state.fits[0].marginals(X).mean.numpy())
+    return torch.tensor(added, dtype=torch.float64)
 
 
 def _completed(state: State, outputs: Tensor) -> Array:
@@ -61,4 +67,7 @@ def _completed(state: State, outputs: Tensor) -> Array:
     if state.labels.several:
         return chances
     chances = np.c_[1 - chances, chances] if len(state.labels.values) == 2 else chances
+    if state.labels.odds is not None:
+        chances = chances * state.labels.odds
+        chances = chances.clip(_SURE * chances.sum(1, keepdims=True))
     return chances / chances.sum(1, keepdims=True)
