@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from gaussure import GPRegressor, Training
+from gaussure import Fixed, GPRegressor, Training
+from gaussure._core.parameters import map_parameters
 
 QUICK = Training(epochs=3, batch_size=64)
 
@@ -21,8 +22,13 @@ def truth(X):
 
 def held(kernel, method, noise=0.05, **settings):
     """A model with the hyperparameters exactly as given."""
-    settings = {"mean": "zero", "optimize": False} | settings
+    settings = {"mean": "zero", "optimize": False, "average": False} | settings
     return GPRegressor(kernel, method, f"Gaussian(variance={noise})", **settings)
+
+
+def fixed(value):
+    """A fitted kernel or likelihood, with each of its numbers held."""
+    return map_parameters(value, lambda number, _: Fixed(number))
 
 
 def dense_kernel(A, B, lengthscale, variance, nu=None):

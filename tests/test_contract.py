@@ -11,7 +11,7 @@ from cauchy import Cauchy
 from gamma import Gamma
 from scipy import special
 from sines import Sines
-from support import table, truth
+from support import fixed, table, truth
 
 import gaussure as gs
 
@@ -51,6 +51,9 @@ PAIRS += [("Matern()", "Neighbors(16)"), ("RBF()", STACK), ("RBF()", "Inducing(4
 PAIRS += [("RBF()", "Inducing(rank=40)", likelihood) for likelihood in LIKELIHOODS]
 PAIRS += [("RBF()", "Inducing(rank=40)", own) for own in ("NegativeBinomial()", "Hurdle()")]
 PAIRS += [("RBF()", STACK, "Poisson()"), (NETWORK, "Fourier(60)", "Censored(high=58)")]
+AVERAGED = "RBF(ard=True)"  # Only this kernel's fits average over hyperparameters.
+PAIRS += [(AVERAGED, "Exact()"), (AVERAGED, "Inducing(rank=40)")]
+PAIRS += [(AVERAGED, "Inducing(rank=40)", own) for own in ("StudentT()", "Poisson()")]
 OWN_SPREAD = "Poisson", "Negative", "Binomial", "Censored", "Hurdle"
 X, _, T = table(300)
 X = np.round(X * 5) / 5  # on a grid, with missing and repeated cells
@@ -78,11 +81,12 @@ def fitted(kernel, method, likelihood="auto", transform="none"):
     stochastic = "Deep" in f"{kernel}{method}" or "Variational" in str(method)
     deep = gs.Training(epochs=40, batch_size=64) if stochastic else gs.Training(epochs=20)
     gp = gs.GPRegressor(kernel, method, likelihood, target_transform=transform, training=deep)
+    gp.set_params(average=isinstance(kernel, str) and kernel.startswith(AVERAGED))
     return gp.fit(X, observed(X, gp)[0])
 
 
 def has(gp, *words):
-    text = f"{gp.method} {gp.likelihood} {gp.target_transform}"
+    text = f"{gp.method} {gp.likelihood} {gp.target_transform} {'Average' * gp.average}"
     return any(word in text.replace("NegativeBinomial", "Negative") for word in words)
 
 
@@ -125,7 +129,7 @@ def test_its_answers_agree(gp):
     noise = gp.likelihood_.variance
     if has(gp, "Gamma"):  # its own, and that of its log-normal mean
         noise = (np.exp(noise) * (1 + 1 / gp.likelihood_.shape) - 1) * (mean**2 + latent**2)
-    if not has(gp, "Stack", "log", "Varying", *OWN_SPREAD):
+    if not has(gp, "Stack", "log", "Varying", "Average", *OWN_SPREAD):
         np.testing.assert_allclose(std**2 - latent**2, noise)
     np.testing.assert_allclose((predicted.mean, predicted.std), (mean, std))
     np.testing.assert_allclose(gp.predict_interval(T, 0.8), predicted.quantile([[0.1], [0.9]]))
@@ -189,10 +193,14 @@ def test_has_a_certificate(gp):
 
 
 def test_the_fitted_values_rebuild_it(gp):
-    if gp.method_._traits.epochs or has(gp, "learn", "Stack", "Varying", "Neighbors", "Hurdle"):
+    if gp.method_._traits.epochs or has(
+        gp, "learn", "Stack", "Varying", "Neighbors", "Hurdle", "Average"
+    ):
         pytest.skip("a learned basis, a gate or a second kernel is kept only by the model file")
     parts = map(spelled, (gp.kernel_, gp.method_, gp.likelihood_))
     twin = gs.GPRegressor(*parts, target_transform=gp.target_transform, optimize=False)
+    if not gp.kernel_._trains:  # Only a fit that optimises is in doubt about its mean.
+        twin.set_params(kernel=fixed(gp.kernel_), likelihood=fixed(gp.likelihood_), optimize=True)
     twin.fit(X, observed(X, gp)[0])
     close = 1e-7 if normal(gp) else 1e-4 if has(gp, "Gamma") else 0.05  # Its sites are iterated.
     np.testing.assert_allclose(twin.predict(T, True), gp.predict(T, True), rtol=close)
@@ -261,10 +269,12 @@ def test_the_seed_decides_and_global_state_is_untouched(gp):
 def test_every_likelihood_works_with_every_method(kernel, method, likelihood):
     rows = (X[:100] * 2.5).round() / 2.5
     brief = gs.Training(30, 50) if "Deep" in kernel + method or "Var" in method else gs.Training(4)
-    gp = gs.GPRegressor(kernel, method, likelihood, training=brief)
+    gp = gs.GPRegressor(kernel, method, likelihood, training=brief, average=False)
     y, signal = observed(rows, gp)[0], truth(rows[:, :1] if method == "Toeplitz" else rows)
     if likelihood == "classes":
-        gp = gs.GPClassifier(kernel, method, training=brief).fit(rows, np.digitize(y, [46, 54]))
+        gp = gs.GPClassifier(kernel, method, training=brief, average=False).fit(
+            rows, np.digitize(y, [46, 54])
+        )
         predicted = gp.predict_proba(rows) @ np.arange(3)
     else:
         predicted = gp.fit(rows, y).predict(rows, latent=True)

@@ -44,7 +44,9 @@ def test_fit_predict_and_evaluate_agree_with_python(run):
 
     scores = json.loads(run("evaluate model test.parquet --json").out)
     assert list(scores) == ["rmse", "mae", "nlpd", "crps", "coverage"]
-    assert scores["nlpd"] == pytest.approx(gs.metrics.nlpd(y[120:], *expected[:2]))
+    assert scores["nlpd"] == pytest.approx(
+        gs.metrics.nlpd(y[120:], gp.predict_distribution(X[120:]))
+    )
 
 
 def test_several_files_a_tolerance_and_inspect(run):

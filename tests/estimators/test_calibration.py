@@ -17,7 +17,7 @@ def skewed(random, rows):
 
 def test_coverage_is_the_level_on_average():
     random = np.random.default_rng(0)
-    gp = gs.GPRegressor(method="Mercer(12)").fit(*skewed(random, 200))
+    gp = gs.GPRegressor(method="Mercer(12)", average=False).fit(*skewed(random, 200))
     covered = []
     for _ in range(1000):
         gp.calibrate(*skewed(random, 99))

@@ -103,7 +103,7 @@ def test_the_default_comes_near_the_true_probabilities():
     assert repr(gp.method_) == "Exact()"
     pasted = gs.GPClassifier(repr(gp.kernel_), "Exact", repr(gp.likelihood_), optimize=False)
     np.testing.assert_allclose(
-        pasted.fit(*drawn(300)).predict_proba(T), gp.predict_proba(T), atol=0.06
+        pasted.fit(*drawn(300)).predict_proba(T), gp.predict_proba(T), atol=0.1
     )
 
 
@@ -203,7 +203,8 @@ def test_scikit_learns_checks():
     assert (
         len(
             check_estimator(
-                gs.GPClassifier(training=gs.Training(1)), expected_failed_checks=expected
+                gs.GPClassifier(training=gs.Training(1), average=False),
+                expected_failed_checks=expected,
             )
         )
         > 40

@@ -133,6 +133,7 @@ def test_units_and_offsets_change_nothing():
     moved = gs.GPPointProcess(cells=48).fit(FEW * scale + offset, np.c_[offset, offset + scale])
     again = moved.predict(FEW * scale + offset) * scale.prod()
     np.testing.assert_allclose(again, plain.predict(FEW), rtol=1e-3)
+    plain.set_params(average=False).fit(FEW, SQUARE)
     pasted = quick(repr(plain.kernel_)).fit(FEW, SQUARE)
     np.testing.assert_allclose(pasted.predict(FEW), plain.predict(FEW), rtol=0.02)
 

@@ -174,7 +174,9 @@ def test_varying_noise_weighs_new_rows_by_where_they_lie():
     random = np.random.default_rng(0)
     x = random.uniform(-3, 3, (300, 1))
     seen = np.sin(x[:, 0]) + np.where(x[:, 0] > 0, 1, 0.05) * random.normal(size=300)
-    gp = gs.GPRegressor("RBF", "Exact", "VaryingNoise", training=gs.Training(5)).fit(x, seen)
+    gp = gs.GPRegressor("RBF", "Exact", "VaryingNoise", training=gs.Training(5), average=False).fit(
+        x, seen
+    )
     for row in [[-2.0]], [[2.0]]:
         mean, latent = gp.predict(row, True, latent=True)
         share = latent**2 / gp.predict(row, True)[1] ** 2

@@ -151,10 +151,12 @@ def test_prior_samples_have_the_kernels_covariance():
 
 def test_columns_by_name_follow_the_table():
     frame = pd.DataFrame({"junk": y[::-1], "b": X[:, 1], "a": X[:, 0]})
-    gp = gs.GPRegressor("RBF(columns='A') + Linear(columns=['b'])").fit(frame, y)
+    gp = gs.GPRegressor("RBF(columns='A') + Linear(columns=['b'])", mean="zero", average=False).fit(
+        frame, y
+    )
     assert "columns=['A']) + Linear(" in repr(gp.kernel_)
     assert gs.metrics.rmse(truth(X), gp.predict(frame.assign(junk=0))) < 0.04
-    again = held(gp.kernel_, "Exact", gp.likelihood_.variance, mean="constant")
+    again = held(gp.kernel_, "Exact", gp.likelihood_.variance)
     np.testing.assert_allclose(again.fit(frame[["a", "b"]], y).predict(frame), gp.predict(frame))
 
 

@@ -79,17 +79,17 @@ def test_a_varying_noise_is_recovered(method):
 
 def test_under_a_varying_noise_the_posterior_is_a_weighted_exact_gp():
     X, y = data(growing)
-    gp = gs.GPRegressor("RBF", "Exact", "VaryingNoise").fit(X, y)
+    gp = gs.GPRegressor("RBF", "Exact", "VaryingNoise", mean="zero", average=False).fit(X, y)
     noise = gp._fitted.fits[0].posterior.noise.numpy()
     assert np.corrcoef(np.log(noise), np.log(growing(X)))[0, 1] > 0.9
-    pulled = np.linalg.solve(gp.kernel_(X) + np.diag(noise), y - y.mean())
-    np.testing.assert_allclose(gp.predict(T), gp.kernel_(T, X) @ pulled + y.mean(), atol=1e-8)
+    pulled = np.linalg.solve(gp.kernel_(X) + np.diag(noise), y)
+    np.testing.assert_allclose(gp.predict(T), gp.kernel_(T, X) @ pulled, atol=1e-8)
 
 
 def test_the_log_scale_is_a_gp_on_the_logarithm():
     X, z = data(lambda X: 0.3, 150)
-    logged = gs.GPRegressor("RBF", "Exact", target_transform="log").fit(X, np.exp(z))
-    mean, std = gs.GPRegressor("RBF", "Exact").fit(X, z).predict(T, return_std=True)
+    logged = gs.GPRegressor("RBF", "Exact", target_transform="log", average=False).fit(X, np.exp(z))
+    mean, std = gs.GPRegressor("RBF", "Exact", average=False).fit(X, z).predict(T, return_std=True)
     expected = stats.lognorm(std, scale=np.exp(mean))
     np.testing.assert_allclose(
         logged.predict(T, True), (expected.mean(), expected.std()), rtol=1e-5

@@ -145,6 +145,7 @@ def test_the_bracket_holds_the_std_with_gaps_and_far_away(kernel, transform):
     X, y, T = table(80)
     T = np.r_[np.where(np.eye(40, 2), np.nan, T), 30 * T]
     gp = gs.GPRegressor(kernel, "Inducing(30)", target_transform=transform, training=QUICK)
+    gp.set_params(average=transform == "none")  # Quantiles give the std of a single normal only.
     latent = gp.fit(X, np.exp(y)).predict_distribution(T, latent=True)
     std = (
         latent.std
@@ -160,7 +161,7 @@ def test_a_varying_noise_is_conditioned_on_as_it_is_reported(kernel, tmp_path):
     """So the exact GP under the reported noise has the model's means, also after an update."""
     X, y, T = table(260, noise=0.01)
     y += 0.5 * (X[:, 1] > 0.5) * np.random.default_rng(1).normal(size=260)
-    gp = gs.GPRegressor(kernel, "Exact", "VaryingNoise", mean="zero", training=QUICK)
+    gp = gs.GPRegressor(kernel, "Exact", "VaryingNoise", mean="zero", training=QUICK, average=False)
     gp.fit(X[:200], y[:200]).save(tmp_path / "model")
     gp = gs.load(tmp_path / "model").partial_fit(X[200:], y[200:])
     noise = gp.predict(X, True)[1] ** 2 - gp.predict(X, True, latent=True)[1] ** 2

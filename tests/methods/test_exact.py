@@ -59,7 +59,10 @@ def test_training_reaches_scikit_learns_evidence():
     X, y, _ = table(150)
     kernel = 1.0 * sk.Matern([1.0, 1.0], nu=2.5) + sk.WhiteKernel(0.1)
     peer = GaussianProcessRegressor(kernel).fit(X, y)
-    gp = gs.GPRegressor("Matern", "Exact", mean="zero").fit(X, y)
+    flat = gs.LogNormal(1, 50)
+    gp = gs.GPRegressor(gs.kernels.Matern(2.5, flat, flat, ard=True), "Exact", mean="zero").fit(
+        X, y
+    )
     assert gp.log_evidence_ == pytest.approx(peer.log_marginal_likelihood_value_, abs=0.01)
 
 

@@ -6,7 +6,8 @@ import torch
 from support import table
 
 from gaussure._core.data import ColumnMetadata, Data, Rows
-from gaussure._core.parameters import ParameterVector, Scales
+from gaussure._core.parameters import Scales
+from gaussure._core.vector import ParameterVector
 from gaussure.kernels import (
     RBF,
     Constant,

@@ -10,7 +10,8 @@ from support import dense_kernel, held, kl_divergence, log_density
 import gaussure as gs
 from gaussure._core import iterative as _iterative
 from gaussure._core.data import ColumnMetadata, Data, Rows
-from gaussure._core.parameters import ParameterVector, Scales
+from gaussure._core.parameters import Scales
+from gaussure._core.vector import ParameterVector
 from gaussure.kernels._base import Binding
 from gaussure.methods import Exact, Kiss, Kronecker, Toeplitz
 from gaussure.methods._base import Prior

@@ -30,8 +30,10 @@ def test_with_every_row_a_neighbour_it_is_exact(objective, repeated):
 
 def test_training_reaches_the_exact_optimum():
     X, y, _ = table(30)
-    near = gs.GPRegressor("Matern(1.5)", "Neighbors(30, learn=False)", "Gaussian").fit(X, y)
-    exact = gs.GPRegressor("Matern(1.5)", "Exact", "Gaussian").fit(X, y)
+    near = gs.GPRegressor("Matern(1.5)", "Neighbors(30, learn=False)", "Gaussian", mean="zero").fit(
+        X, y
+    )
+    exact = gs.GPRegressor("Matern(1.5)", "Exact", "Gaussian", mean="zero").fit(X, y)
     assert near.log_evidence_ == pytest.approx(exact.log_evidence_, abs=0.02)
 
 

@@ -7,7 +7,8 @@ from support import table
 
 import gaussure as gs
 from gaussure._core.data import Data, Rows
-from gaussure._core.parameters import ParameterVector, Scales, at_start
+from gaussure._core.parameters import Scales, at_start
+from gaussure._core.vector import ParameterVector
 from gaussure.methods import Inducing, Variational
 from gaussure.methods._base import Prior
 from gaussure.methods._bases.layers import LayeredMap

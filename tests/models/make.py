@@ -159,6 +159,10 @@ UNCALIBRATED = {
     "lumps": {"kernel": "RBF", "method": "Inducing(8)", "likelihood": "NegativeBinomial"},
     "hurdle": {"kernel": "RBF", "method": "Inducing(8)", "likelihood": gs.likelihoods.Hurdle()},
     "limited": {},
+    "average": {"kernel": "Scaled(Sloped(RBF(LogNormal(1, 1))), 'standard')", "method": "Exact"},
+    "prior": {"method": "Stack([[RBF(LogNormal(1, 1)), Exact]])"},
+    "universal": {"kernel": "RBF", "method": "Inducing(8)", "mean": "linear"},
+    "grouped": {"kernel": "RBF + Group(columns=0)", "method": "Exact"},
 }
 CLASSIFIERS = {
     "classes": {"kernel": "Deep(RBF(), dim=2, hidden=[4], scaling='bins')", "method": "Fourier(6)"},
@@ -220,19 +224,20 @@ def fitted(name):
             {"x": ticks, "y": ticks, "height": np.outer(ticks, ticks)},
             {"x": places[:, 0], "y": places[:, 1], "damp": np.sin(5 * places[:, 0])},
         ]
-        gp = gs.GPPointProcess(method="Inducing(rank=8)", cells=32)
+        gp = gs.GPPointProcess(method="Inducing(rank=8)", cells=32, average=False)
         gp.fit(points, [(0, 0), (1, 0), (0, 1)], covariates if name == "points" else east)
         return gp, points[:4].tolist()
     if name == "notation":
         rows = [f"{i + 10}/03/2020;{i},5 kg;{i % 7 or -999};{i % 5}\n" for i in range(15)]
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             Path("t.csv").write_text("".join(["day;mass;age;y\n", *rows]))
-            gp = gs.GPRegressor("RBF", "Exact").fit_files("t.csv", "y", missing=-999)
+            gp = gs.GPRegressor("RBF", "Exact", average=False).fit_files("t.csv", "y", missing=-999)
         return gp, {"day": ["02/04/2020"], "mass": ["1,250"], "age": ["-999"]}
     X, y, T = table(name)
     if name in CLASSIFIERS:
-        return gs.GPClassifier(**CLASSIFIERS[name]).fit(X, y), T
-    gp = gs.GPRegressor(**(KINDS | UNCALIBRATED)[name]).fit(X[:40], y[:40])
+        return gs.GPClassifier(**CLASSIFIERS[name], average=False).fit(X, y), T
+    settings = {"average": name == "average"} | (KINDS | UNCALIBRATED)[name]
+    gp = gs.GPRegressor(**settings).fit(X[:40], y[:40])
     if name == "new-region":
         gp.partial_fit(X[:12] + 4, y[:12])
     return gp if name in UNCALIBRATED else gp.calibrate(X[40:], y[40:]), T

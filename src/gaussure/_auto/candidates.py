@@ -139,13 +139,13 @@ def scales(spec: Specification, rows: Rows) -> list[Candidate]:
         spec = spec._replace(transform=name, knee=knee)
         scaled = sample.map(spec.warp.rows) if spec.warp else sample
         # A season that grows with the level shows only to a kernel that has the season.
-        kernel = (dated and seasons.calendar(scaled)) or _first_kernel(scaled)
+        kernel = (dated and seasons.calendar(scaled)) or first_kernel(scaled)
         pilot = complete(spec, scaled, kernel=kernel)
         listed.append(Candidate(pilot, margin=margin, targets=[scaled], vital=True))
     return listed
 
 
-def _first_kernel(rows: Rows) -> Kernel:
+def first_kernel(rows: Rows) -> Kernel:
     return _EACH if rows.columns <= at.ARD_COLUMNS else _SHARED
 
 
@@ -167,12 +167,18 @@ def kernels(spec: Specification, rows: Rows) -> list[Candidate]:
     def add(kernel: Kernel, suits: Any = True, **options: Any) -> Kernel:
         if suits:
             done = [p for p in spec.pilots if p.spec.kernel is kernel and len(p.rows) == len(rows)]
-            listed.append(Candidate(complete(spec, rows, kernel=kernel), fitted=done, **options))
+            listed.append(
+                Candidate(
+                    complete(spec, rows, kernel=kernel),
+                    fitted=done * (rows.stored.noise is None),
+                    **options,
+                )
+            )
         return kernel
 
     # Too many length scales would fit the noise, so the columns also try to share one.
     wide = columns >= max(count / 20, 8)
-    add(_first_kernel(rows))
+    add(first_kernel(rows))
     add(_SHARED, wide and columns <= at.ARD_COLUMNS)
     add(_UNSCALED, wide and columns > count)
     two_scales = 1 < columns <= at.ARD_COLUMNS and count >= at.ROWS_PER_SCALE * max(columns, 4)

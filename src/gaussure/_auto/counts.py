@@ -13,6 +13,7 @@ LEAST_DISPERSION = 0.005  # Below it a gamma and a log-normal factor are the sam
 DISPERSION_ERRORS = 2.0  # standard errors by which a dispersion must be above zero
 REFITTED_ROWS = 2000  # With more, a dispersion of nearly zero is not worth a second fit.
 
+_NAME = "NegativeBinomial.dispersion"
 Search = Callable[[Specification, list[Rows], Run], list[Any]]
 
 
@@ -29,7 +30,9 @@ def dispersed(search: Search, spec: Specification, targets: list[Rows], run: Run
             (model,) = search(
                 spec._replace(likelihood=rival), [rows], run if final else run.part(0.6)
             )
-            if final or _is_clear(float(model.lead.likelihood.dispersion), data):
+            # Its prior keeps a dispersion off zero, so the middle of its lower half is tested.
+            value, lower, _ = model.lead.estimates.get(_NAME, (0, 0, 0))
+            if final or _is_clear((value * lower) ** 0.5, data):
                 return model
         return search(spec, [rows], run)[0]
 

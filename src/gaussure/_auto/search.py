@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from dataclasses import replace
 
 import torch
 
@@ -23,7 +24,7 @@ from gaussure._inference.splits import gaps, hold_out
 from gaussure._inference.start import Fit
 from gaussure._models.ensemble import Fitted
 from gaussure.likelihoods import StudentT
-from gaussure.methods import Neighbors, Stack
+from gaussure.methods import Exact, Neighbors, Stack
 from gaussure.methods._neighbors.method import SPATIAL
 
 
@@ -64,11 +65,12 @@ def is_spatial(spec: Specification, columns: int) -> bool:
 
 def _scales(spec: Specification, rows: Rows, run: Run) -> list[Specification]:
     """On the best scale, and then on each other one that the evidence leaves plausible."""
+    spec = spec._replace(unbiased=spec.optimize and spec.transform != "none")
     if spec.transform != "auto":
-        return [spec._replace(unbiased=spec.transform == "log" and rows.stored.noise is not None)]
+        return [spec]
     listed = [] if spec.streams else candidates.scales(spec, rows)  # Later rows may be negative.
     if not listed:
-        return [spec._replace(transform="none")]
+        return [spec._replace(transform="none", unbiased=False)]
     judged = select(listed, [], by.OWN_UNITS, run)
     least = judged[0].log_density.sum() - at.PLAUSIBLE
     return [
@@ -82,11 +84,15 @@ def _warped(spec: Specification, rows: Rows, run: Run) -> Rows:
     if spec.warp is None:
         return rows
     warped = rows.map(spec.warp.rows)
-    if not spec.unbiased:
+    if not spec.unbiased or rows.stored.noise is None:
         return warped
-    pilot = _fits(spec._replace(average=False), [warped], run)[0].model
+    sample = warped.sample(at.LOG_ROWS, spec.seed)
+    plain = Specification(None, Exact(), None, seed=spec.seed, metadata=spec.metadata, **spec.scale)
+    pilot = fit(complete(plain, sample, kernel=candidates.first_kernel(sample)), [sample], run)[
+        0
+    ].model
     with torch.no_grad():
-        return pilot.transformed(rows)
+        return replace(warped, stored=pilot.transformed(Rows(rows.stored)).stored)
 
 
 def _on(scale: Specification, one: Fit) -> Fit:

@@ -136,7 +136,9 @@ def _has_lost_the_mean(fit: Fit, rows: Validation) -> bool:
     errors = rows.residual
     if warp := fit.spec.warp:
         mean = fit.model.lead.observation._moments(rows.f, PLAIN).mean
-        z = rows.data.y - (rows.data.total_noise(0 * mean) / 2 if fit.spec.unbiased else 0)
+        z = rows.data.y - (
+            rows.data.total_noise(0 * mean) / 2 if fit.spec.unbiased and warp.kind == "log" else 0
+        )
         errors = (warp.inverse(z) / mean - 1).numpy(force=True)
     far = abs(errors.mean()) > at.SKEWED * errors.std() / len(errors) ** 0.5
     return bool(far) and not rows.likelihood._traits.normal

@@ -26,6 +26,7 @@ class Value:
     _tag: ClassVar[str | None] = None
     _positional: ClassVar[int] = 0
     _always: ClassVar[tuple[str, ...]] = ()
+    _core: ClassVar[str | None] = None  # the part whose tensors are named as if they were its own
 
     def __init_subclass__(cls, tag: str | None = None) -> None:
         dataclasses.dataclass(cls, frozen=True, repr=False)

@@ -17,11 +17,26 @@ from gaussure._core.values import TAGGED, Value, fields_of, items_of
 from gaussure.kernels._network import Perceptron
 
 
-def encode(thing: Any, tensors: dict[str, Tensor], path: str) -> Any:
-    """The JSON for `thing`. Its tensors are added to `tensors`, named by their path."""
+def encode(thing: Any, tensors: dict[str, Tensor], path: str, core: str | None = None) -> Any:
+    """The JSON for `thing`. Its tensors are added to `tensors`, named by their path.
+
+    The path skips the way to a value's `_core`. `core` is what is left of that way.
+    """
 
     def parts(items: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
-        return {key: encode(part, tensors, f"{path}.{key}") for key, part in items}
+        first, _, rest = (core or getattr(thing, "_core", None) or "").partition(".")
+        encoded = {}
+        for key, part in items:
+            skipped = str(key) == first and not rest
+            place = (
+                path.rpartition(".")[0]
+                if skipped and core
+                else path
+                if skipped
+                else f"{path}.{key}"
+            )
+            encoded[key] = encode(part, tensors, place, rest if str(key) == first else None)
+        return encoded
 
     match thing:
         case None | bool() | int() | float() | str():

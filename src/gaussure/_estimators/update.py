@@ -29,7 +29,8 @@ def updated(state: State, schema: Schema, rows: Labelled, seed: int) -> State:
 def report(olds: tuple[Fitted, ...], news: tuple[Fitted, ...]) -> None:
     """Warns of what the new rows have made less exact."""
     for old, new in zip(olds, news, strict=True):
-        for before, after in zip(old.members, new.members, strict=True):
+        # The members of an average are alike in this, and some may have been dropped.
+        for before, after in zip(old.members, new.members, strict=False):
             _report(before, after)
 
 

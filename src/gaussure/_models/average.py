@@ -23,6 +23,7 @@ class Average(Model, tag="Average"):
 
     gps: tuple[GP, ...]
     weights: tuple[float, ...]
+    _core = "gps.0"
 
     def __post_init__(self) -> None:
         if len(self.gps) != len(self.weights) or not abs(sum(map(abs, self.weights)) - 1) < 1e-9:

@@ -72,6 +72,7 @@ class WithMean(WithEffects, tag="WithMean"):
     """`field`, plus the terms of a mean function. Its embedding appends them to the rows."""
 
     design: Design
+    _core = "field"
 
     def _embed(self, X: Tensor) -> Tensor:
         return torch.cat([self.field._embed(X), self.design(X)], 1)

@@ -66,7 +66,9 @@ class Warp(NamedTuple):
             return data._replace(y=z)
         noise = self.variance(data.noise, z if expected is None else expected)
         # An error of mean zero in y lowers its log by half of its variance.
-        return data._replace(y=z if expected is None else z + noise / 2, noise=noise)
+        return data._replace(
+            y=z if expected is None or self.kind != "log" else z + noise / 2, noise=noise
+        )
 
 
 class WarpedScale(Likelihood):
@@ -83,7 +85,7 @@ class WarpedScale(Likelihood):
         for name in "noise", "imputation":
             if isinstance(variance := getattr(observed, name), Tensor):
                 observed = observed._replace(**{name: self.warp.variance(variance, f.mean)})  # type: ignore[arg-type]
-        if self.unbiased and not observed.latent:
+        if self.unbiased and self.warp.kind == "log" and not observed.latent:
             f = f._replace(mean=f.mean - observed.noise / 2)
         return f, observed
 

@@ -9,11 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gaussure._core import linalg
 from gaussure._core.data import Data, Marginals, Rows, generator
 from gaussure._core.values import WithConstants, constant
 from gaussure.kernels._effects import WithEffects
 from gaussure.methods._base import Certificate, Draws, Posterior
 from gaussure.methods._draws import normal
+from gaussure.methods._finite import FinitePosterior
+from gaussure.methods._neighbors.method import NeighborsPosterior
+
+_LOCATIONS = 1000
 
 
 class Universal(Posterior, WithConstants, tag="Universal"):
@@ -29,7 +34,11 @@ class Universal(Posterior, WithConstants, tag="Universal"):
         prior = field.prior._with(basis=field.prior.basis or _basis_of(field))
         terms = [field.method._condition(prior, one, seed) for one in _targets(data, count)[:-1]]
         both = torch.column_stack([data.X[:, -count:], data.y])
-        products = _solved(terms, data) @ both
+        products = (
+            _from_locations(terms, field)
+            if isinstance(field, NeighborsPosterior)
+            else _solved(terms, data) @ both
+        )
         whole = field.prior._with(kernel=WithEffects(field.prior.kernel, count))
         return cls(
             whole, field.method, field.log_evidence, field.jitter, field, (*terms,), products
@@ -104,7 +113,10 @@ class Universal(Posterior, WithConstants, tag="Universal"):
         pairs = list(zip(olds, _targets(data, len(self.terms)), strict=True))
         surprises = torch.stack([t.stored.y - old.mean(t.stored.X) for old, t in pairs], 1)
         *terms, field = (old.update(target, seed) for old, target in pairs)
-        products = self.products + _solved(terms, data) @ surprises
+        if isinstance(field, NeighborsPosterior):
+            products = _from_locations(terms, field)
+        else:
+            products = self.products + _solved(terms, data) @ surprises
         parts = field.method, field.log_evidence, field.jitter, field, (*terms,), products
         return Universal(self.prior, *parts)
 
@@ -121,8 +133,8 @@ class Universal(Posterior, WithConstants, tag="Universal"):
         return self.field.certificate(count)
 
 
-def _basis_of(posterior: Any) -> Any:
-    return posterior.phi.basis if hasattr(posterior, "phi") else None
+def _basis_of(posterior: Posterior) -> Any:
+    return posterior.phi.basis if isinstance(posterior, FinitePosterior) else None
 
 
 def _targets(data: Data, count: int) -> list[Rows]:
@@ -135,6 +147,18 @@ def _solved(terms: list[Posterior], data: Data) -> Tensor:
     """A⁻¹h for each term at the last rows, which is their residual over their noise."""
     solved = []
     for term, rows in zip(terms, _targets(data, len(terms)), strict=False):
-        shares = term.at_own_rows(rows)
-        solved.append((rows.stored.y - shares.mean) / term._treated(data, shares.residual))
+        mean, noise = term.mean(X := rows.stored.X), term.prior.noise(data)
+        if isinstance(term, FinitePosterior):
+            noise = term._treated(data, term._shares(X).residual)
+        solved.append((rows.stored.y - mean) / noise)
     return torch.stack(solved)
+
+
+def _from_locations(terms: list[Any], field: Any) -> Tensor:
+    """Neighbours' residuals do not add up to A⁻¹h, so these are from a sample's exact GP."""
+    prior, some = field.prior, slice(_LOCATIONS)
+    data = Data(field.X, field.y, field.weight, field.noise).take(some)
+    X = data.X if prior.basis is None else prior.basis(data.X)
+    factor = linalg.cholesky(linalg.shifted(prior.kernel.gram(X, X), prior.noise(data)))
+    white = linalg.solve_lower(factor, torch.stack([one.y[some] for one in (*terms, field)]))
+    return white[:-1] @ white.mT
