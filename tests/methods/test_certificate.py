@@ -162,6 +162,7 @@ def test_a_varying_noise_is_conditioned_on_as_it_is_reported(kernel, tmp_path):
     X, y, T = table(260, noise=0.01)
     y += 0.5 * (X[:, 1] > 0.5) * np.random.default_rng(1).normal(size=260)
     gp = gs.GPRegressor(kernel, "Exact", "VaryingNoise", mean="zero", training=QUICK, average=False)
+    X[200:] *= 0.5  # within a network's boundary
     gp.fit(X[:200], y[:200]).save(tmp_path / "model")
     gp = gs.load(tmp_path / "model").partial_fit(X[200:], y[200:])
     noise = gp.predict(X, True)[1] ** 2 - gp.predict(X, True, latent=True)[1] ** 2

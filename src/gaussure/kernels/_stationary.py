@@ -17,7 +17,7 @@ from gaussure.kernels._base import Kernel
 
 # Correlations stop falling at exp(-115) = 1e-50. Smaller ones change no result, but
 # their products are subnormal numbers, on which a CPU is many times slower.
-_FAR = 115.0
+FAR = 115.0
 
 
 class Stationary(Kernel):
@@ -77,7 +77,7 @@ class RBF(Stationary, tag="RBF"):
     def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
         value = squared_distances(a, b, -0.5, cusp=False)
         for block in in_cache(value):
-            block.clamp_(-_FAR, 0).exp_().mul_(variance)
+            block.clamp_(-FAR, 0).exp_().mul_(variance)
         return value, value, -0.5
 
 
@@ -102,7 +102,7 @@ class Matern(Stationary, tag="Matern"):
         self._set(nu=float(self.nu))
 
     def _profile(self, a: Tensor, b: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, float]:
-        s = squared_distances(a, b, 2 * self.nu, cusp=self.nu == 0.5).clamp_(0, _FAR**2).sqrt_()
+        s = squared_distances(a, b, 2 * self.nu, cusp=self.nu == 0.5).clamp_(0, FAR**2).sqrt_()
         decay = s.neg().exp_().mul_(variance)
         if self.nu == 0.5:
             # At the cusp the derivative is taken as zero.
@@ -144,7 +144,7 @@ class RationalQuadratic(Stationary, tag="RationalQuadratic"):
 
     def _of_squared(self, squared: Tensor) -> Tensor:
         exponent = self.alpha * (squared / (2 * self.alpha)).log1p()
-        return self.variance * exponent.clamp_max(_FAR).neg().exp()
+        return self.variance * exponent.clamp_max(FAR).neg().exp()
 
     def _draws(self, count: int, columns: int, seed: int) -> Any:
         """Precisions are Gamma(α, α) at today's α, and are weighted for a later one."""

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from gaussure._core.data import Data, Marginals, Rows, chunk_rows, generator
 from gaussure._core.errors import warn
 from gaussure.kernels import Kernel
 from gaussure.kernels._effects import WithEffects
+from gaussure.methods import _compiled_evidence
 from gaussure.methods._base import (
     Certificate,
     Draws,
@@ -56,8 +58,9 @@ class Exact(Method, tag="Exact"):
     def _objective(self, prior: Prior, rows: Rows, seed: int) -> Objective:
         batch = rows.all()
         # One buffer serves every evaluation: fresh pages would cost a twentieth of each.
-        room = batch.y.new_zeros(len(rows), len(rows))
-        return functools.partial(_evidence_with_gradient, prior, batch, room)
+        room = functools.cache(lambda: batch.y.new_zeros(len(rows), len(rows)))
+        by_torch = functools.partial(_evidence_with_gradient, prior, batch, room)
+        return _compiled_evidence.objective(prior, batch, by_torch)
 
     def _condition(self, prior: Prior, rows: Rows, seed: int) -> "ExactPosterior":
         batch = rows.all()
@@ -224,7 +227,7 @@ def _solve(factor: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return alpha, -0.5 * (y @ alpha + linalg.log_determinant(factor) + constant)
 
 
-def _evidence_with_gradient(prior: Prior, batch: Data, room: Tensor) -> Tensor:
+def _evidence_with_gradient(prior: Prior, batch: Data, room: Callable[[], Tensor]) -> Tensor:
     """Contracts ∂L/∂K = ½(ααᵀ − A⁻¹) with the kernel's derivative, tile by tile."""
     X, noise = batch.X, prior.noise(batch).expand_as(batch.y)
     size = linalg.block_size(X.device)
@@ -233,7 +236,7 @@ def _evidence_with_gradient(prior: Prior, batch: Data, room: Tensor) -> Tensor:
     with torch.no_grad():
         floor = _TRAINING_JITTER * prior.kernel.diagonal(X)
         lifted = noise.where(noise > 0, floor)
-        factor = _factorise(prior.kernel, X, lifted, room)[0]
+        factor = _factorise(prior.kernel, X, lifted, room())[0]
         alpha, evidence = _solve(factor, batch.y)
     if not torch.is_grad_enabled():
         return evidence

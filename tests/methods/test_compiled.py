@@ -1,0 +1,84 @@
+"""Each compiled path against the torch path that it stands in for."""
+
+import numpy as np
+import pytest
+import torch
+from support import table
+
+from gaussure._core.compiled import decay, in_threads
+from gaussure._core.data import Data, Rows
+from gaussure._core.parameters import Scales, parameter
+from gaussure._core.vector import ParameterVector
+from gaussure.kernels import RBF, Matern, Sloped, _profiles
+from gaussure.kernels._effects import WithEffects
+from gaussure.methods import Exact, Neighbors, _compiled_evidence
+from gaussure.methods._base import Prior
+from gaussure.methods._neighbors import local
+
+X, y, T = map(torch.tensor, table(150, 3))
+X[1] = X[0]
+WEIGHT, KNOWN = 0.5 + X[:, 0].abs(), 0.02 * X[:, 1].abs()
+PLAIN = [RBF(), Matern(0.5), Matern(1.5, ard=False), Matern()]
+SUMS = [Sloped(), Sloped(RBF(ard=False)) + Matern(0.5)._with(_index=(2,)), WithEffects(Sloped(), 1)]
+
+
+def both(monkeypatch, module, answer):
+    """The answer by the compiled path, which must really be taken, and then by torch."""
+    calls = []
+    monkeypatch.setattr(module, "terms_of", lambda k: calls.append(t := _profiles.terms_of(k)) or t)
+    quick = answer()
+    assert calls
+    assert all(calls)
+    monkeypatch.setattr(module, "terms_of", lambda _: None)
+    return quick, answer()
+
+
+def value_and_gradient(method, kernel, data):
+    scales = Scales(X.new_tensor([1.0, 2.0, 0.7]), 1.5, 0.1)
+    prior = Prior(kernel._started(scales))
+    prior = prior._with(variance=parameter(None, "noise", scales, None))
+    vector = ParameterVector(method._with_own_parameters(prior, Rows(data), 0, False), X.device)
+    objective = method._objective(vector.live, Rows(data), 0)
+    vector.move(torch.linspace(-0.2, 0.2, len(vector)).double())
+    return np.r_[float(objective()), vector.gradient()]
+
+
+def test_the_exponential_is_right_to_rounding():
+    x = np.r_[0, np.geomspace(1e-9, 700, 2000)]
+    np.testing.assert_allclose([decay(one) for one in x], np.exp(-x), rtol=1e-15)
+
+
+@pytest.mark.parametrize("data", [Data(X, y), Data(X, y, WEIGHT, KNOWN)], ids=["plain", "uneven"])
+@pytest.mark.parametrize("kernel", PLAIN + SUMS, ids=repr)
+def test_the_exact_evidence_and_its_gradient(kernel, data, monkeypatch):
+    answers = both(
+        monkeypatch, _compiled_evidence, lambda: value_and_gradient(Exact(), kernel, data)
+    )
+    np.testing.assert_allclose(*answers, rtol=1e-8)
+
+
+@pytest.mark.parametrize("kernel", PLAIN, ids=repr)
+def test_the_neighbours_evidence_and_its_gradient(kernel, monkeypatch):
+    method, data = Neighbors(9, objective="vecchia", learn=True), Data(X, y, WEIGHT, KNOWN)
+    answers = both(monkeypatch, local, lambda: value_and_gradient(method, kernel, data))
+    np.testing.assert_allclose(*answers, rtol=1e-6, atol=1e-6)
+
+
+def test_the_neighbours_predictions(monkeypatch):
+    prior = Prior(Matern(1.5)._with(lengthscale=X.std(0), variance=y.var()), y.var() / 20)
+    posterior = Neighbors(9, objective="loo")._condition(prior, Rows(Data(X, y)), 0)
+    for ours, theirs in zip(*both(monkeypatch, local, lambda: posterior.marginals(T)), strict=True):
+        assert ours is None or torch.allclose(ours, theirs, rtol=1e-9, atol=1e-12)
+
+
+def test_a_users_subclass_keeps_its_own_gram():
+    class Own(RBF):
+        pass
+
+    assert _profiles.terms_of(Own()._with(variance=y.var())) is None
+
+
+def test_threads_share_every_task_once(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    shares = in_threads(lambda rows: list(range(200))[rows], 200)
+    assert (len(shares), [i for share in shares for i in share]) == (3, list(range(200)))
