@@ -9,7 +9,7 @@ from gaussure._core.compiled import decay, in_threads
 from gaussure._core.data import Data, Rows
 from gaussure._core.parameters import Scales, parameter
 from gaussure._core.vector import ParameterVector
-from gaussure.kernels import RBF, Matern, Sloped, _profiles
+from gaussure.kernels import RBF, Matern, Sloped, _stationary, _terms
 from gaussure.kernels._effects import WithEffects
 from gaussure.methods import Exact, Neighbors, _compiled_evidence
 from gaussure.methods._base import Prior
@@ -25,7 +25,7 @@ SUMS = [Sloped(), Sloped(RBF(ard=False)) + Matern(0.5)._with(_index=(2,)), WithE
 def both(monkeypatch, module, answer):
     """The answer by the compiled path, which must really be taken, and then by torch."""
     calls = []
-    monkeypatch.setattr(module, "terms_of", lambda k: calls.append(t := _profiles.terms_of(k)) or t)
+    monkeypatch.setattr(module, "terms_of", lambda k: calls.append(t := _terms.terms_of(k)) or t)
     quick = answer()
     assert calls
     assert all(calls)
@@ -71,11 +71,24 @@ def test_the_neighbours_predictions(monkeypatch):
         assert ours is None or torch.allclose(ours, theirs, rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.parametrize("kernel", PLAIN, ids=repr)
+def test_a_tile_and_its_gradient(kernel, monkeypatch):
+    def answer():
+        leaves = [t.clone().requires_grad_() for t in (T, X, X.std(0), y.var())]
+        gram = kernel._with(lengthscale=leaves[2], variance=leaves[3]).gram(*leaves[:2])
+        return gram, *torch.autograd.grad(gram @ y @ T[:, 0], leaves)
+
+    quick = answer()
+    assert len(T) * len(X) >= _stationary._COMPILED_CELLS
+    monkeypatch.setattr(_stationary, "_COMPILED_CELLS", np.inf)
+    torch.testing.assert_close(quick, answer(), rtol=1e-9, atol=1e-11)
+
+
 def test_a_users_subclass_keeps_its_own_gram():
     class Own(RBF):
         pass
 
-    assert _profiles.terms_of(Own()._with(variance=y.var())) is None
+    assert _terms.terms_of(Own()._with(variance=y.var())) is None
 
 
 def test_threads_share_every_task_once(monkeypatch):

@@ -168,9 +168,8 @@ def _small(spec: Specification, rows: Rows, run: Run) -> Fit:
         final = complete(spec, rows, kernel=pilot.spec.kernel, optimize=optimize, retrain=not whole)
         return fit(final, [rows], run.part(0.6), start=pilot.fits)[0]
 
-    stacks = (
-        not (spec.likelihood or spec.tolerance) and len(rows) >= at.STACK_ROWS and rows.columns > 1
-    )
+    least = max(at.STACK_ROWS, at.ROWS_PER_PARAMETER * first.fits[0].parameter_count)
+    stacks = not (spec.likelihood or spec.tolerance) and len(rows) >= least and rows.columns > 1
     lead = _with_noise(spec, on_all_rows(first, True), run.part(0.7), only_outliers=stacks)
     if whole and lead.likelihood._traits.conjugate and averaging.size(lead) > 1:
         lead = lead._with(

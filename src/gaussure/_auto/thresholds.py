@@ -20,6 +20,7 @@ WARP_ROWS = 5  # Fewer may all be positive by chance.
 LOG_ROWS = 400  # enough to see whether a log scale helps
 NETWORK_EVENTS = 300  # Fewer rows of the rarer classes, or counts above zero, train no network.
 STACK_ROWS = 200  # Fewer cannot train a gate.
+ROWS_PER_PARAMETER = 20  # With fewer, left-out rows flatter the fit, and would mislead a gate.
 SEARCH_ROWS = 1000  # Kernels are compared on this many, where a factorisation is quick.
 VALIDATED = 2000  # enough left-out rows to tell noises or methods apart
 UNSTACKED = 2000  # Up to here the best exact GP is as good as a stack with a network.

@@ -24,7 +24,7 @@ from gaussure.methods._universal import Universal
 
 _MOST = 32
 _PRECISION = 300  # The predictive variance is about this many times the error of sampling.
-_CHEAP_ROWS = 400  # With more, each member costs so much that there are fewer.
+_CHEAP_ROWS = 600  # With more, each member costs so much that there are fewer.
 _FEWEST = 3
 _LEVEL_ROWS = 1000
 _SITE_WORTH = 0.3  # of a row that is measured with noise

@@ -15,7 +15,7 @@ from gaussure.methods._base import Prior
 from gaussure.methods._draws import normal
 
 MOST_ROWS = 1000  # whose exact GP gives the information
-_CELLS = 2e7  # of kernel matrices, over all parameters
+_CELLS = 6e6  # of kernel matrices, over all parameters
 _PROBES = 24
 _NUDGE = 1e-4
 

@@ -1,47 +1,23 @@
-"""The RBF and Matérn kernels as compiled loops over one row of a matrix."""
+"""The RBF and Matérn kernels as compiled loops. `order` is 2 nu, or 0 for RBF."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 from torch import Tensor
 
-from gaussure._core.compiled import compiled, decay
-from gaussure.kernels._base import Kernel
-from gaussure.kernels._combination import Sum
-from gaussure.kernels._sloped import Sloped
-from gaussure.kernels._stationary import FAR, RBF, Matern
-
-
-class Term(NamedTuple):
-    columns: tuple[int, ...] | None
-    order: int  # 2 nu, or 0 for RBF
-    lengthscale: Tensor
-    variance: Tensor
-    plane: Tensor | None = None  # the variance of a `Sloped`
-
-
-def terms_of(kernel: Any, index: tuple[int, ...] | None = None) -> list[Term] | None:
-    """A head as a sum of such terms; None if it is anything else, or is a user's subclass."""
-    kind: type[Kernel] = type(kernel)
-    if kind is Sum and index is None:
-        parts = [terms_of(part, part._index) for part in kernel.parts]
-        return [term for part in parts for term in part or ()] if all(parts) else None
-    if kind is Sloped and (base := terms_of(kernel.base, index)):
-        return [base[0]._replace(plane=kernel.variance)]
-    if kind not in (RBF, Matern) or not kernel.variance.is_cpu:
-        return None
-    order = round(2 * kernel.nu) if kind is Matern else 0
-    return [Term(index, order, kernel.lengthscale, kernel.variance)]
+from gaussure._core.compiled import compiled, decay, in_threads
+from gaussure.kernels._stationary import FAR
 
 
 @compiled
-def distances(Z: Any, i: int, squares: Any) -> None:
-    """From column i of Z (d, n) to each earlier one."""
-    for j in range(i):
+def distances(Z: Any, A: Any, i: int, count: int, squares: Any) -> None:
+    """From column i of A to each of the first columns of Z (d, n)."""
+    for j in range(count):
         squares[j] = 0.0
     for c in range(len(Z)):
-        along, own = Z[c], Z[c, i]
-        for j in range(i):
+        along, own = Z[c], A[c, i]
+        for j in range(count):
             squares[j] += (along[j] - own) ** 2
 
 
@@ -64,3 +40,30 @@ def profile(order: int, count: int, values: Any, slopes: Any) -> None:
             value = decay(s)
             values[j] = value * (1 + s + curved * s * s * (1 / 3))
             slopes[j] = value * (curved * (1.5 - 5 / 6 * (1 + s)) - 1.5)
+
+
+@compiled
+def _rows(
+    A: Any, Z: Any, order: int, variance: float, first: int, values: Any, slopes: Any
+) -> None:
+    """`slopes` may be one row, which is then only room to work in."""
+    for i in range(len(values)):
+        row, slope = values[i], slopes[min(i, len(slopes) - 1)]
+        distances(Z, A, first + i, len(row), row)
+        profile(order, len(row), row, slope)
+        for j in range(len(row)):
+            row[j] *= variance
+            slope[j] *= variance
+
+
+def tile(a: Tensor, b: Tensor, order: int, variance: Tensor, learns: bool) -> tuple[Tensor, Tensor]:
+    """k between scaled rows, and if it `learns` its derivative in r²."""
+    A, Z = (rows.detach().mT.contiguous().numpy() for rows in (a, b))
+    values, slopes = (a.new_empty(count, len(b)) for count in (len(a), len(a) * learns))
+
+    def work(rows: slice) -> None:
+        room = slopes.numpy()[rows] if learns else np.empty((1, len(b)))
+        _rows(A, Z, order, float(variance.detach()), rows.start, values.numpy()[rows], room)
+
+    in_threads(work, len(a))
+    return values, slopes

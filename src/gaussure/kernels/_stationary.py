@@ -18,6 +18,8 @@ from gaussure.kernels._base import Kernel
 # Correlations stop falling at exp(-115) = 1e-50. Smaller ones change no result, but
 # their products are subnormal numbers, on which a CPU is many times slower.
 FAR = 115.0
+# Compiled loops serve a tile of so many cells, unless its columns call for matrix products.
+_COMPILED_CELLS, _COMPILED_COLUMNS = 2**12, 32
 
 
 class Stationary(Kernel):
@@ -37,7 +39,22 @@ class Stationary(Kernel):
     def gram(self: Any, a: Tensor, b: Tensor) -> Tensor:
         centre = anchor(b)
         a, b = (a - centre) / self.lengthscale, (b - centre) / self.lengthscale
+        worth = len(a) * len(b) >= _COMPILED_CELLS and a.shape[1] <= _COMPILED_COLUMNS <= len(b)
+        if worth and a.is_cpu and type(self) in (RBF, Matern):
+            learns = torch.is_grad_enabled() and (
+                a.requires_grad or b.requires_grad or self.variance.requires_grad
+            )
+            return _Gram.apply(a, b, self.variance, functools.partial(self._compiled, learns))
         return _Gram.apply(a, b, self.variance, self._profile)
+
+    def _compiled(self: Any, learns: bool, a: Tensor, b: Tensor, variance: Tensor) -> Any:
+        from gaussure.kernels import _profiles  # Numba takes a while to load.
+
+        return *_profiles.tile(a, b, self._order, variance, learns), 1.0
+
+    @property
+    def _order(self) -> int:
+        return round(2 * getattr(self, "nu", 0))
 
     def diagonal(self: Any, a: Tensor) -> Tensor:
         return self.variance.expand(len(a))

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from gaussure._core.compiled import compiled
 from gaussure._core.data import Array, Data, Rows
-from gaussure.kernels._profiles import Term, distances, profile, terms_of
+from gaussure.kernels._profiles import distances, profile
 from gaussure.kernels._stationary import anchor
+from gaussure.kernels._terms import Term, terms_of
 from gaussure.methods._base import Objective, Prior
 
 # With more rows for each thread, or more cells, torch's matrix products are the quicker.
@@ -100,7 +101,7 @@ def _add(leaf: Any, gradient: Any) -> None:
 def _fill(Z: Any, order: int, variance: float, kept: Any, matrix: Any) -> None:
     for i in range(len(matrix)):
         values, row = kept[0, i], matrix[i]
-        distances(Z, i, values)
+        distances(Z, Z, i, i, values)
         profile(order, i, values, kept[1, i])
         for j in range(i):
             row[j] += variance * values[j]

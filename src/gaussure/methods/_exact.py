@@ -12,7 +12,6 @@ from gaussure._core.data import Data, Marginals, Rows, chunk_rows, generator
 from gaussure._core.errors import warn
 from gaussure.kernels import Kernel
 from gaussure.kernels._effects import WithEffects
-from gaussure.methods import _compiled_evidence
 from gaussure.methods._base import (
     Certificate,
     Draws,
@@ -56,6 +55,8 @@ class Exact(Method, tag="Exact"):
         )
 
     def _objective(self, prior: Prior, rows: Rows, seed: int) -> Objective:
+        from gaussure.methods import _compiled_evidence  # Numba takes a while to load.
+
         batch = rows.all()
         # One buffer serves every evaluation: fresh pages would cost a twentieth of each.
         room = functools.cache(lambda: batch.y.new_zeros(len(rows), len(rows)))

@@ -23,7 +23,7 @@ def solve(
         for i in range(m + 2):
             row = room[i]
             if i <= m:
-                distances(Z[n], i, row)
+                distances(Z[n], Z[n], i, i, row)
                 profile(order, i, row, slopes)
             else:
                 for j in range(m):
@@ -59,7 +59,7 @@ def backward(Z: Any, order: int, u: Any, v: Any, room: Any, by_z: Any, by_varian
     for n in range(len(Z)):
         total, left, right = 0.0, u[n], v[n]
         for i in range(len(left)):
-            distances(Z[n], i, values)
+            distances(Z[n], Z[n], i, i, values)
             profile(order, i, values, slopes)
             total += left[i] * right[i]
             for j in range(i):

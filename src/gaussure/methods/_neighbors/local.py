@@ -9,11 +9,9 @@ import torch
 from torch import Tensor
 
 from gaussure._core import linalg
-from gaussure._core.compiled import in_threads
 from gaussure._core.data import Data
-from gaussure.kernels._profiles import Term, terms_of
+from gaussure.kernels._terms import Term, terms_of
 from gaussure.methods._base import Prior, backward
-from gaussure.methods._neighbors import compiled
 
 _FLOOR = 1e-10  # of the prior variance; the distances within a block are no more precise
 
@@ -102,6 +100,9 @@ def _compiled(
     term: Term, blocks: Tensor, y: Tensor, noise: Tensor, present: Tensor
 ) -> Local | None:
     """None if some block needs jitter."""
+    from gaussure._core.compiled import in_threads  # Numba takes a while to load.
+    from gaussure.methods._neighbors import compiled
+
     scaled = ((blocks - blocks[:, :1].detach()) / term.lengthscale).mT.contiguous()
     (count, m), size, Z = y.shape, term.variance.detach(), scaled.detach().numpy()
     y, total = y * present, noise.detach().maximum(_FLOOR * size)

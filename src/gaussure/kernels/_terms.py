@@ -1,0 +1,31 @@
+"""Kernels in the form that compiled loops take."""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from gaussure.kernels._base import Kernel
+from gaussure.kernels._combination import Sum
+from gaussure.kernels._sloped import Sloped
+from gaussure.kernels._stationary import RBF, Matern
+
+
+class Term(NamedTuple):
+    columns: tuple[int, ...] | None
+    order: int  # 2 nu, or 0 for RBF
+    lengthscale: Tensor
+    variance: Tensor
+    plane: Tensor | None = None  # the variance of a `Sloped`
+
+
+def terms_of(kernel: Any, index: tuple[int, ...] | None = None) -> list[Term] | None:
+    """A head as a sum of such terms; None if it is anything else, or is a user's subclass."""
+    kind: type[Kernel] = type(kernel)
+    if kind is Sum and index is None:
+        parts = [terms_of(part, part._index) for part in kernel.parts]
+        return [term for part in parts for term in part or ()] if all(parts) else None
+    if kind is Sloped and (base := terms_of(kernel.base, index)):
+        return [base[0]._replace(plane=kernel.variance)]
+    if kind not in (RBF, Matern) or not kernel.variance.is_cpu:
+        return None
+    return [Term(index, kernel._order, kernel.lengthscale, kernel.variance)]
