@@ -25,6 +25,7 @@ nav:
       - Bandits and agents: rl.md
   - Background:
       - What auto chooses: auto.md
+      - Priors and averaging: averaging.md
       - Kernels: kernels.md
       - Methods: methods.md
       - Guarantees: guarantees.md

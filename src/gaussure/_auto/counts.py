@@ -5,13 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
+from gaussure._auto import thresholds as at
 from gaussure._core.data import Data, Rows
 from gaussure._core.run import Run
 from gaussure._inference.specification import Specification
-
-LEAST_DISPERSION = 0.005  # Below it a gamma and a log-normal factor are the same.
-DISPERSION_ERRORS = 2.0  # standard errors by which a dispersion must be above zero
-REFITTED_ROWS = 2000  # With more, a dispersion of nearly zero is not worth a second fit.
 
 _NAME = "NegativeBinomial.dispersion"
 Search = Callable[[Specification, list[Rows], Run], list[Any]]
@@ -26,7 +23,7 @@ def dispersed(search: Search, spec: Specification, targets: list[Rows], run: Run
     def chosen(rows: Rows, run: Run) -> Any:
         spec.likelihood._check(data := rows.labels())
         if _is_clear(_marginal_dispersion(data), data):
-            final = len(rows) > REFITTED_ROWS
+            final = len(rows) > at.REFITTED_ROWS
             (model,) = search(
                 spec._replace(likelihood=rival), [rows], run if final else run.part(0.6)
             )
@@ -54,4 +51,4 @@ def _marginal_dispersion(data: Data) -> float:
 def _is_clear(dispersion: float, data: Data) -> bool:
     """Against its standard error under a Poisson."""
     information = float(_expected(data).square().sum()) / 2
-    return dispersion > LEAST_DISPERSION and dispersion * information**0.5 > DISPERSION_ERRORS
+    return dispersion > at.LEAST_DISPERSION and dispersion * information**0.5 > at.DISPERSION_ERRORS

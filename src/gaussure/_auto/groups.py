@@ -20,17 +20,6 @@ from gaussure.kernels._group import Group, leaves, without_labels
 from gaussure.likelihoods import Gaussian
 from gaussure.methods import Exact, Stack
 
-_MANY = 8  # A column with fewer values is discrete, and fewer groups cannot show their spread.
-_COUNTED_ROWS, _COUNTED_COLUMNS, _SEEDS = 40_000, 128, 6  # The search for groups reads so many.
-_KEPT_PAIRS = 0.25  # Of the pairs of rows in a group, a column that describes groups keeps these.
-_PILOT_ROWS, _PILOT_ROWS_EACH = 300, 8  # enough groups, and rows of each, to show an effect
-_PILOT_COLUMNS = 16  # With more, a pilot has one length scale, and groups get no slopes.
-_TRAINING_ROWS = 1500  # of a larger table, for its hyperparameters
-_SPARE = 100  # With so many groups, some are held out whole even if no effect of theirs shows.
-_NATS = 3.0  # what a term must add to the pilot's evidence
-_CLEAR = 0.05  # the nats a row for which a category becomes a random effect
-_STRONG = 0.1  # the same where it means the exact GP in place of a stack
-
 
 class Tested(NamedTuple):
     effect: RandomEffect
@@ -42,16 +31,20 @@ def matters(result: Tested, rows: int) -> bool:
     """On a large table, the encoded effects of a category already hold its levels."""
     if result.effect.inputs:  # Short length scales can mimic these groups, so any gain tells.
         return result.gain > 0
-    return result.gain > _CLEAR if rows <= at.UNSTACKED else result.beyond_levels > _STRONG
+    return (
+        result.gain > at.EFFECT_CLEAR
+        if rows <= at.UNSTACKED
+        else result.beyond_levels > at.EFFECT_STRONG
+    )
 
 
 def can_spare(groups: Places) -> bool:
     """Whether a network would miss little if some of these groups were held out."""
-    return len(groups) > at.UNSTACKED and groups.max() >= _SPARE
+    return len(groups) > at.UNSTACKED and groups.max() >= at.SPARE_GROUPS
 
 
 def tries_categories(rows: int, columns: int) -> bool:
-    return rows <= at.UNSTACKED or columns <= _PILOT_COLUMNS
+    return rows <= at.UNSTACKED or columns <= at.PILOT_COLUMNS
 
 
 def takes_effects(spec: Specification, rows: int, outputs: int) -> bool:
@@ -100,7 +93,7 @@ def with_exact_method(spec: Specification, rows: int) -> Specification:
         return spec
     if rows > at.SMALL:
         spec = spec._replace(method=Exact())
-    return spec._replace(max_rows=_TRAINING_ROWS)
+    return spec._replace(max_rows=at.EFFECT_ROWS)
 
 
 def shared_columns(X: Array) -> list[int]:
@@ -109,18 +102,18 @@ def shared_columns(X: Array) -> list[int]:
     They are at least two of the continuous columns, and at least half of them. The columns of a
     grid or of a factorial design are independent, and so never qualify.
     """
-    X = X[:_COUNTED_ROWS]
-    if X.shape[1] < 2 or X.shape[1] > _COUNTED_COLUMNS or len(X) < at.MIN_ROWS:
+    X = X[: at.COUNTED_ROWS]
+    if X.shape[1] < 2 or X.shape[1] > at.COUNTED_COLUMNS or len(X) < at.MIN_ROWS:
         return []
     ranks = [np.unique(column, return_inverse=True)[1] for column in X.T]
-    continuous = [j for j, column in enumerate(ranks) if column.max() + 1 >= _MANY]
+    continuous = [j for j, column in enumerate(ranks) if column.max() + 1 >= at.MANY_VALUES]
     repeated = sorted((j for j in continuous if _repeats(ranks[j])), key=lambda j: _pairs(ranks[j]))
-    for seed in repeated[:_SEEDS]:
+    for seed in repeated[: at.GROUP_SEEDS]:
         groups, found = ranks[seed], [seed]
         for j in (j for j in repeated if j != seed):
             finer = np.unique(groups * len(X) + ranks[j], return_inverse=True)[1]
             chance = _pairs(ranks[j]) / math.comb(len(X), 2)
-            if _repeats(finer) and _pairs(finer) >= max(_KEPT_PAIRS, 3 * chance) * _pairs(groups):
+            if _repeats(finer) and _pairs(finer) >= max(at.KEPT_PAIRS, 3 * chance) * _pairs(groups):
                 groups, found = finer, [*found, j]
         if len(found) >= max(2, len(continuous) / 2):
             return sorted(found)
@@ -150,7 +143,7 @@ def tested(
     if len(which) < at.MIN_ROWS or groups[which].size == np.unique(groups[which]).size:
         return Tested(effect)
     rows = Rows(Data(torch.tensor(X[which]), torch.tensor(y[which])))
-    narrow = X.shape[1] <= _PILOT_COLUMNS
+    narrow = X.shape[1] <= at.PILOT_COLUMNS
     kernel = spec.kernel or (Matern() if narrow else Scaled(Matern(ard=False), "standard"))
     kernel = without_labels(kernel, spec.metadata)
     plain = Specification(kernel, Exact(), Gaussian(), training=Training(30), seed=spec.seed)
@@ -163,12 +156,12 @@ def tested(
 
     best = levels = evidence(effect)
     without = evidence() if effect.columns else levels
-    if effect.inputs and levels < without + _NATS:
+    if effect.inputs and levels < without + at.EFFECT_NATS:
         return Tested(effect)
     varies = len({*index, *spec.metadata.codes}) < X.shape[1]
     changes: list[Any] = [{"slopes": True}] * narrow + [{"curves": True}]
     for change in changes if varies else ():
-        if (score := evidence(richer := effect._replace(**change))) > best + _NATS:
+        if (score := evidence(richer := effect._replace(**change))) > best + at.EFFECT_NATS:
             best, effect = score, richer
     return Tested(effect, (best - without) / len(which), (best - levels) / len(which))
 
@@ -180,4 +173,4 @@ def _whole_groups(groups: Places, seed: int) -> Places:
     keys = (random.random(count) + (np.bincount(groups) == 1))[groups[order]]
     order, keys = order[keys.argsort(kind="stable")], np.sort(keys)
     within = np.arange(len(keys)) - np.searchsorted(keys, keys)
-    return order[within < max(_PILOT_ROWS_EACH, _PILOT_ROWS // count)][:_PILOT_ROWS]
+    return order[within < max(at.PILOT_ROWS_EACH, at.PILOT_ROWS // count)][: at.PILOT_ROWS]

@@ -19,18 +19,6 @@ from gaussure.kernels import Linear, Matern, Scaled
 from gaussure.likelihoods import Binomial, Censored, Gaussian, Hurdle
 from gaussure.likelihoods._base import Observed
 
-PILE_ROWS = 5  # Fewer at one end could be ties by chance, and fewer elsewhere are no amounts.
-PILE_SHARE = 0.02  # A smaller pile is within the tail that a 95% interval leaves out.
-PILE_RATIO = 4  # over each of the next three values; counts and rounded numbers fall off slower
-SCALE_STEPS = 20  # Evenly spaced values with no more steps are ratings or small counts.
-SHARE_VALUES = 8  # Fewer values from 0 to 1 are classes, or ratings that were rescaled.
-SHARE_REACH = 0.5  # Numbers that stay below it may be in [0, 1] only by their units.
-CENSORED_ROWS = 2000  # With more, a network is more accurate, and it cannot learn past a limit.
-PILOT_ROWS = 600  # enough to tell a hurdle from a censored function
-FEW_EVENTS = 50  # Fewer zeros, or amounts, show a trend in their chance but no length scales.
-AMOUNTS_PER_COLUMN = 10  # With fewer, a length scale for each column fits the noise.
-TOTAL_ROWS = 50_000  # enough to compare the total of the amounts with the model's
-
 _SMOOTH = Scaled(Linear(ard=False) + Matern(ard=False), "standard")
 
 
@@ -87,17 +75,17 @@ def within_limits(search: Search, spec: Specification, targets: list[Rows], run:
 def limits_of(y: Tensor) -> Limits:
     """Each end at which y piles up, and both 0 and 1 if it is a share that reaches either."""
     values, counts = np.unique(y.numpy(force=True), return_counts=True)
-    if len(y) < at.MIN_ROWS or len(values) < PILE_ROWS:
+    if len(y) < at.MIN_ROWS or len(values) < at.PILE_ROWS:
         return Limits()
     ends, low, high = (counts, counts[::-1]), float(values[0]), float(values[-1])
-    if low >= 0 and SHARE_REACH < high <= 1 and len(values) >= SHARE_VALUES:
+    if low >= 0 and at.SHARE_REACH < high <= 1 and len(values) >= at.SHARE_VALUES:
         # Scaling by the extremes also puts rows at 0 and 1, but no more than at any other value.
         exact = [own for own, there in zip(ends, (low == 0, high == 1), strict=True) if there]
         usual = 1.5 * np.median(counts) if len(exact) == 2 else 1
         if any(own[0] > usual for own in exact):
             return Limits(0.0, 1.0)
     steps = (values - low) / np.diff(values).min()
-    if steps[-1] < SCALE_STEPS + 0.5 and np.allclose(steps, steps.round(), atol=0.01):
+    if steps[-1] < at.SCALE_STEPS + 0.5 and np.allclose(steps, steps.round(), atol=0.01):
         return Limits()
     return Limits(
         *(end if _piles(own) else None for end, own in zip((low, high), ends, strict=True))
@@ -106,18 +94,18 @@ def limits_of(y: Tensor) -> Limits:
 
 def _piles(counts: np.ndarray) -> bool:
     """At the first of some values, from how many rows have each."""
-    least = max(PILE_ROWS, PILE_SHARE * counts.sum(), PILE_RATIO * counts[1:4].max())
+    least = max(at.PILE_ROWS, at.PILE_SHARE * counts.sum(), at.PILE_RATIO * counts[1:4].max())
     return bool(counts[0] >= least)
 
 
 def _chosen(search: Search, spec: Specification, rows: Rows, limits: Limits, run: Run) -> Any:
     """The best by left-out rows. None stands for the usual model of many rows, clipped."""
-    small = len(rows) <= CENSORED_ROWS
-    hurdle = limits.low == 0 and int((rows.labels().y == 0).sum()) >= PILE_ROWS
+    small = len(rows) <= at.CENSORED_ROWS
+    hurdle = limits.low == 0 and int((rows.labels().y == 0).sum()) >= at.PILE_ROWS
     if not (small or hurdle):
         return None
-    pilot, side = (rows, run) if small else (rows.sample(PILOT_ROWS, spec.seed), run.part(0.15))
-    if hurdle and int((pilot.labels().y > 0).sum()) < PILE_ROWS:
+    pilot, side = (rows, run) if small else (rows.sample(at.HURDLE_ROWS, spec.seed), run.part(0.15))
+    if hurdle and int((pilot.labels().y > 0).sum()) < at.PILE_ROWS:
         return _two_part(search, spec, rows, limits.high, run)
 
     def clipped(spec: Specification) -> _Judged:
@@ -160,14 +148,14 @@ def _two_part(
         )[0]
 
     chance = part(
-        occurrences(rows), events < FEW_EVENTS, run.part(0.5), likelihood=trial, transform="none"
+        occurrences(rows), events < at.FEW_EVENTS, run.part(0.5), likelihood=trial, transform="none"
     )
-    few = len(above) < min(FEW_EVENTS, AMOUNTS_PER_COLUMN * rows.columns)
+    few = len(above) < min(at.FEW_EVENTS, at.AMOUNTS_PER_COLUMN * rows.columns)
     knee = at.KNEE * float(labels.y.max()) if spec.optimize else None
     amount = part(above, few, run, likelihood=noise, transform="log", knee=knee)
     if high is not None or not spec.optimize:
         return TwoPart(chance, _limited(amount, Limits(high=high)))
-    some = above.sample(TOTAL_ROWS, spec.seed).all()
+    some = above.sample(at.TOTAL_ROWS, spec.seed).all()
     weight = torch.ones_like(some.y) if some.weight is None else some.weight
     expected = some.y.new_tensor(amount.mean(some.X.numpy(force=True), Observed.of(some)))
     return TwoPart(chance, amount, float(weight @ some.y / (weight @ expected)))

@@ -47,9 +47,8 @@ TUNING_WORK = 1e9  # for one step of the hyperparameters
 ANY = Margin()
 CLEAR = Margin(5, 0.01, 1)  # for the costlier of two models
 VERY_CLEAR = Margin(5, 0.03, 1)  # for a stack to replace a model that has a certificate
-NOISE = CLEAR._replace(
-    error_ratio=1.08
-)  # A t can also gain by giving up rows that are hard to fit.
+# A t can also gain by giving up rows that are hard to fit.
+NOISE = CLEAR._replace(error_ratio=1.08)
 LOG = Margin(5, 0.03, error_ratio=1.05)  # The mean in y's units must not suffer.
 ERROR_DOUBT = 10  # Over the rows, how far chance moves a ratio of squared errors.
 ROBUST = Margin(per_row=-math.log(0.9))  # a tenth less absolute error
@@ -59,16 +58,46 @@ UNUSED = 15
 
 # Signs that a candidate is worth its time.
 LOG_RANGE, LOG_SKEW = 3, 0.4  # the least ratio of the extremes of y, and its least skewness
-SHARE_REACH = 0.5  # A target between 0 and 1 that stays under this is served by the log.
+SHARE_REACH = 0.5  # Numbers that stay below it may be in [0, 1] only by their units.
 PLAUSIBLE = 4.0  # nats by which a scale may trail and still join the average
 KNEE, SERIES_KNEE = 1.5, 10.0  # times the largest y, past which a log scale grows only linearly
 SKEWED = 3.0  # standard errors by which the left-out errors' mean shows that a t has lost the mean
 NOISE_SHARE = 0.3  # With less noise than this over the latent variance, errors are the function's.
 TAIL_GAIN, STACK_TAIL_GAIN = 0.01, 0.03  # nats a row by which a t describes the errors better
-OUTLIER, OUTLIER_SHARE = (
-    2.5,
-    0.7,
-)  # Errors beyond so many stds hold this share of the squared error.
+OUTLIER, OUTLIER_SHARE = 2.5, 0.7  # Errors past so many stds hold this share of the squared error.
 VARYING_CHANCE = 0.002  # of seeing a pattern in even noise
 GRID_FILLED = 0.98  # With more gaps, the evidence on a grid is only an estimate.
 GRID_MOVED = 1e-3  # the most that moving rows onto a grid may add to their noise, as a share of it
+
+# Limits at which a target piles up.
+PILE_ROWS = 5  # Fewer at one end could be ties by chance, and fewer elsewhere are no amounts.
+PILE_SHARE = 0.02  # A smaller pile is within the tail that a 95% interval leaves out.
+PILE_RATIO = 4  # over each of the next three values; counts and rounded numbers fall off slower
+SCALE_STEPS = 20  # Evenly spaced values with no more steps are ratings or small counts.
+SHARE_VALUES = 8  # Fewer values from 0 to 1 are classes, or ratings that were rescaled.
+CENSORED_ROWS = 2000  # With more, a network is more accurate, and it cannot learn past a limit.
+HURDLE_ROWS = 600  # enough to tell a hurdle from a censored function
+FEW_EVENTS = 50  # Fewer zeros, or amounts, show a trend in their chance but no length scales.
+AMOUNTS_PER_COLUMN = 10  # With fewer, a length scale for each column fits the noise.
+TOTAL_ROWS = 50_000  # enough to compare the total of the amounts with the model's
+
+# Counts that vary more than a Poisson's.
+LEAST_DISPERSION = 0.005  # Below it a gamma and a log-normal factor are the same.
+DISPERSION_ERRORS = 2.0  # standard errors by which a dispersion must be above zero
+REFITTED_ROWS = 2000  # With more, a dispersion of nearly zero is not worth a second fit.
+
+# Groups of rows.
+MANY_VALUES = (
+    8  # A column with fewer values is discrete, and fewer groups cannot show their spread.
+)
+COUNTED_ROWS, COUNTED_COLUMNS, GROUP_SEEDS = 40_000, 128, 6  # The search for groups reads so many.
+KEPT_PAIRS = 0.25  # Of the pairs of rows in a group, a column that describes groups keeps these.
+PILOT_ROWS, PILOT_ROWS_EACH = 300, 8  # enough groups, and rows of each, to show an effect
+PILOT_COLUMNS = 16  # With more, a pilot has one length scale, and groups get no slopes.
+EFFECT_ROWS = 1500  # of a larger table, for its hyperparameters
+SPARE_GROUPS = (
+    100  # With so many groups, some are held out whole even if no effect of theirs shows.
+)
+EFFECT_NATS = 3.0  # what a term must add to the pilot's evidence
+EFFECT_CLEAR = 0.05  # the nats a row for which a category becomes a random effect
+EFFECT_STRONG = 0.1  # the same where it means the exact GP in place of a stack

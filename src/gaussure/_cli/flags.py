@@ -118,7 +118,7 @@ class Settings(NamedTuple):
         "constant"
     )
     target_transform: Annotated[
-        str, typer.Option(help="The target's scale: auto, none or log.")
+        str, typer.Option(help="The target's scale: auto, none, log or logit.")
     ] = "auto"
     tolerance: Annotated[
         float | None, typer.Option(help="The KL from the exact GP to accept, in nats a row.")

@@ -54,7 +54,7 @@ def _tell(summary: dict[str, Any]) -> None:
         _tabulate("hyperparameter", estimates)
     for entry in tried:
         choice = ", ".join(entry[name] for name in ("kernel", "method", "likelihood"))
-        scale = " on the log scale" * (entry["target_transform"] == "log")
+        scale = f" on the {entry['target_transform']} scale" * (entry["target_transform"] != "none")
         print(printable(f"tried {rounded(choice)}{scale}: {entry['score']:.3f} by {entry['by']}"))
 
 

@@ -39,14 +39,14 @@ class GPRegressor(Predictor):
         kernel: a value from `gaussure.kernels`, its text, or "auto".
         method: a value from `gaussure.methods`, its text, or "auto".
         likelihood: a value from `gaussure.likelihoods`, its text, or "auto".
-        mean: the prior mean, fitted by least squares: "constant", "zero" or "linear".
+        mean: the prior mean, whose coefficients are fitted: "constant", "zero" or "linear".
         tolerance: the largest KL divergence from the exact GP to accept, in nats a row.
             It chooses the rank if that is unset, and the method if that is "auto".
         optimize: False keeps the hyperparameters and any network as given.
         average: "auto" averages over the hyperparameters, and over whatever else is "auto", as
             far as the rows leave them in doubt. False keeps the single best fit.
-        target_transform: "log" models log y, "none" does not, and "auto" tries it for a skewed,
-            positive target if kernel, method and likelihood are all "auto".
+        target_transform: "log" models log y, "logit" the logit of a share, and "none" y itself.
+            "auto" tries them, and looks for limits, if kernel, method and likelihood are "auto".
         column_types: overrides what is inferred, as in `{"zip": "category"}`. The types are
             "number", "category", "boolean", "date" and "ignore"; keys are names or positions.
         training: a `Training`, to override the optimiser's defaults.
@@ -290,12 +290,12 @@ class GPRegressor(Predictor):
 
     @property
     def target_transform_(self) -> Any:
-        """Either "log" or "none": the scale of hyperparameters, evidence and certificate."""
+        """ "log", "logit" or "none": the scale of hyperparameters, evidence and certificate."""
         return self._fitted.each(lambda model: model.transform)
 
     @property
     def members_(self) -> Any:
-        """The GPs of a `Stack` as fitted regressors, the leader first; otherwise the one GP."""
+        """The GPs of a `Stack` or an average as fitted regressors, the leader first."""
         state = self._fitted
 
         def regressor(gp: GP, place: int) -> "GPRegressor":

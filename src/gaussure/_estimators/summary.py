@@ -67,7 +67,7 @@ def as_html(name: str, state: State) -> str:
     several = len(state.fits) > 1
     for j, model in enumerate(state.fits):
         target = (state.schema.targets[j] or f"y[{j}]") if several else _joined(state) or "y"
-        lines.append(("target", target + " (on a log scale)" * (model.transform == "log")))
+        lines.append(("target", target + f" (on a {model.transform} scale)" * bool(model.warp)))
         lines += [(choice, text(model, choice)) for choice in ("kernel", "method", "likelihood")]
         lines.append(("certificate", str(model.certificate)))
     if state.scores is not None:

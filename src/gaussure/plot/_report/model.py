@@ -5,7 +5,8 @@ from typing import Any
 from gaussure._core.errors import counted
 from gaussure._estimators import summary
 from gaussure._estimators.state import State
-from gaussure._models.ensemble import Fitted
+from gaussure._models.average import Average
+from gaussure._models.ensemble import Ensemble, Fitted
 from gaussure._models.limited import Limited
 from gaussure._models.two_part import TwoPart
 from gaussure.methods._base import Certificate
@@ -82,7 +83,12 @@ def _traits(model: Any) -> list[str]:
         stops = [f"It predicts no value {' or '.join(limits)}, as the values seem to stop there."]
         return [*_traits(model.model), *(stops if limits else ())]
     lead, traits = model.lead, []
-    if len(model.members) > 1:
+    if isinstance(model, Average):
+        traits.append(
+            f"It averages {len(model.members)} Gaussian processes, since the rows leave its "
+            "settings in doubt. The kernel and the likelihood below are those of the best one."
+        )
+    elif len(model.members) > 1:
         traits.append(
             f"It blends {len(model.members)} Gaussian processes, and trusts each where it has done "
             "best. The kernel and the likelihood below are those of the leading one."
@@ -96,7 +102,7 @@ def _traits(model: Any) -> list[str]:
         traits.append("It predicts counts, whose scatter follows from how many are expected.")
     elif not kind.additive:
         traits.append("Its values scatter as the likelihood below says.")
-    elif kind.varies or len(model.members) > 1:
+    elif kind.varies or isinstance(model, Ensemble):
         traits.append("It has learned that some kinds of row scatter more than others.")
     else:
         end = ", as a share of the value." if model.transform == "log" else "."
