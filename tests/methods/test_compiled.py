@@ -11,7 +11,7 @@ from gaussure._core.parameters import Scales, parameter
 from gaussure._core.vector import ParameterVector
 from gaussure.kernels import RBF, Matern, Sloped, _stationary, _terms
 from gaussure.kernels._effects import WithEffects
-from gaussure.methods import Exact, Neighbors, _compiled_evidence
+from gaussure.methods import Exact, Fourier, Neighbors, _compiled_evidence, _fourier_step
 from gaussure.methods._base import Prior
 from gaussure.methods._neighbors import local
 
@@ -33,11 +33,15 @@ def both(monkeypatch, module, answer):
     return quick, answer()
 
 
-def value_and_gradient(method, kernel, data):
+def vector_of(method, kernel, data):
     scales = Scales(X.new_tensor([1.0, 2.0, 0.7]), 1.5, 0.1)
     prior = Prior(kernel._started(scales))
     prior = prior._with(variance=parameter(None, "noise", scales, None))
-    vector = ParameterVector(method._with_own_parameters(prior, Rows(data), 0, False), X.device)
+    return ParameterVector(method._with_own_parameters(prior, Rows(data), 0, False), X.device)
+
+
+def value_and_gradient(method, kernel, data):
+    vector = vector_of(method, kernel, data)
     objective = method._objective(vector.live, Rows(data), 0)
     vector.move(torch.linspace(-0.2, 0.2, len(vector)).double())
     return np.r_[float(objective()), vector.gradient()]
@@ -62,6 +66,18 @@ def test_the_neighbours_evidence_and_its_gradient(kernel, monkeypatch):
     method, data = Neighbors(9, objective="vecchia", learn=True), Data(X, y, WEIGHT, KNOWN)
     answers = both(monkeypatch, local, lambda: value_and_gradient(method, kernel, data))
     np.testing.assert_allclose(*answers, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("data", [Data(X, y), Data(X, y, WEIGHT, KNOWN)], ids=["plain", "uneven"])
+@pytest.mark.parametrize("kernel", PLAIN, ids=repr)
+def test_a_step_under_fourier_features(kernel, data, monkeypatch):
+    def answer():
+        vector = vector_of(Fourier(20), kernel, data)
+        rows = Rows(data._replace(X=X.clone().requires_grad_()))
+        value = Fourier(20)._stepping(rows, 0)(vector.live, rows)
+        return np.r_[float(value), vector.gradient(), rows.stored.X.grad.ravel()]
+
+    np.testing.assert_allclose(*both(monkeypatch, _fourier_step, answer), rtol=1e-7, atol=1e-9)
 
 
 def test_the_neighbours_predictions(monkeypatch):

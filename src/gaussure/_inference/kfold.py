@@ -1,6 +1,6 @@
 """Trains a k-fold ensemble by cross-validation, so that it learns only what generalises."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -47,8 +47,9 @@ def train(
     steps, entry = int(run.effort * min(max(count // 8, 300), 1200)), run.entry(x)
     if entry:
         steps, best = 0, tuple(entry[str(i)].to(device) for i in range(len(best)))
+    batches = _batches(count, random)
     for step in range(1, steps + 1):
-        rows = torch.randperm(count, generator=random)[:_BATCH].to(device)
+        rows = next(batches).to(device)
         losses = loss(each_fold(tuple(weights), x[rows]).double(), rows) * trains[:, rows]
         gradients = torch.autograd.grad(-losses.sum() / len(rows), weights)
         layers.step(list(gradients[:-1]), _RATE * min(step / 20, 1))
@@ -66,6 +67,11 @@ def train(
     answers = out_of_fold(best, torch.arange(count, device=device))
     span = torch.stack(answers.aminmax(dim=0))
     return ensemble._with(weights=tuple(w.double() for w in best), span=span), answers
+
+
+def _batches(count: int, random: torch.Generator) -> Iterator[Tensor]:
+    while True:
+        yield from torch.randperm(count, generator=random).split(_BATCH)[: max(count // _BATCH, 1)]
 
 
 def t_loss(residual: Tensor, variance: Tensor, df: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from gaussure._core.data import Marginals, Rows, join
+from gaussure._core.data import Array, Marginals, Rows, join
 from gaussure._core.linalg import root
 from gaussure._models.average import Average
 from gaussure._models.base import Model
@@ -27,6 +27,7 @@ class Ensemble(Model, tag="Ensemble"):
     # The chance of an outsize error and the variance that it adds. None if the members' own
     # likelihood, which is then no additive noise, applies to the blend.
     outliers: tuple[float, float] | None
+    imputes_by_lead: bool = False  # whether the leader alone says what a missing cell adds
 
     @property
     def members(self) -> tuple[GP, ...]:
@@ -47,6 +48,9 @@ class Ensemble(Model, tag="Ensemble"):
     @property
     def _observation(self) -> Likelihood:
         return self.lead.likelihood if self.outliers is None else Blended(self.outliers)
+
+    def function(self, X: Array) -> Array:
+        return self.members[0].function(X) if self.imputes_by_lead else super().function(X)
 
     def latent(self, x: Tensor) -> Marginals:
         return self._blend(x, [gp.latent(x) for gp in self.gps])

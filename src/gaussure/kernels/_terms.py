@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from gaussure.kernels._base import Kernel
@@ -29,3 +30,9 @@ def terms_of(kernel: Any, index: tuple[int, ...] | None = None) -> list[Term] | 
     if kind not in (RBF, Matern) or not kernel.variance.is_cpu:
         return None
     return [Term(index, kernel._order, kernel.lengthscale, kernel.variance)]
+
+
+def add_gradient(leaf: Any, gradient: Any) -> None:
+    if leaf.requires_grad:
+        leaf.grad = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
+        leaf.grad.numpy()[...] += gradient

@@ -12,7 +12,7 @@ from gaussure._core.compiled import compiled
 from gaussure._core.data import Array, Data, Rows
 from gaussure.kernels._profiles import distances, profile
 from gaussure.kernels._stationary import anchor
-from gaussure.kernels._terms import Term, terms_of
+from gaussure.kernels._terms import Term, add_gradient, terms_of
 from gaussure.methods._base import Objective, Prior
 
 # With more rows for each thread, or more cells, torch's matrix products are the quicker.
@@ -50,7 +50,7 @@ def objective(prior: Prior, data: Data, otherwise: Objective) -> Objective:
         if torch.is_grad_enabled():
             lapack.dpotri(factor, overwrite_c=True)
             _to_adjoint(matrix, alpha)
-            _add(prior.variance, matrix.diagonal() @ share)
+            add_gradient(prior.variance, matrix.diagonal() @ share)
             for part in parts:
                 part.backward(matrix)
         return torch.tensor(value, dtype=torch.float64)
@@ -81,20 +81,16 @@ class _Part:
 
     def backward(self, adjoint: Array) -> None:
         by_logs = np.zeros(len(self.Z))
-        _add(self.term.variance, _contract(self.Z, self.kept, adjoint, by_logs))
+        add_gradient(self.term.variance, _contract(self.Z, self.kept, adjoint, by_logs))
         by_logs *= self.variance
         if self.height is not None:
             each = self.shares * np.einsum("ij,ij->j", self.X, adjoint @ self.X)
-            _add(self.term.plane, each.sum())
+            add_gradient(self.term.plane, each.sum())
             by_logs -= 2 * self.height * (each - self.shares * each.sum())
         by_lengths = by_logs * self.rates
-        _add(self.term.lengthscale, by_lengths if self.lengths.size > 1 else by_lengths.sum())
-
-
-def _add(leaf: Any, gradient: Any) -> None:
-    if leaf.requires_grad:
-        leaf.grad = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
-        leaf.grad.numpy()[...] += gradient
+        add_gradient(
+            self.term.lengthscale, by_lengths if self.lengths.size > 1 else by_lengths.sum()
+        )
 
 
 @compiled

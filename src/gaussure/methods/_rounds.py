@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gaussure._core import linalg
 from gaussure._core.data import Data, Rows
+from gaussure.methods import _fourier_step
 from gaussure.methods import _weight_space as weight_space
 from gaussure.methods._base import ROUND, Prior
 from gaussure.methods._bases.base import FeatureMap, Features
@@ -25,7 +26,9 @@ class Rounds:
         return self.last
 
     def step(self, prior: Prior, batch: Rows) -> Tensor:
-        return weight_space.objective_with_gradient(prior, self.basis(prior, batch), batch)
+        basis = self.basis(prior, batch)
+        quick = _fourier_step.evidence(prior, basis, batch.all())
+        return weight_space.objective_with_gradient(prior, basis, batch) if quick is None else quick
 
     def smoother(self, prior: Prior, batch: Data) -> Callable[[Tensor], Tensor]:
         features = Features.of(prior.kernel, self.basis(prior, Rows(batch)))

@@ -1,0 +1,61 @@
+"""A minibatch's evidence under Fourier features, with its whole gradient by formula.
+
+The matrices are so small that autograd's bookkeeping would take several times their arithmetic.
+"""
+
+import math
+
+import numpy as np
+import torch
+from scipy.linalg import lapack
+from torch import Tensor
+
+from gaussure._core.data import Data
+from gaussure.kernels._terms import add_gradient, terms_of
+from gaussure.methods._base import Prior
+from gaussure.methods._bases.base import FeatureMap
+from gaussure.methods._bases.fourier import FourierMap
+
+
+def evidence(prior: Prior, basis: FeatureMap, batch: Data) -> Tensor | None:
+    """None unless the kernel is one plain term on the CPU and the frequencies do not learn."""
+    terms = terms_of(prior.kernel) if type(basis) is FourierMap and basis.shift is None else None
+    if not terms or terms[1:] or terms[0].plane is not None or not torch.is_grad_enabled():
+        return None
+    assert isinstance(basis, FourierMap)
+    leaves = batch.X, terms[0].lengthscale, terms[0].variance, prior.variance
+    if not isinstance(basis.draws, Tensor) or not all(leaf.is_leaf for leaf in leaves):
+        return None
+    X, lengths, variance, own = (leaf.detach().numpy() for leaf in leaves)
+    share = np.ones(len(X)) if batch.weight is None else 1 / batch.weight.numpy()
+    noise = own * share if batch.noise is None else own * share + batch.noise.numpy()
+    W, count, scale = basis.draws.numpy(), basis.count, 1 / np.sqrt(noise)
+
+    # Each column of A is a row's features over its noise's standard deviation.
+    Z, A = (X - basis.centre.numpy()) / lengths, np.empty((2 * count, len(X)))
+    phases, y = torch.from_numpy(W @ Z.T), batch.y.numpy() * scale
+    torch.cos(phases, out=torch.from_numpy(A[:count]))
+    torch.sin(phases, out=torch.from_numpy(A[count:]))
+    A *= scale * math.sqrt(variance / count)
+    factor, failed = lapack.dpotrf(A @ A.T + np.eye(2 * count))
+    if failed or not math.isfinite(determinant := np.log(factor.diagonal()).sum()):
+        return None
+    half = lapack.dtrtri(factor)[0]
+    inverse = half @ half.T
+    weights = lapack.dpotrs(factor, A @ y)[0]
+    error = y - weights @ A
+
+    by_a = weights[:, None] * error - inverse @ A
+    pulls = np.einsum("ij,ij->j", by_a, A)
+    by_z = (by_a[count:] * A[:count] - by_a[:count] * A[count:]).T @ W / lengths
+    by_lengths = -np.einsum("ij,ij->j", by_z, Z)
+    gradients = (
+        by_z,
+        by_lengths if lengths.size > 1 else by_lengths.sum(),
+        pulls.sum() / variance / 2,
+        (error * y - pulls - 1) @ (share / noise) / 2,
+    )
+    for leaf, gradient in zip(leaves, gradients, strict=True):
+        add_gradient(leaf, gradient)
+    value = -(error @ y + np.log(math.tau * noise).sum()) / 2 - determinant
+    return torch.tensor(value, dtype=torch.float64)
