@@ -315,3 +315,35 @@ def test_sloped_is_its_base_plus_a_plane():
     np.testing.assert_allclose(Sloped(RBF(lengths, 2), 3)(A), rbf(A, A, lengths, 2) + plane)
     with pytest.raises(GaussureError, match="Sloped takes"):
         Sloped(RBF() + RBF())
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_an_average_keeps_the_mean_of_lumpy_counts(seed):
+    random = np.random.default_rng(seed)
+    X, y = random.normal(size=(30, 2)), random.negative_binomial(0.2, 0.02, 30)
+    predicted = GPRegressor(likelihood="Poisson").fit(X, y).predict(random.normal(size=(200, 2)))
+    assert 0.7 < predicted.mean() / y.mean() < 1.5
+
+
+@pytest.mark.parametrize("kernel", ["auto", "Matern"])
+def test_a_few_claims_among_zeros_keep_their_mean(kernel):
+    X, y = np.random.default_rng(0).normal(size=(60, 2)), np.r_[800, 1500, 3000, np.zeros(57)]
+    assert 0.7 < GPRegressor(kernel).fit(X, y).predict(X).mean() / y.mean() < 1.4
+
+
+def test_a_capped_average_has_the_moments_of_its_quantiles():
+    X, z = wave(60, noise=0.5)
+    y = np.exp(z).clip(max=2.2)
+    d = GPRegressor().fit(X, y, noise_variance=np.zeros(60)).predict_distribution(T)
+    quantiles = d.quantile((np.arange(400)[:, None] + 0.5) / 400)
+    assert quantiles.max() == 2.2
+    np.testing.assert_allclose((d.mean, d.std), (quantiles.mean(0), quantiles.std(0)), atol=0.02)
+
+
+def test_a_row_with_no_label_does_not_become_the_group_of_later_ones():
+    random, groups = np.random.default_rng(0), np.arange(20).repeat(4)
+    X = np.tile([0.0, 1, 2, 3], 20)[:, None]
+    y = X[:, 0] + random.normal(size=20)[groups] + 0.1 * random.normal(size=80)
+    gp = GPRegressor(average=False).fit(X, y, groups=groups).partial_fit([[1.0]], [3.0])
+    mean, std = gp.predict([[1.0], [1.001]], True)
+    np.testing.assert_allclose((mean[0], std[0]), (mean[1], std[1]), atol=0.01)

@@ -122,7 +122,12 @@ def scales(spec: Specification, rows: Rows) -> list[Candidate]:
     given = (
         spec.kernel or spec.method or spec.likelihood or not spec.optimize or spec.mean == "zero"
     )
-    if given or len(y) < at.WARP_ROWS or not 0 < at.LOG_RANGE * y.min() <= y.max():
+    if (
+        given
+        or spec.known_errors
+        or len(y) < at.WARP_ROWS
+        or not 0 < at.LOG_RANGE * y.min() <= y.max()
+    ):
         return []
     centred, warps = (y - y.mean()) / y.max(), [("none", None)]
     skew = centred.pow(3).mean() / centred.square().mean() ** 1.5
@@ -240,7 +245,9 @@ def under_sites(spec: Specification, rows: Rows) -> list[Candidate]:
     """For classes, counts and the like: networks if the rows are many, or else length scales."""
     kernel, method, columns = spec.kernel, spec.method, rows.columns
     outputs = rows.stored.y[0].numel()
-    spec = spec._replace(temper=spec.optimize and not kernel, stop_after="training")
+    # Taking exclusive classes as independent makes their posterior too unsure.
+    tempers = spec.optimize and not kernel and spec.traits.classes == "exclusive"
+    spec = spec._replace(temper=tempers, stop_after="training")
     listed = [kernel]
     if (
         kernel is None
@@ -299,7 +306,10 @@ def noises(base: Fit, only_outliers: bool) -> list[Candidate]:
     rivals = [
         Candidate(spec, when, share=0.6, margin=at.NOISE, start=[base]) for spec, when in specs
     ]
-    return [Candidate(base.spec, fitted=[base]), *rivals]
+    # Where many rows share one y, either noise would take that value for the whole function.
+    y = base.rows.labels().y
+    tied = y.unique(return_counts=True)[1].max() > at.TIED_SHARE * len(y)
+    return [Candidate(base.spec, fitted=[base]), *([] if tied else rivals)]
 
 
 def _noisy(best: Judged) -> bool:

@@ -75,7 +75,7 @@ def within_limits(search: Search, spec: Specification, targets: list[Rows], run:
 def limits_of(y: Tensor) -> Limits:
     """Each end at which y piles up, and both 0 and 1 if it is a share that reaches either."""
     values, counts = np.unique(y.numpy(force=True), return_counts=True)
-    if len(y) < at.MIN_ROWS or len(values) < at.PILE_ROWS:
+    if len(y) < at.MIN_ROWS or len(values) < 3:
         return Limits()
     ends, low, high = (counts, counts[::-1]), float(values[0]), float(values[-1])
     if low >= 0 and at.SHARE_REACH < high <= 1 and len(values) >= at.SHARE_VALUES:
@@ -153,9 +153,11 @@ def _two_part(
     few = len(above) < min(at.FEW_EVENTS, at.AMOUNTS_PER_COLUMN * rows.columns)
     knee = at.KNEE * float(labels.y.max()) if spec.optimize else None
     amount = part(above, few, run, likelihood=noise, transform="log", knee=knee)
+    model = TwoPart(chance, _limited(amount, Limits(high=high)))
     if high is not None or not spec.optimize:
-        return TwoPart(chance, _limited(amount, Limits(high=high)))
-    some = above.sample(at.TOTAL_ROWS, spec.seed).all()
+        return model
+    some = rows.sample(at.TOTAL_ROWS, spec.seed).all()
     weight = torch.ones_like(some.y) if some.weight is None else some.weight
-    expected = some.y.new_tensor(amount.mean(some.X.numpy(force=True), Observed.of(some)))
-    return TwoPart(chance, amount, float(weight @ some.y / (weight @ expected)))
+    observed = Observed.of(each(some, Tensor.cpu))
+    expected = some.y.new_tensor(model.mean(some.X.numpy(force=True), observed))
+    return model._with(factor=float(weight @ some.y / (weight @ expected)) or 1.0)

@@ -177,7 +177,8 @@ def _small(spec: Specification, rows: Rows, run: Run) -> Fit:
         )
     if not stacks or run.left_to_train <= 0 or not lead.likelihood._traits.normal:
         return lead
-    if lead.out_of_fold.tail_gain < at.STACK_TAIL_GAIN:
+    noiseless = lead.prior.variance.start < at.NOISELESS * lead.scales.noise
+    if noiseless or lead.out_of_fold.tail_gain < at.STACK_TAIL_GAIN:
         return lead
     return _stack_or_leader(
         [lead, *(on_all_rows(o, False) for o in others[:1])], at.VERY_CLEAR, run

@@ -132,16 +132,18 @@ def _in_own_units(fit: Fit) -> Score:
 
 
 def _has_lost_the_mean(fit: Fit, rows: Validation) -> bool:
-    """Heavy tails follow the mode, which one-sided errors set apart from the mean."""
+    """Rows that are reweighted follow the mode, which one-sided errors set apart from the mean."""
     errors = rows.residual
     if warp := fit.spec.warp:
         mean = fit.model.lead.observation._moments(rows.f, PLAIN).mean
-        z = rows.data.y - (
-            rows.data.total_noise(0 * mean) / 2 if fit.spec.unbiased and warp.kind == "log" else 0
-        )
+        z, known = rows.data.y, rows.data.noise
+        z = z - known / 2 if known is not None and fit.spec.unbiased and warp.kind == "log" else z
         errors = (warp.inverse(z) / mean - 1).numpy(force=True)
-    far = abs(errors.mean()) > at.SKEWED * errors.std() / len(errors) ** 0.5
-    return bool(far) and not rows.likelihood._traits.normal
+    traits = rows.likelihood._traits
+    if traits.conjugate or (fit.learned and traits.normal):  # These trained on even weights.
+        return False
+    allowed = at.SKEWED_WARP if warp and not traits.normal else at.SKEWED
+    return bool(abs(errors.mean()) > allowed * errors.std() / len(errors) ** 0.5)
 
 
 def _left_out(fit: Fit) -> Score:

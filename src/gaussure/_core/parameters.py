@@ -39,15 +39,14 @@ _RANGE = {
 _SIGMA = {
     "length": 1.0,
     "variance": 2.0,
-    "noise": 3.0,
+    "noise": 2.5,
     "ratio": 1.5,
     "period": 1.5,
     "frequency": 1.5,
 }
 _TAILS = 4.0  # its degrees of freedom, so that the rows can overrule it at little cost
-_LONGER = (
-    1.5  # Its median length, over the one that a fit starts from, which errs on the short side.
-)
+# Its median over the start, which errs towards finding structure.
+_MEDIAN = {"length": 1.5, "noise": 2.5}
 
 
 class Fixed(Value, tag="Fixed"):
@@ -296,7 +295,7 @@ def parameter(
             reach = math.exp(min(6 * given.sigma, 9))
             low, high = start / reach if role != "noise" else low, high.maximum(start * reach)
         high = high * (start > 0)
-    longer = _LONGER if role == "length" and number is None else 1.0
+    longer = _MEDIAN.get(role, 1.0) if number is None else 1.0
     prior = LogPrior((start * longer).clamp(low, high), _SIGMA[role], _TAILS, start.numel() > 1)
     if isinstance(given, LogNormal):
         prior = LogPrior(start, given.sigma, 1e7, False)

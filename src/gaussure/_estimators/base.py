@@ -217,8 +217,7 @@ class TableEstimator(Estimator):
         """`stream` has the other rows, if these are a sample."""
         spec, schema, rows, blocks, origins, groups, labels = taken
         device = resolve(self.device)
-        if rows.known is not None and spec.transform == "auto":
-            spec = spec._replace(transform="none")  # Known errors are in the target's units.
+        spec = spec._replace(known_errors=rows.known is not None)
         with self._training(processes) as run:
             files = stream.source.checksum() if stream and checkpoint else None
             run.checkpoint = self._checkpoint(

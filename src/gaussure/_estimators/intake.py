@@ -198,8 +198,10 @@ def more(
 ) -> tuple[Schema, Labelled]:
     """Rows for a fitted model, and its schema if they were to join it."""
     given, inputs, rows = encoded(state.schema, X, y, measured, state.traits, groups)
-    if rows.groups is not None and state.schema.grouped:
-        rows = rows._replace(X=np.column_stack([rows.X[:, :-1], rows.groups]))
+    if state.schema.grouped:  # A row with no label is a group of its own, which no other joins.
+        alone = row_codes(rows.X, rows.y, state.rows + np.arange(len(rows.y), dtype=float))
+        codes = alone if rows.groups is None else rows.groups
+        rows = rows._replace(X=np.column_stack([rows.X[:, :-1], codes]))
     if inputs.gappy is not None:
         rows = rows._replace(
             imputation=np.stack([inputs.imputation_variance(m.function) for m in state.fits], 1)

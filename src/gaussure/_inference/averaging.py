@@ -7,18 +7,20 @@ import torch
 from scipy import special
 
 from gaussure._core.data import Array, Rows
-from gaussure._core.parameters import at_start
+from gaussure._core.parameters import Parameter, Role, at_start, map_parameters
 from gaussure._core.run import Run
 from gaussure._core.vector import ParameterVector
 from gaussure._inference import estimates
 from gaussure._inference.fit import fit
 from gaussure._inference.hyperparameters import evidence
+from gaussure._inference.laplace import Laplace
 from gaussure._inference.sampling import Samples, sampled
-from gaussure._inference.start import Fit
+from gaussure._inference.start import SAMPLE, Fit
 from gaussure._models.average import Average
 from gaussure._models.ensemble import Ensemble, Fitted
 from gaussure._models.gp import GP
 from gaussure.kernels._effects import WithEffects, WithMean
+from gaussure.likelihoods._base import Observed
 from gaussure.methods._base import Prior, certified
 from gaussure.methods._universal import Universal
 
@@ -26,6 +28,7 @@ _MOST = 32
 _PRECISION = 300  # The predictive variance is about this many times the error of sampling.
 _CHEAP_ROWS = 600  # With more, each member costs so much that there are fewer.
 _FEWEST = 3
+_MORE_VARIANCE = 3.0  # the most that a sample under an exponential link has, over the mode's
 _LEVEL_ROWS = 1000
 _SITE_WORTH = 0.3  # of a row that is measured with noise
 
@@ -40,7 +43,10 @@ def size(one: Fit) -> int:
     plain = not (one.learned or spec.streams or spec.tolerance or one.gate_scores is not None)
     if not (spec.average and plain and traits.collapsed and not traits.epochs):
         return 1
-    doubt = one.parameter_count / rows / (_SITE_WORTH if spec.traits.linked else 1)
+    weight, worth = one.rows.labels().weight, float(rows)
+    if spec.traits.linked:
+        worth = _SITE_WORTH * (rows if weight is None else max(rows, float(weight.sum())))
+    doubt = one.parameter_count / worth
     count = min(_MOST, _PRECISION * doubt) * min(1, _CHEAP_ROWS / rows) ** 2
     return int(count) if count >= _FEWEST else 1
 
@@ -61,13 +67,44 @@ def averaged(fits: Sequence[Fit], run: Run) -> Fitted:
         goal = evidence(one.method, one.latent, one.spec.seed, one.spec.hyperprior)
         samples = Samples.none(one.parameter_count)
         if some > 0 and one.parameter_count:
-            samples = sampled(goal, one.laplace, some, side, one.spec.seed)
+            samples = sampled(goal, _confined(one), some, side, one.spec.seed)
         members = [one.model, *(_member(one, position) for position in samples.positions)]
         if not gps:
             members[0] = _described(one.model, estimates.of(one, samples))
-        gps += [_integrated(one, member) for member in members]
+        gps += [_with_total(one, _integrated(one, member)) for member in members]
         shares += [weight * n / (1 + samples.weights.sum()) for n in (1, *samples.weights)]
     return Average.of(gps, shares)
+
+
+def _confined(one: Fit) -> Laplace:
+    """Under an exponential link the mean grows as exp(variance / 2), which no prior outweighs."""
+
+    def confined(parameter: Parameter, role: Role) -> Parameter:
+        if role not in ("variance", "noise"):
+            return parameter
+        return parameter._replace(high=parameter.high.minimum(_MORE_VARIANCE * parameter.start))
+
+    around = one.laplace
+    exponential = one.likelihood._traits.linked and not one.likelihood._traits.classes
+    return around._replace(prior=map_parameters(around.prior, confined)) if exponential else around
+
+
+@torch.no_grad()
+def _with_total(one: Fit, gp: Any) -> Any:
+    """With the level at which the expected counts add up to those that were seen.
+
+    The posterior of a log rate is skewed, and a normal one overstates its mean for lumpy counts.
+    """
+    traits = one.likelihood._traits
+    if traits.classes or not (one.spec.optimize and traits.discrete and isinstance(gp, GP)):
+        return gp
+    data = one.rows.sample(SAMPLE, one.spec.seed).all()
+    expected = data.y.new_tensor(gp.mean(data.X.numpy(force=True), Observed.of(data)))
+    weight = torch.ones_like(expected) if data.weight is None else data.weight
+    seen = (weight @ data.y).clamp_min(weight.min() / 2)
+    # Only an excess is taken off, since a shortfall may be the chance of a few large counts.
+    level = gp.mean_function.level + min(float((seen / (weight @ expected)).log()), 0.0)
+    return gp._with(mean_function=gp.mean_function._with(level=level))
 
 
 @torch.no_grad()

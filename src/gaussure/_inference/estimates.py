@@ -46,7 +46,9 @@ def of(fit: Fit, drawn: Samples) -> Estimates:
     if prior.variance.free:
         estimates["noise.variance"] = tuple(float(p.variance) for p in ends)  # type: ignore[assignment]
     some = [ends[0], *(_moved(prior, sample) for sample in samples[::4])]
-    return estimates | _of_likelihood(fit) | _of_mean(fit, some, names)
+    estimates |= _of_likelihood(fit)
+    # Exclusive classes have no level of their own, and many labels would take a solve each.
+    return estimates | (_of_mean(fit, some, names) if fit.latent.stored.y[0].numel() == 1 else {})
 
 
 def _moved(parameters: Any, position: Array) -> Any:
@@ -128,11 +130,14 @@ def _of_likelihood(fit: Fit) -> Estimates:
 
 def _of_mean(fit: Fit, priors: Sequence[Prior], names: list[str]) -> Estimates:
     """By generalised least squares under each of these priors, on a sample if rows are many."""
-    if (design := fit.design) is None or fit.latent.stored.y.ndim > 1:
+    if (design := fit.design) is None:
         return {}
     count = min(len(fit.rows), MOST_ROWS)
     which = torch.arange(count) * len(fit.rows) // count
-    data, terms = fit.latent.subset(which).all(), design(fit.rows.subset(which).all().X)
+    data, terms = (
+        fit.latent.outputs()[0].subset(which).all(),
+        design(fit.rows.subset(which).all().X),
+    )
     means, covariances = [], []
     for prior in priors:
         A = covariance(prior, data)
@@ -145,11 +150,12 @@ def _of_mean(fit: Fit, priors: Sequence[Prior], names: list[str]) -> Estimates:
 
     # The coefficients are the function's value where every column is zero, and its slopes.
     mean_function, origin = fit.mean_function, terms.new_zeros(1, fit.rows.columns)
-    maps, starts, labels = design(origin), mean_function(origin), ["mean.intercept"]
+    maps, starts, labels = design(origin), mean_function(origin).ravel(), ["mean.intercept"]
     if design.slopes is not None and mean_function.slope is not None:
         maps = torch.cat([maps, torch.nn.functional.pad(design.slopes.diag(), (1, 0))])
         starts = torch.cat([starts, mean_function.slope])
         labels += [f"mean.slope[{name}]" for name in names]
     centres, halves = starts + maps @ means[0], _Z * linalg.root((maps @ joint * maps).sum(1))
     triples = torch.stack([centres, centres - halves, centres + halves], 1).tolist()
-    return dict(zip(labels, map(tuple, triples), strict=True))
+    pairs = zip(labels, map(tuple, triples), strict=True)
+    return {name: three for name, three in pairs if three[1] < three[2]}  # Labels have no slope.

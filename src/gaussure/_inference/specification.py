@@ -77,6 +77,7 @@ class Specification(NamedTuple):
     temper: bool = False  # Left-out rows set the inverse temperature of classes.
     gated: bool = False  # A stack's gate will rescale the noise.
     stop_after: Literal["training", "conditioning", "certifying"] = "certifying"
+    known_errors: bool = False  # whether the user gave any, which are in the target's own units
     pilots: tuple[Any, ...] = ()  # fits that have been made, which a search need not repeat
     knee: float | None = None  # of a log scale that "auto" chose
     unbiased: bool = False  # Known errors were warped by a pilot's predictions.

@@ -63,7 +63,7 @@ def stack(members: Sequence[Fit], run: Run) -> Fit:
     asked = [(m.spec.kernel, m.method, m.spec.likelihood if additive else None) for m in members]
     beyond = gps[0].extrapolation or Extrapolation.of(lead.rows, gps[0].latent_mean, None, seed)
     model = Ensemble(
-        gps, Stack(asked), gate._with(network=network), beyond, outliers, **gps[0].scale
+        gps, Stack(asked), gate._with(network=network), beyond, outliers, True, **gps[0].scale
     )
     log_density = -losses(*blended(out_of_fold, everyone))[0].cpu().numpy()
     return lead._with(model=model, gate_scores=log_density)

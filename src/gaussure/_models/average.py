@@ -109,10 +109,7 @@ class Average(Model, tag="Average"):
         return self._mean(lambda gp: gp.mean_at(x, observed))
 
     def moments_at(self, x: Tensor, observed: Observed) -> Moments:
-        theirs = {id(gp): gp.moments_at(x, observed) for gp in self.gps}
-        mean = self._mean(lambda gp: theirs[id(gp)].mean)
-        square = self._mean(lambda gp: theirs[id(gp)].std ** 2 + (theirs[id(gp)].mean - mean) ** 2)
-        return Moments(mean, root(square))
+        return mixed(self.weights, [gp.moments_at(x, observed) for gp in self.gps])
 
     def covariance_at(self, x: Tensor, observed: Observed) -> Tensor:
         mean = self.mean_at(x, observed)
@@ -162,6 +159,13 @@ class Average(Model, tag="Average"):
         y, pairs = rows.labels().y, list(zip(self.gps, self.weights, strict=True))
         kept = [(gp, w) for gp, w in pairs if not gp.warp or gp.warp.holds(y).all()] or pairs
         return self.of([gp.update(rows, seed) for gp, _ in kept], [weight for _, weight in kept])
+
+
+def mixed(weights: Sequence[float], parts: Sequence[tuple[Tensor, Tensor]]) -> Moments:
+    """The mean and the std of a mixture, from those of its parts."""
+    means, stds = map(torch.stack, zip(*parts, strict=True))
+    mean = (shares := means.new_tensor(weights)) @ means
+    return Moments(mean, root(shares @ (stds.square() + (means - mean).square())))
 
 
 def _about(covariance: Tensor, gap: Tensor) -> Tensor:

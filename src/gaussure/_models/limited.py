@@ -1,6 +1,7 @@
 """A model whose predictions stop at limits that were inferred from its targets."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -9,8 +10,10 @@ from torch import Tensor
 from gaussure._core.data import Array, Rows
 from gaussure._core.errors import warn
 from gaussure._core.values import constant, items_of
+from gaussure._models.average import Average, mixed
 from gaussure._models.base import Model
 from gaussure._models.gp import GP
+from gaussure.likelihoods._averaged import Averaged
 from gaussure.likelihoods._base import Likelihood, Moments, Observed
 from gaussure.likelihoods._clipped import Clipped, clipped_log_normal, clipped_normal, snapped
 from gaussure.likelihoods._distribution import Distribution
@@ -20,8 +23,8 @@ from gaussure.methods._base import Certificate, Draws, Method
 class Limited(Model, tag="Limited"):
     """`model` may be censored at the same limits, or know nothing of them.
 
-    The mean and the std are those of the normal distribution with `model`'s own, or on a log scale
-    the log-normal, once it is clipped.
+    The mean and the std are those of the normal distribution with each member's own, or on a log
+    scale the log-normal, once it is clipped.
     """
 
     model: Model
@@ -67,20 +70,39 @@ class Limited(Model, tag="Limited"):
     def _free(self) -> Model:
         return _censored_at(self.model, None, None)
 
-    def _moments(self, mean: Tensor, std: Tensor) -> Moments:
-        clipped = clipped_log_normal if self.transform == "log" else clipped_normal
-        mean, std = clipped(mean, std.clamp_min(1e-100), *self.limits)
+    @constant
+    def _parts(self) -> list[tuple[float, Model]]:
+        """Each has one shape. A cap lies below any knee, and so hides it."""
+        free = self._free
+        pairs = (
+            zip(free.weights, free.gps, strict=True) if isinstance(free, Average) else [(1, free)]
+        )
+        return [(w, part if self.high is None else part._with(knee=None)) for w, part in pairs]
+
+    def _moments(self, moments: Callable[[Model], Any]) -> Moments:
+        """From those of each part before clipping."""
+        each = []
+        for _, part in self._parts:
+            mean, std = moments(part)
+            clipped = clipped_log_normal if part.transform == "log" else clipped_normal
+            each.append(clipped(mean, std.clamp_min(1e-100), *self.limits))
+        mean, std = mixed([weight for weight, _ in self._parts], each)
         return Moments(mean.clamp(*self.limits), std)
 
-    def _clipped(self, free: Distribution) -> Distribution:
-        mean, std = self._moments(torch.tensor(free.mean), torch.tensor(free.std))
+    def _clipped(self, answer: Callable[[Model], Distribution]) -> Distribution:
+        theirs = {id(part): answer(part) for _, part in self._parts}
+        parts, weights = [*theirs.values()], [weight for weight, _ in self._parts]
+        mean, std = self._moments(
+            lambda p: map(torch.tensor, (theirs[id(p)].mean, theirs[id(p)].std))
+        )
+        free = Averaged.of(parts, weights) if parts[1:] else parts[0]
         return Clipped(mean.numpy(), std.numpy(), free, *self.limits)
 
     def exact_variance_bounds(self, x: Tensor) -> Tensor:
         return self.model.exact_variance_bounds(x)
 
     def moments_at(self, x: Tensor, observed: Observed) -> Moments:
-        return self._moments(*self._free.moments_at(x, observed))
+        return self._moments(lambda part: part.moments_at(x, observed))
 
     def interval_at(self, x: Tensor, observed: Observed, half: Tensor) -> tuple[Tensor, Tensor]:
         lower, upper = self._free.interval_at(x, observed, half)
@@ -88,18 +110,18 @@ class Limited(Model, tag="Limited"):
 
     def covariance_at(self, x: Tensor, observed: Observed) -> Tensor:
         """The correlations are those before clipping."""
-        mean, std = self._free.moments_at(x, observed)
-        factor = self._moments(mean, std).std / std.clamp_min(1e-100)
+        std = self._free.moments_at(x, observed).std
+        factor = self.moments_at(x, observed).std / std.clamp_min(1e-100)
         return self._free.covariance_at(x, observed) * factor * factor[:, None]
 
     def function(self, X: Array) -> Array:
         return self._free.function(X)
 
     def predict(self, X: Array, observed: Observed) -> Distribution:
-        return self._clipped(self._free.predict(X, observed))
+        return self._clipped(lambda part: part.predict(X, observed))
 
     def loo(self, rows: Rows, observed: Observed) -> Distribution:
-        return self._clipped(self._free.loo(rows, observed))
+        return self._clipped(lambda part: part.loo(rows, observed))
 
     def sample(self, count: int, seed: int) -> Draws:
         draws = self._free.sample(count, seed)

@@ -32,7 +32,7 @@ class TwoPart(Model, tag="TwoPart"):
 
     chance: Model
     amount: Model  # of the rows above zero, on a log scale
-    factor: float = 1.0  # on the amounts, which keeps their total where they are not log-normal
+    factor: float = 1.0  # on the amounts, which keeps y's total where they are not log-normal
 
     @property
     def members(self) -> tuple[GP, ...]:
@@ -46,6 +46,11 @@ class TwoPart(Model, tag="TwoPart"):
             likelihood=Hurdle()._with(variance=gp.likelihood._noise),
             correction=gp.correction + self.chance.lead.log_evidence,
             certificate=self.certificate,
+            estimates=(gp.estimates or {})
+            | {
+                f"chance: {name}": value
+                for name, value in (self.chance.lead.estimates or {}).items()
+            },
         )
 
     @property
