@@ -125,7 +125,7 @@ def test_units_do_not_matter():
 
 
 def test_many_rows_clip_the_usual_model(monkeypatch):
-    monkeypatch.setattr(limits, "CENSORED_ROWS", 20)
+    monkeypatch.setattr(limits.at, "CENSORED_ROWS", 20)
     gp = gs.GPRegressor().fit(X[:40], TARGETS["floor"][:40] + 1)
     assert type(gp.likelihood_).__name__ not in ("Censored", "Hurdle")
     assert gp.predict_interval(X)[0].min() == gp.sample_functions(20)(X[:40]).min() == 1

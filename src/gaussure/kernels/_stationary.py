@@ -39,7 +39,9 @@ class Stationary(Kernel):
     def gram(self: Any, a: Tensor, b: Tensor) -> Tensor:
         centre = anchor(b)
         a, b = (a - centre) / self.lengthscale, (b - centre) / self.lengthscale
-        worth = len(a) * len(b) >= _COMPILED_CELLS and a.shape[1] <= _COMPILED_COLUMNS <= len(b)
+        worth = len(a) * len(b) >= _COMPILED_CELLS and a.shape[1] <= _COMPILED_COLUMNS <= min(
+            len(a), len(b)
+        )
         if worth and a.is_cpu and type(self) in (RBF, Matern):
             learns = torch.is_grad_enabled() and (
                 a.requires_grad or b.requires_grad or self.variance.requires_grad
