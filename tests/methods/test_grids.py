@@ -173,7 +173,7 @@ def test_steps_are_found_in_timestamps_and_float32():
     steps = np.delete(np.arange(300), [5, 6, 100])
     for t in 1.7e18 + 6e10 * steps, (0.1 * steps).astype(np.float32):
         gp = gs.GPRegressor("RBF", "Toeplitz", average=False).fit(t[:, None], np.sin(steps / 9))
-        assert len(gp._fitted.fits[0].posterior.alpha) == 300
+        assert len(gp._fitted.fits[0].posterior.field.alpha) == 300
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,8 @@ from gaussure.kernels._base import Kernel
 # Correlations stop falling at exp(-115) = 1e-50. Smaller ones change no result, but
 # their products are subnormal numbers, on which a CPU is many times slower.
 FAR = 115.0
-# Compiled loops serve a tile of so many cells, unless its columns call for matrix products.
+# Compiled loops serve a tile of so many cells, if torch would take a matrix product for
+# its few columns.
 _COMPILED_CELLS, _COMPILED_COLUMNS = 2**12, 32
 
 
