@@ -74,6 +74,10 @@ def complete(spec: Specification, rows: Rows, **changes: Any) -> Specification:
     )
 
 
+def _brief(spec: Specification) -> Training:
+    return Training(spec.training.epochs or at.ITERATIONS)
+
+
 def _is_small(rows: Rows) -> bool:
     work = rows.stored.y[0].numel() * len(rows) ** 3
     return len(rows) <= at.SMALL and work <= at.EXACT_WORK
@@ -109,9 +113,8 @@ def members(spec: Specification, targets: list[Rows], given: Any = None) -> list
     spec, whole = spec._replace(gated=bool(spec.method or not spec.likelihood)), []
     for k, m, noise in [(spec.kernel or kernel, method, spec.likelihood or likelihood), *others]:
         most = at.SEARCH_ROWS if isinstance(m, Exact) and not (k and k._trains) else None
-        whole.append(
-            complete(spec, rows, kernel=k, method=m, likelihood=shared or noise, max_rows=most)
-        )
+        member = complete(spec, rows, kernel=k, method=m, likelihood=shared or noise, max_rows=most)
+        whole.append(member._replace(training=_brief(spec)) if most and not given else member)
     return whole
 
 
@@ -166,8 +169,7 @@ def kernels(spec: Specification, rows: Rows) -> list[Candidate]:
     """For the exact GP on a sample of the rows."""
     count, columns, listed = min(len(rows), at.SEARCH_ROWS), rows.columns, []
     noise = spec.likelihood if spec.traits.conjugate else None
-    training = Training(spec.training.epochs or 40)
-    spec = spec._replace(method=Exact(), likelihood=noise, tolerance=None, training=training)
+    spec = spec._replace(method=Exact(), likelihood=noise, tolerance=None, training=_brief(spec))
 
     def add(kernel: Kernel, suits: Any = True, **options: Any) -> Kernel:
         if suits:

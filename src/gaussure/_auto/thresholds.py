@@ -40,6 +40,7 @@ BINNED_COLUMNS = 256  # Bins would make a network's first layer too wide.
 
 # Work under sites, as outputs times rows³, or times rows and rank².
 EXACT_WORK = 1.2e11  # for the final posterior to be that of a full GP
+ITERATIONS = 40  # of L-BFGS on a sample; later ones only creep along flat directions
 SHORT_EPOCHS = 8  # A short run of a network suits noisy labels.
 TUNING_WORK = 1e9  # for one step of the hyperparameters
 

@@ -20,7 +20,7 @@ from gaussure.kernels._base import Kernel
 FAR = 115.0
 # Compiled loops serve a tile of so many cells, if torch would take a matrix product for
 # its few columns.
-_COMPILED_CELLS, _COMPILED_COLUMNS = 2**12, 32
+_COMPILED_CELLS, COMPILED_COLUMNS = 2**12, 32
 
 
 class Stationary(Kernel):
@@ -40,9 +40,7 @@ class Stationary(Kernel):
     def gram(self: Any, a: Tensor, b: Tensor) -> Tensor:
         centre = anchor(b)
         a, b = (a - centre) / self.lengthscale, (b - centre) / self.lengthscale
-        worth = len(a) * len(b) >= _COMPILED_CELLS and a.shape[1] <= _COMPILED_COLUMNS <= min(
-            len(a), len(b)
-        )
+        worth = len(a) * len(b) >= _COMPILED_CELLS and 2 < a.shape[1] <= COMPILED_COLUMNS <= len(b)
         if worth and a.is_cpu and type(self) in (RBF, Matern):
             learns = torch.is_grad_enabled() and (
                 a.requires_grad or b.requires_grad or self.variance.requires_grad

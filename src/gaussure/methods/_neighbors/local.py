@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gaussure._core import linalg
 from gaussure._core.data import Data
+from gaussure.kernels._stationary import COMPILED_COLUMNS
 from gaussure.kernels._terms import Term, terms_of
 from gaussure.methods._base import Prior, backward
 
@@ -29,7 +30,7 @@ class Local(NamedTuple):
 
 
 def block_rows(count: int, device: torch.device) -> int:
-    return max(1, (2**20 if device.type == "cpu" else 2**24) // (count + 1) ** 2)
+    return max(1, (2**19 if device.type == "cpu" else 2**24) // (count + 1) ** 2)
 
 
 def gather(prior: Prior, locations: Data, places: Tensor, without: Data | None = None) -> Data:
@@ -74,6 +75,7 @@ def solve(prior: Prior, X: Tensor, near: Data) -> Local:
     noise = prior.noise(near._replace(weight=near.weight.where(present, 1)))
     terms, in_x = terms_of(prior.kernel) or [], X.requires_grad and torch.is_grad_enabled()
     plain = len(terms) == 1 and terms[0].columns is None and terms[0].plane is None
+    plain = plain and X.shape[1] <= COMPILED_COLUMNS
     if plain and not in_x and (local := _compiled(terms[0], blocks, near.y, noise, present)):
         return local
     gram = prior.kernel._grams(blocks)
