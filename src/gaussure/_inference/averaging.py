@@ -1,13 +1,13 @@
 """From fits of the same rows to their average, with samples of each one's hyperparameters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from scipy import special
 
 from gaussure._core.data import Array, Rows
-from gaussure._core.parameters import Parameter, Role, at_start, map_parameters
+from gaussure._core.parameters import Parameter, Role, map_parameters
 from gaussure._core.run import Run
 from gaussure._core.vector import ParameterVector
 from gaussure._inference import estimates
@@ -24,7 +24,7 @@ from gaussure.likelihoods._base import Observed
 from gaussure.methods._base import Prior, certified
 from gaussure.methods._universal import Universal
 
-_MOST = 32
+_MOST = 24
 _PRECISION = 300  # The predictive variance is about this many times the error of sampling.
 _CHEAP_ROWS = 600  # With more, each member costs so much that there are fewer.
 _FEWEST = 3
@@ -68,7 +68,7 @@ def averaged(fits: Sequence[Fit], run: Run) -> Fitted:
         samples = Samples.none(one.parameter_count)
         if some > 0 and one.parameter_count:
             samples = sampled(goal, _confined(one), some, side, one.spec.seed)
-        members = [one.model, *(_member(one, position) for position in samples.positions)]
+        members = [one.model, *_members(one, samples.positions)]
         if not gps:
             members[0] = _described(one.model, estimates.of(one, samples))
         gps += [_with_total(one, _integrated(one, member)) for member in members]
@@ -133,12 +133,17 @@ def _described(model: Any, values: estimates.Estimates) -> Any:
     return model._with(estimates=values)
 
 
+def _members(one: Fit, positions: Array) -> Iterator[GP]:
+    vector = ParameterVector(one.laplace.prior if len(positions) else one.prior, one.rows.device)
+    for position in positions:
+        vector.move(vector.position.new_tensor(position))
+        yield _member(one, map_parameters(vector.live, lambda value, _: value.detach().clone()))
+
+
 @torch.no_grad()
-def _member(one: Fit, position: Array) -> GP:
+def _member(one: Fit, prior: Prior) -> GP:
     """The fit's GP at other hyperparameters, on the same sites."""
-    vector, gp = ParameterVector(one.laplace.prior, one.rows.device), one.model
-    vector.move(vector.position.new_tensor(position))
-    prior: Prior = at_start(vector.reached())
+    gp = one.model
     if one.likelihood._traits.normal and one.spec.stop_after == "certifying":
         posterior, certificate = certified(one.method, prior, one.latent, None, one.spec.seed)
         gp = gp._with(posteriors=(posterior,), certificate=certificate)
