@@ -7,6 +7,7 @@ import pytest
 from gaussure import GaussureError
 from gaussure._cli.app import main
 from gaussure._core import devices
+from gaussure._inference import averaging
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
@@ -26,6 +27,16 @@ def pytest_configure(config):
             raise pytest.UsageError(error) from None
         patch.setattr(devices, "automatic", lambda: chosen)
         config.add_cleanup(patch.undo)
+
+
+@pytest.fixture(autouse=True)
+def small_averages(request, monkeypatch):
+    """Three members take the same paths as many, so only the tests of their accuracy have more."""
+    if (
+        request.path.parent.name not in ("auto", "inference")
+        and "contract" not in request.path.name
+    ):
+        monkeypatch.setattr(averaging, "_MOST", 3)
 
 
 @pytest.fixture

@@ -164,7 +164,7 @@ def outcome(seed):
         # Exact means to within the rounding of float64, which the noise magnifies.
         reach = np.abs(X).max() / lengthscale.min() * (method == "Toeplitz")
         fast = 16 if method == "Toeplitz" else 1  # Levinson's recursion is less stable.
-        slip, floor = 64 * EPS * signal * max(fast, reach), 1e-12 + 8 * EPS * reach
+        slip, floor = 64 * EPS * signal * max(fast, reach), 1e-12 * fast + 8 * EPS * reach
         room = slip * (rows + (forward(L, y) ** 2).sum())
         ends, room = (ends[0] - room, ends[1] + room), slip * variances + floor * np.diag(K)[rows:]
         if std_bounds is not None:

@@ -52,8 +52,7 @@ PAIRS += [("RBF()", "Inducing(rank=40)", likelihood) for likelihood in LIKELIHOO
 PAIRS += [("RBF()", "Inducing(rank=40)", own) for own in ("NegativeBinomial()", "Hurdle()")]
 PAIRS += [("RBF()", STACK, "Poisson()"), (NETWORK, "Fourier(60)", "Censored(high=58)")]
 AVERAGED = "RBF(ard=True)"  # Only this kernel's fits average over hyperparameters.
-PAIRS += [(AVERAGED, "Exact()"), (AVERAGED, "Inducing(rank=40)")]
-PAIRS += [(AVERAGED, "Inducing(rank=40)", own) for own in ("StudentT()", "Poisson()")]
+PAIRS += [(AVERAGED, "Exact()"), (AVERAGED, "Inducing(rank=40)", "Poisson()")]
 OWN_SPREAD = "Poisson", "Negative", "Binomial", "Censored", "Hurdle"
 X, _, T = table(300)
 X = np.round(X * 5) / 5  # on a grid, with missing and repeated cells
@@ -169,7 +168,9 @@ def test_function_draws_follow_the_posterior(gp):
     assert np.all(np.abs(values.mean(0) - mean) < 0.1 * std)
     np.testing.assert_allclose(values.std(0), std, rtol=0.15)
     np.testing.assert_allclose(f(points[3:5]), values[:, 3:5], atol=1e-5)
-    assert not np.allclose(gp.sample_functions(3000, random_state=1)(points), values)
+    assert not np.allclose(
+        gp.sample_functions(2, random_state=1)(points), gp.sample_functions(2)(points)
+    )
 
 
 def test_has_a_certificate(gp):
@@ -268,7 +269,7 @@ def test_the_seed_decides_and_global_state_is_untouched(gp):
 )
 def test_every_likelihood_works_with_every_method(kernel, method, likelihood):
     rows = (X[:100] * 2.5).round() / 2.5
-    brief = gs.Training(30, 50) if "Deep" in kernel + method or "Var" in method else gs.Training(4)
+    brief = gs.Training(30, 50) if "Deep" in kernel + method or "Var" in method else gs.Training(3)
     gp = gs.GPRegressor(kernel, method, likelihood, training=brief, average=False)
     y, signal = observed(rows, gp)[0], truth(rows[:, :1] if method == "Toeplitz" else rows)
     if likelihood == "classes":

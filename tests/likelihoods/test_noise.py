@@ -71,7 +71,7 @@ def test_under_a_t_a_level_agrees_with_numerical_integration():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_varying_noise_is_recovered(method):
-    gp = gs.GPRegressor("RBF", method, "VaryingNoise").fit(*data(growing, 600))
+    gp = gs.GPRegressor("RBF", method, "VaryingNoise", average=False).fit(*data(growing, 600))
     std, latent = (gp.predict(T, return_std=True, latent=flag)[1] for flag in (False, True))
     assert np.abs(np.log(np.sqrt(std**2 - latent**2) / growing(T))).mean() < 0.15
     assert gp.likelihood_.variance == pytest.approx(np.mean(growing(T) ** 2), rel=0.35)

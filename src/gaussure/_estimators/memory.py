@@ -9,7 +9,6 @@ from gaussure._core.data import Rows, each
 from gaussure._core.errors import GaussureError
 from gaussure._core.values import Transient
 from gaussure._estimators.copies import firsts
-from gaussure._estimators.gathered import Gathered
 from gaussure._estimators.intake import Labelled, observed
 from gaussure._estimators.records import digest
 from gaussure._estimators.state import State
@@ -17,6 +16,7 @@ from gaussure._models.ensemble import Fitted
 from gaussure._tables.encode.groups import Places, numbered, row_codes
 from gaussure.likelihoods._base import Observed
 from gaussure.likelihoods._distribution import Distribution, Several
+from gaussure.likelihoods._gathered import Gathered
 
 _FEWEST = 20  # rows whose targets are not the same by chance
 

@@ -19,7 +19,8 @@ from gaussure._inference.specification import Specification, Split, Training
 from gaussure._inference.splits import hold_out
 from gaussure._inference.start import SAMPLE, Fit, started
 from gaussure._models.extrapolation import Extrapolation
-from gaussure._models.gp import GP, Conditioned
+from gaussure._models.gp import GP
+from gaussure._models.sites import Conditioned
 from gaussure.kernels._base import Binding
 from gaussure.kernels._group import with_random_effects
 from gaussure.methods._base import Certificate, Certified, Prior, certified

@@ -1,7 +1,6 @@
 """One fitted GP: an embedding, a posterior for each latent function, a mean and a likelihood."""
 
-import functools
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -10,16 +9,16 @@ from gaussure._core.data import Data, Marginals, Rows, generator, join, stacked
 from gaussure._core.errors import GaussureError
 from gaussure._core.linalg import JITTERED, root
 from gaussure._core.values import Transient, Value, constant
+from gaussure._models import updating
 from gaussure._models.base import Model
-from gaussure._models.discrepancy import MOST_ROWS, Discrepancy
+from gaussure._models.discrepancy import Discrepancy
 from gaussure._models.extrapolation import Extrapolation
 from gaussure._models.networks import NoiseScale
-from gaussure._models.sites import Approximation, Problem, iterate
+from gaussure._models.sites import Problem
 from gaussure.kernels import Kernel
 from gaussure.kernels._effects import WithEffects, WithMean
 from gaussure.likelihoods._base import Likelihood, Observed
-from gaussure.methods import Exact
-from gaussure.methods._base import Certificate, Draws, Method, Posterior, appended
+from gaussure.methods._base import Certificate, Draws, Method, Posterior
 from gaussure.methods._draws import normal
 
 
@@ -46,13 +45,6 @@ def embedded(kernel: Kernel, method: Method, x: Tensor) -> Tensor:
         return method._expand(z)
     z, effects = kernel.split(z)
     return torch.cat([method._expand(z), effects], 1)
-
-
-class Conditioned(NamedTuple):
-    """How the training rows were conditioned on, if not as they are."""
-
-    sites: Data
-    scale: Tensor  # of each row's noise, from a network that did not see the row; or ones
 
 
 class GP(Model, tag="GP"):
@@ -295,94 +287,8 @@ class GP(Model, tag="GP"):
         sites, correction = self._alone(latent, problem)
         return latent.relabelled(sites), correction
 
-    def _update(self, rows: Rows, seed: int) -> Self:
-        """A network may map rows outside onto its old ones, so those go to the discrepancy."""
-        self.likelihood._check(rows.labels())
-        outside = torch.zeros(len(rows), dtype=torch.bool, device=rows.device)
-        if (beyond := self.extrapolation) and beyond.learns:
-            outside = self._outside(rows)
-        inner, outer = (~outside).nonzero()[:, 0], outside.nonzero()[:, 0]
-        new, parts = self, []
-        if len(inner):
-            new, part = self._inside(rows.subset(inner).kept() if len(outer) else rows, seed)
-            parts.append(part)
-        if beyond and len(outer):
-            local = self.discrepancy or Discrepancy.empty(beyond, self.certificate.rows)
-            new = new._with(discrepancy=local)
-            for which in outer.split(MOST_ROWS // 2):
-                new, part = new._beyond(rows.subset(which).kept(), seed)
-                parts.append(part)
-        if learned := new.discrepancy:
-            noise, network = new.posterior.prior.variance, new._network(learned.X)
-            if beyond and not len(outer):  # The network's mean has moved.
-                learned = learned.retuned(network, beyond, seed)
-            new = new._with(discrepancy=learned.conditioned(network, noise, seed))
-        kept = None
-        if new.posterior.grows and (old := self.conditioned.content):
-            order = torch.cat([inner, outer]).argsort()
-            sites = functools.reduce(appended, (part.sites for part in parts)).take(order)
-            scale = torch.cat([part.scale for part in parts])[order]
-            kept = Conditioned(appended(old.sites, sites), torch.cat([old.scale, scale]))
-        return new._with(conditioned=Transient(kept))
-
-    def _inside(self, rows: Rows, seed: int) -> tuple[Self, Conditioned]:
-        """The new rows' sites converge against the posterior, and the old rows keep theirs."""
-        (latent, problem, scale), traits = self._problem(rows), self.likelihood._traits
-        sites, correction = problem.first_sites(), 0.0
-        if traits.cavities:
-            sites, correction = self._alone(latent, problem)
-        if self._rounds(rows):
-            latent = Rows(latent.all())
-            _, sites, correction, (posterior,), *_ = self._converged(
-                lambda _, new: self.posterior.update(new, seed), latent, problem, sites
-            )
-        if traits.cavities:
-            posterior = self.posterior.update(latent.relabelled(sites), seed)
-        return self._joined(posterior, correction, len(rows)), Conditioned(sites, scale)
-
-    def _beyond(self, rows: Rows, seed: int) -> tuple[Self, Conditioned]:
-        """The same against the discrepancy, which is left to be conditioned."""
-        old, beyond, x = self.discrepancy, self.extrapolation, rows.all().X
-        assert old is not None
-        assert beyond is not None
-
-        def tuned(sites: Data) -> Discrepancy:
-            new = old.plus(x, sites.y, self._noise_of(sites))
-            return new.retuned(self._network(new.X), beyond, seed)
-
-        _, problem, scale = self._problem(rows)
-        local, correction = tuned(sites := problem.first_sites()), 0.0
-        if not self.likelihood._traits.normal:
-            noise, offset = self.posterior.prior.variance, local.gain * self._network(x)
-            before = local._with(X=old.X, y=old.y, noise=old.noise, counts=old.counts)
-            if len(old.y):
-                condition = before.conditioned(self._network(old.X), noise, seed).gp.update
-            else:
-                condition = functools.partial(Exact()._condition, local.prior(noise))
-            _, sites, correction, *_ = self._converged(
-                lambda _, new: condition(new, seed),
-                Rows(sites._replace(X=local.scaled(x))),
-                problem._replace(offset=problem.offset + offset),
-                sites._replace(y=sites.y - offset),
-            )
-            local = tuned(sites := sites._replace(y=sites.y + offset))
-        new = self._with(
-            discrepancy=local,
-            correction=self.correction + correction,
-            certificate=self.certificate._with(rows=self.certificate.rows + len(rows)),
-        )
-        return new, Conditioned(sites, scale)
-
-    def _rounds(self, rows: Rows) -> int:
-        """Where the old rows say little, only other new rows can show that one is an outlier."""
-        traits = self.likelihood._traits
-        return min(traits.rounds, len(rows) - 1) if traits.additive else traits.rounds
-
-    def _converged(
-        self, condition: Any, rows: Rows, problem: Problem, sites: Data
-    ) -> Approximation:
-        least = 1e-8 * (not self.likelihood._traits.additive)
-        return iterate(condition, rows, problem, sites, max(self._rounds(rows), 1), least)
+    def _update(self, rows: Rows, seed: int) -> "GP":
+        return updating.updated(self, rows, seed)
 
     @torch.no_grad()
     def statistics(self, rows: Rows | None) -> Tensor:

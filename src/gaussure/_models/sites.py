@@ -76,6 +76,13 @@ class Problem(NamedTuple):
         return sites._replace(y=sites.y - self.offset)
 
 
+class Conditioned(NamedTuple):
+    """How the training rows were conditioned on, if not as they are."""
+
+    sites: Data
+    scale: Tensor  # of each row's noise, from a network that did not see the row; or ones
+
+
 class Approximation(NamedTuple):
     problem: Problem
     sites: Data

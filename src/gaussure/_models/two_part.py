@@ -13,7 +13,8 @@ from gaussure._models.gp import GP
 from gaussure.likelihoods import Hurdle
 from gaussure.likelihoods._base import LATENT, PLAIN, Moments, Observed
 from gaussure.likelihoods._distribution import Distribution, Normal
-from gaussure.likelihoods._hurdle import Interleaved, ZeroOr, product
+from gaussure.likelihoods._gathered import Gathered
+from gaussure.likelihoods._hurdle import ZeroOr, product
 from gaussure.likelihoods._log import Exponentiated
 from gaussure.methods._base import Certificate, Draws, Method
 
@@ -122,7 +123,7 @@ class TwoPart(Model, tag="TwoPart"):
         if zeros.any():
             X = rows.subset(zeros.nonzero()[:, 0]).all().X.numpy(force=True)
             others = self.amount.predict(X, observed.take(zeros, y))  # type: ignore[arg-type]
-            amount = Interleaved.of(above.numpy(), amount, others)
+            amount = Gathered.of([amount, others], zeros.numpy().argsort(kind="stable").argsort())
         return ZeroOr.of(self.chance.loo(occurrences(rows), PLAIN).mean, amount, self.factor)
 
     def admitting(self, y: Tensor) -> Self:

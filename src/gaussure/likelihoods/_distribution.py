@@ -154,22 +154,12 @@ class WholeNumbers(Distribution):
         return total
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Several(Distribution):
-    """One distribution for each target, along the last axis."""
-
-    parts: tuple[Distribution, ...]
-
-    @classmethod
-    def of(cls, parts: list[Distribution]) -> Distribution:
-        if len(parts) == 1:
-            return parts[0]
-        mean, std = np.stack([(part.mean, part.std) for part in parts], -1)
-        return cls(mean, std, tuple(parts))
+class ByParts(Distribution):
+    """One whose rows or columns are those of others."""
 
     def _each(self, name: str, values: Any) -> Array:
-        columns = np.moveaxis(np.broadcast_arrays(values, self.mean)[0], -1, 0)
-        return np.stack([getattr(p, name)(c) for p, c in zip(self.parts, columns, strict=True)], -1)
+        """The answers of that method of its parts, in its own layout."""
+        raise NotImplementedError
 
     def _log_prob(self, y: Array) -> Array:
         return self._each("_log_prob", y)
@@ -188,3 +178,21 @@ class Several(Distribution):
 
     def _at(self, z: Any) -> Array:
         return self._each("_at", z)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Several(ByParts):
+    """One distribution for each target, along the last axis."""
+
+    parts: tuple[Distribution, ...]
+
+    @classmethod
+    def of(cls, parts: list[Distribution]) -> Distribution:
+        if len(parts) == 1:
+            return parts[0]
+        mean, std = np.stack([(part.mean, part.std) for part in parts], -1)
+        return cls(mean, std, tuple(parts))
+
+    def _each(self, name: str, values: Any) -> Array:
+        columns = np.moveaxis(np.broadcast_arrays(values, self.mean)[0], -1, 0)
+        return np.stack([getattr(p, name)(c) for p, c in zip(self.parts, columns, strict=True)], -1)

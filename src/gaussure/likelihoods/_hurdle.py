@@ -89,39 +89,3 @@ class ZeroOr(Distribution):
         return self.factor * (
             (1 - p) * (np.abs(y) - p * (amount.mean - apart)) + p * amount._crps(y)
         )
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Interleaved(Distribution):
-    """The rows that are `chosen` follow `first` in order, and the others `second`."""
-
-    chosen: np.ndarray
-    first: Distribution
-    second: Distribution
-
-    @classmethod
-    def of(cls, chosen: np.ndarray, first: Distribution, second: Distribution) -> "Interleaved":
-        moments = np.empty((2, len(chosen)))
-        moments[:, chosen], moments[:, ~chosen] = (first.mean, first.std), (second.mean, second.std)
-        return cls(moments[0], moments[1], chosen, first, second)
-
-    def _each(self, name: str, given: Any) -> Array:
-        values = np.broadcast_arrays(given, self.mean)[0].astype(float)
-        for rows, part in (self.chosen, self.first), (~self.chosen, self.second):
-            values[..., rows] = getattr(part, name)(values[..., rows])
-        return values
-
-    def _log_prob(self, y: Array) -> Array:
-        return self._each("_log_prob", y)
-
-    def _cdf(self, y: Array) -> Array:
-        return self._each("_cdf", y)
-
-    def _crps(self, y: Array) -> Array:
-        return self._each("_crps", y)
-
-    def _standard_quantile(self, q: Array) -> Array:
-        return self._each("_standard_quantile", q)
-
-    def _at(self, z: Any) -> Array:
-        return self._each("_at", z)

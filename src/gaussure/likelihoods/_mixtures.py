@@ -15,7 +15,6 @@ from gaussure._core.devices import guarded
 from gaussure.likelihoods._distribution import TINY, Distribution, WholeNumbers
 
 _CELLS = 256  # in which a probability is summed, where a distribution has no cdf
-_KNOTS = (-5.0, -2.0, 0.0, 2.0, 3.5, 5.0)  # in normal scores; the CRPS is summed between them
 _FAR = 8.0  # the normal score past which a probability rounds to 0 or 1
 
 
@@ -45,16 +44,6 @@ class _OverNormal(Distribution):
 
     def _standard_quantile(self, q: Array) -> Array:
         return np.asarray(special.ndtri(q))
-
-    def _crps(self, y: Array) -> Array:
-        """∫ (F(t) − [y ≤ t])² dt, by Gauss–Legendre on pieces that end at y and at quantiles."""
-        knots = np.stack(np.broadcast_arrays(y, *map(self._at, _KNOTS)))
-        knots[0] = knots[0].clip(knots[1], knots[-1])
-        total, ends = np.abs(y - knots[0]), np.sort(knots, 0)
-        for node, weight in zip(*np.polynomial.legendre.leggauss(8), strict=True):
-            t = ends[:-1] + np.diff(ends, axis=0) * (node + 1) / 2
-            total += weight / 2 * (np.diff(ends, axis=0) * (self._cdf(t) - (y <= t)) ** 2).sum(0)
-        return total
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,19 +6,18 @@ from typing import Any
 import numpy as np
 
 from gaussure._core.data import Array
-from gaussure._tables.encode.groups import Places
-from gaussure.likelihoods._distribution import Distribution
+from gaussure.likelihoods._distribution import ByParts, Distribution
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Gathered(Distribution):
+class Gathered(ByParts):
     """Row i is row `places[i]` of the `parts`, laid end to end. Rows may repeat."""
 
     parts: tuple[Distribution, ...]
-    places: Places
+    places: np.ndarray
 
     @classmethod
-    def of(cls, parts: list[Distribution], places: Places) -> Distribution:
+    def of(cls, parts: list[Distribution], places: np.ndarray) -> Distribution:
         if len(parts) == 1 and np.array_equal(places, np.arange(len(parts[0].mean))):
             return parts[0]
         mean, std = np.concatenate([(part.mean, part.std) for part in parts], 1)[:, places]
@@ -41,21 +40,3 @@ class Gathered(Distribution):
             )
             waiting = waiting[~same.reshape(-1, len(waiting)).all(0)]
         return answers
-
-    def _log_prob(self, y: Array) -> Array:
-        return self._each("_log_prob", y)
-
-    def _cdf(self, y: Array) -> Array:
-        return self._each("_cdf", y)
-
-    def _crps(self, y: Array) -> Array:
-        return self._each("_crps", y)
-
-    def _standard_quantile(self, q: Array) -> Array:
-        return self._each("_standard_quantile", q)
-
-    def _standard(self, y: Array) -> Array:
-        return self._each("_standard", y)
-
-    def _at(self, z: Any) -> Array:
-        return self._each("_at", z)
