@@ -215,3 +215,12 @@ def test_the_log_scale_is_weighed_however_short_the_time():
     X, y = sample(wave, 200, 2)
     with pytest.warns(gs.ApproximationWarning, match="time_limit ran out"):
         assert gs.GPRegressor(time_limit=1e-9).fit(X, np.exp(2 * y)).target_transform_ == "log"
+
+
+def test_outliers_are_found_behind_a_kernel_that_mimics_noise():
+    """On these rows, normal noise is best explained by a length scale below their spacing."""
+    random, gross = np.random.default_rng([17, 20]), np.random.default_rng([17, 120])
+    X, T = random.random((300, 1)), random.random((500, 1))
+    y = np.sin(9 * X[:, 0]) + X[:, 0] + 0.1 * random.normal(size=300)
+    y[:15] += gross.choice([-1, 1], 15) * gross.uniform(3, 8, 15)
+    assert rmse(np.sin(9 * T[:, 0]) + T[:, 0], gs.GPRegressor().fit(X, y).predict(T)) < 0.06

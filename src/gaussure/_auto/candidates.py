@@ -12,6 +12,7 @@ from gaussure._auto.select import Candidate, Judged
 from gaussure._core.data import Rows
 from gaussure._core.errors import GaussureError
 from gaussure._inference import readout
+from gaussure._inference.noise import mimics
 from gaussure._inference.specification import Specification, Split, Training
 from gaussure._inference.start import Fit, Validation, started
 from gaussure.kernels import RBF, Deep, Kernel, Linear, Matern, Scaled, Sloped
@@ -292,7 +293,8 @@ def noises(base: Fit, only_outliers: bool) -> list[Candidate]:
 
     def heavy(best: Judged) -> bool:
         rows = best.scores[0].validation
-        gross = _noisy(best) and (not only_outliers or has_outliers(rows))
+        noisy = _noisy(best) or mimics(rows.f.variance, rows.f.noise, base)
+        gross = noisy and (not only_outliers or has_outliers(rows))
         return gross and rows.tail_gain > max(6 / len(rows.data.y), at.TAIL_GAIN)
 
     def both(best: Judged) -> bool:

@@ -22,11 +22,20 @@ from gaussure._models.sites import Posteriors, Problem, iterate
 from gaussure.methods._base import Posterior, Prior
 
 _VALIDATED = 4000
+_MIMICRY, _MIMICRY_ROWS = 0.3, 200  # a share of the target's variance, and the rows that show it
 _SCALE_ROWS = 50_000
 _SCALE_DF = 8.0  # A pattern is learned better when single large errors do not dominate it.
 # The least noise, as a share of the mean. A network was trained on even weights, and a few very
 # precise rows can bend its small basis, so behind one held-out rows choose among these.
 _FLOORS = (0.3, 0.03, 1e-3)
+
+
+def mimics(variances: Tensor, noise: Tensor, fit: Fit) -> bool:
+    """Whether length scales shorter than the rows' spacing have taken the place of the noise.
+
+    `variances` are the latent ones of left-out rows, which the others then leave nearly unknown.
+    """
+    return bool(variances.median() > noise.median().clamp_min(_MIMICRY * fit.scales.variance))
 
 
 class Reweighting:
@@ -35,6 +44,13 @@ class Reweighting:
     def __init__(self, fit: Fit, run: Run) -> None:
         noise, self._run = fit.likelihood._noise, run
         self._normal = fit.prior.variance.start  # what the kernel was trained with
+        self._anew = False
+        if (
+            fit.spec.optimize
+            and noise.guessed
+            and not (fit.likelihood._traits.normal or fit.learned)
+        ):
+            fit = self._without_mimicry(fit)
         noise = noise.at(self._normal) if noise.guessed else noise
         likelihood, prior = (
             fit.likelihood._with_noise(noise),
@@ -45,6 +61,18 @@ class Reweighting:
         self.network: NoiseScale | None = None
         self.correction = 0.0
 
+    def _without_mimicry(self, fit: Fit) -> Fit:
+        """A kernel that stands in for the noise goes back to its start, and hands that over."""
+        if fit.prior.basis is not None or not fit.method._traits.warm_start:
+            return fit
+        with torch.no_grad():
+            posterior = fit.method._condition(at_start(fit.prior), fit.latent, fit.spec.seed)
+            f = posterior.left_out(fit.latent, fit.validation_places(_MIMICRY_ROWS))
+        if not mimics(f.variance, self._normal, fit):
+            return fit
+        self._normal, self._anew = self._normal + f.variance.median(), True
+        return fit._with(prior=fit.prior._with(kernel=fit.initial.kernel))
+
     def run(self, improved: Callable[[Fit, Prior, int | None, Run], Prior]) -> None:
         """`improved` trains a prior on a fit's sites, for about so many iterations."""
         fit, run, heavy = self.fit, self._run, not self.fit.likelihood._traits.normal
@@ -54,7 +82,7 @@ class Reweighting:
             return
         # Outliers can lead the first fit far astray, so that one is begun anew.
         typical = self.fit.latent.labels().total_noise(self.fit.prior.variance.start).median()
-        astray = heavy and bool(typical < 0.1 * self._normal)
+        astray = heavy and (self._anew or bool(typical < 0.1 * self._normal))
         for anew in [True, False][not astray :] if retrains else ():
             fit, side, prior = self.fit, run.part(0.5), self.fit.prior
             anew = anew and prior.basis is None and fit.method._traits.warm_start
