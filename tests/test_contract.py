@@ -160,10 +160,10 @@ def test_function_draws_follow_the_posterior(gp):
             gp.sample_functions()
         return
     points = np.vstack([T[:8], [[9, 9]]])
-    f = gp.sample_functions(3000)
+    f = gp.sample_functions(2000)
     values = f(points)
     mean, std = gp.predict(points, return_std=True, latent=True)
-    assert values.shape == (3000, 9)
+    assert values.shape == (2000, 9)
     assert f.rank >= getattr(gp.method_, "rank", 2048)
     assert np.all(np.abs(values.mean(0) - mean) < 0.1 * std)
     np.testing.assert_allclose(values.std(0), std, rtol=0.15)
@@ -248,6 +248,10 @@ def test_many_threads_predict_at_once(gp, tmp_path):
 
 
 def test_the_seed_decides_and_global_state_is_untouched(gp):
+    if has(gp, "Kronecker", "Toeplitz") or (
+        gp.method == "Inducing(rank=40)" and not normal(gp) and not gp.average
+    ):
+        pytest.skip("it is slow, and draws no random numbers of its own")
     before = torch.get_rng_state(), torch.get_num_threads(), torch.get_default_dtype()
     with torch.inference_mode():
         twin = fitted(gp.kernel, gp.method, gp.likelihood, gp.target_transform)

@@ -97,7 +97,7 @@ def test_balanced_weights_forget_how_rare_a_class_is():
 
 
 def test_the_default_comes_near_the_true_probabilities():
-    gp = gs.GPClassifier().fit(*drawn(300))
+    gp = gs.GPClassifier(average=False).fit(*drawn(300))
     best = log_loss(truth, special.softmax(logits(T), 1))
     assert log_loss(truth, gp.predict_proba(T)) < best + 0.07
     assert repr(gp.method_) == "Exact()"

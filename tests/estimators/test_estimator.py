@@ -60,8 +60,9 @@ def test_one_column_cannot_stand_for_two():
 
 def test_a_row_with_a_huge_known_error_changes_nothing():
     wild, known = np.append(y, 1e6), np.append(np.zeros(len(y)), 1e14)
-    gp = gs.GPRegressor().fit(np.vstack([X, [0, 0]]), wild, noise_variance=known)
-    np.testing.assert_allclose(gp.predict(T), gs.GPRegressor().fit(X, y).predict(T), atol=0.02)
+    gp, plain = (gs.GPRegressor(average=False) for _ in range(2))
+    gp.fit(np.vstack([X, [0, 0]]), wild, noise_variance=known)
+    np.testing.assert_allclose(gp.predict(T), plain.fit(X, y).predict(T), atol=0.01)
 
 
 @pytest.mark.parametrize(
