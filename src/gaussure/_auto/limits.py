@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from gaussure._auto import thresholds as at
@@ -18,6 +17,7 @@ from gaussure._models.two_part import TwoPart, amounts, occurrences
 from gaussure.kernels import Linear, Matern, Scaled
 from gaussure.likelihoods import Binomial, Censored, Gaussian, Hurdle
 from gaussure.likelihoods._base import Observed
+from gaussure.likelihoods._linked import weights
 
 _SMOOTH = Scaled(Linear(ard=False) + Matern(ard=False), "standard")
 
@@ -157,7 +157,7 @@ def _two_part(
     if high is not None or not spec.optimize:
         return model
     some = rows.sample(at.TOTAL_ROWS, spec.seed).all()
-    weight = torch.ones_like(some.y) if some.weight is None else some.weight
+    weight = weights(some)
     observed = Observed.of(each(some, Tensor.cpu))
     expected = some.y.new_tensor(model.mean(some.X.numpy(force=True), observed))
     return model._with(factor=float(weight @ some.y / (weight @ expected)) or 1.0)

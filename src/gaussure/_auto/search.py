@@ -18,7 +18,7 @@ from gaussure._core.devices import quiet_blas
 from gaussure._core.errors import GaussureError
 from gaussure._core.run import Run
 from gaussure._inference import averaging
-from gaussure._inference.fit import fit, report
+from gaussure._inference.fit import finished, fit, report
 from gaussure._inference.specification import Specification
 from gaussure._inference.splits import gaps, hold_out
 from gaussure._inference.start import Fit
@@ -88,11 +88,9 @@ def _warped(spec: Specification, rows: Rows, run: Run) -> Rows:
         return warped
     sample = warped.sample(at.LOG_ROWS, spec.seed)
     plain = Specification(None, Exact(), None, seed=spec.seed, metadata=spec.metadata, **spec.scale)
-    pilot = fit(complete(plain, sample, kernel=candidates.first_kernel(sample)), [sample], run)[
-        0
-    ].model
+    (pilot,) = fit(complete(plain, sample, kernel=candidates.first_kernel(sample)), [sample], run)
     with torch.no_grad():
-        return replace(warped, stored=pilot.transformed(Rows(rows.stored)).stored)
+        return replace(warped, stored=pilot.model.transformed(Rows(rows.stored)).stored)
 
 
 def _on(scale: Specification, one: Fit) -> Fit:
@@ -128,17 +126,12 @@ def _fits(spec: Specification, targets: list[Rows], run: Run) -> list[Fit]:
     return [_with_noise(spec, *pair) for pair in run.shared(fits)]
 
 
-def _finished(pilot: Judged, run: Run) -> Fit:
-    spec = pilot.spec._replace(retrain=False, stop_after="certifying")
-    return fit(spec, [], run, start=pilot.fits)[0]
-
-
 def _under_sites(spec: Specification, rows: Rows, run: Run) -> Fit:
     listed = candidates.under_sites(spec, rows)
     judge = by.HELD_OUT if listed[0].spec.kernel._trains else by.INTEGRATED_EVIDENCE
     best, *others = select(listed, [rows], judge, run)
     whole = [one.fits[0] for one in others if one.fits[0].training_places is None]
-    return _finished(best, run)._with(rivals=tuple(whole) or None)
+    return finished(best.fits[0], run)._with(rivals=tuple(whole) or None)
 
 
 def _with_noise(spec: Specification, base: Fit, run: Run, only_outliers: bool = False) -> Fit:
@@ -220,7 +213,7 @@ def _spatial(spec: Specification, rows: Rows, run: Run) -> Fit:
     )
     best = select(candidates.in_gaps(spec, rows, split, smooth), [rows], by.IN_GAPS, side)[0]
     stacks = spec.likelihood is None and isinstance(best.spec.method, Neighbors)
-    lead = _with_noise(spec, _finished(best, run), run.part(0.7), only_outliers=stacks)
+    lead = _with_noise(spec, finished(best.fits[0], run), run.part(0.7), only_outliers=stacks)
     if not stacks or run.left_to_train <= 0 or not lead.likelihood._traits.normal:
         return lead
     return _stack_or_leader([lead], at.VERY_CLEAR, run)

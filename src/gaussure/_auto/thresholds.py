@@ -91,17 +91,13 @@ DISPERSION_ERRORS = 2.0  # standard errors by which a dispersion must be above z
 REFITTED_ROWS = 2000  # With more, a dispersion of nearly zero is not worth a second fit.
 
 # Groups of rows.
-MANY_VALUES = (
-    8  # A column with fewer values is discrete, and fewer groups cannot show their spread.
-)
+MANY_VALUES = 8  # With fewer a column is discrete, and groups cannot show their spread.
 COUNTED_ROWS, COUNTED_COLUMNS, GROUP_SEEDS = 40_000, 128, 6  # The search for groups reads so many.
 KEPT_PAIRS = 0.25  # Of the pairs of rows in a group, a column that describes groups keeps these.
 PILOT_ROWS, PILOT_ROWS_EACH = 300, 8  # enough groups, and rows of each, to show an effect
 PILOT_COLUMNS = 16  # With more, a pilot has one length scale, and groups get no slopes.
 EFFECT_ROWS = 1500  # of a larger table, for its hyperparameters
-SPARE_GROUPS = (
-    100  # With so many groups, some are held out whole even if no effect of theirs shows.
-)
+SPARE_GROUPS = 100  # With so many, some are held out whole even if no effect of theirs shows.
 EFFECT_NATS = 3.0  # what a term must add to the pilot's evidence
 EFFECT_CLEAR = 0.05  # the nats a row for which a category becomes a random effect
 EFFECT_STRONG = 0.1  # the same where it means the exact GP in place of a stack

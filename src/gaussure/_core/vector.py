@@ -113,6 +113,11 @@ class ParameterVector(Generic[V]):
             torch.where(self._adds, self._start + moved, self.values, out=self.values)
         self._gradient.zero_()
 
+    def at(self, position: Array) -> V:
+        """The value with tensors of its own, once it has moved to this position."""
+        self.move(self.position.new_tensor(position))
+        return map_parameters(self.live, lambda value, _: value.detach().clone())
+
     def gradient(self) -> Tensor:
         """What objectives have left since the last move, with respect to the position."""
         rates = self.values.masked_fill(self._adds, 1) if self._any_adds else self.values

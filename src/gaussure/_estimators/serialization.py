@@ -27,15 +27,12 @@ def encode(thing: Any, tensors: dict[str, Tensor], path: str, core: str | None =
         first, _, rest = (core or getattr(thing, "_core", None) or "").partition(".")
         encoded = {}
         for key, part in items:
-            skipped = str(key) == first and not rest
-            place = (
-                path.rpartition(".")[0]
-                if skipped and core
-                else path
-                if skipped
-                else f"{path}.{key}"
-            )
-            encoded[key] = encode(part, tensors, place, rest if str(key) == first else None)
+            if str(key) != first:
+                encoded[key] = encode(part, tensors, f"{path}.{key}")
+            elif rest:
+                encoded[key] = encode(part, tensors, f"{path}.{key}", rest)
+            else:  # It takes the path of the value whose core it is.
+                encoded[key] = encode(part, tensors, path.rpartition(".")[0] if core else path)
         return encoded
 
     match thing:

@@ -1,17 +1,17 @@
 """From fits of the same rows to their average, with samples of each one's hyperparameters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from scipy import special
 
-from gaussure._core.data import Array, Rows
+from gaussure._core.data import Rows
 from gaussure._core.parameters import Parameter, Role, map_parameters
 from gaussure._core.run import Run
 from gaussure._core.vector import ParameterVector
 from gaussure._inference import estimates
-from gaussure._inference.fit import fit
+from gaussure._inference.fit import finished
 from gaussure._inference.hyperparameters import evidence
 from gaussure._inference.laplace import Laplace
 from gaussure._inference.sampling import Samples, sampled
@@ -20,6 +20,7 @@ from gaussure._models.average import Average
 from gaussure._models.ensemble import Ensemble, Fitted
 from gaussure._models.gp import GP
 from gaussure.kernels._effects import WithEffects, WithMean
+from gaussure.likelihoods import _linked
 from gaussure.likelihoods._base import Observed
 from gaussure.methods._base import Prior, certified
 from gaussure.methods._universal import Universal
@@ -61,14 +62,13 @@ def averaged(fits: Sequence[Fit], run: Run) -> Fitted:
     shares: list[float] = []
     for (one, weight), side in run.shared(kept or [(fits[0], 1.0)]):
         if one.model is None:
-            spec = one.spec._replace(retrain=False, stop_after="certifying")
-            (one,) = fit(spec, [], side, start=[one])
+            one = finished(one, side)
         some = round(weight * count) - 1
-        goal = evidence(one.method, one.latent, one.spec.seed, one.spec.hyperprior)
         samples = Samples.none(one.parameter_count)
         if some > 0 and one.parameter_count:
+            goal = evidence(one.method, one.latent, one.spec.seed, one.spec.hyperprior)
             samples = sampled(goal, _confined(one), some, side, one.spec.seed)
-        members = [one.model, *_members(one, samples.positions)]
+        members = [one.model, *_members(one, samples)]
         if not gps:
             members[0] = _described(one.model, estimates.of(one, samples))
         gps += [_with_total(one, _integrated(one, member)) for member in members]
@@ -100,7 +100,7 @@ def _with_total(one: Fit, gp: Any) -> Any:
         return gp
     data = one.rows.sample(SAMPLE, one.spec.seed).all()
     expected = data.y.new_tensor(gp.mean(data.X.numpy(force=True), Observed.of(data)))
-    weight = torch.ones_like(expected) if data.weight is None else data.weight
+    weight = _linked.weights(data)
     seen = (weight @ data.y).clamp_min(weight.min() / 2)
     # Only an excess is taken off, since a shortfall may be the chance of a few large counts.
     level = gp.mean_function.level + min(float((seen / (weight @ expected)).log()), 0.0)
@@ -133,11 +133,11 @@ def _described(model: Any, values: estimates.Estimates) -> Any:
     return model._with(estimates=values)
 
 
-def _members(one: Fit, positions: Array) -> Iterator[GP]:
-    vector = ParameterVector(one.laplace.prior if len(positions) else one.prior, one.rows.device)
-    for position in positions:
-        vector.move(vector.position.new_tensor(position))
-        yield _member(one, map_parameters(vector.live, lambda value, _: value.detach().clone()))
+def _members(one: Fit, samples: Samples) -> list[GP]:
+    if not len(samples.positions):
+        return []
+    vector = ParameterVector(one.laplace.prior, one.rows.device)
+    return [_member(one, vector.at(position)) for position in samples.positions]
 
 
 @torch.no_grad()

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gaussure._core import linalg
 from gaussure._core.data import Array, ColumnMetadata
-from gaussure._core.parameters import Parameter, at_start, parameters_of
+from gaussure._core.parameters import Parameter, parameters_of
 from gaussure._core.values import Value, fields_of, items_of
 from gaussure._core.vector import ParameterVector
 from gaussure._inference.laplace import MOST_ROWS, covariance
@@ -53,9 +53,7 @@ def of(fit: Fit, drawn: Samples) -> Estimates:
 
 def _moved(parameters: Any, position: Array) -> Any:
     device = parameters_of(parameters)[0].start.device
-    vector = ParameterVector(parameters, device)
-    vector.move(vector.position.new_tensor(position))
-    return at_start(vector.reached())
+    return ParameterVector(parameters, device).at(position)
 
 
 def _column_names(metadata: ColumnMetadata, width: int) -> list[str]:

@@ -56,6 +56,12 @@ def fit(
     return [_conditioned(*pair) for pair in run.shared(fits)]
 
 
+def finished(pilot: Fit, run: Run) -> Fit:
+    """A fit that stopped after training, conditioned and certified."""
+    spec = pilot.spec._replace(retrain=False, stop_after="certifying")
+    return fit(spec, [], run, start=[pilot])[0]
+
+
 def _trained(
     spec: Specification,
     targets: Sequence[Rows],

@@ -1,7 +1,6 @@
 """A model whose predictions stop at limits that were inferred from its targets."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
@@ -15,7 +14,13 @@ from gaussure._models.base import Model
 from gaussure._models.gp import GP
 from gaussure.likelihoods._averaged import Averaged
 from gaussure.likelihoods._base import Likelihood, Moments, Observed
-from gaussure.likelihoods._clipped import Clipped, clipped_log_normal, clipped_normal, snapped
+from gaussure.likelihoods._clipped import (
+    Clipped,
+    as_range,
+    clipped_log_normal,
+    clipped_normal,
+    snapped,
+)
 from gaussure.likelihoods._distribution import Distribution
 from gaussure.methods._base import Certificate, Draws, Method
 
@@ -49,10 +54,7 @@ class Limited(Model, tag="Limited"):
 
     @property
     def limits(self) -> tuple[float, float]:
-        return (
-            -math.inf if self.low is None else self.low,
-            math.inf if self.high is None else self.high,
-        )
+        return as_range(self.low, self.high)
 
     @property
     def _observation(self) -> Likelihood:
@@ -79,22 +81,18 @@ class Limited(Model, tag="Limited"):
         )
         return [(w, part if self.high is None else part._with(knee=None)) for w, part in pairs]
 
-    def _moments(self, moments: Callable[[Model], Any]) -> Moments:
+    def _moments(self, moments: Sequence[tuple[Tensor, Tensor]]) -> Moments:
         """From those of each part before clipping."""
         each = []
-        for _, part in self._parts:
-            mean, std = moments(part)
+        for (_, part), (mean, std) in zip(self._parts, moments, strict=True):
             clipped = clipped_log_normal if part.transform == "log" else clipped_normal
             each.append(clipped(mean, std.clamp_min(1e-100), *self.limits))
         mean, std = mixed([weight for weight, _ in self._parts], each)
         return Moments(mean.clamp(*self.limits), std)
 
     def _clipped(self, answer: Callable[[Model], Distribution]) -> Distribution:
-        theirs = {id(part): answer(part) for _, part in self._parts}
-        parts, weights = [*theirs.values()], [weight for weight, _ in self._parts]
-        mean, std = self._moments(
-            lambda p: map(torch.tensor, (theirs[id(p)].mean, theirs[id(p)].std))
-        )
+        parts, weights = [answer(part) for _, part in self._parts], [w for w, _ in self._parts]
+        mean, std = self._moments([(torch.tensor(p.mean), torch.tensor(p.std)) for p in parts])
         free = Averaged.of(parts, weights) if parts[1:] else parts[0]
         return Clipped(mean.numpy(), std.numpy(), free, *self.limits)
 
@@ -102,7 +100,7 @@ class Limited(Model, tag="Limited"):
         return self.model.exact_variance_bounds(x)
 
     def moments_at(self, x: Tensor, observed: Observed) -> Moments:
-        return self._moments(lambda part: part.moments_at(x, observed))
+        return self._moments([part.moments_at(x, observed) for _, part in self._parts])
 
     def interval_at(self, x: Tensor, observed: Observed, half: Tensor) -> tuple[Tensor, Tensor]:
         lower, upper = self._free.interval_at(x, observed, half)

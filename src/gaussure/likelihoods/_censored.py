@@ -16,7 +16,7 @@ from gaussure._core.errors import GaussureError, brief
 from gaussure._core.linalg import normal_log_density
 from gaussure._core.parameters import Hyper, hyper
 from gaussure.likelihoods._base import Likelihood, Moments, Observed, Traits
-from gaussure.likelihoods._clipped import clipped_normal, snapped
+from gaussure.likelihoods._clipped import as_range, clipped_normal, snapped
 from gaussure.likelihoods._distribution import Distribution, Normal
 from gaussure.likelihoods._gaussian import Gaussian
 from gaussure.likelihoods._student import need_noise
@@ -55,10 +55,7 @@ class Censored(Likelihood, tag="Censored"):
 
     @property
     def _limits(self) -> tuple[float, float]:
-        return (
-            -math.inf if self.low is None else self.low,
-            math.inf if self.high is None else self.high,
-        )
+        return as_range(self.low, self.high)
 
     @property
     def _noise(self) -> None:

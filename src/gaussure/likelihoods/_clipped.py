@@ -16,6 +16,11 @@ from gaussure.likelihoods._distribution import Distribution
 _KNOTS = (-20.0, -5.0, -2.0, 0.0, 2.0, 5.0, 20.0)  # in standard scores
 
 
+def as_range(low: float | None, high: float | None) -> tuple[float, float]:
+    """With infinity where there is no limit."""
+    return -math.inf if low is None else low, math.inf if high is None else high
+
+
 def snapped(y: Tensor, low: float, high: float) -> Tensor:
     """A y that was stored as float32 may have been rounded to either side of its limit."""
     for limit in low, high:
