@@ -3,23 +3,29 @@
 import numpy as np
 import pytest
 import torch
+from scipy.spatial import KDTree
 from support import table
 
-from gaussure._core.compiled import decay, in_threads
+from gaussure._core.compiled import in_threads
 from gaussure._core.data import Data, Rows
+from gaussure._core.lanes import decay
 from gaussure._core.parameters import Scales, parameter
 from gaussure._core.vector import ParameterVector
-from gaussure.kernels import RBF, Matern, Sloped, _stationary, _terms
+from gaussure._inference.laplace import covariance
+from gaussure.kernels import RBF, Group, Matern, Sloped, _stationary, _terms
+from gaussure.kernels._combination import Ranker
 from gaussure.kernels._effects import WithEffects
 from gaussure.methods import Exact, Fourier, Neighbors, _compiled_evidence, _fourier_step
 from gaussure.methods._base import Prior
 from gaussure.methods._neighbors import local
+from gaussure.methods._neighbors.tree import Tree
 
 X, y, T = map(torch.tensor, table(150, 3))
-X[1] = X[0]
+X[1], X[2:20, 1] = X[0], 0.5
 WEIGHT, KNOWN = 0.5 + X[:, 0].abs(), 0.02 * X[:, 1].abs()
 PLAIN = [RBF(), Matern(0.5), Matern(1.5, ard=False), Matern()]
 SUMS = [Sloped(), Sloped(RBF(ard=False)) + Matern(0.5)._with(_index=(2,)), WithEffects(Sloped(), 1)]
+SUMS += [Matern() + Group()._with(_index=(1,))]
 
 
 def both(monkeypatch, module, answer):
@@ -61,6 +67,26 @@ def test_the_exact_evidence_and_its_gradient(kernel, data, monkeypatch):
     np.testing.assert_allclose(*answers, rtol=1e-8)
 
 
+@pytest.mark.parametrize("looped", [16, 0], ids=["by loops", "by a product"])
+@pytest.mark.parametrize("kernel", PLAIN + SUMS, ids=repr)
+def test_the_average_information_is_that_of_dense_differences(kernel, looped, monkeypatch):
+    monkeypatch.setattr(_compiled_evidence, "_LOOPED_COLUMNS", looped)
+    vector = vector_of(Exact(), kernel, data := Data(X, y, WEIGHT, KNOWN))
+    (objective := Exact()._objective(vector.live, Rows(data), 0))()
+    ours = objective.information(vector.leaves) * vector.rates.outer(vector.rates).numpy()
+    A, *others = (
+        covariance(vector.at(1e-5 * step), data).numpy()
+        for step in np.r_[[np.zeros(len(vector))], np.eye(len(vector))]
+    )
+    V = np.array([(other - A) @ np.linalg.solve(A, y.numpy()) / 1e-5 for other in others])
+    np.testing.assert_allclose(ours, V @ np.linalg.solve(A, V.T) / 2, rtol=1e-3, atol=1e-4)
+
+
+def test_the_ranks():
+    ranker, rows = Ranker.of(X), torch.cat([X, 3 * T])
+    torch.testing.assert_close(ranker(rows), ranker(rows.requires_grad_()), rtol=0, atol=1e-14)
+
+
 @pytest.mark.parametrize("kernel", PLAIN, ids=repr)
 def test_the_neighbours_evidence_and_its_gradient(kernel, monkeypatch):
     method, data = Neighbors(9, objective="vecchia", learn=True), Data(X, y, WEIGHT, KNOWN)
@@ -85,6 +111,19 @@ def test_the_neighbours_predictions(monkeypatch):
     posterior = Neighbors(9, objective="loo")._condition(prior, Rows(Data(X, y)), 0)
     for ours, theirs in zip(*both(monkeypatch, local, lambda: posterior.marginals(T)), strict=True):
         assert ours is None or torch.allclose(ours, theirs, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "count"), [(1, 1, 1), (31, 2, 31), (33, 3, 5), (257, 1, 64), (5000, 9, 33)]
+)
+def test_the_tree_finds_what_scipys_finds(rows, columns, count):
+    points, asked = np.random.default_rng(rows).normal(size=(2, rows, columns)) ** 3
+    distances, places = KDTree(points).query(asked[:99], [*range(1, count + 1)])
+    tree = Tree(points.copy())
+    found = tree.query(asked[:99], count)
+    np.testing.assert_allclose(found[0], distances, rtol=1e-12)
+    np.testing.assert_array_equal(found[1], places)
+    assert (tree.query(asked[:99], count, slack=1.0)[0] <= 2 * distances).all()
 
 
 @pytest.mark.parametrize("kernel", PLAIN, ids=repr)

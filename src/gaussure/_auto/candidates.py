@@ -75,8 +75,8 @@ def complete(spec: Specification, rows: Rows, **changes: Any) -> Specification:
     )
 
 
-def _brief(spec: Specification) -> Training:
-    return Training(spec.training.epochs or at.ITERATIONS)
+def _brief(spec: Specification, iterations: int = at.ITERATIONS) -> Training:
+    return Training(spec.training.epochs or iterations)
 
 
 def _is_small(rows: Rows) -> bool:
@@ -230,18 +230,25 @@ def on_grid(spec: Specification, rows: Rows) -> list[Candidate]:
 def in_gaps(
     spec: Specification, rows: Rows, split: Split, smooth: Judged | None
 ) -> list[Candidate]:
-    """Inducing points, which have a certificate and draws, unless neighbours are clearly better."""
+    """Inducing points, whose model is small, unless neighbours are clearly better."""
     spec, listed, last = spec._replace(stop_after="training"), [], None
     for kernel in [spec.kernel] if spec.kernel else [Matern(nu) for nu in (0.5, 1.5, 2.5)]:
         local = complete(spec, rows, kernel=kernel, method=Neighbors())
-        listed.append(Candidate(local, _after(last), share=0.25, split=split))
+        listed.append(Candidate(local, _after(last), share=0.25, split=split, continues=bool(last)))
         last = kernel
     kernel, start = (smooth.spec.kernel, smooth.fits) if smooth else (spec.kernel, None)
     spec = complete(spec, rows, kernel=kernel, method=Inducing(256), max_rows=at.INDUCING_ROWS)
-    return [
-        *listed,
-        Candidate(spec, margin=at.CLEAR, preferred=True, vital=True, split=split, start=start),
-    ]
+    spec = spec._replace(training=_brief(spec, at.INDUCING_ITERATIONS)) if smooth else spec
+
+    def may_do(best: Judged) -> bool:
+        """A rough function has too much detail for them, unless a small sample shows it all."""
+        if smooth is None or best.spec.kernel is not listed[0].spec.kernel:
+            return True
+        coarse = np.mean(smooth.fits[0].out_of_fold.residual ** 2)
+        return bool(coarse < at.COARSE * np.mean(best.scores[0].validation.residual ** 2))
+
+    coarse = Candidate(spec, may_do, margin=at.CLEAR, preferred=True, split=split, start=start)
+    return [*listed, coarse]
 
 
 def under_sites(spec: Specification, rows: Rows) -> list[Candidate]:
@@ -321,6 +328,20 @@ def _noisy(best: Judged) -> bool:
     known = f.variance + (0.0 if data.noise is None else data.noise)
     share = data._replace(noise=None).total_noise(f.noise) / known.clamp_min(1e-300)
     return not likelihood._traits.conjugate or bool(share.median() >= at.NOISE_SHARE)
+
+
+def neighbours(spec: Specification, columns: int, split: Split | None) -> list[Candidate]:
+    """A full metric of many columns is costly, and gains only where the rows have little noise."""
+    if columns <= at.METRIC_COLUMNS or not spec.method._resolved(columns, False).learn:
+        return [Candidate(spec, share=1.0, split=split)]
+    plain = Candidate(spec._replace(method=spec.method._with(learn=False)), split=split)
+    return [plain, Candidate(spec, lambda best: not is_noisy(best.fits[0]), share=1.0, split=split)]
+
+
+def is_noisy(fit: Fit) -> bool:
+    """Whether so much is left unexplained, for the number of rows, that more capacity is idle."""
+    unexplained = np.mean(fit.out_of_fold.residual**2) / fit.scales.variance
+    return bool(unexplained > at.NARROW_NOISE and len(fit.rows) < at.NARROW_ROWS)
 
 
 def has_outliers(rows: Validation) -> bool:

@@ -63,6 +63,12 @@ def is_spatial(spec: Specification, columns: int) -> bool:
     return columns <= SPATIAL and spec.optimize and not chosen and spec.traits.additive
 
 
+def may_keep_rows(spec: Specification, columns: int) -> bool:
+    """Whether a large table may get a model with neighbours, which gain from every close row."""
+    chosen = spec.kernel or spec.method or spec.likelihood or spec.tolerance
+    return is_spatial(spec, columns) or (spec.optimize and not chosen)
+
+
 def _scales(spec: Specification, rows: Rows, run: Run) -> list[Specification]:
     """On the best scale, and then on each other one that the evidence leaves plausible."""
     spec = spec._replace(unbiased=spec.optimize and spec.transform != "none")
@@ -116,9 +122,9 @@ def _fits(spec: Specification, targets: list[Rows], run: Run) -> list[Fit]:
         return fit(complete(spec, rows), targets, run)
     if len(rows) > at.SMALL and is_spatial(spec, rows.columns):
         return [_spatial(spec, *pair) for pair in run.shared(targets)]
-    if spec.kernel is None and not spec.streams:
+    if spec.kernel is None:
         stacks = free and rows.columns > SPATIAL and not spec.metadata.effects
-        if len(rows) <= (at.UNSTACKED if stacks else at.SMALL):
+        if len(rows) <= (at.UNSTACKED if stacks else at.SMALL) and not spec.streams:
             return [_small(spec, *pair) for pair in run.shared(targets)]
         if free:
             return _large(spec, targets, run)
@@ -185,18 +191,33 @@ def _large(spec: Specification, targets: list[Rows], run: Run) -> list[Fit]:
     run.effort = len(targets) ** 0.3  # Targets spend their steps on the network that they share.
     if spec.likelihood is not None:  # A stack would replace it by a t of its own.
         return fit(deep, targets, run, split)
+    # The neighbours need the least training, so they come first, and alone if time is short.
+    passes = len(targets) * (at.PASS_SECONDS + at.ROW_SECONDS * len(targets[0]))
+    effort, run.effort = run.effort, len(targets) ** -0.7
+    if others and run.left < 2 * passes:
+        return fit(others[0], targets, run.part(1.0, passes / 8))
+    rest = [
+        select(candidates.neighbours(member, targets[0].columns, split), targets, by.UNSEEN, side)[
+            0
+        ].fits
+        if isinstance(member.method, Neighbors)
+        else fit(member, targets, side, split)
+        for member, side in run.part(0.3, passes).shared(others)
+    ]
+    if rest and all(map(candidates.is_noisy, rest[0])):
+        deep = deep._replace(kernel=deep.kernel._with(hidden=at.NARROW))
     robust = Candidate(
         deep._replace(likelihood=StudentT()),
         lambda best: any(candidates.has_outliers(score.validation) for score in best.scores),
         margin=at.ROBUST,
         split=split,
     )
-    usual = Candidate(deep, share=0.55 if others else 0.9, split=split)
-    best = select([usual, robust], targets, by.ABSOLUTE_ERROR, run)[0]
-    run.effort, others = len(targets) ** -0.7, others if best.spec is deep else []
-    fits = [best.fits, *(fit(m, targets, side, split) for m, side in run.part(0.75).shared(others))]
-    run.effort, members = 1.0, [*map(list, zip(*fits, strict=True))]
-    return [_stack_or_leader(each, at.CLEAR, side) for each, side in run.shared(members)]
+    # On a large table the neighbours hold the detail that more epochs would bring.
+    run.effort = effort * min(at.NARROW_ROWS / len(targets[0]) if rest else 1, 1) ** 0.25
+    usual = Candidate(deep, share=1.0, split=split)
+    best = select([usual, robust], targets, by.ABSOLUTE_ERROR, run.part(1.0, passes / 2))[0]
+    run.effort, members = 1.0, zip(best.fits, *rest * (best.spec is deep), strict=True)
+    return [_stack_or_leader([*each], at.CLEAR, side) for each, side in run.shared([*members])]
 
 
 def _spatial(spec: Specification, rows: Rows, run: Run) -> Fit:
@@ -208,9 +229,8 @@ def _spatial(spec: Specification, rows: Rows, run: Run) -> Fit:
                 return _with_noise(spec, best.fits[0], run)
     split = gaps(rows, spec.seed)
     split = split._replace(held=split.held[: at.GATE_ROWS])
-    smooth = (
-        None if spec.kernel else _by_evidence(spec, rows.subset(split.rest), side.part(0.15))[0]
-    )
+    sample = rows.subset(split.rest).sample(at.SEARCH_ROWS // min(rows.columns, 2), spec.seed)
+    smooth = None if spec.kernel else _by_evidence(spec, sample, side.part(0.15))[0]
     best = select(candidates.in_gaps(spec, rows, split, smooth), [rows], by.IN_GAPS, side)[0]
     stacks = spec.likelihood is None and isinstance(best.spec.method, Neighbors)
     lead = _with_noise(spec, finished(best.fits[0], run), run.part(0.7), only_outliers=stacks)

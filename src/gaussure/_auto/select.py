@@ -155,7 +155,8 @@ def _left_out(fit: Fit) -> Score:
 
 def _in_gaps(fit: Fit) -> Score:
     assert fit.split is not None
-    return Score(fit.held_out(fit.split.held[: at.VALIDATED]).log_density)
+    rows = fit.held_out(fit.split.held[: at.VALIDATED])
+    return Score(rows.log_density, validation=rows)
 
 
 def _absolute_error(fit: Fit) -> Score:
@@ -163,6 +164,10 @@ def _absolute_error(fit: Fit) -> Score:
     size = np.abs((rows := fit.out_of_fold).residual)
     density = 0 * size - np.log(2 * np.e * size.mean() + 1e-300)
     return Score(density, flawed=_has_lost_the_mean(fit, rows), validation=rows)
+
+
+def _held_out(fit: Fit) -> Score:
+    return Score(fit.out_of_fold.log_density)
 
 
 def _out_of_fold(fit: Fit) -> Score:
@@ -183,4 +188,5 @@ LEFT_OUT = Judge("left-out rows", _left_out)
 HELD_OUT = Judge("held-out rows", _evidence)
 IN_GAPS = Judge("rows held out in gaps", _in_gaps)
 ABSOLUTE_ERROR = Judge("absolute error of held-out rows", _absolute_error)
+UNSEEN = Judge("held-out rows", _held_out)
 OUT_OF_FOLD = Judge("out-of-fold rows", _out_of_fold)

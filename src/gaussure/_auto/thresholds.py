@@ -35,14 +35,19 @@ ROWS_PER_SCALE = 50  # For each column, what it takes to tell two length scales 
 SMOOTHNESS_COLUMNS = 32  # In more dimensions, all smoothnesses fit alike.
 ARD_COLUMNS = 500  # More length scales take too long to fit.
 LINKED_ARD_COLUMNS = 48  # A class or a count says much less than a number does.
+METRIC_COLUMNS = 32  # With more, neighbours first try a length scale for each.
 NEIGHBOR_COLUMNS = 512  # A search for neighbours costs more than it gains.
 BINNED_COLUMNS = 256  # Bins would make a network's first layer too wide.
 
 # Work under sites, as outputs times rows³, or times rows and rank².
 EXACT_WORK = 1.2e11  # for the final posterior to be that of a full GP
-ITERATIONS = 40  # of L-BFGS on a sample; later ones only creep along flat directions
+ITERATIONS = 40  # on a sample; later ones only creep along flat directions
+INDUCING_ITERATIONS = 6  # after an exact GP on a sample has given the start
 SHORT_EPOCHS = 8  # A short run of a network suits noisy labels.
 TUNING_WORK = 1e9  # for one step of the hyperparameters
+
+# What a stack's passes over the rows take on one core, in seconds, however little it trains.
+PASS_SECONDS, ROW_SECONDS = 0.3, 2.5e-5
 
 # Margins.
 ANY = Margin()
@@ -65,6 +70,8 @@ KNEE, SERIES_KNEE = 1.5, 10.0  # times the largest y, past which a log scale gro
 SKEWED = 3.0  # standard errors by which the left-out errors' mean shows that a t has lost the mean
 SKEWED_WARP = 2.0  # the same under a warp, where a t's tails also inflate the mean
 NOISELESS = 1e-5  # of its start. With less noise a GP interpolates, and a blend would spoil that.
+NARROW, NARROW_NOISE, NARROW_ROWS = (96, 96, 96), 0.05, 2**16  # a network of half the work
+COARSE = 1.25  # the squared error from a small sample over that from all rows, if they add little
 TIED_SHARE = 0.5  # of the rows with one and the same y, above which the noise stays normal
 NOISE_SHARE = 0.3  # With less noise than this over the latent variance, errors are the function's.
 TAIL_GAIN, STACK_TAIL_GAIN = 0.01, 0.03  # nats a row by which a t describes the errors better

@@ -1,6 +1,7 @@
 """The commands and their flags. Each imports its work when it runs, so --help is quick."""
 
 import errno
+import gc
 import io
 import os
 import sys
@@ -168,6 +169,7 @@ def inspect(model: Model, as_json: Json = False) -> None:
 
 def main() -> None:
     """Runs a command. A user's mistake is one line on stderr, and exit status 2."""
+    gc.set_threshold(200_000)  # Otherwise collections take a sixth of the time of the imports.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as files are read, whatever the locale
     with warnings.catch_warnings():

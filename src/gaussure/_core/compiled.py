@@ -9,10 +9,10 @@ from typing import Any
 import numba
 import torch
 from numba.core import event
-from numba.extending import intrinsic
 
 # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "nogil": True}
+_OPTIONS["_nrt"] = False  # No loop allocates, and counting references to rows is slow.
 _LEAST_SHARE = 64  # of tasks for one thread
 
 
@@ -51,24 +51,3 @@ def in_threads(work: Callable[[slice], Any], count: int) -> list[Any]:
     with ThreadPoolExecutor(threads - 1) as pool:
         others = pool.map(work, shares[1:])
         return [work(shares[0]), *others]
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _as_float(context: Any, bits: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(numba.float64))
-
-    return numba.float64(numba.int64), build
-
-
-@numba.njit(fastmath={"contract"}, error_model="numpy")  # type: ignore[untyped-decorator]
-def decay(x: float) -> float:
-    """exp(−x) for x from 0 to 700. Unlike the C library's, it vectorises."""
-    halvings = numba.int32(x * 1.4426950408889634 + 0.5)
-    r = (halvings * 0.6931471803691238 - x) + halvings * 1.9082149292705877e-10
-    tail = 1 / 40320 + r * (
-        1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800 + r * (1 / 479001600)))
-    )
-    tail = 1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040 + r * tail)))
-    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * tail)))
-    return series * _as_float(numba.int64(1023 - halvings) << 52)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 Array = NDArray[np.float64]
 _CHUNK_CELLS = 2**18  # 2 MB of float64: a chunk and its temporaries stay in cache.
-_KEPT_CELLS = 2**21
+_KEPT_CELLS = 2**23
 
 
 class Data(NamedTuple):
@@ -137,7 +137,17 @@ class Rows:
     def all(self) -> Data:
         if self.index is None and not self.embedding:
             return self.stored
-        return join(list(self.chunks()))
+        chunks = self.chunks()
+        if len((first := next(chunks)).y) == len(self):
+            return first
+        # Filled in place, since joining the chunks would double the memory.
+        whole, done = each(first, lambda part: part.new_empty(len(self), *part.shape[1:])), 0
+        for chunk in itertools.chain([first], chunks):
+            for room, part in zip(whole, chunk, strict=True):
+                if room is not None:
+                    room[done : done + len(chunk.y)] = part
+            done += len(chunk.y)
+        return whole
 
     def subset(self, which: Tensor) -> "Rows":
         which = which.to(self.device)
@@ -202,10 +212,11 @@ class Rows:
         """These rows and their feed after `change`, which sees X before any embedding."""
         return replace(self, stored=change(self.stored), feed=self.feed and self.feed.map(change))
 
-    def embedded(self, embed: Callable[[Tensor], Tensor]) -> "Rows":
+    def embedded(self, embed: Callable[[Tensor], Tensor], lazily: bool = False) -> "Rows":
         """These rows with `embed` applied to X: at once if they are few, and else by chunks."""
         first = self.embedding or (lambda X: X)
-        return Rows(self.stored, self.index, torch.no_grad()(lambda X: embed(first(X)))).kept()
+        rows = Rows(self.stored, self.index, torch.no_grad()(lambda X: embed(first(X))))
+        return rows if lazily else rows.kept()
 
     def _fetch(self, which: Tensor | slice) -> Data:
         batch = self.stored.take(which if self.index is None else self.index[which])

@@ -41,9 +41,9 @@ class Run:
     def left_to_train(self) -> float:
         return self.training_share * self.limit - self.elapsed
 
-    def part(self, share: float) -> "Run":
-        """A budget for a side task, which may use this share of the time left."""
-        side = Run(share * max(self.left, 0), self._report)
+    def part(self, share: float, spared: float = 0.0) -> "Run":
+        """A budget for a side task: this share of the time left, less some `spared` seconds."""
+        side = Run(share * max(self.left - spared, 0), self._report)
         side.history, side._origin = self.history, self._origin
         side.tried, side.effort = self.tried, self.effort
         side.processes, side.checkpoint = self.processes, self.checkpoint

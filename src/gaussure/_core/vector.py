@@ -87,12 +87,15 @@ class ParameterVector(Generic[V]):
         sizes = [t.start.numel() for t in free]
         slots = zip(self.values.split(sizes), self._gradient.split(sizes), strict=True)
 
+        self.leaves: list[Tensor] = []
+
         def leaf(parameter: Parameter, _: Role) -> Tensor:
             value = parameter.start
             if parameter.free:
                 value, gradient = (part.view_as(value) for part in next(slots))
                 value = value.detach().requires_grad_()
                 value.grad = gradient
+                self.leaves.append(value)
             return value
 
         self.live = map_parameters(parameters, leaf)
@@ -120,8 +123,13 @@ class ParameterVector(Generic[V]):
 
     def gradient(self) -> Tensor:
         """What objectives have left since the last move, with respect to the position."""
+        return self._gradient * self.rates
+
+    @property
+    def rates(self) -> Tensor:
+        """The derivative of each value in its position."""
         rates = self.values.masked_fill(self._adds, 1) if self._any_adds else self.values
-        return (self._gradient * rates).mul_(self._step)
+        return rates * self._step
 
     def reached(self) -> V:
         """The `Parameter`s, now starting from the current values."""

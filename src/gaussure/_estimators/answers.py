@@ -92,7 +92,7 @@ def exact_std_bounds(state: State, X: Any) -> tuple[Array, Array]:
             added = model.warp.variance(centre.new_tensor(added), centre).numpy()
         return np.sqrt([lower, upper + added])
 
-    lower, upper = state.joined(ends)
+    lower, upper = state.certified.joined(ends)
     return lower, upper
 
 

@@ -16,7 +16,7 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from gaussure._auto.search import is_spatial, search
+from gaussure._auto.search import may_keep_rows, search
 from gaussure._core.checkpoints import Checkpoint, CheckpointFile, checksum
 from gaussure._core.data import Array, Rows
 from gaussure._core.devices import CPU, guarded, moved, resolve
@@ -63,8 +63,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds its tensors on the CPU, so that it opens on a machine with no GPU."""
         parts = dict(super().__getstate__())
+        if "_state" in parts:
+            parts["_state"] = self._state.certified
         if "_state" in parts and torch.cuda.is_initialized():
-            parts |= {"_state": moved(self._state, CPU), "_was_moved": True}
+            parts |= {"_state": moved(parts["_state"], CPU), "_was_moved": True}
         return parts
 
     def __setstate__(self, parts: dict[str, Any]) -> None:
@@ -83,7 +85,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         ...     gaussure.load(f"{folder}/model.gaussure").kernel_ == gp.kernel_
         True
         """
-        state = self._fitted
+        state = self._fitted.certified
         saving.save(path, self._kind, state, self._summary(state), self.get_params(deep=False))
 
     def _summary(self, state: State) -> dict[str, Any]:
@@ -157,7 +159,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     @property
     def certificate_(self) -> Any:
         """The `Certificate` of the distance from the exact GP. Only normal noise has a bound."""
-        return self._fitted.each(lambda model: model.certificate)
+        return self._fitted.certified.each(lambda model: model.certificate)
 
     @property
     def hyperparameters_(self) -> Any:
@@ -227,13 +229,15 @@ class TableEstimator(Estimator):
             if blocks is not None:
                 targets = [replace(t, blocks=torch.tensor(blocks, device=device)) for t in targets]
             learns = spec.optimize and (spec.kernel is None or spec.kernel._trains)
-            if stream and learns and not is_spatial(spec, schema.width):
+            if stream and learns and not may_keep_rows(spec, schema.width):
                 targets = stream.fed(schema, targets, run)
             models = _searched(spec, targets, run)
             del targets
             if processes.size > 1:  # The others' models need not equal the first's bit for bit.
                 processes.sharing("done")
-                leaders = processes.leaders(processes.leads and moved(models, CPU))
+                leaders = processes.leaders(
+                    processes.leads and moved(tuple(m.certified for m in models), CPU)
+                )
                 models = models if processes.leads else moved(leaders, device)
             sketch = Sketch().joined_by(rows.hashes, stream.source.rows if stream else 0)
             state = State(models, schema, tuple(run.history), tuple(run.tried), None, rows.skipped)
@@ -243,7 +247,7 @@ class TableEstimator(Estimator):
             copies = 0 if origins is None else len(origins) - len(rows.y)
             state = state._with(copies=copies, groups=groups)
             if stream:
-                return stream.completed(state, run)
+                return stream.completed(state, run, spec.seed)
         if labels:
             return state
         # Many rows are shared with the caller and not copied. The digest shows if they change.
@@ -301,7 +305,7 @@ class TableEstimator(Estimator):
         unfitted = super()._repr_html_
         if not self.__sklearn_is_fitted__():
             return unfitted
-        return lambda: summary.as_html(self._kind, self._state)
+        return lambda: summary.as_html(self._kind, self._state.certified)
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}

@@ -66,6 +66,11 @@ class State(Value, tag="State"):
         columns = (column.note for column in self.schema.columns if column.note)
         return [*self.schema.notes, *skipped, *copies * bool(self.copies), *columns]
 
+    @property
+    def certified(self) -> Self:
+        """With whole certificates, which each model works out once."""
+        return self._with(fits=tuple(model.certified for model in self.fits))
+
     def alone(self, place: int) -> Self:
         """The model of one target."""
         if len(self.fits) == 1:

@@ -1,25 +1,29 @@
 """A regression on files that need not fit in memory.
 
-The shared sample goes through the usual fit, which draws its minibatches from more rows that each
-process keeps to itself. Every other row then joins the posterior through its sufficient statistics.
+The shared sample goes through the usual fit. If it is small, minibatches come from more rows that
+each process keeps to itself. Every other row then joins the leading GP, through its sufficient
+statistics if it has any.
 """
 
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
-from gaussure._auto.search import is_spatial
+from gaussure._auto.search import may_keep_rows
 from gaussure._core.checkpoints import checksum
-from gaussure._core.data import Array, Rows
-from gaussure._core.errors import GaussureError, warn
+from gaussure._core.data import Array, Data, Rows, join
+from gaussure._core.devices import CPU, moved
+from gaussure._core.errors import GaussureError
 from gaussure._core.run import Run
 from gaussure._estimators import intake, update
 from gaussure._estimators.intake import Measured
 from gaussure._estimators.state import State
 from gaussure._inference.specification import Specification
+from gaussure._models.ensemble import Ensemble
 from gaussure._tables.encode import encoding
 from gaussure._tables.encode.columns import Date
 from gaussure._tables.encode.schema import Schema
@@ -50,7 +54,7 @@ def sampled(
         return roles.sample(sheet := source.whole()), sheet, None
     if names := encoding.discrete(roles.sample(source.sheet).X, roles.inputs):
         source.draw_levels(names)
-    if is_spatial(spec, len(roles.inputs)) and is_spatial(spec, width()):
+    if may_keep_rows(spec, len(roles.inputs)) and may_keep_rows(spec, width()):
         source.widen()
     rows = roles.sample(source.sheet)
     if source.share < 1:
@@ -97,8 +101,8 @@ class Stream:
         return [replace(sample, feed=feed, stands_for=scheduled) for sample, feed in pairs]
 
     @torch.no_grad()
-    def completed(self, state: State, run: Run) -> State:
-        """The state once every row has been read, and has joined each model that has sums."""
+    def completed(self, state: State, run: Run, seed: int) -> State:
+        """The state once every row has been read, and has joined each model's leader."""
         source, processes, device = self.source, self.source.processes, state.fits[0].lead.device
         mark = checksum(model.lead.log_evidence for model in state.fits)
         if len(set(processes.gathered(mark))) > 1:
@@ -108,7 +112,9 @@ class Stream:
             )
         entry, schema = run.entry("sums", mark), state.schema
         dates = [j for j, column in enumerate(schema.columns) if isinstance(column, Date)]
-        takers = {j: m.lead for j, m in enumerate(state.fits) if m.method._traits.streams}
+        takers = {j: m.lead for j, m in enumerate(state.fits) if m.lead.method._traits.streams}
+        kept: dict[int, list[Data]] = {j: [] for j in range(len(state.fits)) if j not in takers}
+        entry = {} if kept else entry  # No checkpoint holds the rows themselves.
         done = int(entry.get("done", 0))
         totals = {j: entry.get(f"sums{j}", torch.zeros(())).to(device) for j in takers}
         none = torch.zeros(2 + len(state.fits), dtype=torch.int64)
@@ -132,6 +138,8 @@ class Stream:
                     targets = [*map(intake.observed, rows.targets(device))]
                     for j, gp in takers.items():
                         sums[j] = sums[j] + gp.statistics(targets[j] or None)
+                    for j, parts in kept.items():
+                        parts.append(moved(targets[j].all(), CPU))
                     read[2:] += torch.tensor([*map(len, targets)])
                     read[0] += len(rows.X)
                     hits += filter_.counts(rows.hashes)
@@ -151,18 +159,15 @@ class Stream:
             }
             run.mark()
         more, skipped, *each = counts.tolist()
-        models = tuple(
-            takers[j].plus(totals[j], each[j]) if j in takers else m
-            for j, m in enumerate(state.fits)
-        )
+
+        def joined(j: int, model: Any) -> Any:
+            if j in takers:
+                return _plus(model, totals[j], each[j])
+            parts = [*itertools.chain(*processes.gathered(kept.pop(j)))]
+            return model.update(Rows(moved(_end_to_end(parts), device)), seed) if each[j] else model
+
+        models = tuple(itertools.starmap(joined, enumerate(state.fits)))
         update.report(state.fits, models)
-        if short := [model for j, model in enumerate(models) if j not in takers]:
-            used = short[0].lead.certificate.rows
-            warn(
-                f"{short[0].method!r} suits these data best, but it keeps its rows, so it has a "
-                f"random {used:,} of the {used + more:,}; name that method to read them all into "
-                "memory, or Inducing to stream them."
-            )
         sketch = state.sketch._with(filters=(filter_.plus(buckets.numpy(), more),))
         state = state._with(sketch=sketch)
         return state._with(fits=models, schema=schema, skipped=state.skipped + skipped)
@@ -179,6 +184,25 @@ class Stream:
             (name, "number") for name, _ in self._roles.targets
         ]
         return self._roles._replace(inputs=inputs, targets=targets).sample(sheet)
+
+
+def _plus(model: Any, statistics: torch.Tensor, count: int) -> Any:
+    """The other members of a stack keep the sample, and its gate is told of the change."""
+    lead = model.lead.plus(statistics, count)
+    if not isinstance(model, Ensemble):
+        return lead
+    gate = model.gate._with(growth=lead.certificate.rows / model.lead.certificate.rows)
+    return model._with(gps=(lead, *model.gps[1:]), gate=gate)
+
+
+def _end_to_end(parts: list[Data]) -> Data:
+    """Only some may have a known noise, as those with gaps do."""
+    if any(part.noise is not None for part in parts):
+        parts = [
+            part._replace(noise=part._replace(weight=None).total_noise(0 * part.y))
+            for part in parts
+        ]
+    return join(parts)
 
 
 def _with_lasts(schema: Schema, dates: list[int], lasts: list[int]) -> Schema:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -12,12 +13,13 @@ from gaussure._core.checkpoints import Entry
 from gaussure._core.data import Data, Rows
 from gaussure._core.devices import keep_freed_memory
 from gaussure._core.errors import GaussureError
-from gaussure._core.parameters import V
+from gaussure._core.parameters import V, parameters_of
 from gaussure._core.processes import ProcessGroup
 from gaussure._core.run import Run
 from gaussure._core.vector import ParameterVector
 from gaussure._inference.specification import Training
-from gaussure.kernels import Kernel
+from gaussure.kernels import Deep, Kernel
+from gaussure.kernels._network import Perceptron
 from gaussure.methods._base import ROUND, Traits
 
 LEARNING_RATE = 0.018
@@ -26,6 +28,7 @@ _WARM_UP = 0.4  # A short one lets the embedding collapse before a weak signal i
 _HYPER_RATE = 2.0  # Log hyperparameters have further to go than weights.
 _DECAY = 2.0
 _CHECKS = 10
+_PREPARED_CELLS = 2**24
 _LEAST_SPREAD = 2000  # steps
 
 
@@ -100,6 +103,17 @@ def trainable(kernel: Kernel) -> list[Tensor]:
     return [p for net in kernel._networks() for p in net.parameters() if p.requires_grad]
 
 
+def _dense_layers(kernel: Kernel) -> Any:
+    """The kernel's network as a `Backprop`, if it is the default one and has no convolutions."""
+    network = kernel.network if type(kernel) is Deep and not kernel.image else None
+    if type(network) is not Perceptron or not all(p.requires_grad for p in network.parameters()):
+        return None
+    from gaussure._inference.backprop import Backprop  # Numba takes a while to load.
+
+    gain, *others = (p.detach().numpy().T for p in network.parameters())
+    return Backprop(gain, others[::2], others[1::2])
+
+
 class Stepper:
     """One step of training. The kernel's networks change in place."""
 
@@ -116,17 +130,35 @@ class Stepper:
         self.trainable = trainable(kernel)
         self.weights = AdamW(self.trainable, decay)
         self.hypers = AdamW([self.parameters.position], decay=0.0)
+        self.layers = _dense_layers(kernel) if device.type == "cpu" else None
         keep_freed_memory()
 
+    def prepared(self, rows: Rows) -> Rows:
+        """The rows that batches are to come from. Dense layers get theirs scaled in advance."""
+        rows = rows if rows.feed is None else rows.feed
+        if self.layers is None:
+            return rows
+        rows = replace(rows, embedding=lambda X: self.kernel._inputs(X).float())  # type: ignore[attr-defined]
+        return Rows(rows.all()) if len(rows) * rows.columns <= _PREPARED_CELLS else rows
+
+    def _forward(self, X: Tensor) -> tuple[Tensor, Callable[[Tensor], Sequence[Tensor | None]]]:
+        """The embedding as a leaf, which an objective may go back to many times; the way on."""
+        if (layers := self.layers) is not None:
+            z = layers.forward(X.numpy())
+            return torch.from_numpy(z).double().requires_grad_(), lambda adjoint: [
+                torch.from_numpy(part.T) for part in layers.backward(adjoint.float().numpy())
+            ]
+        z = self.kernel._embed(X)
+        return z.detach().requires_grad_(z.requires_grad), lambda adjoint: torch.autograd.grad(
+            z, self.trainable, adjoint, allow_unused=True
+        )
+
     def __call__(self, batch: Data, rate: float) -> Tensor:
-        embedded, count = self.kernel._embed(batch.X), float(batch.y.shape[0])
-        # An objective may go backward through its rows many times, and the network only once.
-        latent = embedded.detach().requires_grad_(embedded.requires_grad)
+        (latent, backward), count = self._forward(batch.X), float(batch.y.shape[0])
         value = self.objective(self.parameters.live, Rows(Data(latent, *batch[1:])))
         gradients: Sequence[Tensor | None] = [None] * len(self.trainable)
-        if (adjoint := latent.grad) is not None:
-            adjoint = adjoint / count
-            gradients = torch.autograd.grad(embedded, self.trainable, adjoint, allow_unused=True)
+        if latent.grad is not None:
+            gradients = backward(latent.grad / count)
         hyper = self.parameters.gradient().div_(count)
         self.processes.average([hyper, *(g for g in gradients if g is not None)])
         self.weights.step(gradients, rate)
@@ -169,6 +201,11 @@ def train(
         )
     training = training._with(batch_size=training.batch_size or traits.batch_size)
     schedule = Schedule.of(training, rows.stands_for or len(rows), traits.epochs or _EPOCHS)
+    if traits.brief and not (training.epochs or training.learning_rate):
+        count = sum(one.start.numel() for one in parameters_of(parameters) if one.free)
+        schedule = schedule._replace(steps=200 + count // 40, learning_rate=3 * LEARNING_RATE)
+        if count < 2 * rows.columns > 64:  # A length scale for each of many costly columns.
+            schedule = schedule._replace(steps=120, batch_size=min(schedule.batch_size, 64))
     if not training.epochs:
         schedule = schedule._replace(steps=int(schedule.steps * run.effort))
     processes = run.processes
@@ -180,7 +217,7 @@ def train(
     processes = step.processes = processes.sharing(
         (schedule, count, "ended" in entry, len(step.parameters))
     )
-    batches = _batches(rows, schedule.batch_size, processes, seed, count)
+    batches = _batches(step.prepared(rows), schedule.batch_size, processes, seed, count)
     began, allowed = run.elapsed, max(run.left_to_train, 1e-9)
     done = 1.0 if "ended" in entry else count / schedule.steps
     values: list[Tensor] = []
@@ -233,7 +270,6 @@ def _share(size: int, processes: ProcessGroup) -> int:
 def _batches(
     rows: Rows, size: int, processes: ProcessGroup, seed: int, skip: int
 ) -> Iterator[Data]:
-    rows = rows if rows.feed is None else rows.feed
     size = min(_share(size, processes), len(rows))
     return rows.minibatches(size, seed + 7919 * processes.rank, skip)
 

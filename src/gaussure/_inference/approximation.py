@@ -12,7 +12,13 @@ from gaussure._core.errors import warn
 from gaussure._core.parameters import any_free, at_start, moved_to
 from gaussure._core.run import Run
 from gaussure._inference import adamw
-from gaussure._inference.hyperparameters import best_of, evidence, lbfgs, lengths_to_try, likeliest
+from gaussure._inference.hyperparameters import (
+    best_of,
+    evidence,
+    lengths_to_try,
+    likeliest,
+    optimised,
+)
 from gaussure._inference.start import Fit
 from gaussure._models.sites import Approximation, Problem, iterate
 from gaussure.methods._base import Prior
@@ -55,7 +61,9 @@ def alternated(fit: Fit, run: Run) -> Fit:
         if not collapsed:
             prior = on_minibatches(prior)
         elif any_free(prior):
-            prior = lbfgs(goal(prior), prior, min(epochs or _STEPS, _STEPS), len(rows), run).prior
+            prior = optimised(
+                goal(prior), prior, min(epochs or _STEPS, _STEPS), len(rows), run
+            ).prior
         fit, result = _converged(fit._with(prior=prior), which, rows, _ROUNDS, 1e-3, refits=True)
         density = float(spec.hyperprior(at_start(prior))) if spec.hyperprior else 0.0
         rows, before, score = rows.relabelled(result.sites), score, result.evidence + density

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from gaussure._core.data import Rows
+from gaussure._core.data import Rows, each
 from gaussure._core.devices import quiet_blas
 from gaussure._core.errors import warn
 from gaussure._core.linalg import JITTERED
@@ -18,6 +18,7 @@ from gaussure._inference.noise import Reweighting
 from gaussure._inference.specification import Specification, Split, Training
 from gaussure._inference.splits import hold_out
 from gaussure._inference.start import SAMPLE, Fit, started
+from gaussure._models.certification import Pending
 from gaussure._models.extrapolation import Extrapolation
 from gaussure._models.gp import GP
 from gaussure._models.sites import Conditioned
@@ -176,11 +177,14 @@ def _conditioned(fit: Fit, run: Run) -> Fit:
     run.show("Conditioning and certifying", 0.0)
     with torch.no_grad():
         prior = posteriors[0].prior if posteriors else at_start(fit.prior)
-        if traits.normal and fit.spec.stop_after == "certifying":
+        certifies = traits.normal and fit.spec.stop_after == "certifying"
+        # A network's outputs are the fit's own, so they cannot change before they are needed.
+        later = fit.learned and not (fit.spec.tolerance or fit.spec.streams or fit.latent.embedding)
+        if certifies and not later:
             posterior, certificate = _certified(fit, prior, run)
             posteriors = (posterior,)
         else:
-            if traits.cavities:
+            if not posteriors or traits.cavities:
                 posteriors = (fit.method._condition(prior, fit.latent, seed),)
             reason = (
                 "the bound is derived for normal noise, and the posterior under "
@@ -191,6 +195,10 @@ def _conditioned(fit: Fit, run: Run) -> Fit:
         likelihood = at_start(fit.likelihood._with_noise(fit.prior.variance))
         kernel = fit.kernel._with_head(prior.kernel)
         gp = GP(kernel, likelihood, fit.mean_function, posteriors, certificate, **parts)
+        if certifies and later and not gp.posterior.jitter:
+            gp = gp._with(
+                pending=Transient(Pending(Rows(each(fit.latent.all(), torch.clone)), seed))
+            )
         if not traits.conjugate:
             sites = fit.latent.labels()
             scale = torch.ones_like(sites.y) if fit.noise_scale is None else fit.noise_scale

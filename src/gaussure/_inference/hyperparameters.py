@@ -1,4 +1,4 @@
-"""Training on all rows at once, by L-BFGS."""
+"""Training on all rows at once, by Newton's method or L-BFGS."""
 
 import contextlib
 import itertools
@@ -24,6 +24,7 @@ from gaussure._core.parameters import (
 )
 from gaussure._core.run import Run
 from gaussure._core.vector import ParameterVector
+from gaussure._inference import newton
 from gaussure.methods import Exact
 from gaussure.methods._base import Method, Objective, Prior, backward
 
@@ -86,7 +87,7 @@ def _from_sample(prior: Prior, sample: Rows, total: int, run: Run, seed: int) ->
     best = best_of(goal, prior, lengths_to_try(prior.without_effects(sample)[1]), run)
     if len(sample) == total:
         return best
-    fitted = lbfgs(goal, best, _TYPICAL_ITERATIONS, len(sample), run, "Warm start").prior
+    fitted = optimised(goal, best, _TYPICAL_ITERATIONS, len(sample), run, "Warm start").prior
 
     # A column that the sample cannot tell from noise must stay within reach.
     ceilings = (30 * parameter.start for parameter in parameters_of(prior))
@@ -104,7 +105,7 @@ def maximised(
         prior = best_of(evidence(method, sample, seed), prior, [1, 0.7, 0.5, 2], run)
     left = epochs or _ITERATIONS
     for _ in range(_ROUNDS if traits.adapts and prior.basis is None else 1):
-        prior, gain, used = lbfgs(evidence(method, rows, seed), prior, left, len(rows), run)
+        prior, gain, used = optimised(evidence(method, rows, seed), prior, left, len(rows), run)
         left -= used
         if gain < max(1.0, 1e-3 * len(rows)) or left <= 0:
             break
@@ -152,7 +153,7 @@ def _scaled(prior: Prior, factors: dict[Role, float]) -> Prior:
 def _recalled(
     entry: Entry, name: str, position: np.ndarray, evaluate: Callable[[], torch.Tensor]
 ) -> tuple[float, np.ndarray]:
-    """The value and gradient. Given those that it had, L-BFGS retraces its steps at no cost."""
+    """The value and derivatives. Given those that it had, an optimiser retraces its steps."""
     where = torch.from_numpy(position)
     if name not in entry or not entry[name][: len(where)].equal(where):
         entry[name] = torch.cat([where, evaluate()])
@@ -169,7 +170,11 @@ class _StopError(Exception):
     pass
 
 
-def lbfgs(
+class _NoCurvatureError(Exception):
+    pass
+
+
+def optimised(
     goal: Goal, prior: Prior, iterations: int, rows: int, run: Run, stage: str = "Training"
 ) -> Reached:
     """The best point of one run on the goal plus the hyperprior, within the time that is left."""
@@ -177,17 +182,22 @@ def lbfgs(
         return Reached(prior, 0.0, iterations)
     parameters = ParameterVector(prior, device := prior.variance.start.device)
     objective = goal(parameters.live)
-    origin = np.zeros(len(parameters))
+    origin, curved = np.zeros(len(parameters)), getattr(objective, "information", None)
     visited: list[tuple[float, np.ndarray]] = []
     trail: list[float] = []
-    scale, cost = 1.0, 0.0
+    scale, cost = 0.0, 0.0
     entry = run.entry(stage, rows, parameters.values)
 
     def evaluate() -> torch.Tensor:
-        return torch.cat([objective().detach().reshape(1), parameters.gradient()]).cpu()
+        parts = [objective().detach().reshape(1), parameters.gradient()]
+        if curved and (information := curved(parameters.leaves)) is not None:
+            parts.append(
+                (torch.from_numpy(information) * parameters.rates.outer(parameters.rates)).ravel()
+            )
+        return torch.cat(parts).cpu()
 
-    def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal scale, cost
+    def visit(position: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        nonlocal cost
         if visited and run.left_to_train < cost:
             raise _StopError
         began = run.elapsed
@@ -195,43 +205,53 @@ def lbfgs(
         # Small tensors that outlive a step pin its large ones in the heap, so keep none idly.
         kept = entry if run.checkpoint else {}
         try:
-            value, gradient = _recalled(kept, str(len(visited)), position, evaluate)
+            value, derivatives = _recalled(kept, str(len(visited)), position, evaluate)
         except GaussureError:
             if not visited:
                 raise
             raise _StopError from None  # A trial step left what float64 can factorise.
         density, pull = parameters.hyperprior(position)
-        value, gradient, cost = value + density, gradient + pull, run.elapsed - began
+        gradient, information = np.split(derivatives, [len(position)])
+        cost = run.elapsed - began
         run.mark()
-        if not visited:
-            # L-BFGS-B first steps by the whole gradient; make that a factor of e at most.
-            scale = max(float(np.abs(gradient).max()), 1.0)
-        visited.append((value, position.copy()))
+        visited.append((value + density, position.copy()))
+        return value + density, gradient + pull, information
+
+    def with_curvature(position: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        value, gradient, information = visit(position)
+        if not len(information):
+            raise _NoCurvatureError
+        curvature = parameters.hyperprior.precision(position)
+        return value, gradient, curvature + information.reshape(curvature.shape)
+
+    def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal scale
+        value, gradient, _ = visit(position)
+        # L-BFGS-B first steps by the whole gradient; make that a factor of e at most.
+        scale = scale or max(float(np.abs(gradient).max()), 1.0)
         return (visited[0][0] - value) / scale, -gradient / scale
 
-    def after_iteration(_: np.ndarray) -> None:
+    def after_iteration(_: Any = None) -> None:
         trail.append(visited[-1][0])
         run.log(stage, len(trail), -trail[-1] / rows)
         expected = min(iterations, max(_TYPICAL_ITERATIONS, len(trail) + 4))
         run.show(stage, len(trail) / expected)
-        if len(trail) > 4 and trail[-1] - trail[-5] < 2e-3 + 2e-5 * rows:
-            raise StopIteration
+        if len(trail) >= iterations or (len(trail) > 4 and trail[-1] - trail[-5] < enough):
+            raise _StopError
 
-    ends = zip(parameters.low.tolist(), parameters.high.tolist(), strict=True)
-    options = {
-        "maxiter": iterations,
-        "maxls": 10,
-        "maxcor": 20,
-        "ftol": 0,
-        "gtol": 1e-9,
-    }
+    low, high = (end.numpy(force=True) for end in (parameters.low, parameters.high))
+    options, enough = {"maxls": 10, "maxcor": 20, "ftol": 0, "gtol": 1e-9}, 2e-3 + 2e-5 * rows
     with contextlib.suppress(_StopError):
+        with contextlib.suppress(_NoCurvatureError):  # The covariance needed jitter.
+            if curved and len(origin):
+                newton.ascend(with_curvature, low, high, 2 * enough, after_iteration)
+                raise _StopError
         optimize.minimize(
             loss,
-            origin,
+            max(visited, key=lambda pair: pair[0])[1] if visited else origin,
             jac=True,
             method="L-BFGS-B",
-            bounds=list(ends),
+            bounds=[*zip(low, high, strict=True)],
             callback=after_iteration,
             options=options,
         )

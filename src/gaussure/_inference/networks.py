@@ -90,14 +90,14 @@ def _with_retry(
     best = attempt(fit.kernel, training)
     if best.explained < 0.05 and not training.learning_rate and run.left_to_train > run.elapsed:
         gentle = training._with(learning_rate=adamw.LEARNING_RATE / 4)
-        best = _best([attempt(primed(gentle), gentle), best])
+        best = _best([attempt(settled(primed(gentle), fit, True), gentle), best])
     return best._replace(kernel=settled(best.kernel, fit))
 
 
-def settled(kernel: Kernel, fit: Fit) -> Kernel:
-    """A trained kernel in the form that predicts."""
+def settled(kernel: Kernel, fit: Fit, trains: bool = False) -> Kernel:
+    """A trained kernel in the form that predicts, or in the one that `trains` further."""
     X = fit.rows.sample(_CHECK_ROWS, fit.spec.seed).all().X
-    return kernel._bound(Binding(X, ColumnMetadata(), fit.spec.seed, False))
+    return kernel._bound(Binding(X, ColumnMetadata(), fit.spec.seed, trains))
 
 
 def _rest(fits: list[Fit]) -> Tensor:

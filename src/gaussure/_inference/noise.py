@@ -8,10 +8,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._core.data import Marginals, Rows
+from gaussure._core.data import Array, Marginals, Rows
 from gaussure._core.parameters import any_free, at_start, moved_to
 from gaussure._core.run import Run
 from gaussure._inference import kfold
@@ -154,15 +155,17 @@ class Reweighting:
         residual = data.y - (problem.offset + f.mean)[taught]
         normal = f.variance[taught] + (0.0 if data.noise is None else data.noise)
         noise = data._replace(noise=None).total_noise(problem.noise).expand_as(normal)
-        df = getattr(likelihood.base, "df", normal.new_tensor(_SCALE_DF)).clamp(3, _SCALE_DF)  # type: ignore[attr-defined]
+        df = min(max(float(getattr(likelihood.base, "df", _SCALE_DF)), 3), _SCALE_DF)  # type: ignore[attr-defined]
+        arrays = [t.numpy(force=True) for t in (residual, normal, noise)]
 
-        def loss(outputs: Tensor, which: Tensor) -> Tensor:
-            variance = normal[which] + noise[which] * outputs[..., 0].clamp(-20, 20).exp()
-            return kfold.t_loss(residual[which], variance, df)
+        def loss(outputs: Array, which: Any) -> tuple[Array, Array]:
+            error, known, own = (part[which, None] for part in arrays)
+            own = own * np.exp(outputs.clip(-20, 20))
+            value, _, by_log = kfold.t_loss(error, total := known + own, df)
+            return value, by_log * own / np.maximum(total, 1e-300)
 
         inputs = scale.inputs(*rows(taught), means[taught])
-        with torch.enable_grad():
-            network, out_of_fold = kfold.train(inputs, 1, loss, run, fit.spec.seed)
+        network, out_of_fold = kfold.train(inputs, 1, loss, run, fit.spec.seed)
         scale = scale._with(network=network)
         factors = torch.cat([scale(*rows(part), means[part]) for part in everyone.split(4096)])
         floor = self._floor(problem, factors) * factors.mean()

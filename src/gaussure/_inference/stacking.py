@@ -1,16 +1,16 @@
 """Fits the gate between the members of a `Stack`."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._core.data import Data, Marginals, each, generator
+from gaussure._core.data import Marginals, generator
 from gaussure._core.run import Run
 from gaussure._inference import kfold
+from gaussure._inference.gate_losses import HeavyTails, UnderLikelihood
 from gaussure._inference.start import Fit
 from gaussure._models.ensemble import Ensemble
 from gaussure._models.extrapolation import Extrapolation
@@ -23,9 +23,6 @@ from gaussure.methods._draws import normal
 # one costs at most as many nats a row, and keeps a std above RMSE / 10.
 _CHANCE = 0.01
 
-# From rows and the blend at them, to the loss of each that scores the gate, and more to train it.
-Losses = Callable[[Data, Marginals], tuple[Tensor, Any]]
-
 
 def stack(members: Sequence[Fit], run: Run) -> Fit:
     """The leader's fit, with the ensemble as its model. The gate learns on `out_of_fold`."""
@@ -37,36 +34,30 @@ def stack(members: Sequence[Fit], run: Run) -> Fit:
         squares = torch.stack([(data.y - f.mean).square().mean() for f in marginals])
         squares = squares.clamp_min(1e-20 * unit)
         logits, outliers = -2 * (squares / squares.min()).log(), (_CHANCE, float(squares.min()))
-        losses = _under_heavy_tails(unit, outliers)
     else:
         scores = data.y.new_tensor([member.out_of_fold.log_density.mean() for member in members])
-        logits, outliers, losses = 4 * (scores - scores.max()), None, _under(likelihood)
+        logits, outliers = 4 * (scores - scores.max()), None
     gate = Gate(None, torch.nn.functional.pad(logits, (0, 2)), unit)  # type: ignore[arg-type]
 
-    def blended(outputs: Tensor, which: Tensor) -> tuple[Data, Marginals]:
-        parts = [f.take(which) for f in marginals]
-        return data.take(which), gate.blend(parts, outputs + gate.offset)
-
-    def loss(outputs: Tensor, which: Tensor) -> Tensor:
-        return torch.add(*losses(*blended(outputs, which)))
-
+    given = gate, data, marginals
+    loss = HeavyTails(*given, outliers) if outliers else UnderLikelihood(*given, likelihood)
     random = generator(seed + 1)
     inputs = gate.inputs(
         data.X, [_blurred(f, seed + 2 + i, random) for i, f in enumerate(marginals)]
     )
     blocks = (lead.rows.subset(lead.split.held.sort().values) if lead.split else lead.rows).blocks
     network, out_of_fold = kfold.train(inputs, len(gate.offset), loss, run, seed, blocks)
-    everyone = torch.arange(len(data.y), device=data.y.device)
     if outliers:
-        gate.offset[-2] += _calibration(outliers, *_errors(*blended(out_of_fold, everyone), unit))
+        f = gate.blend(marginals, out_of_fold + gate.offset)
+        variance = f.variance + data.total_noise(f.noise) + 1e-20 * unit
+        gate.offset[-2] += _calibration(outliers, data.y - f.mean, variance, f.df)
     gps = tuple(member.model for member in members)
     asked = [(m.spec.kernel, m.method, m.spec.likelihood if additive else None) for m in members]
     beyond = gps[0].extrapolation or Extrapolation.of(lead.rows, gps[0].latent_mean, None, seed)
     model = Ensemble(
         gps, Stack(asked), gate._with(network=network), beyond, outliers, True, **gps[0].scale
     )
-    log_density = -losses(*blended(out_of_fold, everyone))[0].cpu().numpy()
-    return lead._with(model=model, gate_scores=log_density)
+    return lead._with(model=model, gate_scores=loss.log_density(out_of_fold.numpy(force=True)))
 
 
 def _blurred(f: Marginals, seed: int, random: torch.Generator) -> Marginals:
@@ -79,39 +70,6 @@ def _blurred(f: Marginals, seed: int, random: torch.Generator) -> Marginals:
     mean = kfold.blurred(f.mean.flatten(), f.variance.flatten(), f.noise.flatten(), seed)
     parts = (part.reshape(f.mean.shape) for part in (mean, variance, noise))
     return Marginals(*parts, None, None if f.diagnostics is None else diagnostics)  # type: ignore[call-arg]
-
-
-def _errors(data: Data, f: Marginals, unit: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's residual, its variance and its degrees of freedom."""
-    return data.y - f.mean, f.variance + data.total_noise(f.noise) + 1e-20 * unit, f.df
-
-
-def _under_heavy_tails(unit: float, outliers: tuple[float, float]) -> Losses:
-    """A t alone cares little for large errors, or for what its 95% intervals cover."""
-    chance, added = outliers
-
-    def losses(data: Data, f: Marginals) -> tuple[Tensor, Tensor]:
-        residual, variance, df = _errors(data, f, unit)
-        usual = math.log1p(-chance) - kfold.t_loss(residual, variance, df)
-        wide = variance + added
-        outlier = math.log(chance) - (residual.square() / wide + (2 * math.pi * wide).log()) / 2
-        # The t's 97.5% point, by the Cornish–Fisher series.
-        point = 1.96 + (2.372 + (2.823 + 2.556 / df) / df) / df
-        beyond = (residual.abs() / (point * (variance * (1 - 2 / df)).sqrt()) + 1e-9).log()
-        pinball = beyond.clamp(0, 3) - 0.05 * beyond
-        return -usual.logaddexp(outlier), residual.square() / added + 6 * pinball
-
-    return losses
-
-
-def _under(likelihood: Any) -> Losses:
-    def losses(data: Data, f: Marginals) -> tuple[Tensor, float]:
-        shape = f.mean.shape[: f.mean.ndim - data.y.ndim + 1]  # any folds, and the rows
-        data = each(data, lambda part: torch.cat([part] * shape[:-1].numel()))
-        flat = Marginals(f.mean.reshape(data.y.shape), f.variance.reshape(data.y.shape))
-        return -likelihood._counted(data, likelihood._log_predictive(data, flat)).view(shape), 0.0
-
-    return losses
 
 
 def _calibration(outliers: tuple[float, float], *predictions: Tensor) -> float:

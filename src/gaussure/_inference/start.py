@@ -33,6 +33,7 @@ from gaussure.likelihoods._base import Likelihood, Observed
 from gaussure.methods._base import Method, Prior
 
 SAMPLE = 50_000  # the rows that starting values come from
+_UNTRAINED = 8192  # the same for the outputs of a network that is about to train
 _WIDE = 5  # the prior std of the mean's level, in those of the target
 
 
@@ -167,7 +168,7 @@ class Fit(WithConstants):
         prior = self.model.posterior.prior if self.model else at_start(self.prior)
         method, answers = self.model.method if self.model else self.method, []
         for rows in self.latent.subset(self.split.rest).kept().outputs():
-            posterior = method._condition(prior, rows, self.spec.seed)
+            posterior = method._predictor(prior, rows, self.spec.seed)
             chunks = self.latent.subset(which).chunks(posterior.width)
             answers.append(join([posterior.marginals(chunk.X) for chunk in chunks]))
         return self._validation(which, answers)
@@ -217,8 +218,8 @@ def started(
     design = None if isinstance(kernel, WithEffects) else _design(spec, rows, size)
     if design and method._traits.effects and not (spec.tolerance or kernel._networks()):
         kernel = WithMean(kernel, design.terms, design)
-    latent = as_seen(kernel, method, rows).relabelled(sites)
-    head, sample = kernel._head, latent.sample(SAMPLE, spec.seed)
+    latent = as_seen(kernel, method, rows, moves).relabelled(sites)
+    head, sample = kernel._head, latent.sample(_UNTRAINED if moves else SAMPLE, spec.seed).kept()
     learned = kernel._learned(sample.columns) if moves else None
     level = 0.0 if size or spec.mean == "zero" else mean_function.level
     scales = _scales(_one_output(sample), level, spec.mean != "zero", learned)
@@ -260,12 +261,12 @@ def _noise(spec: Specification, likelihood: Likelihood, scales: Scales) -> Any:
     return likelihood._noise
 
 
-def as_seen(kernel: Kernel, method: Method, rows: Rows) -> Rows:
+def as_seen(kernel: Kernel, method: Method, rows: Rows, lazily: bool = False) -> Rows:
     """The rows as the method gets them."""
     x = rows.stored.X[:1]
     with torch.no_grad():
         unchanged = embedded(kernel, method, x) is x
-    return rows if unchanged else rows.embedded(lambda X: embedded(kernel, method, X))
+    return rows if unchanged else rows.embedded(lambda X: embedded(kernel, method, X), lazily)
 
 
 def _one_output(rows: Rows) -> Rows:

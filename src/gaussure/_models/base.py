@@ -10,7 +10,7 @@ from torch import Tensor
 from gaussure._core.data import Array, Marginals, Rows, as_tensor, chunk_rows, each, join
 from gaussure._core.devices import CPU, free_memory, moved
 from gaussure._core.errors import GaussureError
-from gaussure._core.values import WithConstants, constant
+from gaussure._core.values import WithConstants, constant, items_of
 from gaussure.likelihoods._base import PLAIN, Likelihood, Moments, Observed
 from gaussure.likelihoods._distribution import Distribution
 from gaussure.likelihoods._warps import Warp, WarpedScale
@@ -38,6 +38,17 @@ class Model(WithConstants):
     def lead(self) -> "GP":
         """The GP whose kernel, likelihood and features stand for the model."""
         raise NotImplementedError
+
+    @constant
+    def certified(self) -> Any:
+        """The same model, once the work that a fit leaves of its certificate is done."""
+
+        def settled(part: Any) -> Any:
+            if type(part) is tuple:
+                return tuple(map(settled, part))
+            return part.certified if isinstance(part, Model) else part
+
+        return self._with(**{name: settled(part) for name, part in items_of(self)})
 
     def latent(self, x: Tensor) -> Marginals:
         raise NotImplementedError

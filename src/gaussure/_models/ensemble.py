@@ -61,6 +61,8 @@ class Ensemble(Model, tag="Ensemble"):
         A member with a small prior would win there, so a leading network's variance is a floor.
         """
         outputs = self.gate.network(self.gate.inputs(x, members)) + self.gate.offset
+        if self.extrapolation.encloses(x):
+            return self.gate.blend(members, outputs)
         totals = torch.stack([(m.variance + m.noise).view(len(x), -1).mean(1) for m in members], 1)
         plain = torch.nn.functional.pad(-totals.clamp_min(1e-300).log(), (0, 2))
         outside = self.extrapolation.outside(x)

@@ -9,7 +9,7 @@ from gaussure._core.data import Data, Marginals, Rows, generator, join, stacked
 from gaussure._core.errors import GaussureError
 from gaussure._core.linalg import JITTERED, root
 from gaussure._core.values import Transient, Value, constant
-from gaussure._models import updating
+from gaussure._models import certification, updating
 from gaussure._models.base import Model
 from gaussure._models.discrepancy import Discrepancy
 from gaussure._models.extrapolation import Extrapolation
@@ -60,6 +60,11 @@ class GP(Model, tag="GP"):
     discrepancy: Discrepancy | None = None
 
     conditioned: ClassVar[Transient] = Transient()
+    pending: ClassVar[Transient] = Transient()  # what its certificate has yet to be worked out from
+
+    @constant
+    def certified(self) -> "GP":
+        return certification.settled(self) if self.pending.content else self
 
     @property
     def members(self) -> tuple["GP", ...]:
@@ -288,7 +293,7 @@ class GP(Model, tag="GP"):
         return latent.relabelled(sites), correction
 
     def _update(self, rows: Rows, seed: int) -> "GP":
-        return updating.updated(self, rows, seed)
+        return updating.updated(self.certified, rows, seed)
 
     @torch.no_grad()
     def statistics(self, rows: Rows | None) -> Tensor:

@@ -69,13 +69,17 @@ class Gate(Value, tag="Gate"):
     # The least degrees of freedom, their range, and the output at its middle. From 3 up, the mean
     # ± 1.96 std of a t covers between 94.6% and 95.8%, as users expect.
     tails: tuple[float, float, float] = (3.0, 60.0, 3.0)
+    growth: float = 1.0  # the leader's rows now, over those that it had when the gate learned
 
     def inputs(self, x: Tensor, members: list[Marginals]) -> Tensor:
         """Each member's mean, its distance from the others and its uncertainty; and the row."""
         means = torch.stack([member.mean for member in members], -1) / self.unit**0.5
         gaps = (means - means.mean(-1, keepdim=True)).flatten(1)
         sizes = [gaps.square()]
-        for member in members:
+        for member in (
+            members[0]._replace(variance=members[0].variance * self.growth),
+            *members[1:],
+        ):
             signs = () if member.diagnostics is None else member.diagnostics.unbind(1)
             parts = zip((member.variance, member.noise, *signs), self.powers, strict=False)
             sizes += [part / self.unit**power for part, power in parts]

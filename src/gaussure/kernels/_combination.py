@@ -211,6 +211,11 @@ class Ranker(Value, tag="Ranker"):
     knots: Tensor | None = None  # (columns, knots), standardised and sorted
     levels: Tensor | None = None  # their mean ranks, from 0 to 1
 
+    def __post_init__(self) -> None:
+        parts = (part for part in (self.knots, self.levels) if part is not None)
+        if any(part.shape != (len(self.centre), _KNOTS) for part in parts):
+            raise ValueError("the knots of a ranking do not suit its columns")
+
     @classmethod
     def of(cls, X: Tensor, ranks: bool = True) -> "Ranker":
         centre, spread = spreads(Rows.of(X))
@@ -225,6 +230,12 @@ class Ranker(Value, tag="Ranker"):
     def __call__(self, X: Tensor) -> Tensor:
         standard = (X - self.centre) / self.spread
         if self.knots is None or self.levels is None:
+            return standard
+        if X.is_cpu and not X.requires_grad:
+            from gaussure.kernels._ranks import blend  # Numba takes a while to load.
+
+            parts = (standard := standard.contiguous()), self.knots, self.levels
+            blend(*(part.contiguous().numpy() for part in parts))
             return standard
         z = standard.mT.contiguous()
         above = torch.searchsorted(self.knots, z.detach()).clamp(1, _KNOTS - 1)

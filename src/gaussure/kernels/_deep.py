@@ -95,12 +95,16 @@ class Deep(Wrapper, tag="Deep"):
     def _networks(self) -> list[nn.Module]:
         return [] if self.network is None else [self.network]
 
-    def _embed(self, X: Tensor) -> Tensor:
-        assert self.network is not None
+    def _inputs(self, X: Tensor) -> Tensor:
+        """What the network is fed."""
         X = self._pick(X)
         if self._scaler is not None:
             X = self._scaler(X)
-        X = X if self.image is None else X.unflatten(1, self.image)
+        return X if self.image is None else X.unflatten(1, self.image)
+
+    def _embed(self, X: Tensor) -> Tensor:
+        assert self.network is not None
+        X = self._inputs(X)
         if isinstance(self.network, Perceptron):
             return self.network.forward(X).double()
         # A user's network may have hooks, and may write to its input.

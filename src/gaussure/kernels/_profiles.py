@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from gaussure._core.compiled import compiled, decay, in_threads
+from gaussure._core.compiled import compiled, in_threads
+from gaussure._core.lanes import decay
 from gaussure.kernels._stationary import FAR
 
 
@@ -23,16 +24,19 @@ def distances(Z: Any, A: Any, i: int, count: int, squares: Any) -> None:
 
 @compiled
 def profile(order: int, count: int, values: Any, slopes: Any) -> None:
-    """Squared distances r² become correlations, and `slopes` their derivatives in r²."""
+    """Squared distances r² become correlations, and `slopes` their derivatives in r².
+
+    The arrays may hold numbers or lanes.
+    """
     if order == 0:
         for j in range(count):
-            values[j] = value = decay(min(values[j] / 2, FAR))
-            slopes[j] = -value / 2
+            values[j] = value = decay(min(values[j] * 0.5, FAR))
+            slopes[j] = value * -0.5
     elif order == 1:  # At the cusp the derivative is taken as zero.
         for j in range(count):
             s = min(math.sqrt(values[j]), FAR)
             values[j] = value = decay(s)
-            slopes[j] = -value / (2 * s) if s >= 1e-10 else 0.0
+            slopes[j] = value * -0.5 * s / max(s * s, 1e-20)
     else:
         curved = (order == 5) * 1.0
         for j in range(count):

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gaussure.kernels._base import Kernel
 from gaussure.kernels._combination import Sum
+from gaussure.kernels._group import Group
 from gaussure.kernels._sloped import Sloped
 from gaussure.kernels._stationary import RBF, Matern
 
@@ -14,7 +15,7 @@ from gaussure.kernels._stationary import RBF, Matern
 class Term(NamedTuple):
     columns: tuple[int, ...] | None
     order: int  # 2 nu, or 0 for RBF
-    lengthscale: Tensor
+    lengthscale: Any  # None for a `Group`
     variance: Tensor
     plane: Tensor | None = None  # the variance of a `Sloped`
 
@@ -25,6 +26,8 @@ def terms_of(kernel: Any, index: tuple[int, ...] | None = None) -> list[Term] | 
     if kind is Sum and index is None:
         parts = [terms_of(part, part._index) for part in kernel.parts]
         return [term for part in parts for term in part or ()] if all(parts) else None
+    if kind is Group and index is not None:
+        return [Term(index, 0, None, kernel.variance)]
     if kind is Sloped and (base := terms_of(kernel.base, index)):
         return [base[0]._replace(plane=kernel.variance)]
     if kind not in (RBF, Matern) or not kernel.variance.is_cpu:

@@ -123,6 +123,7 @@ class Traits(NamedTuple):
     warm_start: bool = True  # A kernel that was trained without its own numbers is a good start.
     epochs: int | None = None  # set if it trains on minibatches
     batch_size: int | None = None  # set if its rows are costly
+    brief: bool = False  # Its steps follow the number of its parameters, and not of the rows.
     collapsed: bool = True  # It has an objective on all rows at once.
     stateful: bool = False  # Its steps keep a state that no checkpoint holds.
     streams: bool = False  # Its posterior has `statistics`.
@@ -175,6 +176,10 @@ class Method(Value):
 
     def _condition(self, prior: Prior, rows: Rows, seed: int) -> "Posterior":
         raise NotImplementedError
+
+    def _predictor(self, prior: Prior, rows: Rows, seed: int) -> "Posterior":
+        """A posterior whose log evidence will not be read."""
+        return self._condition(prior, rows, seed)
 
     def _need_noise(self, prior: Prior, rows: Rows) -> None:
         if prior.variance == 0 and not all(

@@ -1,11 +1,15 @@
-"""The exact GP's evidence and its gradient for a sum of plain kernels, with no autograd."""
+"""The exact GP's evidence and its derivatives for a sum of plain kernels, with no autograd.
+
+Only the lower half of each matrix is kept. BLAS and LAPACK are given the transpose, whose upper
+half that is.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 from torch import Tensor
 
 from gaussure._core.compiled import compiled
@@ -15,47 +19,94 @@ from gaussure.kernels._stationary import anchor
 from gaussure.kernels._terms import Term, add_gradient, terms_of
 from gaussure.methods._base import Objective, Prior
 
-# With more rows for each thread, or more cells, torch's matrix products are the quicker.
-_MOST_ROWS, _MOST_CELLS = 3000, 100_000
+_MOST_ROWS = 3000  # With more, or more for each thread, torch's matrix products are the quicker.
+_LOOPED_COLUMNS = 16  # Distances in more come from a matrix product.
 
 
 def objective(prior: Prior, data: Data, otherwise: Objective) -> Objective:
     """`otherwise` serves other kernels, and matrices that need jitter."""
     field, columns = prior.without_effects(Rows(data))
     terms, X = terms_of(field.kernel), columns.all().X
-    fits = len(X) * torch.get_num_threads() <= 2 * _MOST_ROWS and len(X) <= _MOST_ROWS
-    if not (terms and fits and X.is_cpu and X.numel() <= _MOST_CELLS) or data.X.requires_grad:
+    fits = len(X) * torch.get_num_threads() <= 4 * _MOST_ROWS and len(X) <= _MOST_ROWS
+    if not (terms and fits and X.is_cpu) or data.X.requires_grad:
         return otherwise
     leaves = [prior.variance, *(t for term in terms for t in term[2:] if t is not None)]
     if not all(leaf.is_leaf for leaf in leaves) or not (prior.noise(data) > 0).all():
         return otherwise
-    count, y, effects = len(X), data.y.numpy(), data.X[:, X.shape[1] :].numpy()
-    share = np.ones(count) if data.weight is None else 1 / data.weight.numpy()
-    known = 0.0 if data.noise is None else data.noise.numpy()
-    parts, noise = [_Part(term, X) for term in terms], prior.variance.detach().numpy()
-    matrix = np.empty((count, count))
+    parts = [_Levels(term, X) if term.lengthscale is None else _Part(term, X) for term in terms]
+    return Evidence(prior.variance, parts, data, X.shape[1], otherwise)
 
-    def evidence() -> Tensor:
-        wide = np.concatenate([effects, *(part.plane() for part in parts)], 1)
-        np.matmul(wide, np.ascontiguousarray(wide.T), out=matrix)
-        for part in parts:
+
+class Evidence:
+    """An objective that also gives the `information` at the point of its last gradient."""
+
+    def __init__(
+        self, noise: Tensor, parts: list[Any], data: Data, columns: int, otherwise: Objective
+    ) -> None:
+        self.noise, self.parts, self.otherwise = noise, parts, otherwise
+        self.y, self.effects = data.y.numpy(), data.X[:, columns:].numpy()
+        self.share = np.ones(len(self.y)) if data.weight is None else 1 / data.weight.numpy()
+        self.known = 0.0 if data.noise is None else data.noise.numpy()
+        self.matrix, self.alpha = np.zeros((len(self.y),) * 2), np.zeros(0)
+
+    def __call__(self) -> Tensor:
+        matrix, y, self.alpha = self.matrix, self.y, np.zeros(0)
+        planes = [np.zeros((len(y), 1)), self.effects, *(part.plane() for part in self.parts)]
+        blas.dsyrk(1.0, np.concatenate(planes, 1).T, c=matrix.T, trans=1, overwrite_c=True)
+        for part in self.parts:
             part.add_to(matrix)
-        matrix.flat[:: count + 1] += noise * share + known
-        # LAPACK sees the transpose, whose upper half is the lower one here.
+        matrix.flat[:: len(y) + 1] += self.noise.item() * self.share + self.known
         factor, failed = lapack.dpotrf(matrix.T, clean=False, overwrite_a=True)
-        alpha = lapack.dpotrs(factor, y)[0]
+        alpha = blas.dtrsv(factor, blas.dtrsv(factor, y, trans=1))
         if failed or not math.isfinite(misfit := y @ alpha):
-            return otherwise()
-        value = -(misfit + count * math.log(math.tau)) / 2 - np.log(matrix.diagonal()).sum()
+            return self.otherwise()
+        value = -(misfit + len(y) * math.log(math.tau)) / 2 - np.log(matrix.diagonal()).sum()
         if torch.is_grad_enabled():
             lapack.dpotri(factor, overwrite_c=True)
-            _to_adjoint(matrix, alpha)
-            add_gradient(prior.variance, matrix.diagonal() @ share)
-            for part in parts:
-                part.backward(matrix)
+            add_gradient(self.noise, (alpha**2 - matrix.diagonal()) @ self.share / 2)
+            for part in self.parts:
+                part.backward(matrix, alpha)
+            self.alpha = alpha
         return torch.tensor(value, dtype=torch.float64)
 
-    return evidence
+    def information(self, leaves: list[Tensor]) -> Array | None:
+        """The average information of Gilmour et al. (1995), ½ (∂ᵢA α)ᵀ A⁻¹ (∂ⱼA α).
+
+        It is close to minus the Hessian, is never indefinite, and costs N² for each parameter.
+        """
+        if not len(alpha := self.alpha):
+            return None
+        changes = {id(self.noise): self.share * alpha}
+        for part in self.parts:
+            changes |= part.changes(alpha)
+        V = np.column_stack([changes[id(leaf)] for leaf in leaves])
+        return V.T @ _times(self.matrix, V) / 2
+
+
+def _times(symmetric: Array, columns: Array) -> Array:
+    return blas.dsymm(1.0, symmetric.T, columns)
+
+
+class _Levels:
+    """A random effect, as the pairs of rows that it joins."""
+
+    def __init__(self, term: Term, X: Tensor) -> None:
+        self.variance = term.variance
+        self.codes = X[:, list(term.columns or ())].unique(dim=0, return_inverse=True)[1].numpy()
+        self.cells = np.flatnonzero(np.tril(self.codes == self.codes[:, None]))
+
+    def plane(self) -> Array:
+        return np.zeros((len(self.codes), 0))
+
+    def add_to(self, matrix: Array) -> None:
+        matrix.ravel()[self.cells] += self.variance.item()
+
+    def backward(self, inverse: Array, alpha: Array) -> None:
+        trace = 2 * inverse.ravel()[self.cells].sum() - inverse.trace()
+        add_gradient(self.variance, (np.square(np.bincount(self.codes, alpha)).sum() - trace) / 2)
+
+    def changes(self, alpha: Array) -> dict[int, Array]:
+        return {id(self.variance): np.bincount(self.codes, alpha)[self.codes]}
 
 
 class _Part:
@@ -63,10 +114,10 @@ class _Part:
 
     def __init__(self, term: Term, X: Tensor) -> None:
         X = X if term.columns is None else X[:, list(term.columns)]
-        self.term, self.X = term, X.numpy()
+        self.term, self.X = term, np.asfortranarray(X)
         self.columns = (X - anchor(X)).mT.contiguous().numpy()
         self.lengths, self.variance = (t.detach().numpy() for t in term[2:4])
-        self.kept = np.empty((2, len(X), len(X)))  # correlations and their slopes
+        self.values, self.slopes, self.forces = np.zeros((3, len(X), len(X)))
         self.height = None if term.plane is None else term.plane.detach().numpy()
 
     def plane(self) -> Array:
@@ -76,55 +127,72 @@ class _Part:
         return self.X[:, :0] if self.height is None else self.X * np.sqrt(self.height * self.shares)
 
     def add_to(self, matrix: Array) -> None:
-        self.Z = self.columns * self.rates[:, None]
-        _fill(self.Z, self.term.order, float(self.variance), self.kept, matrix)
+        Z = self.Z = self.columns * self.rates[:, None]
+        if wide := len(Z) > _LOOPED_COLUMNS:
+            blas.dsyrk(1.0, Z.T, c=self.values.T, overwrite_c=True)
+        norms = self.values.diagonal()[: wide * len(matrix)].copy()
+        _fill(Z, norms, self.term.order, float(self.variance), self.values, self.slopes, matrix)
 
-    def backward(self, adjoint: Array) -> None:
-        by_logs = np.zeros(len(self.Z))
-        add_gradient(self.term.variance, _contract(self.Z, self.kept, adjoint, by_logs))
-        by_logs *= self.variance
+    def backward(self, inverse: Array, alpha: Array) -> None:
+        sums, Z = np.zeros(len(alpha)), self.Z
+        by_variance = _contract(self.values, self.slopes, inverse, alpha, self.forces, sums)
+        add_gradient(self.term.variance, by_variance)
+        pulled = blas.dtrmm(1.0, self.forces.T, Z.T).T
+        by_logs = -2 * self.variance * (Z**2 @ sums - 2 * np.einsum("ij,ij->i", Z, pulled))
         if self.height is not None:
-            each = self.shares * np.einsum("ij,ij->j", self.X, adjoint @ self.X)
+            traces = np.einsum("ij,ij->j", self.X, _times(inverse, self.X))
+            each = self.shares * ((alpha @ self.X) ** 2 - traces) / 2
             add_gradient(self.term.plane, each.sum())
             by_logs -= 2 * self.height * (each - self.shares * each.sum())
-        by_lengths = by_logs * self.rates
-        add_gradient(
-            self.term.lengthscale, by_lengths if self.lengths.size > 1 else by_lengths.sum()
-        )
+        add_gradient(self.term.lengthscale, self._by_lengths(by_logs))
+
+    def changes(self, alpha: Array) -> dict[int, Array]:
+        """∂K α for each hyperparameter, by its identity."""
+        Z, term = self.Z.T, self.term
+        moments = np.column_stack([alpha, alpha[:, None] * Z, alpha[:, None] * Z**2])
+        zeroth, first, second = np.split(_times(self.slopes, moments), [1, 1 + Z.shape[1]], 1)
+        by_logs = -2 * self.variance * (Z * (Z * zeroth - 2 * first) + second)
+        changes = {id(term.variance): blas.dsymv(1.0, self.values.T, alpha)}
+        if self.height is not None:
+            each = self.X * (self.shares * (alpha @ self.X))
+            changes[id(term.plane)] = total = each.sum(1)
+            by_logs -= 2 * self.height * (each - self.shares * total[:, None])
+        return changes | {id(term.lengthscale): self._by_lengths(by_logs)}
+
+    def _by_lengths(self, by_logs: Array) -> Array:
+        return by_logs * self.rates if self.lengths.size > 1 else by_logs @ self.rates
 
 
 @compiled
-def _fill(Z: Any, order: int, variance: float, kept: Any, matrix: Any) -> None:
+def _fill(
+    Z: Any, norms: Any, order: int, variance: float, values: Any, slopes: Any, matrix: Any
+) -> None:
+    """If there are `norms`, `values` comes with the rows' inner products."""
     for i in range(len(matrix)):
-        values, row = kept[0, i], matrix[i]
-        distances(Z, Z, i, i, values)
-        profile(order, i, values, kept[1, i])
-        for j in range(i):
-            row[j] += variance * values[j]
-        row[i] += variance
-
-
-@compiled
-def _to_adjoint(matrix: Any, alpha: Any) -> None:
-    """From the lower half of A⁻¹ to the whole of ½(ααᵀ − A⁻¹)."""
-    for i in range(len(alpha)):
+        row = values[i]
+        for j in range(min(i, len(norms))):
+            square = norms[i] + norms[j] - 2 * row[j]
+            row[j] = square if square > 1e-14 * norms[i] else 0.0
+        if not len(norms):
+            distances(Z, Z, i, i, row)
+        profile(order, i, row, slopes[i])
+        row[i] = 1.0
         for j in range(i + 1):
-            matrix[i, j] = matrix[j, i] = (alpha[i] * alpha[j] - matrix[i, j]) / 2
+            matrix[i, j] += variance * row[j]
 
 
 @compiled
-def _contract(Z: Any, kept: Any, adjoint: Any, by_logs: Any) -> float:
-    """The derivative in the variance. `by_logs` gains those in the log length scales, over it."""
+def _contract(values: Any, slopes: Any, inverse: Any, alpha: Any, forces: Any, sums: Any) -> float:
+    """The derivative in the variance. `forces` are those in each r², over the variance."""
     total = 0.0
-    for i in range(len(adjoint)):
-        values, slopes, row = kept[0, i], kept[1, i], adjoint[i]
-        total += row[i]
+    for i in range(len(alpha)):
+        total += (alpha[i] ** 2 - inverse[i, i]) / 2
+        across = 0.0
         for j in range(i):
-            total += 2 * row[j] * values[j]
-            slopes[j] *= row[j]
-        for c in range(len(Z)):
-            along, own, part = Z[c], Z[c, i], 0.0
-            for j in range(i):
-                part += slopes[j] * (along[j] - own) ** 2
-            by_logs[c] -= 4 * part
+            adjoint = alpha[i] * alpha[j] - inverse[i, j]
+            total += adjoint * values[i, j]
+            forces[i, j] = force = adjoint * slopes[i, j]
+            across += force
+            sums[j] += force
+        sums[i] += across
     return total

@@ -4,12 +4,14 @@ The matrices are so small that autograd's bookkeeping would take several times t
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 from torch import Tensor
 
+from gaussure._core.compiled import compiled
 from gaussure._core.data import Data
 from gaussure.kernels._terms import add_gradient, terms_of
 from gaussure.methods._base import Prior
@@ -37,17 +39,16 @@ def evidence(prior: Prior, basis: FeatureMap, batch: Data) -> Tensor | None:
     torch.cos(phases, out=torch.from_numpy(A[:count]))
     torch.sin(phases, out=torch.from_numpy(A[count:]))
     A *= scale * math.sqrt(variance / count)
-    factor, failed = lapack.dpotrf(A @ A.T + np.eye(2 * count))
+    gram = blas.dsyrk(1.0, A.T, 1.0, np.eye(2 * count, order="F"), trans=1, overwrite_c=True)
+    factor, failed = lapack.dpotrf(gram, overwrite_a=True)
     if failed or not math.isfinite(determinant := np.log(factor.diagonal()).sum()):
         return None
     half = lapack.dtrtri(factor)[0]
-    inverse = half @ half.T
     weights = lapack.dpotrs(factor, A @ y)[0]
-    error = y - weights @ A
+    error, pulls = y - weights @ A, np.zeros(len(X))
 
-    by_a = weights[:, None] * error - inverse @ A
-    pulls = np.einsum("ij,ij->j", by_a, A)
-    by_z = (by_a[count:] * A[:count] - by_a[:count] * A[count:]).T @ W / lengths
+    _backward(A, (half @ half.T.copy()) @ A, weights, error, phases.numpy(), pulls)
+    by_z = phases.numpy().T @ W / lengths
     by_lengths = -np.einsum("ij,ij->j", by_z, Z)
     gradients = (
         by_z,
@@ -59,3 +60,15 @@ def evidence(prior: Prior, basis: FeatureMap, batch: Data) -> Tensor | None:
         add_gradient(leaf, gradient)
     value = -(error @ y + np.log(math.tau * noise).sum()) / 2 - determinant
     return torch.tensor(value, dtype=torch.float64)
+
+
+@compiled
+def _backward(A: Any, solved: Any, weights: Any, error: Any, by_phases: Any, pulls: Any) -> None:
+    """From A's adjoint, w eᵀ − M⁻¹A, to those of the phases and of the log of each column."""
+    count = len(by_phases)
+    for k in range(count):
+        for i in range(len(error)):
+            by_cosine = weights[k] * error[i] - solved[k, i]
+            by_sine = weights[count + k] * error[i] - solved[count + k, i]
+            by_phases[k, i] = by_sine * A[k, i] - by_cosine * A[count + k, i]
+            pulls[i] += by_cosine * A[k, i] + by_sine * A[count + k, i]

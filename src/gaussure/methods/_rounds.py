@@ -7,7 +7,6 @@ from torch import Tensor
 
 from gaussure._core import linalg
 from gaussure._core.data import Data, Rows
-from gaussure.methods import _fourier_step
 from gaussure.methods import _weight_space as weight_space
 from gaussure.methods._base import ROUND, Prior
 from gaussure.methods._bases.base import FeatureMap, Features
@@ -26,6 +25,8 @@ class Rounds:
         return self.last
 
     def step(self, prior: Prior, batch: Rows) -> Tensor:
+        from gaussure.methods import _fourier_step  # Numba takes a while to load.
+
         basis = self.basis(prior, batch)
         quick = _fourier_step.evidence(prior, basis, batch.all())
         return weight_space.objective_with_gradient(prior, basis, batch) if quick is None else quick

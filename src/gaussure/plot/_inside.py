@@ -94,7 +94,7 @@ def certificate(
     """
     given = Subject.of(gp, X, y, target, intake.Measured(sample_weight, noise_variance))
     some, (model,) = given.scored().sample(_ROWS), given.state.fits
-    reported = model.certificate
+    reported = model.certified.certificate
     if reported.kind == "none":
         raise GaussureError(
             "This model has no certificate to draw, as certificate_.reason explains; fit one GP "

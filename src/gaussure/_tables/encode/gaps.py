@@ -15,7 +15,7 @@ from gaussure._core.values import Value
 
 _KNOTS = 65
 _FACTORS = 32
-_DRAWS = 16
+_DRAWS = 8
 _ROUNDS = 4
 _CELLS = 2**22
 
@@ -53,28 +53,34 @@ class Gaps(Value, tag="Gaps"):
             prior += random.normal(size=prior.shape) * residual**0.5
             gaps = cls(*map(torch.from_numpy, (knots, scores, loadings.copy(), residual, prior)))
             for rows in gaps._batches(z) if turn else ():
-                one = np.arange(len(rows)), random.integers(_DRAWS, size=len(rows))
-                whole[rows] = gaps._scores(z[rows])[one]
+                row, column, drawn = gaps._scores(z[rows])
+                one = random.integers(_DRAWS, size=len(rows))[row]
+                whole[rows[row], column] = drawn[np.arange(len(row)), one]
         return gaps
 
     def draws(self, X: Array) -> Iterator[tuple[Any, Array]]:
         """The places of some rows that have gaps, and their completions (rows, draws, columns)."""
-        knots, scores = self.knots.cpu().numpy(), self.scores.cpu().numpy()
-        even = np.broadcast_to(np.linspace(0, 1, knots.shape[1]), knots.shape)
-        for rows in self._batches(X):
-            gappy = np.isnan(X[rows]).any(0)
-            shares = special.ndtr(self._scores(_interpolated(X[rows], knots, scores))[..., gappy])
+        for rows, row, column, values in self._drawn(X):
             draws = X[rows, None].repeat(len(self.prior), 1)
-            drawn = _interpolated(shares, even[gappy], knots[gappy])
-            draws[..., gappy] = np.where(np.isnan(draws[..., gappy]), drawn, draws[..., gappy])
+            draws[row, :, column] = values
             yield rows, draws
 
     def filled(self, X: Array) -> Array:
         """X with each gap at its expected value."""
         whole = X.copy()
-        for rows, draws in self.draws(X):
-            whole[rows] = np.where(np.isnan(X[rows]), draws.mean(1), X[rows])
+        for rows, row, column, values in self._drawn(X):
+            whole[rows[row], column] = values.mean(1)
         return whole
+
+    def _drawn(self, X: Array) -> Iterator[tuple[Any, Any, Any, Array]]:
+        """For some rows at a time, each gap's row among them, its column and its draws."""
+        knots, scores = self.knots.cpu().numpy(), self.scores.cpu().numpy()
+        for rows in self._batches(X):
+            row, column, drawn = self._scores(_interpolated(X[rows], knots, scores))
+            places = special.ndtr(drawn) * (knots.shape[1] - 1)
+            below = places.astype(int).clip(max=knots.shape[1] - 2)
+            low, high = (knots[column[:, None], below + step] for step in (0, 1))
+            yield rows, row, column, low + (places - below) * (high - low)
 
     def imputation_variance(self, X: Array, mean: Callable[[Array], Array]) -> Array:
         """Each row's imputation variance: the mean squared error in `mean` from filling gaps."""
@@ -92,16 +98,28 @@ class Gaps(Value, tag="Gaps"):
         rows, size = np.flatnonzero(np.isnan(X).any(1)), _CELLS // (X.shape[1] * _FACTORS) + 1
         return (rows[i : i + size] for i in range(0, len(rows), size))
 
-    def _scores(self, z: Array) -> Array:
-        """Normal scores for the gaps: even quantiles, in the order of draws by Matheron's rule."""
+    def _scores(self, z: Array) -> tuple[Any, Any, Array]:
+        """Each gap's row, column and normal scores.
+
+        Those are even quantiles, in the order of draws by Matheron's rule.
+        """
         loadings, residual, prior = (t.cpu().numpy() for t in (self.loadings, self.own, self.prior))
-        missing = np.isnan(z)
-        weights = loadings.T * (~missing / residual)[:, None]
-        gain = loadings @ np.linalg.inv(np.eye(loadings.shape[1]) + weights @ loadings)
-        mean = (gain @ (weights @ np.nan_to_num(z)[..., None])).mT
-        std = np.sqrt((gain * loadings).sum(2) + residual)[:, None]
-        order = (prior - (gain @ (weights @ prior.T)).mT).argsort(1).argsort(1)
-        return np.where(missing[:, None], mean + std * _even_normals(len(prior))[order], z[:, None])
+        missing, factors = np.isnan(z), loadings.shape[1]
+        gappy, (row, column) = missing.any(0), missing.nonzero()
+        _, first, pattern = np.unique(
+            np.packbits(missing[:, gappy], 1), return_index=True, return_inverse=True, axis=0
+        )
+        # Rows with the same gaps share their gain, and the order of their draws.
+        weights = loadings.T * (~missing[first] / residual)[:, None]
+        covariance = np.linalg.inv(np.eye(factors) + weights @ loadings)
+        gain = loadings[gappy] @ covariance
+        order = (prior.T[gappy] - gain @ (weights @ prior.T))[missing[first][:, gappy]]
+        ranks = np.zeros((*gain.shape[:2], len(prior)), np.uint8)
+        ranks[missing[first][:, gappy]] = order.argsort(1).argsort(1)
+        cells = pattern.ravel()[row], gappy.cumsum()[column] - 1
+        mean = np.einsum("ij,ij->i", gain[cells], (np.nan_to_num(z) / residual @ loadings)[row])
+        std = np.sqrt((gain * loadings[gappy]).sum(2) + residual[gappy])[cells]
+        return row, column, mean[:, None] + std[:, None] * _even_normals(len(prior))[ranks[cells]]
 
 
 @functools.cache

@@ -20,8 +20,10 @@ class Pilot:
         for half in self._halves if X.shape[1] and len(y) >= 10 else ():
             rows = half[: max(min(_CELLS // X.shape[1], 20_000), 200)]
             trees = HistGradientBoostingRegressor(
-                learning_rate=0.2,
-                max_iter=50,
+                learning_rate=0.3,
+                max_iter=25,
+                max_leaf_nodes=12,
+                max_bins=63,
                 min_samples_leaf=min(len(rows) // 20 + 2, 20),
                 early_stopping=False,
                 random_state=0,

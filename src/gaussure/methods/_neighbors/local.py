@@ -2,19 +2,36 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from gaussure._core import linalg
 from gaussure._core.data import Data
-from gaussure.kernels._stationary import COMPILED_COLUMNS
+from gaussure.kernels._stationary import anchor
 from gaussure.kernels._terms import Term, terms_of
 from gaussure.methods._base import Prior, backward
 
 _FLOOR = 1e-10  # of the prior variance; the distances within a block are no more precise
+_SAME = 1e-6  # In the search, a row is no further than this from its own location.
+
+
+class Found(NamedTuple):
+    """Each row's neighbours (n, m), nearest first. A place of −1 is none."""
+
+    distances: Any
+    places: Tensor
+
+
+class Near(NamedTuple):
+    """What was observed at each row's neighbours (n, m). A weight of zero marks one as absent."""
+
+    X: Tensor  # of all the locations
+    places: Tensor
+    y: Tensor
+    weight: Tensor
+    noise: Tensor | None
 
 
 class Local(NamedTuple):
@@ -30,29 +47,28 @@ class Local(NamedTuple):
 
 
 def block_rows(count: int, device: torch.device) -> int:
-    return max(1, (2**19 if device.type == "cpu" else 2**24) // (count + 1) ** 2)
+    return max(1, (2**21 if device.type == "cpu" else 2**24) // (count + 1) ** 2)
 
 
-def gather(prior: Prior, locations: Data, places: Tensor, without: Data | None = None) -> Data:
-    """The neighbours at `places`. A weight of zero marks one as absent, as for a place of −1.
-
-    Each row of `without` is taken out of its own location.
-    """
-    near = locations.take(places)
-    assert near.weight is not None
-    weight = near.weight * (places >= 0)
-    if without is None:
-        return near._replace(weight=weight)
-    home = (without.X[:, None] == near.X).all(2) & (places >= 0)
-    part = home * (1.0 if without.weight is None else without.weight[:, None])
-    rest = (weight - part).where(weight - part > 1e-9 * weight, 0)
-    whole, part = masses(prior, near), home * masses(prior, without)[:, None]
-    remaining = (whole - part).maximum(1e-9 * whole)
-    y = ((whole * near.y - part * without.y[:, None]) / remaining).where(home & (rest > 0), near.y)
-    noise = near.noise
-    if noise is not None:
-        noise = known_noise(prior, remaining, rest.where(rest > 0, 1)).where(home, noise)
-    return Data(near.X, y, rest, noise)
+def gather(prior: Prior, locations: Data, found: Found, without: Data | None = None) -> Near:
+    """Each row of `without` is taken out of its own location."""
+    assert locations.weight is not None
+    places = found.places.clamp_min(0)
+    y, weight = locations.y.take(places), locations.weight.take(places) * (found.places >= 0)
+    noise = None if locations.noise is None else locations.noise.take(places)
+    if without is not None:
+        row, column = ((found.distances < _SAME) & (found.places >= 0)).nonzero().unbind(1)
+        same = (without.X[row] == locations.X[places[row, column]]).all(1)
+        home = row[same], column[same]
+        own, pooled = without.take(home[0]), locations.take(places[home])
+        rest = weight[home] - (1.0 if own.weight is None else own.weight)
+        weight[home] = rest = rest.where(rest > 1e-9 * weight[home], 0)
+        whole, part = masses(prior, pooled), masses(prior, own)
+        remaining = (whole - part).maximum(1e-9 * whole)
+        y[home] = ((whole * pooled.y - part * own.y) / remaining).where(rest > 0, pooled.y)
+        if noise is not None:
+            noise[home] = known_noise(prior, remaining, rest.where(rest > 0, 1))
+    return Near(locations.X, places, y, weight, noise)
 
 
 def masses(prior: Prior, rows: Data) -> Tensor:
@@ -67,17 +83,31 @@ def known_noise(prior: Prior, precision: Tensor, weight: Tensor) -> Tensor:
     return (1 / precision - prior.variance.detach() / weight).clamp_min(0)
 
 
-def solve(prior: Prior, X: Tensor, near: Data) -> Local:
-    assert near.weight is not None
-    blocks = torch.cat([near.X, X[:, None]], 1)
-    blocks = blocks if prior.basis is None else prior.basis(blocks)
-    present = near.weight > 0
-    noise = prior.noise(near._replace(weight=near.weight.where(present, 1)))
-    terms, in_x = terms_of(prior.kernel) or [], X.requires_grad and torch.is_grad_enabled()
+def plain_term(prior: Prior) -> Term | None:
+    """The kernel, if the compiled loops take it."""
+    terms = terms_of(prior.kernel) or []
     plain = len(terms) == 1 and terms[0].columns is None and terms[0].plane is None
-    plain = plain and X.shape[1] <= COMPILED_COLUMNS
-    if plain and not in_x and (local := _compiled(terms[0], blocks, near.y, noise, present)):
+    return terms[0] if plain else None
+
+
+def scaled(prior: Prior, term: Term, X: Tensor, centre: Tensor) -> Tensor:
+    """Rows after any metric, in length scales from `centre`."""
+    X = X - centre
+    if prior.basis is None:
+        return X / term.lengthscale
+    return X @ (prior.basis.matrix / term.lengthscale)
+
+
+def solve(prior: Prior, X: Tensor, near: Near, ready: tuple[Tensor, Tensor] | None = None) -> Local:
+    """`ready` are the `scaled` locations and their centre, if they have been worked out."""
+    present, term = near.weight > 0, plain_term(prior)
+    noise = prior.variance / near.weight.where(present, 1)
+    noise = noise if near.noise is None else noise + near.noise
+    in_x = X.requires_grad and torch.is_grad_enabled()
+    if term and not in_x and (local := _compiled(prior, term, X, near, ready, noise, present)):
         return local
+    blocks = torch.cat([near.X[near.places], X[:, None]], 1)
+    blocks = blocks if prior.basis is None else prior.basis(blocks)
     gram = prior.kernel._grams(blocks)
     with torch.no_grad():
         matrix = gram[:, :-1, :-1].clone()
@@ -99,41 +129,34 @@ def solve(prior: Prior, X: Tensor, near: Data) -> Local:
 
 
 def _compiled(
-    term: Term, blocks: Tensor, y: Tensor, noise: Tensor, present: Tensor
+    prior: Prior, term: Term, X: Tensor, near: Near, ready: Any, noise: Tensor, present: Tensor
 ) -> Local | None:
     """None if some block needs jitter."""
-    from gaussure._core.compiled import in_threads  # Numba takes a while to load.
-    from gaussure.methods._neighbors import compiled
+    from gaussure.methods._neighbors.compiled import Blocks  # Numba takes a while to load.
 
-    scaled = ((blocks - blocks[:, :1].detach()) / term.lengthscale).mT.contiguous()
-    (count, m), size, Z = y.shape, term.variance.detach(), scaled.detach().numpy()
-    y, total = y * present, noise.detach().maximum(_FLOOR * size)
-    diagonals = (1 + total / size).where(present, 1e30).numpy()
-    (weights, alpha), variance = np.empty((2, count, m)), np.empty(count)
-
-    def forward(rows: slice) -> bool:
-        given = Z[rows], term.order, diagonals[rows], y.numpy()[rows], np.empty((m + 4, m + 1))
-        return compiled.solve(*given, weights[rows], alpha[rows], variance[rows])
+    (points, centre), places = ready or (near.X, None), near.places
+    if centre is None:
+        if len(points) > places.numel():
+            points, places = points[places.ravel()], torch.arange(places.numel()).view_as(places)
+        points = scaled(prior, term, points, centre := anchor(points[:64]))
+    rows, size = scaled(prior, term, X, centre), term.variance.detach()
+    blocks = Blocks(term.order, *(t.detach().contiguous().numpy() for t in (points, places, rows)))
+    y, total = near.y * present, noise.detach().maximum(_FLOOR * size)
+    diagonals = (1 + total / size).where(present, 1e30)
+    weights, alpha, share = map(torch.from_numpy, blocks.solve(diagonals.numpy(), y.numpy()))
+    if not math.isfinite(share.sum()):
+        return None
 
     def pulled(u: Tensor, v: Tensor) -> list[tuple[Tensor, Tensor]]:
-        by_z, by_variance = np.zeros_like(Z), np.empty(count)
+        *adjoints, by_size = blocks.backward((u * size).numpy(), v.numpy())
+        by_points, by_rows = map(torch.from_numpy, adjoints)
+        return [(points, by_points), (rows, by_rows), (term.variance, float(by_size) / size)]
 
-        def back(rows: slice) -> None:
-            given = Z[rows], term.order, u.numpy()[rows], v.numpy()[rows], np.empty((2, m + 1))
-            compiled.backward(*given, by_z[rows], by_variance[rows])
-
-        in_threads(back, count)
-        by_size = size.new_tensor(by_variance.sum())
-        return [(scaled, torch.from_numpy(by_z).mul_(size)), (term.variance, by_size)]
-
-    if not all(in_threads(forward, count)):
-        return None
-    kriging, solved, share = map(torch.from_numpy, (weights, alpha, variance))
-    mean = (kriging * y).sum(1)
-    return Local(pulled, size, noise, kriging, solved / size, mean, share * size, present / total)
+    mean, variance = (weights * y).sum(1), share.clamp_min(0) * size
+    return Local(pulled, size, noise, weights, alpha / size, mean, variance, present / total)
 
 
-def log_density(prior: Prior, rows: Data, near: Data, counts: Tensor | float = 1.0) -> Tensor:
+def log_density(prior: Prior, rows: Data, near: Near, counts: Tensor | float = 1.0) -> Tensor:
     """Σ counts · log p(row | its neighbours), with its gradient by formula.
 
     With u = (−weights, 1) the residual is uᵀy and its variance uᵀCu, so each block's adjoint
@@ -142,11 +165,11 @@ def log_density(prior: Prior, rows: Data, near: Data, counts: Tensor | float = 1
     local, noise = solve(prior, rows.X, near), prior.noise(rows).expand_as(rows.y)
     with torch.no_grad():
         total = local.variance + noise.maximum(_FLOOR * local.own)
-        scaled = (rows.y - local.mean) / total
-        value = -0.5 * (counts * (scaled.square() * total + (2 * math.pi * total).log())).sum()
+        pull = (rows.y - local.mean) / total
+        value = -0.5 * (counts * (pull.square() * total + (2 * math.pi * total).log())).sum()
     if torch.is_grad_enabled():
         u = torch.nn.functional.pad(-local.weights, (0, 1), value=1.0)
-        by_residual, by_total = counts * scaled, counts * (scaled.square() - 1 / total) / 2
+        by_residual, by_total = counts * pull, counts * (pull.square() - 1 / total) / 2
         v = by_total[:, None] * u
         v[:, :-1] += by_residual[:, None] * local.alpha
         backward(

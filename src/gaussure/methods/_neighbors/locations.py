@@ -5,16 +5,17 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from gaussure._core.data import Data, Rows, generator, spreads
+from gaussure._core.linalg import shifted
 from gaussure._core.parameters import Hyper, hyper_array, unbounded
 from gaussure._core.values import Value
 from gaussure.kernels import Kernel
 from gaussure.methods._base import Prior
-from gaussure.methods._neighbors.local import known_noise, masses
+from gaussure.methods._neighbors.local import Found, known_noise, masses
 
+_CHUNK = 8192
 _SEARCHED = 16  # In more dimensions a tree is no faster than a scan.
 
 
@@ -34,6 +35,10 @@ class Metric(Value, tag="Metric"):
         zero = centre.new_zeros(len(centre), len(centre))
         return cls(centre, rates, unbounded(zero, centre.new_tensor(len(centre) ** -0.5)))
 
+    @property
+    def matrix(self) -> Tensor:
+        return shifted(self.rates[:, None] * self.mixing / self.rates, 1.0)
+
     def __call__(self, X: Tensor) -> Tensor:
         return X + (X - self.centre) @ (self.rates[:, None] * self.mixing / self.rates)
 
@@ -51,6 +56,7 @@ class Locations(NamedTuple):
         ends = pa.py_buffer(np.arange(len(X) + 1, dtype=np.int64) * X[0].nbytes)
         whole = pa.Array.from_buffers(pa.large_binary(), len(X), [None, ends, pa.py_buffer(X)])
         codes = whole.dictionary_encode().indices.to_numpy().astype(np.int64)
+        del X, whole
         first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
         order = shuffle(len(first), seed)
         places = torch.empty_like(order).index_copy_(0, order, torch.arange(len(order)))
@@ -82,9 +88,8 @@ class Space(Value, tag="Space"):
     def of(cls, kernel: Kernel, metric: Metric | None, X: Tensor) -> "Space":
         sample = X[:10_000]
         centre, spread = spreads(Rows.of(sample))
-        axes = torch.diag(kernel._rates(spread))
-        if metric is not None:
-            axes = axes + metric.rates[:, None] * metric.mixing / metric.rates @ axes
+        rates = kernel._rates(spread)
+        axes = rates.diag() if metric is None else metric.matrix * rates
         scaled = (sample - centre) @ axes
         values, vectors = torch.linalg.eigh(scaled.mT @ scaled / len(scaled))
         return cls(centre, axes @ vectors[:, -_SEARCHED:] / (float(values[-1]) ** 0.5 or 1.0))
@@ -95,21 +100,21 @@ class Space(Value, tag="Space"):
 
 class Index:
     def __init__(self, space: Space, X: Tensor) -> None:
-        points = space(X)
-        # On a grid many distances tie. A fixed nudge settles them, whatever the tree's layout.
+        from gaussure.methods._neighbors.tree import Tree  # Numba takes a while to load.
+
+        points = np.empty((len(X), space.axes.shape[1]))
         steps = np.sqrt(np.arange(points.shape[1]) * 4 + 2.0)
-        nudge = (np.arange(len(points))[:, None] * steps % 1 - 0.5) * 1e-9
-        self.space, self.tree = space, KDTree(points + nudge, leafsize=32, balanced_tree=False)
+        for start in range(0, len(X), _CHUNK):
+            # On a grid many distances tie. A fixed nudge settles them, whatever the tree's layout.
+            some = space(X[start : start + _CHUNK])
+            turns = np.arange(start, start + len(some))[:, None] * steps
+            points[start : start + _CHUNK] = some + (turns - np.floor(turns) - 0.5) * 1e-9
+        self.space, self.tree = space, Tree(points)
 
-    def nearest(self, X: Tensor, count: int, slack: float = 0.0) -> Tensor:
-        return self.search(X, count, slack)[1]
-
-    def search(self, X: Tensor, count: int, slack: float = 0.0) -> tuple[Tensor, Tensor]:
-        """(n, count) distances and places, nearest first. With `slack` it is approximate."""
-        count, workers = min(count, self.tree.n), torch.get_num_threads() if len(X) > 64 else 1
-        nearest = self.tree.query(self.space(X), count, eps=slack, workers=workers)
-        distances, places = (torch.from_numpy(a.reshape(-1, count)).to(X.device) for a in nearest)
-        return distances, places
+    def search(self, X: Tensor, count: int, slack: float = 0.0) -> Found:
+        """With `slack` it is approximate."""
+        nearest = self.tree.query(self.space(X), min(count, self.tree.count), slack)
+        return Found(*(torch.from_numpy(part).to(X.device) for part in nearest))
 
 
 def earlier(space: Space, X: Tensor, which: Tensor, count: int) -> Tensor:
@@ -118,7 +123,7 @@ def earlier(space: Space, X: Tensor, which: Tensor, count: int) -> Tensor:
     while low < len(X):
         block = which[(low <= which) & (which < high)]
         if len(block):
-            places = Index(space, X[: int(block[-1]) + 1]).nearest(X[block], 2 * count)
+            places = Index(space, X[: int(block[-1]) + 1]).search(X[block], 2 * count).places
             later = places >= block[:, None]
             first = later.byte().argsort(dim=1, stable=True)[:, :count]
             parts.append(places.masked_fill(later, -1).gather(1, first))

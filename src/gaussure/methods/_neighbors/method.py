@@ -8,9 +8,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from gaussure._core.data import Data, Marginals, Rows, join
+from gaussure._core.data import Data, Marginals, Rows, each, join
 from gaussure._core.errors import GaussureError, brief, one_of, whole_number
 from gaussure._core.parameters import at_start
+from gaussure._core.values import WithConstants, constant
+from gaussure.kernels._stationary import anchor
 from gaussure.methods._base import (
     Certificate,
     Draws,
@@ -23,6 +25,7 @@ from gaussure.methods._base import (
     appended,
 )
 from gaussure.methods._neighbors import local
+from gaussure.methods._neighbors.local import Found
 from gaussure.methods._neighbors.locations import Index, Locations, Metric, Space, earlier, shuffle
 
 SPATIAL = 3
@@ -72,7 +75,7 @@ class Neighbors(Method, tag="Neighbors"):
         if self.objective == "vecchia":
             return Traits(adapts=True, local=True, batch_size=128)
         # A sample often shows no noise, and minibatches do not climb back from there.
-        return Traits(adapts=True, warm_start=False, epochs=1, batch_size=128)
+        return Traits(adapts=True, warm_start=False, epochs=1, batch_size=128, brief=True)
 
     def _resolved(self, columns: int, learned: bool) -> Self:
         if learned:
@@ -93,13 +96,13 @@ class Neighbors(Method, tag="Neighbors"):
     def _objective(self, prior: Prior, rows: Rows, seed: int) -> Objective:
         return self._vecchia(prior, rows.all(), Locations.of(rows.all(), prior, seed), 400)
 
-    def _vecchia(self, prior: Prior, rows: Data, pooled: Locations, each: int) -> Objective:
-        """Early locations show long range and late ones short, so each doubling gives `each`."""
+    def _vecchia(self, prior: Prior, rows: Data, pooled: Locations, most: int) -> Objective:
+        """Early locations show long range and late ones short, so each doubling gives `most`."""
         locations, device = pooled.batch, rows.y.device
         which, counts, low = [], [], 0
         while low < len(locations.y):
-            high = min(max(2 * low, 4 * each), len(locations.y))
-            taken = high if low == 0 else min(high - low, each)
+            high = min(max(2 * low, 4 * most), len(locations.y))
+            taken = high if low == 0 else min(high - low, most)
             which.append(torch.arange(low, low + taken, device=device))
             counts.append(rows.y.new_full((taken,), (high - low) / taken))
             low = high
@@ -114,7 +117,10 @@ class Neighbors(Method, tag="Neighbors"):
         def evidence() -> Tensor:
             terms = [
                 local.log_density(
-                    prior, locations.take(block), local.gather(prior, locations, near), count
+                    prior,
+                    locations.take(block),
+                    local.gather(prior, locations, Found(None, near)),
+                    count,
                 )
                 for block, near, count in blocks
             ]
@@ -134,21 +140,25 @@ class Neighbors(Method, tag="Neighbors"):
                     locations = Locations.of(sample, prior, seed).batch
                 index = Index(Space.of(prior.kernel, prior.basis, locations.X), locations.X)
             steps, batch = steps + 1, rows.all()
-            places = index.nearest(batch.X, self.count + 1, slack=1.0)
-            return local.log_density(prior, batch, local.gather(prior, locations, places, batch))
+            found = index.search(batch.X, self.count + 1, slack=1.0)
+            return local.log_density(prior, batch, local.gather(prior, locations, found, batch))
 
         return step
 
     def _condition(self, prior: Prior, rows: Rows, seed: int) -> "NeighborsPosterior":
-        pooled = Locations.of(rows.all(), prior, seed)
-        each = 1500 if self.objective == "vecchia" else 400
-        evidence = float(self._vecchia(prior, rows.all(), pooled, each)())
-        space = Space.of(prior.kernel, prior.basis, pooled.batch.X)
-        X, y, weight, noise, _ = pooled.batch
-        assert weight is not None
-        copies, homes = _repeated(rows.all(), pooled)
+        pooled = Locations.of(data := rows.all(), prior, seed)
+        most = 1500 if self.objective == "vecchia" else 400
+        evidence = float(self._vecchia(prior, data, pooled, most)())
+        copies, homes = _repeated(data, pooled)
         within = float(_within(prior, copies, pooled.batch, homes))
-        return NeighborsPosterior(prior, self, evidence, 0.0, space, X, y, weight, noise, within)
+        return self._posterior(prior, pooled.batch)._with(log_evidence=evidence, within=within)
+
+    def _predictor(self, prior: Prior, rows: Rows, seed: int) -> "NeighborsPosterior":
+        return self._posterior(prior, Locations.of(rows.all(), prior, seed).batch)
+
+    def _posterior(self, prior: Prior, locations: Any) -> "NeighborsPosterior":
+        space = Space.of(prior.kernel, prior.basis, locations.X)
+        return NeighborsPosterior(prior, self, math.nan, 0.0, space, *locations[:4])
 
 
 def _repeated(rows: Data, pooled: Locations) -> tuple[Data, Tensor]:
@@ -170,7 +180,7 @@ def _within(prior: Prior, copies: Data, locations: Data, homes: Tensor) -> Tenso
     return value.detach()
 
 
-class NeighborsPosterior(Posterior, tag="NeighborsPosterior"):
+class NeighborsPosterior(Posterior, WithConstants, tag="NeighborsPosterior"):
     method: Neighbors
     space: Space
     X: Tensor
@@ -198,6 +208,18 @@ class NeighborsPosterior(Posterior, tag="NeighborsPosterior"):
             size //= self.thinning
         return levels
 
+    @constant
+    def _scaled(self) -> tuple[Tensor, Tensor] | None:
+        """A copy of the locations that saves each prediction some work, unless it is large."""
+        term, centre = local.plain_term(self.prior), anchor(self.X[:64])
+        if term is None or self.X.numel() > 2**23:
+            return None
+        return local.scaled(self.prior, term, self.X, centre), centre
+
+    @property
+    def keeps_nothing(self) -> bool:
+        return local.plain_term(self.prior) is not None
+
     @property
     def width(self) -> int:
         return 2 * self.method.count
@@ -210,28 +232,32 @@ class NeighborsPosterior(Posterior, tag="NeighborsPosterior"):
     ) -> Marginals:
         """Thinner samples are for rows in gaps. Elsewhere the close locations screen them off."""
         (index, count), *coarser = levels
-        distances, places = index.search(X, count)
-        in_gap = distances[:, :2].amax(1) > self.gap * distances[:, -1]
-        if not coarser or not in_gap.any():
-            return self._from(X, places, without)
+        distances, _ = found = index.search(X, count)
+        if (
+            not coarser
+            or not (in_gap := distances[:, :2].amax(1) > self.gap * distances[:, -1]).any()
+        ):
+            return self._from(X, found, without)
         gap, among = in_gap.nonzero()[:, 0], (~in_gap).nonzero()[:, 0]
-        far = [places[gap], *(index.nearest(X[gap], count) for index, count in coarser)]
+        levels_found = [each(found, lambda t: t[gap]), *(i.search(X[gap], n) for i, n in coarser)]
+        distances, places = (torch.cat(part, 1) for part in zip(*levels_found, strict=True))
+        places, order = places.sort(1)
+        places[:, 1:].masked_fill_(places.diff(dim=1) == 0, -1)
+        wide, close = Found(distances.gather(1, order), places), each(found, lambda t: t[among])
         parts = [
             self._from(X[which], near, without and without.take(which))
-            for which, near in ((gap, torch.cat(far, 1)), (among, places[among]))
+            for which, near in ((gap, wide), (among, close))
             if len(which)
         ]
         return join(parts).take(torch.cat([gap, among]).argsort())
 
-    def _from(self, X: Tensor, places: Tensor, without: Data | None) -> Marginals:
-        places = places.sort(1).values
-        places[:, 1:].masked_fill_(places.diff(dim=1) == 0, -1)
+    def _from(self, X: Tensor, found: Found, without: Data | None) -> Marginals:
         locations, parts = Data(self.X, self.y, self.weight, self.noise), []
-        size = local.block_rows(places.shape[1], X.device)
+        size = local.block_rows(found.places.shape[1], X.device)
         for block in (slice(i, i + size) for i in range(0, len(X), size)):
-            left_out = without and without.take(block)
-            near = local.gather(self.prior, locations, places[block], left_out)
-            solved = local.solve(self.prior, X[block], near)
+            some = Found(found.distances[block], found.places[block])
+            near = local.gather(self.prior, locations, some, without and without.take(block))
+            solved = local.solve(self.prior, X[block], near, self._scaled)
             present = solved.precision > 0
             rough = (solved.alpha * near.y * present).sum(1) / present.sum(1).clamp_min(1)
             sizes = solved.weights.abs()

@@ -54,7 +54,7 @@ def class_section(state: State) -> Section:
             "at least their stated share of new rows."
         )
     facts = _table_facts(state)
-    facts += [("Promise", promise), ("Exactness", _exactness(model.certificate))]
+    facts += [("Promise", promise), ("Exactness", _exactness(model.certified.certificate))]
     blocks: list[Block] = [Text(text), Facts(facts), *specification(model), _LIMIT]
     return Section("The model and its guarantees", blocks)
 
@@ -69,7 +69,10 @@ def _table_facts(state: State) -> list[tuple[str, str]]:
 
 def _of_target(model: Fitted) -> Facts:
     return Facts(
-        [("In words", " ".join(_traits(model))), ("Exactness", _exactness(model.certificate))]
+        [
+            ("In words", " ".join(_traits(model))),
+            ("Exactness", _exactness(model.certified.certificate)),
+        ]
     )
 
 
@@ -117,7 +120,7 @@ def _traits(model: Any) -> list[str]:
 def specification(model: Fitted, choices: Any = ("kernel", "likelihood", "method")) -> list[Block]:
     texts = {choice.title(): summary.text(model, choice) for choice in choices}
     pairs = [(name, words.short(words.rounded(text), _LONGEST)) for name, text in texts.items()]
-    pairs.append(("Certificate", str(model.certificate)))
+    pairs.append(("Certificate", str(model.certified.certificate)))
     return [Text("For a specialist:"), Facts(pairs, small=True)]
 
 
