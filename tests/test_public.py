@@ -17,7 +17,7 @@ import gaussure as gs
 from gaussure._cli.app import app
 from gaussure._estimators.answers import Functions
 from gaussure.likelihoods._distribution import Distribution
-from gaussure.methods._base import Certificate
+from gaussure.methods._certificate import Certificate
 
 HELD = Path(__file__).with_name("public.txt")
 MODULES = ["", ".kernels", ".likelihoods", ".methods", ".metrics", ".plot", ".rl"]

@@ -75,14 +75,7 @@ def test_its_intervals_are_honest_and_it_survives_saving(tmp_path):
     np.testing.assert_allclose(gs.load(tmp_path / "model").predict(X[1500:]), mean)
 
 
-def test_what_it_cannot_give_is_refused_with_the_reason():
+def test_it_has_no_features():
     X, y, T = table(50)
-    gp = fixed("Neighbors(8)", X, y)
-    assert (gp.certificate_.kind, gp.certificate_.kl) == ("none", None)
-    for ask in (
-        lambda: gp.predict(T, return_cov=True),
-        lambda: gp.features(T),
-        gp.sample_functions,
-    ):
-        with pytest.raises(gs.GaussureError, match="its own neighbours"):
-            ask()
+    with pytest.raises(gs.GaussureError, match="its own neighbours"):
+        fixed("Neighbors(8)", X, y).features(T)

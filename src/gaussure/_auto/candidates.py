@@ -8,9 +8,11 @@ import torch
 from scipy import stats
 
 from gaussure._auto import thresholds as at
+from gaussure._auto.axes import rotated
 from gaussure._auto.select import Candidate, Judged
 from gaussure._core.data import Rows
 from gaussure._core.errors import GaussureError
+from gaussure._core.names import coordinates
 from gaussure._inference import readout
 from gaussure._inference.noise import mimics
 from gaussure._inference.specification import Specification, Split, Training
@@ -18,6 +20,7 @@ from gaussure._inference.start import Fit, Validation, started
 from gaussure.kernels import RBF, Deep, Kernel, Linear, Matern, Scaled, Sloped
 from gaussure.kernels import _seasons as seasons
 from gaussure.kernels._combination import Product, Ranker
+from gaussure.kernels._group import leaves
 from gaussure.kernels._stationary import Stationary
 from gaussure.likelihoods import Gaussian, StudentT, VaryingNoise
 from gaussure.methods import (
@@ -166,6 +169,17 @@ def _after(*kernels: Kernel | None) -> Any:
     return lambda best: any(best.spec.kernel is kernel for kernel in kernels)
 
 
+def _is_turned(best: Judged) -> bool:
+    return getattr(best.spec.kernel, "axes", None) is not None
+
+
+def _turned(best: Judged) -> Kernel | None:
+    """The best kernel so far, along the axes that its own fit shows."""
+    kernel = best.spec.kernel
+    base = kernel.base if isinstance(kernel, Scaled) else kernel
+    return None if any(leaf.columns for leaf in leaves(base)) else rotated(best.fits[0], base)
+
+
 def kernels(spec: Specification, rows: Rows) -> list[Candidate]:
     """For the exact GP on a sample of the rows."""
     count, columns, listed = min(len(rows), at.SEARCH_ROWS), rows.columns, []
@@ -178,7 +192,7 @@ def kernels(spec: Specification, rows: Rows) -> list[Candidate]:
             listed.append(
                 Candidate(
                     complete(spec, rows, kernel=kernel),
-                    fitted=done * (rows.stored.noise is None),
+                    fitted=done * (rows.stored.noise is None and "kernel_from" not in options),
                     **options,
                 )
             )
@@ -195,6 +209,16 @@ def kernels(spec: Specification, rows: Rows) -> list[Candidate]:
     between = few and (columns <= 3 or not two_scales)
     middle = add(Matern(1.5), between, when=lambda best: best.spec.kernel is not smooth)
     add(Matern(0.5), between, when=_after(middle))
+    names, turns = spec.metadata.names or (), columns * (columns - 1) / 2
+    for pair in coordinates(names)[:1] if len(names) > 2 and columns <= at.ARD_COLUMNS else ():
+        if not spec.metadata.effects and all(
+            (spec.metadata.spans or [[0]] * len(names))[j] for j in pair
+        ):
+            field = Matern(1.5, columns=[names[j] for j in pair])
+            add(Scaled(Sloped(Matern()) + field, "standard"))
+    turnable = 0 < turns <= count / at.ROWS_PER_ANGLE and columns <= at.TURNED_COLUMNS
+    for when in (lambda best: True, _is_turned) if turnable and not spec.metadata.effects else ():
+        add(_EACH, when=when, penalty=at.ANGLE_NATS * turns, kernel_from=_turned)
     for i, kernel in enumerate(_seasonal(spec, rows)):
         add(
             kernel, penalty=5 * i
@@ -231,13 +255,16 @@ def in_gaps(
     spec: Specification, rows: Rows, split: Split, smooth: Judged | None
 ) -> list[Candidate]:
     """Inducing points, whose model is small, unless neighbours are clearly better."""
+    # A tolerance chooses the size, and any other method that meets it, once the kernel is known.
     spec, listed, last = spec._replace(stop_after="training"), [], None
+    free, method = bool(spec.tolerance), Neighbors(learn=False if spec.tolerance else None)
     for kernel in [spec.kernel] if spec.kernel else [Matern(nu) for nu in (0.5, 1.5, 2.5)]:
-        local = complete(spec, rows, kernel=kernel, method=Neighbors())
+        local = complete(spec, rows, kernel=kernel, method=method)._replace(any_method=free)
         listed.append(Candidate(local, _after(last), share=0.25, split=split, continues=bool(last)))
         last = kernel
     kernel, start = (smooth.spec.kernel, smooth.fits) if smooth else (spec.kernel, None)
     spec = complete(spec, rows, kernel=kernel, method=Inducing(256), max_rows=at.INDUCING_ROWS)
+    spec = spec._replace(any_method=free)
     spec = spec._replace(training=_brief(spec, at.INDUCING_ITERATIONS)) if smooth else spec
 
     def may_do(best: Judged) -> bool:

@@ -59,7 +59,7 @@ def _averaged(lead: Fit, rows: Rows, scales: list[Specification], run: Run) -> F
 
 def is_spatial(spec: Specification, columns: int) -> bool:
     """Whether many rows would be taken for a map, a grid or a series."""
-    chosen = spec.method or spec.tolerance or (spec.kernel and spec.kernel._trains)
+    chosen = spec.method or (spec.kernel and spec.kernel._trains)
     return columns <= SPATIAL and spec.optimize and not chosen and spec.traits.additive
 
 
@@ -165,7 +165,8 @@ def _small(spec: Specification, rows: Rows, run: Run) -> Fit:
 
     def on_all_rows(pilot: Judged, optimize: bool) -> Fit:
         final = complete(spec, rows, kernel=pilot.spec.kernel, optimize=optimize, retrain=not whole)
-        return fit(final, [rows], run.part(0.6), start=pilot.fits)[0]
+        whole_fit = fit(final, [rows], run.part(0.6), start=pilot.fits)[0]
+        return whole_fit._with(penalty=pilot.fits[0].penalty)
 
     least = max(at.STACK_ROWS, at.ROWS_PER_PARAMETER * first.fits[0].parameter_count)
     stacks = not (spec.likelihood or spec.tolerance) and len(rows) >= least and rows.columns > 1
@@ -232,7 +233,7 @@ def _spatial(spec: Specification, rows: Rows, run: Run) -> Fit:
     sample = rows.subset(split.rest).sample(at.SEARCH_ROWS // min(rows.columns, 2), spec.seed)
     smooth = None if spec.kernel else _by_evidence(spec, sample, side.part(0.15))[0]
     best = select(candidates.in_gaps(spec, rows, split, smooth), [rows], by.IN_GAPS, side)[0]
-    stacks = spec.likelihood is None and isinstance(best.spec.method, Neighbors)
+    stacks = not (spec.likelihood or spec.tolerance) and isinstance(best.spec.method, Neighbors)
     lead = _with_noise(spec, finished(best.fits[0], run), run.part(0.7), only_outliers=stacks)
     if not stacks or run.left_to_train <= 0 or not lead.likelihood._traits.normal:
         return lead

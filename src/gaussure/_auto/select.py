@@ -44,6 +44,9 @@ class Candidate(NamedTuple):
     continues: bool = False  # It starts from the best so far.
     members: Sequence[Fit] = ()  # Fits of one target, which need only a gate.
     fitted: Sequence[Fit] = ()  # It needs nothing more.
+    kernel_from: Callable[[Judged], Any] | None = (
+        None  # from the best so far to one, or else to None
+    )
 
 
 class Judge(NamedTuple):
@@ -61,11 +64,16 @@ def select(
         late = run.left_to_train <= 0 and not new.vital
         if tried and (late or not new.when(best)):
             continue
+        if new.kernel_from:
+            if (kernel := new.kernel_from(best)) is None:
+                continue
+            new = new._replace(spec=new.spec._replace(kernel=kernel))
         fits = [stack(new.members, run)] if new.members else list(new.fitted)
         start, side = best.fits if new.continues else new.start, run.part(new.share)
         fits = fits or fit(new.spec, new.targets or targets, side, new.split, start)
         scores = [judge.score(one) for one in fits]
         density = np.concatenate([score.log_density for score in scores])
+        fits = [one._with(penalty=new.penalty) for one in fits] if new.penalty else fits
         tried.append(judged := Judged(new.spec, fits, scores, density - new.penalty / len(density)))
         rival, holder = (best, judged) if new.preferred else (judged, best)
         best = judged if best is None else rival if beats(rival, holder, new.margin) else holder

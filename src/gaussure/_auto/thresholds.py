@@ -29,12 +29,14 @@ EXACT_MEMBER = 6000  # An exact GP is still worth its time in a stack.
 INDUCING_ROWS = 8000  # enough to train the kernel of 256 inducing points
 GATE_ROWS = 10_000  # More do not improve a gate.
 SERIES_ROWS = 20_000  # On a longer regular series, a kernel of long range takes time N².
+ROWS_PER_ANGLE = 15  # what it takes to fit each angle of a kernel's axes
 ROWS_PER_SCALE = 50  # For each column, what it takes to tell two length scales apart.
 
 # Columns.
 SMOOTHNESS_COLUMNS = 32  # In more dimensions, all smoothnesses fit alike.
 ARD_COLUMNS = 500  # More length scales take too long to fit.
 LINKED_ARD_COLUMNS = 48  # A class or a count says much less than a number does.
+TURNED_COLUMNS = 12  # More have too many angles between them.
 METRIC_COLUMNS = 32  # With more, neighbours first try a length scale for each.
 NEIGHBOR_COLUMNS = 512  # A search for neighbours costs more than it gains.
 BINNED_COLUMNS = 256  # Bins would make a network's first layer too wide.
@@ -59,6 +61,7 @@ LOG = Margin(5, 0.03, error_ratio=1.05)  # The mean in y's units must not suffer
 ERROR_DOUBT = 10  # Over the rows, how far chance moves a ratio of squared errors.
 ROBUST = Margin(per_row=-math.log(0.9))  # a tenth less absolute error
 PARAMETER_NATS = 2.0  # what the evidence pays for each fitted number
+ANGLE_NATS = 3.0  # the same for an angle, which is fitted to the same rows
 UNUSED_NATS = 0.25  # the same for a length scale that has grown UNUSED times past the others
 UNUSED = 15
 

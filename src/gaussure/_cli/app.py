@@ -101,6 +101,9 @@ def predict(
     latent: Annotated[
         bool, typer.Option("--latent", help="The spread of the function, without the noise.")
     ] = False,
+    exact_bounds: Annotated[
+        bool, typer.Option("--exact-bounds", help="Add where the exact GP's mean and std lie.")
+    ] = False,
     noise: flags.Noise,
     device: flags.Device = "auto",
     form: Format,
@@ -113,7 +116,26 @@ def predict(
     if horizon is not None:
         sources.refuse({"keep": keep} | noise._asdict(), "a forecast, which reads no file")
     case = Case(model, data or [], None, noise, device, form)
-    using.predict(case, horizon, keep or [], level, latent, output)
+    using.predict(case, horizon, keep or [], flags.Asked(level, latent, exact_bounds), output)
+
+
+@app.command()
+@grouped
+def simulate(
+    *,
+    model: Model,
+    data: Annotated[list[Path], typer.Argument(metavar="DATA", help=flags.FILES)],
+    count: Annotated[int, typer.Option(help="How many functions to draw.")] = 10,
+    output: Annotated[Path | None, flags.output("A file for the table; else stdout.")] = None,
+    keep: Annotated[list[str] | None, column("A column to copy; repeatable.")] = None,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same draws.")] = 0,
+    device: flags.Device = "auto",
+    form: Format,
+) -> None:
+    """Draw whole functions from the posterior. Each is a column of values at the rows."""
+    from gaussure._cli import using
+
+    using.simulate(Case(model, data, device=device, form=form), count, seed, keep or [], output)
 
 
 @app.command()

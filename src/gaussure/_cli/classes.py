@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from gaussure._cli import sources
 from gaussure._cli.console import say
-from gaussure._cli.flags import Case
+from gaussure._cli.flags import Asked, Case
 from gaussure._cli.tables import Held, TableTask
 from gaussure._cli.task import Columns, Scores
 from gaussure._core.errors import counted
@@ -22,9 +22,9 @@ class Classification(TableTask):
         kind = bool if labels.several else type(labels.values[0])
         self.target_kind = kinds.get(kind, "number")
 
-    def results(self, X: pa.Table, noise: dict[str, Any], level: float, latent: bool) -> Columns:
+    def results(self, X: pa.Table, noise: dict[str, Any], asked: Asked) -> Columns:
         """The class, or each label; each probability; and the set, if it is calibrated."""
-        sources.refuse({"latent": latent}, "classes")
+        sources.refuse({"latent": asked.latent, "exact_bounds": asked.exact_bounds}, "classes")
         state = self.gp._fitted
         chances, names = classes.probabilities(state, X), np.array(state.names, object)
         each = {f"p_{name}": column for name, column in zip(names, chances.T, strict=True)}
@@ -36,7 +36,7 @@ class Classification(TableTask):
         result = {"class": pa.array(state.labels.array[chances.argmax(1)].tolist())} | each
         if state.scores is None:
             return result
-        sets = conformal.class_sets(chances, state.scores.cpu().numpy(), level)
+        sets = conformal.class_sets(chances, state.scores.cpu().numpy(), asked.level)
         return result | {"set": ["|".join(names[inside]) for inside in sets]}
 
     def pooled(self, parts: Held, level: float) -> dict[str, Scores]:

@@ -71,6 +71,14 @@ class Case(NamedTuple):
     form: Format = Format()
 
 
+class Asked(NamedTuple):
+    """What a prediction is to come with."""
+
+    level: float
+    latent: bool = False
+    exact_bounds: bool = False
+
+
 class Columns(NamedTuple):
     """The parts that a table's columns play in a fit."""
 

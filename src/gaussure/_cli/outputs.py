@@ -20,7 +20,7 @@ _OPENINGS: dict[Kind, bytes] = {
     "model": rb'(?s).{8}\{"__metadata__":\{"(gaussure|sha256)"',
     "web page": rb"(?i)\s*<(!doctype )?html",
     "picture": rb"\x89PNG|%PDF",
-    "table": rb"[^\n]*(mean[,\t][^\n]*std|,p_)",  # predictions, under whatever name
+    "table": rb"[^\n]*(mean[,\t][^\n]*std|,p_|draw_1\b)",  # predictions, under whatever name
 }
 _SUFFIXES: dict[Kind, str] = {
     "model": "gaussure",

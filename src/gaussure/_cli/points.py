@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from gaussure._cli import sources
-from gaussure._cli.flags import Case, Folds
+from gaussure._cli.flags import Asked, Case, Folds
 from gaussure._cli.patterns import complete
 from gaussure._cli.task import Columns, Scores, Task
 from gaussure._core.errors import GaussureError, brief
@@ -21,11 +21,12 @@ class Points(Task):
         super().__init__(gp, case)
         sources.refuse({"target": case.target} | case.noise._asdict(), _WHAT)
 
-    def predictions(self, level: float, latent: bool) -> Iterator[tuple[Sheet, Columns]]:
+    def predictions(self, asked: Asked) -> Iterator[tuple[Sheet, Columns]]:
+        sources.refuse({"exact_bounds": asked.exact_bounds}, _WHAT)
         sheet, places = self._places()
-        yield sheet, sources.with_blanks(self.gp._predictions(places, level), sheet.blank)
+        yield sheet, sources.with_blanks(self.gp._predictions(places, asked.level), sheet.blank)
 
-    def forecast(self, steps: int, level: float, latent: bool) -> tuple[Columns, Columns]:
+    def forecast(self, steps: int, asked: Asked) -> tuple[Columns, Columns]:
         raise GaussureError(f"--horizon does not apply to {_WHAT}; give a file of future times.")
 
     def scores(self, folds: Folds, level: float) -> dict[str, Scores]:

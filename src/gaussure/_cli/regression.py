@@ -1,32 +1,54 @@
 """What the commands make of a regressor's distributions."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from gaussure._cli.flags import Asked
 from gaussure._cli.tables import Held, TableTask
 from gaussure._cli.task import Columns, Scores
 from gaussure._core.errors import GaussureError, brief, counted
 from gaussure._estimators import answers, intake, memory
 from gaussure._estimators.intake import Measured
+from gaussure._tables.read.files import Sheet
 from gaussure._tables.read.roles import Sample
 
 # The mean squared standardised error of a batch is about 1. A row adds at most _FARTHEST², so that
 # a few outliers pass, and a batch in which one row in thirty has the wrong unit does not.
 _RUINOUS, _FARTHEST = 12, 20
+_EXACT = ("exact_mean_lower", "exact_mean_upper", "exact_std_lower", "exact_std_upper")
 _SCORES = ("rmse", "mae", "nlpd", "crps", "coverage")
 
 
 class Regression(TableTask):
     target_kind = "number"
 
-    def results(self, X: pa.Table, noise: dict[str, Any], level: float, latent: bool) -> Columns:
-        state = self.gp._fitted
-        predicted, lower, upper = answers.intervals(state, X, level, latent, Measured(**noise))
-        if state.traits.discrete and not latent:
+    def results(self, X: pa.Table, noise: dict[str, Any], asked: Asked) -> Columns:
+        state, measured = self.gp._fitted, Measured(**noise)
+        predicted, lower, upper = answers.intervals(state, X, asked.level, asked.latent, measured)
+        if state.traits.discrete and not asked.latent:
             lower, upper = lower.astype(int), upper.astype(int)
         parts = {"mean": predicted.mean, "std": predicted.std, "lower": lower, "upper": upper}
+        if asked.exact_bounds:
+            ends = (
+                *answers.exact_mean_bounds(state, X, asked.level, measured),
+                *self.gp.exact_std_bounds(X),
+            )
+            parts |= zip(_EXACT, ends, strict=True)
+        return self._by_target(parts)
+
+    def draws(self, count: int, seed: int) -> Iterator[tuple[Sheet, Columns]]:
+        functions = self.gp.sample_functions(count, random_state=seed)
+        return self._answered(
+            lambda rows: self._by_target(
+                {f"draw_{i}": f for i, f in enumerate(functions(rows.X), 1)}
+            )
+        )
+
+    def _by_target(self, parts: Columns) -> Columns:
+        state = self.gp._fitted
         if len(targets := state.schema.targets) == 1:
             return parts
         return {

@@ -1,7 +1,7 @@
 """What the commands do alike with a regressor and a classifier."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from gaussure._cli import sources
 from gaussure._cli.console import say
-from gaussure._cli.flags import Folds
+from gaussure._cli.flags import Asked, Folds
 from gaussure._cli.folds import splits
 from gaussure._cli.task import Columns, Scores, Task
 from gaussure._core.errors import GaussureError, brief, counted
@@ -25,20 +25,23 @@ Held = Iterable[tuple[Any, Sample]]  # states, each with rows to judge it on
 class TableTask(Task):
     target_kind: str
 
-    def results(self, X: pa.Table, noise: dict[str, Any], level: float, latent: bool) -> Columns:
+    def results(self, X: pa.Table, noise: dict[str, Any], asked: Asked) -> Columns:
         raise NotImplementedError
 
     def pooled(self, parts: Held, level: float) -> dict[str, Scores]:
         raise NotImplementedError
 
-    def predictions(self, level: float, latent: bool) -> Iterator[tuple[Sheet, Columns]]:
+    def predictions(self, asked: Asked) -> Iterator[tuple[Sheet, Columns]]:
+        return self._answered(lambda rows: self.results(rows.X, rows.noise, asked))
+
+    def _answered(self, answer: Callable[[Sample], Columns]) -> Iterator[tuple[Sheet, Columns]]:
         source = self._source()
         for sheet, rows in self._samples(source.sheet, source.sheets(), []):
             blank = sheet.blank
             rows = rows.take((~blank | blank.all()).nonzero()[0]) if blank.any() else rows
-            yield sheet, sources.with_blanks(self.results(rows.X, rows.noise, level, latent), blank)
+            yield sheet, sources.with_blanks(answer(rows), blank)
 
-    def forecast(self, steps: int, level: float, latent: bool) -> tuple[Columns, Columns]:
+    def forecast(self, steps: int, asked: Asked) -> tuple[Columns, Columns]:
         date, *others = used = self._schema.used
         if others or not isinstance(date, Date):
             raise GaussureError(
@@ -47,7 +50,7 @@ class TableTask(Task):
                 "with --drop for the others and --type COL=date."
             )
         future = {date.name: date.future(steps)}
-        return future, self.results(pa.table(future), {}, level, latent)
+        return future, self.results(pa.table(future), {}, asked)
 
     def scores(self, folds: Folds, level: float) -> dict[str, Scores]:
         if folds == Folds():

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gaussure._cli.flags import Case, Folds
+from gaussure._cli.flags import Asked, Case, Folds
 from gaussure._core.errors import GaussureError
 from gaussure._tables.read.files import Sheet
 
@@ -15,13 +15,17 @@ class Task:
     def __init__(self, gp: Any, case: Case) -> None:
         self.gp, self.case = gp, case
 
-    def predictions(self, level: float, latent: bool) -> Iterator[tuple[Sheet, Columns]]:
+    def predictions(self, asked: Asked) -> Iterator[tuple[Sheet, Columns]]:
         """Each piece of the data, with the results for its rows."""
         raise NotImplementedError
 
-    def forecast(self, steps: int, level: float, latent: bool) -> tuple[Columns, Columns]:
+    def forecast(self, steps: int, asked: Asked) -> tuple[Columns, Columns]:
         """The next dates, and the results for them."""
         raise NotImplementedError
+
+    def draws(self, count: int, seed: int) -> Iterator[tuple[Sheet, Columns]]:
+        """Each piece of the data, with the values of the same functions at its rows."""
+        raise GaussureError(f"simulate needs a regression, and this is a {self.gp._kind}.")
 
     def scores(self, folds: Folds, level: float) -> dict[str, Scores]:
         """By target."""

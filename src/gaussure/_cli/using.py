@@ -3,7 +3,7 @@
 import json
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow as pa
 from gaussure._cli import outputs
 from gaussure._cli.classes import Classification
 from gaussure._cli.console import certify, say, show
-from gaussure._cli.flags import Case, Folds
+from gaussure._cli.flags import Asked, Case, Folds
 from gaussure._cli.points import Points
 from gaussure._cli.regression import Regression
 from gaussure._cli.task import Columns, Task
@@ -22,31 +22,41 @@ from gaussure._estimators.loading import load
 from gaussure._estimators.point_process import GPPointProcess
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._tables import writing
+from gaussure._tables.read.files import Sheet
 
-MAX_HORIZON = 1_000_000
+MAX_HORIZON, MAX_DRAWS = 1_000_000, 10_000
 _TASKS = {GPRegressor: Regression, GPClassifier: Classification, GPPointProcess: Points}
 
 
 def predict(
-    case: Case,
-    horizon: int | None,
-    keep: list[str],
-    level: float,
-    latent: bool,
-    output: Path | None,
+    case: Case, horizon: int | None, keep: list[str], asked: Asked, output: Path | None
 ) -> None:
+    _check_table(case, output)
+    if horizon is None:
+        _write(_kept(_task(case).predictions(asked), keep), output)
+    else:
+        steps = whole_number("--horizon", horizon, high=MAX_HORIZON)
+        _write([_joined(*_task(case).forecast(steps, asked))], output)
+
+
+def simulate(case: Case, count: int, seed: int, keep: list[str], output: Path | None) -> None:
+    _check_table(case, output)
+    count = whole_number("--count", count, high=MAX_DRAWS)
+    _write(_kept(_task(case).draws(count, whole_number("--seed", seed, low=0)), keep), output)
+
+
+def _check_table(case: Case, output: Path | None) -> None:
     if output:
         outputs.check(output, "table", [case.model, *case.data])
         writing.check_output(output)
-    tables: Iterable[pa.Table]
-    if horizon is None:
-        tables = (
-            _joined({sheet.find(name): sheet.column(name) for name in keep}, results)
-            for sheet, results in _task(case).predictions(level, latent)
-        )
-    else:
-        steps = whole_number("--horizon", horizon, high=MAX_HORIZON)
-        tables = [_joined(*_task(case).forecast(steps, level, latent))]
+
+
+def _kept(parts: Iterable[tuple[Sheet, Columns]], keep: list[str]) -> Iterator[pa.Table]:
+    for sheet, results in parts:
+        yield _joined({sheet.find(name): sheet.column(name) for name in keep}, results)
+
+
+def _write(tables: Iterable[pa.Table], output: Path | None) -> None:
     if output:
         writing.write(tables, output)
     else:

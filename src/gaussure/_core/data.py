@@ -144,7 +144,7 @@ class Rows:
         whole, done = each(first, lambda part: part.new_empty(len(self), *part.shape[1:])), 0
         for chunk in itertools.chain([first], chunks):
             for room, part in zip(whole, chunk, strict=True):
-                if room is not None:
+                if room is not None and part is not None:
                     room[done : done + len(chunk.y)] = part
             done += len(chunk.y)
         return whole

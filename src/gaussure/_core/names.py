@@ -1,6 +1,7 @@
 """Rules for column names and numbers, shared by files and data frames."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -44,3 +45,15 @@ def unusable(value: float) -> str:
     if math.isnan(value):
         return "a missing value (NaN)"
     return "an infinite value" if math.isinf(value) else f"a value beyond ±{LARGEST:g}"
+
+
+_PLACE = re.compile(r"(.*?)(?<![a-z])(?:(longitude|long|lon|lng)|latitude|lat)(?![a-z])(.*)")
+
+
+def coordinates(names: Sequence[str]) -> list[tuple[int, int]]:
+    """The places of each longitude and its latitude, whose names are otherwise the same."""
+    found: dict[tuple[str, str], dict[bool, int]] = {}
+    for j, name in enumerate(names):
+        if match := _PLACE.fullmatch(fold(re.sub("(?<=[a-z])(?=[A-Z])", "_", name))):
+            found.setdefault((match[1], match[3]), {}).setdefault(bool(match[2]), j)
+    return [(pair[True], pair[False]) for pair in found.values() if len(pair) == 2]

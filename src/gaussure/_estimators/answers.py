@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import special
 from torch import Tensor
 
 from gaussure._core.data import Array, Data
@@ -83,17 +84,41 @@ def exact_std_bounds(state: State, X: Any) -> tuple[Array, Array]:
     rows = state.schema.encode(X)
 
     def ends(model: Fitted) -> Array:
-        if (certificate := model.certificate).kind == "none":
-            raise GaussureError(f"There is no bracket without a certificate: {certificate.reason}.")
         lower, upper = model.apply(rows.X, model.exact_variance_bounds).T
         added = rows.imputation_variance(model.function)
         if model.warp:
             centre = torch.tensor(model.apply(rows.X, model.lead.latent_mean))
             added = model.warp.variance(centre.new_tensor(added), centre).numpy()
+        elif not model.lead.likelihood._traits.additive:
+            added = 0.0
         return np.sqrt([lower, upper + added])
 
-    lower, upper = state.certified.joined(ends)
+    lower, upper = _certified(state).joined(ends)
     return lower, upper
+
+
+def exact_mean_bounds(
+    state: State, X: Any, level: float, measured: Measured = USUAL
+) -> tuple[Array, Array]:
+    scores = float(special.ndtri((1 + positive_number("level", level, below=1)) / 2))
+    query, observed = _observed(state, X, False, measured)
+
+    def ends(model: Fitted, seen: Observed) -> Array:
+        def part(x: Tensor, rows: slice) -> Tensor:
+            return model.exact_mean_bounds(x, seen.take(rows, x), scores)
+
+        return model._by_chunk(query.rows.X, part).numpy().T
+
+    parts = [*map(ends, _certified(state).fits, observed)]
+    lower, upper = np.stack(parts, -1) if parts[1:] else parts[0]
+    return lower, upper
+
+
+def _certified(state: State) -> State:
+    for model in (state := state.certified).fits:
+        if (certificate := model.certificate).kind == "none":
+            raise GaussureError(f"There is no bracket without a certificate: {certificate.reason}.")
+    return state
 
 
 def check_targets(state: State, y: Array, exposure: Any) -> None:
@@ -150,6 +175,15 @@ def _any_given(measured: Measured) -> bool:
 def _predicted(
     state: State, X: Any, latent: bool, measured: Measured
 ) -> tuple[Query, list[Observed], Distribution]:
+    query, each = _observed(state, X, latent, measured)
+    predicted = [m.predict(query.rows.X, o) for m, o in zip(state.fits, each, strict=True)]
+    return query, each, Several.of(predicted)
+
+
+def _observed(
+    state: State, X: Any, latent: bool, measured: Measured
+) -> tuple[Query, list[Observed]]:
+    """The rows, and how each target is observed at them."""
     rows, observed = (query := Query.of(state, X)).rows, LATENT if latent else PLAIN
     if _any_given(measured):
         weight, known, exposure = measured.read(len(rows.X), state.traits)
@@ -166,5 +200,4 @@ def _predicted(
             observed._replace(imputation=torch.tensor(rows.imputation_variance(m.function)))
             for m in state.fits
         ]
-    predicted = [m.predict(rows.X, o) for m, o in zip(state.fits, each, strict=True)]
-    return query, each, Several.of(predicted)
+    return query, each

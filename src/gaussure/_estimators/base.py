@@ -158,7 +158,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def certificate_(self) -> Any:
-        """The `Certificate` of the distance from the exact GP. Only normal noise has a bound."""
+        """The `Certificate` of the distance from the exact GP."""
         return self._fitted.certified.each(lambda model: model.certificate)
 
     @property

@@ -12,7 +12,7 @@ from gaussure._core.parameters import duration_in, map_parameters
 from gaussure._inference.specification import Specification
 from gaussure._tables.encode import encoding
 from gaussure._tables.encode.arrays import Inputs
-from gaussure._tables.encode.columns import Levels, Number
+from gaussure._tables.encode.columns import Levels
 from gaussure._tables.encode.encoding import Coding, Learned
 from gaussure._tables.encode.groups import Places, numbered, row_codes
 from gaussure.kernels import Kernel
@@ -32,7 +32,9 @@ def encoded(
 ) -> Learned:
     """`many` lets a category of many levels be a random effect, if the model can have one."""
     many = many and _takes_effects(spec, y) and not auto.fixes_columns(spec)
-    coding = _coding(spec.kernel, given.names, many)
+    coding = _coding(spec.kernel, given.names, many)._replace(
+        places=not (spec.kernel or spec.method)
+    )
     return encoding.learn(given, y, names, types, not _keeps_time(spec.kernel), spec.seed, coding)
 
 
@@ -84,7 +86,7 @@ def designed(
         return designed(spec, given, y, types, learned, groups)
 
     if groups is None and spec.optimize and not (spec.kernel or metadata.image or spec.streams):
-        numbers = [j for j, column in enumerate(columns) if isinstance(column, Number)]
+        numbers = [j for j, column in enumerate(columns) if column.kind == "number"]
         cells = X if schema.plain else X[:, index(numbers)]
         shared = [numbers[i] for i in auto.shared_columns(cells)]
         if shared:

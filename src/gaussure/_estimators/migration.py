@@ -140,7 +140,8 @@ def recertified(state: Any) -> Any:
     def checked(gp: Any) -> Any:
         old, posterior = gp.certificate, gp.posterior
         if old.kind == "none" or not isinstance(posterior, StructuredPosterior):
-            return gp._with(certificate=old._with(rank=old.rank or posterior.width))
+            gap = 0.0 if old.kind == "exact" else None
+            return gp._with(certificate=old._with(rank=old.rank or posterior.width, mean_gap=gap))
         posterior = posterior._with(moved=_worst_displacement(posterior, state))
         new = posterior.certificate(old.rows)._with(tolerance=old.tolerance)
         return gp._with(posteriors=(posterior,), certificate=new)

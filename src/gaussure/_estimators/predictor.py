@@ -182,10 +182,27 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator):  # type: igno
             lambda _, model, x: model.lead.own_embedding(x)
         )
 
+    def exact_mean_bounds(
+        self, X: Any, level: float = 0.95, *, exposure: Any = None
+    ) -> tuple[Array, Array]:
+        """A range (n,) in y's units that holds the mean which the exact GP would give.
+
+        It does so with a probability of at least `level` at each row, under the model's prior. For
+        a stack or an average it is the same blend of the members' own ranges.
+
+        >>> from gaussure import GPRegressor
+        >>> X, y = np.linspace(0, 6, 40)[:, None], np.linspace(0, 1, 40)
+        >>> gp = GPRegressor("RBF(1)", "Neighbors(3)", optimize=False).fit(X, y)
+        >>> lower, upper = gp.exact_mean_bounds([[2]])
+        >>> bool(lower[0] <= gp.set_params(method="Exact").fit(X, y).predict([[2]])[0] <= upper[0])
+        True
+        """
+        return answers.exact_mean_bounds(self._fitted, X, level, Measured(exposure=exposure))
+
     def exact_std_bounds(self, X: Any) -> tuple[Array, Array]:
         """Lower and upper bounds (n,) on the latent std that the exact GP would give.
 
-        They are in y's units, or on the log scale under a log target.
+        They are in y's units, or on the function's own scale under a warp or a link.
 
         >>> from gaussure import GPRegressor
         >>> X, y = np.linspace(0, 6, 40)[:, None], np.linspace(0, 1, 40)

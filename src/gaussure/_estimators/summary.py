@@ -8,9 +8,19 @@ import numpy as np
 from gaussure._core.parameters import as_numbers
 from gaussure._estimators.state import State
 from gaussure._models.ensemble import Fitted
-from gaussure.methods._base import Certificate
+from gaussure.methods._certificate import Certificate
 
-_FIGURES = ("kind", "reason", "rank", "kl", "kl_per_row", "log_evidence", "tolerance", "met")
+_FIGURES: tuple[str, ...] = (
+    "kind",
+    "reason",
+    "rank",
+    "kl",
+    "kl_per_row",
+    "log_evidence",
+    "tolerance",
+    "met",
+)
+_FIGURES += ("mean_gap", "confidence", "evidence_error")
 _LONGEST = 400
 _CELL = 'style="text-align:left;vertical-align:top;overflow-wrap:anywhere"'
 

@@ -18,6 +18,7 @@ from gaussure._core.errors import GaussureError
 from gaussure._estimators.state import State
 from gaussure._models.ensemble import Fitted
 from gaussure._tables.encode.columns import Number
+from gaussure._tables.encode.globe import Globe
 from gaussure._tables.encode.schema import Encoded
 
 _CHUNK = 256
@@ -72,6 +73,8 @@ class Query(NamedTuple):
                 "There is no gradient through a missing value or a new category; fill it in, or "
                 "leave that row out."
             )
+        if any(isinstance(column, Globe) for column in self.state.schema.columns):
+            raise GaussureError("There is no gradient on the globe; fit with the kernel Sphere().")
         models = self.state.fits
         X = as_tensor(self.rows.X, models[0].lead.device)
         adjoints = adjoint.to(X).unbind(-1) if len(models) > 1 else [adjoint.to(X)]

@@ -9,6 +9,7 @@ from scipy import special
 from gaussure._core.data import Rows
 from gaussure._core.parameters import Parameter, Role, map_parameters
 from gaussure._core.run import Run
+from gaussure._core.values import Transient
 from gaussure._core.vector import ParameterVector
 from gaussure._inference import estimates
 from gaussure._inference.fit import finished
@@ -16,13 +17,15 @@ from gaussure._inference.hyperparameters import evidence
 from gaussure._inference.laplace import Laplace
 from gaussure._inference.sampling import Samples, sampled
 from gaussure._inference.start import SAMPLE, Fit
+from gaussure._models import certification
 from gaussure._models.average import Average
 from gaussure._models.ensemble import Ensemble, Fitted
 from gaussure._models.gp import GP
 from gaussure.kernels._effects import WithEffects, WithMean
 from gaussure.likelihoods import _linked
 from gaussure.likelihoods._base import Observed
-from gaussure.methods._base import Prior, certified
+from gaussure.methods._base import Prior
+from gaussure.methods._certificate import Certificate
 from gaussure.methods._universal import Universal
 
 _MOST = 24
@@ -55,8 +58,12 @@ def size(one: Fit) -> int:
 def averaged(fits: Sequence[Fit], run: Run) -> Fitted:
     """Each fit counts by its `integrated_evidence`. The likeliest leads."""
     count = size(fits[0])
-    fits = sorted(fits, key=lambda one: -one.integrated_evidence) if count > 1 else fits[:1]
-    weights = special.softmax([one.integrated_evidence for one in fits]) if fits[1:] else [1.0]
+
+    def evidence_of(one: Fit) -> float:
+        return one.integrated_evidence - one.penalty
+
+    fits = sorted(fits, key=evidence_of, reverse=True) if count > 1 else fits[:1]
+    weights = special.softmax([*map(evidence_of, fits)]) if fits[1:] else [1.0]
     kept = [pair for pair in zip(fits, weights, strict=True) if pair[1] * count > 0.5]
     gps: list[GP] = []
     shares: list[float] = []
@@ -123,6 +130,7 @@ def _integrated(one: Fit, model: Any) -> Any:
     if data.y.ndim > 1 or model.noise_scale or not (model.posterior.prior.noise(data) > 0).all():
         return model
     rows = Rows(data._replace(X=torch.cat([data.X, design(one.rows.all().X)], 1)))
+    model = certification.witnessed(model)
     posterior = Universal.of(model.posterior, design.terms, rows, spec.seed)
     return model._with(kernel=kernel, posteriors=(posterior,))
 
@@ -143,14 +151,16 @@ def _members(one: Fit, samples: Samples) -> list[GP]:
 @torch.no_grad()
 def _member(one: Fit, prior: Prior) -> GP:
     """The fit's GP at other hyperparameters, on the same sites."""
-    gp = one.model
-    if one.likelihood._traits.normal and one.spec.stop_after == "certifying":
-        posterior, certificate = certified(one.method, prior, one.latent, None, one.spec.seed)
-        gp = gp._with(posteriors=(posterior,), certificate=certificate)
-    else:
-        outputs = one.latent.outputs()
-        gp = gp._with(
-            posteriors=(*(one.method._condition(prior, o, one.spec.seed) for o in outputs),)
-        )
+    gp, spec = one.model, one.spec
+    outputs = one.latent.outputs()
+    posteriors = tuple(one.method._condition(prior, output, spec.seed) for output in outputs)
+    gp = gp._with(posteriors=posteriors, pending=Transient())
     likelihood = gp.likelihood._with_noise(prior.variance)
-    return gp._with(kernel=one.kernel._with_head(prior.kernel), likelihood=likelihood)
+    gp = gp._with(kernel=one.kernel._with_head(prior.kernel), likelihood=likelihood)
+    if spec.stop_after != "certifying":
+        return gp
+    blank = Certificate("none", "", len(one.rows), gp.posterior.width)
+    waits = one.method._traits.streams and not one.likelihood._traits.normal
+    return certification.deferred(
+        gp._with(certificate=blank), one.rows, spec.seed, one.latent, waits=waits
+    )

@@ -92,7 +92,9 @@ def _leaves(value: Any, names: list[str], spread: Tensor | None) -> Iterator[tup
     if (index := getattr(value, "_index", None)) is not None:
         names = [names[j] if j < len(names) else str(j) for j in index]
         spread = None if spread is None else spread[list(index)]
-    if isinstance(value, Scaled) and value._ranker:
+    if isinstance(value, Scaled) and value.axes:
+        names = [f"axis {j}" for j in range(len(value.axes))]
+    elif isinstance(value, Scaled) and value._ranker:
         spread = value._ranker.spread
     elif getattr(value, "_trains", False) and hasattr(value, "base"):
         names = []  # A network's outputs have only numbers.

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from gaussure._core.data import Rows, each
+from gaussure._core.data import Rows
 from gaussure._core.devices import quiet_blas
 from gaussure._core.errors import warn
 from gaussure._core.linalg import JITTERED
@@ -18,13 +18,15 @@ from gaussure._inference.noise import Reweighting
 from gaussure._inference.specification import Specification, Split, Training
 from gaussure._inference.splits import hold_out
 from gaussure._inference.start import SAMPLE, Fit, started
-from gaussure._models.certification import Pending
+from gaussure._models import certification
 from gaussure._models.extrapolation import Extrapolation
 from gaussure._models.gp import GP
 from gaussure._models.sites import Conditioned
 from gaussure.kernels._base import Binding
 from gaussure.kernels._group import with_random_effects
-from gaussure.methods._base import Certificate, Certified, Prior, certified
+from gaussure.methods import Neighbors
+from gaussure.methods._base import Certified, Prior, certified
+from gaussure.methods._certificate import Certificate
 
 _MAX_TRAINING_RANK = 1024
 
@@ -177,32 +179,29 @@ def _conditioned(fit: Fit, run: Run) -> Fit:
     run.show("Conditioning and certifying", 0.0)
     with torch.no_grad():
         prior = posteriors[0].prior if posteriors else at_start(fit.prior)
-        certifies = traits.normal and fit.spec.stop_after == "certifying"
-        # A network's outputs are the fit's own, so they cannot change before they are needed.
-        later = fit.learned and not (fit.spec.tolerance or fit.spec.streams or fit.latent.embedding)
-        if certifies and not later:
+        certifies = fit.spec.stop_after == "certifying"
+        # A witness waits until it is asked for, unless the rows are too many to keep for it.
+        waits = fit.method._traits.streams and (fit.learned or not traits.normal)
+        waits = waits and not (fit.spec.tolerance or fit.spec.streams or fit.latent.embedding)
+        if certifies and traits.normal and not waits:
             posterior, certificate = _certified(fit, prior, run)
             posteriors = (posterior,)
         else:
             if not posteriors or traits.cavities:
                 posteriors = (fit.method._condition(prior, fit.latent, seed),)
-            reason = (
-                "the bound is derived for normal noise, and the posterior under "
-                f"{type(fit.likelihood).__name__} is approximate"
+            certificate = Certificate(
+                "none", "none was asked for", len(fit.rows), posteriors[0].width
             )
-            reason = "none was asked for" if traits.normal else reason
-            certificate = Certificate("none", reason, len(fit.rows), posteriors[0].width)
         likelihood = at_start(fit.likelihood._with_noise(fit.prior.variance))
         kernel = fit.kernel._with_head(prior.kernel)
         gp = GP(kernel, likelihood, fit.mean_function, posteriors, certificate, **parts)
-        if certifies and later and not gp.posterior.jitter:
-            gp = gp._with(
-                pending=Transient(Pending(Rows(each(fit.latent.all(), torch.clone)), seed))
-            )
+        if certifies:
+            sites = None if traits.normal and not waits else fit.latent
+            gp = certification.deferred(gp, fit.rows, seed, sites, fit.spec.gated, waits)
         if not traits.conjugate:
-            sites = fit.latent.labels()
-            scale = torch.ones_like(sites.y) if fit.noise_scale is None else fit.noise_scale
-            gp = gp._with(conditioned=Transient(Conditioned(sites, scale)))
+            labels = fit.latent.labels()
+            scale = torch.ones_like(labels.y) if fit.noise_scale is None else fit.noise_scale
+            gp = gp._with(conditioned=Transient(Conditioned(labels, scale)))
         if fit.learned:
             # Under a link, more variance would swamp the mean. Classes go back to their prior.
             height = None if traits.classes else traits.size or 2 * fit.scales.variance
@@ -215,9 +214,15 @@ def _certified(fit: Fit, prior: Prior, run: Run) -> Certified:
     if not _rank_is_open(spec):
         return certified(method, prior, fit.latent, spec.tolerance, spec.seed)
     assert spec.tolerance is not None
+    given = prior, fit.latent, spec.tolerance, run, spec.seed
+    if isinstance(method, Neighbors):
+        local = tolerance.fewest_neighbours(method, *given)
+        if local.certificate.met or not spec.any_method:
+            return local
+        return min(local, tolerance.cheapest(*given), key=lambda result: result.kl)
     if spec.any_method:
-        return tolerance.cheapest(prior, fit.latent, spec.tolerance, run, spec.seed)
-    return tolerance.smallest_rank(method, prior, fit.latent, spec.tolerance, run, spec.seed)  # type: ignore[arg-type]
+        return tolerance.cheapest(*given)
+    return tolerance.smallest_rank(method, *given)  # type: ignore[arg-type]
 
 
 def report(gp: GP, open_rank: bool) -> None:
@@ -227,5 +232,5 @@ def report(gp: GP, open_rank: bool) -> None:
     elif gp.certificate.met is False:
         cure = "raise time_limit or the tolerance, or try another method"
         if not open_rank:
-            cure = "leave the rank unset to have it chosen"
+            cure = "leave the rank or the count unset to have it chosen"
         warn(f"{str(gp.certificate).removesuffix('.')}; {cure}.")

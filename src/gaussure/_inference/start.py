@@ -96,6 +96,7 @@ class Fit(WithConstants):
     model: Any = None  # once it is conditioned
     noise_scale: Tensor | None = None  # of each row, from a network that did not see the row
     gate_scores: Array | None = None  # a stack's log density at the rows of `out_of_fold`
+    penalty: float = 0.0  # nats, for what a search has fitted besides its parameters
     rivals: tuple["Fit", ...] | None = None  # other fits of the rows, if their evidences compare
 
     @property

@@ -1,12 +1,13 @@
 """Finds a small rank whose certified distance from the exact GP is within a tolerance."""
 
 import math
+from typing import Any
 
 from gaussure._core.data import Rows
 from gaussure._core.devices import free_memory
 from gaussure._core.errors import GaussureError
 from gaussure._core.run import Run
-from gaussure.methods import Exact, Inducing, Mercer
+from gaussure.methods import Exact, Inducing, Mercer, Neighbors
 from gaussure.methods._base import Certified, Method, Prior, certified
 from gaussure.methods._finite import FiniteMethod
 
@@ -15,6 +16,7 @@ _MAX_EXACT = 3 * MAX_RANK  # These rows cost about as much as the largest rank d
 _EXACT_RATE = 5e10  # N³ over the seconds of a factorisation, on a modest CPU
 _SAMPLE = 25_000
 _CLOSE = 1.1
+_NEIGHBOURS = (4, 8, 16, 32, 64, 128, 256)
 
 
 def cheapest(prior: Prior, rows: Rows, tolerance: float, run: Run, seed: int) -> Certified:
@@ -88,6 +90,22 @@ def smallest_rank(
         if done or cost * max(asked / rank, 1) ** 2 > run.left:
             return best
         stride = min(stride**2, 2.0)
+
+
+def fewest_neighbours(
+    method: Neighbors, prior: Prior, rows: Rows, tolerance: float, run: Run, seed: int
+) -> Certified:
+    """The first of a rising series of counts that is certified, or else the best one tried."""
+    best: Any = None
+    for count in _NEIGHBOURS:
+        run.show("Choosing the number of neighbours", 0.0)
+        began = run.elapsed
+        tried = certified(method._with(count=count), prior, rows, tolerance, seed)
+        stalled = best is not None and count > 32 and tried.kl > 0.9 * best.kl
+        best = tried if best is None or tried.kl < best.kl else best
+        if tried.certificate.met or stalled or 2 * (run.elapsed - began) > run.left:
+            break
+    return best
 
 
 def _accepts(method: Method, prior: Prior, rows: Rows) -> bool:

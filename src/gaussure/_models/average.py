@@ -15,7 +15,8 @@ from gaussure._models.gp import GP
 from gaussure.likelihoods._averaged import Averaged
 from gaussure.likelihoods._base import LATENT, Moments, Observed
 from gaussure.likelihoods._distribution import Distribution
-from gaussure.methods._base import Certificate, Draws, Method
+from gaussure.methods._base import Draws, Method
+from gaussure.methods._certificate import Certificate
 
 
 class Average(Model, tag="Average"):
@@ -50,11 +51,20 @@ class Average(Model, tag="Average"):
     def certificate(self) -> Certificate:
         """KL is jointly convex, so the members' bounds average to one for the mixtures."""
         theirs = [gp.certificate for gp in self.gps]
-        if lacking := [one for one in theirs if one.kl is None]:
+        if lacking := [one for one in theirs if one.kind == "none"]:
             return lacking[0]
-        worst = max(theirs, key=lambda one: one.kind != "exact")
-        kl = float(np.dot(self.weights, [one.kl for one in theirs]))  # type: ignore[arg-type]
-        return theirs[0]._with(kind=worst.kind, reason=worst.reason, kl=kl)
+
+        def mean(figures: list[Any]) -> float | None:
+            return None if None in figures else float(np.dot(self.weights, figures))
+
+        worst = max(theirs, key=lambda one: (one.kind == "predictions", one.kind != "exact"))
+        return theirs[0]._with(
+            kind=worst.kind,
+            reason=worst.reason,
+            kl=mean([one.kl for one in theirs]),
+            mean_gap=mean([one.mean_gap for one in theirs]),
+            confidence=max(1 - sum(1 - one.confidence for one in theirs), 0.0),
+        )
 
     @constant
     def additive(self) -> bool:
@@ -99,6 +109,9 @@ class Average(Model, tag="Average"):
             lambda gp: gp.exact_variance_bounds(x) - gp.latent(x).variance[:, None], alike=True
         )
         return (own[:, None] + slack).clamp_min(0)
+
+    def exact_mean_bounds(self, x: Tensor, observed: Observed, scores: float) -> Tensor:
+        return self._mean(lambda gp: gp.exact_mean_bounds(x, observed, scores))
 
     def marginal_mixture(self, X: Array) -> list[tuple[float, Marginals]]:
         return [(w, gp.marginals(X)) for w, gp in zip(self.weights, self.gps, strict=True)]

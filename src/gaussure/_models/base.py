@@ -15,6 +15,7 @@ from gaussure.likelihoods._base import PLAIN, Likelihood, Moments, Observed
 from gaussure.likelihoods._distribution import Distribution
 from gaussure.likelihoods._warps import Warp, WarpedScale
 from gaussure.methods._base import Draws
+from gaussure.methods._certificate import Gap
 
 if TYPE_CHECKING:
     from gaussure._models.gp import GP
@@ -103,9 +104,23 @@ class Model(WithConstants):
             warp.rows(rows.labels(), f.mean.lerp(warped.labels().y, share.nan_to_num()))
         )
 
-    def exact_variance_bounds(self, x: Tensor) -> Tensor:
-        """(n, 2), for a model that has a certificate."""
+    def exact_gap(self, x: Tensor) -> Gap:
+        """For a model that has a certificate."""
         raise NotImplementedError
+
+    def exact_variance_bounds(self, x: Tensor) -> Tensor:
+        """(n, 2), for the latent function."""
+        return torch.stack(self.exact_gap(x)[:2], 1)
+
+    def exact_mean_bounds(self, x: Tensor, observed: Observed, scores: float) -> Tensor:
+        """(n, 2), for the target. Its mean rises with the function's, and follows its variance."""
+        f, gap = self.latent(x), self.exact_gap(x)
+        corners = [
+            self.observation._moments(f._replace(mean=mean, variance=variance), observed).mean
+            for mean in (f.mean - gap.reach(scores), f.mean + gap.reach(scores))
+            for variance in (gap.lower, gap.upper, f.variance)
+        ]
+        return torch.stack(torch.stack(corners).aminmax(dim=0), 1)
 
     def moments_at(self, x: Tensor, observed: Observed) -> Moments:
         return self.observation._moments(self.latent(x), observed)

@@ -16,7 +16,8 @@ from gaussure._models.networks import Gate
 from gaussure._models.two_part import TwoPart
 from gaussure.likelihoods._base import Likelihood
 from gaussure.likelihoods._student import Blended
-from gaussure.methods._base import Certificate, Draws, Method
+from gaussure.methods._base import Draws, Method
+from gaussure.methods._certificate import Certificate, Gap
 
 
 class Ensemble(Model, tag="Ensemble"):
@@ -39,11 +40,14 @@ class Ensemble(Model, tag="Ensemble"):
 
     @property
     def certificate(self) -> Certificate:
-        theirs = dict.fromkeys(f"{gp.method!r}: {gp.certificate}" for gp in self.gps)
-        reason = f"a Stack has no one exact GP. Its members have their own. {' '.join(theirs)[:-1]}"
-        if all(gp.certificate.kind == "exact" for gp in self.gps):
-            reason = "a Stack has no one exact GP, though each of its members is exact"
-        return Certificate("none", reason, self.lead.certificate.rows, self.lead.certificate.rank)
+        """That of the member which is furthest from its exact GP."""
+        theirs, lead = [gp.certificate for gp in self.gps], self.lead.certificate
+        worst = max(theirs, key=lambda one: (one.kind == "none", one.mean_gap or 0.0))
+        reason = "in each member of the stack, which has no one exact GP of its own"
+        if not all(gp.likelihood._traits.normal for gp in self.gps):
+            reason += ", given the normal sites that stand in for their likelihoods"
+        whole = worst._with(rows=lead.rows, rank=lead.rank, evidence_error=lead.evidence_error)
+        return whole._with(confidence=1.0)._of_predictions(reason)
 
     @property
     def _observation(self) -> Likelihood:
@@ -55,21 +59,35 @@ class Ensemble(Model, tag="Ensemble"):
     def latent(self, x: Tensor) -> Marginals:
         return self._blend(x, [gp.latent(x) for gp in self.gps])
 
-    def _blend(self, x: Tensor, members: list[Marginals]) -> Marginals:
-        """Far from the data, precisions replace the gate.
-
-        A member with a small prior would win there, so a leading network's variance is a floor.
-        """
+    def _outputs(self, x: Tensor, members: list[Marginals]) -> tuple[Tensor, Tensor | None]:
+        """The gate's, which precisions replace far from the data; and how far each row is."""
         outputs = self.gate.network(self.gate.inputs(x, members)) + self.gate.offset
         if self.extrapolation.encloses(x):
-            return self.gate.blend(members, outputs)
+            return outputs, None
         totals = torch.stack([(m.variance + m.noise).view(len(x), -1).mean(1) for m in members], 1)
         plain = torch.nn.functional.pad(-totals.clamp_min(1e-300).log(), (0, 2))
         outside = self.extrapolation.outside(x)
-        f = self.gate.blend(members, outputs.lerp(plain, outside[:, None]))
-        if not self.extrapolation.learns:
+        return outputs.lerp(plain, outside[:, None]), outside
+
+    def _blend(self, x: Tensor, members: list[Marginals]) -> Marginals:
+        """Far away a member with a small prior would win, so a leading network sets a floor."""
+        outputs, outside = self._outputs(x, members)
+        f = self.gate.blend(members, outputs)
+        if outside is None or not self.extrapolation.learns:
             return f
         return f._replace(variance=f.variance.maximum(outside * members[0].variance))
+
+    def exact_gap(self, x: Tensor) -> Gap:
+        """The same blend of the members' own, with the gate's outputs held."""
+        members, gaps = [gp.latent(x) for gp in self.gps], [gp.exact_gap(x) for gp in self.gps]
+        outputs = self._outputs(x, members)[0]
+        pairs = [*zip(members, gaps, strict=True)]
+        low = [f._replace(mean=gap.reach(0), variance=gap.lower) for f, gap in pairs]
+        high = [f._replace(mean=root(gap.variance), variance=gap.upper) for f, gap in pairs]
+        (shift, lower, *_), (std, upper, *_) = (
+            self.gate.blend(end, outputs) for end in (low, high)
+        )
+        return Gap(lower, upper.maximum(self._blend(x, members).variance), std.square(), shift)
 
     def _left_out(self, rows: Rows) -> Marginals:
         X, members = rows.all().X, [gp._left_out(rows) for gp in self.gps]

@@ -18,7 +18,8 @@ from gaussure._models.sites import Problem
 from gaussure.kernels import Kernel
 from gaussure.kernels._effects import WithEffects, WithMean
 from gaussure.likelihoods._base import Likelihood, Observed
-from gaussure.methods._base import Certificate, Draws, Method, Posterior
+from gaussure.methods._base import Draws, Method, Posterior
+from gaussure.methods._certificate import Certificate, Gap
 from gaussure.methods._draws import normal
 
 
@@ -220,15 +221,16 @@ class GP(Model, tag="GP"):
         """The posterior's own mean."""
         return self.posterior.mean(self.embed(x))
 
-    def exact_variance_bounds(self, x: Tensor) -> Tensor:
-        """(n, 2). The upper end holds the extrapolation variance too."""
-        lower, upper = self.posterior.exact_variance_bounds(self.embed(x))
-        beyond = self.extrapolation
-        bounds = torch.stack([lower, beyond.widened(upper, x) if beyond else upper], 1)
+    def exact_gap(self, x: Tensor) -> Gap:
+        """The upper end holds the extrapolation variance too."""
+        gap, beyond = self.posterior.exact_gap(self.embed(x)), self.extrapolation
+        gap = gap._replace(upper=beyond.widened(gap.upper, x)) if beyond else gap
         if (local := self.discrepancy) is None:
-            return bounds
+            return gap
         variance = local.gp.marginals(local.scaled(x)).variance
-        return bounds.lerp(variance[:, None], self._share(x, variance)[:, None])
+        share, gain = self._share(x, variance), max(abs(local.gain), 1.0)
+        ends = (end.lerp(variance, share) for end in (gap.lower, gap.upper))
+        return Gap(*ends, gain**2 * gap.variance, gain * gap.shift)  # type: ignore[call-arg]
 
     def _left_out(self, rows: Rows) -> Marginals:
         x, scale = rows.all().X, None
@@ -293,7 +295,10 @@ class GP(Model, tag="GP"):
         return latent.relabelled(sites), correction
 
     def _update(self, rows: Rows, seed: int) -> "GP":
-        return updating.updated(self.certified, rows, seed)
+        gp = updating.updated(certification.witnessed(self), rows, seed)
+        if self.pending.content or self.certificate.mean_gap is not None:
+            gp = certification.deferred(gp, rows, seed)
+        return gp.certified if gp.certificate.tolerance else gp
 
     @torch.no_grad()
     def statistics(self, rows: Rows | None) -> Tensor:
@@ -316,11 +321,11 @@ class GP(Model, tag="GP"):
         elif posterior.jitter:
             reason = JITTERED.format(posterior.jitter).replace("The", "the", 1)
             new = Certificate("none", reason, count, posterior.width)
-        elif (new := posterior.certificate(count)).kind == "exact" != old.kind:
+        elif (new := posterior.certificate(count)).kind == "exact" and old.kind == "bound":
             reason = "its earlier rows were moved onto a grid, which the new ones have left"
             new = Certificate("none", reason, count, posterior.width)
         return self._with(
             posteriors=(posterior,),
             correction=self.correction + correction,
-            certificate=new._with(tolerance=old.tolerance),
+            certificate=certification.given_sites(self, new)._with(tolerance=old.tolerance),
         )

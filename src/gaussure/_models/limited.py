@@ -22,7 +22,8 @@ from gaussure.likelihoods._clipped import (
     snapped,
 )
 from gaussure.likelihoods._distribution import Distribution
-from gaussure.methods._base import Certificate, Draws, Method
+from gaussure.methods._base import Draws, Method
+from gaussure.methods._certificate import Certificate
 
 
 class Limited(Model, tag="Limited"):
@@ -98,6 +99,12 @@ class Limited(Model, tag="Limited"):
 
     def exact_variance_bounds(self, x: Tensor) -> Tensor:
         return self.model.exact_variance_bounds(x)
+
+    def exact_mean_bounds(self, x: Tensor, observed: Observed, scores: float) -> Tensor:
+        """Clipping moves the mean no further than the function does."""
+        free = self._free.exact_mean_bounds(x, observed, scores)
+        shift = self.mean_at(x, observed) - self._free.mean_at(x, observed)
+        return (free + shift[:, None]).clamp(*self.limits)
 
     def moments_at(self, x: Tensor, observed: Observed) -> Moments:
         return self._moments([part.moments_at(x, observed) for _, part in self._parts])

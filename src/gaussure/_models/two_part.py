@@ -16,7 +16,8 @@ from gaussure.likelihoods._distribution import Distribution, Normal
 from gaussure.likelihoods._gathered import Gathered
 from gaussure.likelihoods._hurdle import ZeroOr, product
 from gaussure.likelihoods._log import Exponentiated
-from gaussure.methods._base import Certificate, Draws, Method
+from gaussure.methods._base import Draws, Method
+from gaussure.methods._certificate import Certificate
 
 
 def occurrences(rows: Rows) -> Rows:
@@ -60,10 +61,17 @@ class TwoPart(Model, tag="TwoPart"):
 
     @property
     def certificate(self) -> Certificate:
-        reason = (
-            "the bound is derived for normal noise, and the posterior under Hurdle is approximate"
-        )
-        return self.chance.lead.certificate._with(reason=reason)
+        theirs = chance, _ = self.chance.certificate, self.amount.certificate  # type: ignore[attr-defined]
+        worst = max(theirs, key=lambda one: (one.kind == "none", one.mean_gap or 0.0))
+        reason = "in both parts of Hurdle, given the normal sites that stand in for the chance's"
+        return worst._with(rows=chance.rows, rank=chance.rank)._of_predictions(reason)
+
+    def exact_variance_bounds(self, x: Tensor) -> Tensor:
+        return self.amount.exact_variance_bounds(x)
+
+    def exact_mean_bounds(self, x: Tensor, observed: Observed, scores: float) -> Tensor:
+        chance = self.chance.exact_mean_bounds(x, PLAIN, scores)
+        return self.factor * chance * self.amount.exact_mean_bounds(x, observed, scores)
 
     def _expected_amount(self, x: Tensor, observed: Observed) -> tuple[Moments, Tensor]:
         """The amount's latent moments, and the factor that makes its function the expected one."""

@@ -7,13 +7,15 @@ import operator
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gaussure._core.data import ColumnMetadata, Rows, generator, spreads
 from gaussure._core.devices import moved
 from gaussure._core.errors import GaussureError, brief, one_of
-from gaussure._core.parameters import Scales
+from gaussure._core.linalg import placed
+from gaussure._core.parameters import Scales, signed_numbers
 from gaussure._core.values import Value
 from gaussure.kernels._base import Binding, Kernel
 from gaussure.kernels._stationary import RBF, Matern
@@ -252,21 +254,29 @@ class Scaled(Wrapper, tag="Scaled"):
     with the column's rank, which spreads out crowded values and draws in long tails. The scaling
     comes from the training rows, so the same text and rows give the same kernel.
 
+    `axes` are directions among the rescaled columns, one list for each. If they are given, `base`
+    reads a row's place along them, so its length scales can follow a grain that runs between the
+    columns.
+
     >>> Scaled(Matern(nu=0.5))
     Scaled(Matern(nu=0.5))
     """
 
     base: Kernel = Matern()
     scaling: str = "rank"
+    axes: Any = None
     _ranker: Ranker | None = dataclasses.field(default=None, init=False, compare=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(scaling=one_of("scaling", self.scaling, ("rank", "standard")))
+        if self.axes is not None:
+            self._set(axes=signed_numbers("Scaled's axes", np.atleast_2d(self.axes), 2))
 
     def _embed(self, X: Tensor) -> Tensor:
         assert self._ranker is not None
-        return self._ranker(self._pick(X))
+        z = self._ranker(self._pick(X))
+        return z if self.axes is None else z @ placed(self.axes, z.device).mT
 
     def _bound(self, binding: Binding) -> Self:
         picking = super()._bound(binding)
@@ -278,7 +288,12 @@ class Scaled(Wrapper, tag="Scaled"):
                 f"{X.shape[1]}; start from a new one."
             )
         ranker = moved(ranker, X.device)
-        metadata = ColumnMetadata() if self.columns else binding.metadata
+        if self.axes is not None and len(self.axes[0]) != X.shape[1]:
+            raise GaussureError(f"Each of Scaled's axes needs {X.shape[1]} numbers, one a column.")
+        picking = picking._with(_ranker=ranker)
+        metadata = ColumnMetadata() if self.columns or self.axes else binding.metadata
         metadata = metadata._replace(dates=(), codes=(), grouped=False)
-        base = self.base._bound(binding._replace(X=ranker(X[:2]), metadata=metadata))
-        return picking._with(base=base, _ranker=ranker)
+        base = self.base._bound(
+            binding._replace(X=picking._embed(binding.X[:2]), metadata=metadata)
+        )
+        return picking._with(base=base)

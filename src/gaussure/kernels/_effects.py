@@ -48,6 +48,10 @@ class WithEffects(Kernel, tag="WithEffects"):
         a, effects = self.split(a)
         return self.field.diagonal(a) + effects.square().sum(1)
 
+    def _rates(self, spread: Tensor) -> Tensor:
+        rates = self.field._rates(spread[: -self.effects])
+        return torch.nn.functional.pad(rates, (0, self.effects))
+
     def _started(self, scales: Scales) -> Self:
         columns = tuple(range(len(scales.length) - self.effects))
         return self._with(field=self.field._started(scales.of_columns(columns)))

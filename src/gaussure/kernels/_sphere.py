@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gaussure._core.errors import GaussureError, brief
+from gaussure._core.names import coordinates
 from gaussure.kernels._base import Binding, Kernel
 from gaussure.kernels._stationary import Matern, Stationary
 
@@ -14,7 +15,10 @@ _RADIUS = 6371.0088  # The mean radius in kilometres, by the IUGG.
 
 
 class Sphere(Kernel, tag="Sphere"):
-    """`base` on two columns, longitude then latitude in degrees, with distance in kilometres.
+    """`base` on longitude and latitude in degrees, with distance in kilometres.
+
+    Columns with such names as "lon" and "Latitude" may be in either order. Otherwise the
+    longitude comes first.
 
     The distance is the chord through the Earth, since the arc does not give a valid
     covariance for smooth kernels. Up to 3,000 km they differ by under 1%.
@@ -62,4 +66,10 @@ class Sphere(Kernel, tag="Sphere"):
                 f"Sphere reads two columns and was given {count}; name them, as in "
                 "Sphere(columns=['lon', 'lat'])."
             )
+        index = bound._index or (0, 1)
+        for pair in coordinates(binding.metadata.names or ()):
+            spans = binding.metadata.spans
+            named = tuple(i for j in pair for i in (spans[j] if spans else [j]))
+            if named == index[::-1]:
+                return bound._with(_index=named)
         return bound

@@ -20,7 +20,8 @@ from gaussure.kernels._base import Kernel
 FAR = 115.0
 # Compiled loops serve a tile of so many cells, if torch would take a matrix product for
 # its few columns.
-_COMPILED_CELLS, COMPILED_COLUMNS = 2**12, 32
+_COMPILED_CELLS, _COMPILED_COLUMNS = 2**12, 32
+_LARGE_TILE = 2**17  # Such a one gains even with a column or two.
 
 
 class Stationary(Kernel):
@@ -40,7 +41,8 @@ class Stationary(Kernel):
     def gram(self: Any, a: Tensor, b: Tensor) -> Tensor:
         centre = anchor(b)
         a, b = (a - centre) / self.lengthscale, (b - centre) / self.lengthscale
-        worth = len(a) * len(b) >= _COMPILED_CELLS and 2 < a.shape[1] <= COMPILED_COLUMNS <= len(b)
+        worth = len(a) * len(b) >= _COMPILED_CELLS and a.shape[1] <= _COMPILED_COLUMNS <= len(b)
+        worth = worth and (a.shape[1] > 2 or len(a) * len(b) >= _LARGE_TILE)
         if worth and a.is_cpu and type(self) in (RBF, Matern):
             learns = torch.is_grad_enabled() and (
                 a.requires_grad or b.requires_grad or self.variance.requires_grad
@@ -70,7 +72,7 @@ class Stationary(Kernel):
 
     def _draws(self, count: int, columns: int, seed: int) -> Any:
         uniform = even_draws(count, columns + 1, seed)
-        return _half_normal(uniform[:, :-1]) * self._radii(uniform[:, -1:])
+        return half_normal(uniform[:, :-1]) * self._radii(uniform[:, -1:])
 
     def _spectrum(self: Any, draws: Any) -> tuple[Tensor, Tensor]:
         count = draws.shape[0]
@@ -169,7 +171,7 @@ class RationalQuadratic(Stationary, tag="RationalQuadratic"):
         uniform, alpha = even_draws(count, columns + 1, seed), self.alpha.detach().cpu().clone()
         quantiles = special.gammaincinv(float(alpha), uniform[:, -1].numpy())
         precision = (torch.from_numpy(quantiles) / alpha).clamp_min(1e-100)
-        return _half_normal(uniform[:, :-1]) * precision.sqrt()[:, None], precision, alpha
+        return half_normal(uniform[:, :-1]) * precision.sqrt()[:, None], precision, alpha
 
     def _spectrum(self, draws: Any) -> tuple[Tensor, Tensor]:
         frequencies, precision, drawn_at = draws
@@ -221,7 +223,7 @@ def normalised(log_weights: Tensor, variance: Tensor) -> Tensor:
     return variance * log_weights.softmax(0)
 
 
-def _half_normal(uniform: Tensor) -> Tensor:
+def half_normal(uniform: Tensor) -> Tensor:
     """ω and −ω give the same features, so the draws spread over half of the space."""
     return torch.special.ndtri(torch.cat([(1 + uniform[:, :1]) / 2, uniform[:, 1:]], 1))
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from decimal import ROUND_UP, Context
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -16,6 +15,7 @@ from gaussure._core.parameters import Hyper, hyper
 from gaussure._core.values import Value
 from gaussure.kernels import Kernel
 from gaussure.kernels._effects import WithEffects
+from gaussure.methods._certificate import Certificate, Gap
 
 
 class Prior(Value, tag="Prior"):
@@ -33,67 +33,6 @@ class Prior(Value, tag="Prior"):
         if not isinstance(kernel := self.kernel, WithEffects):
             return self, rows
         return self._with(kernel=kernel.field), rows.embedded(lambda X: X[:, : -kernel.effects])
-
-
-class Certificate(Value, tag="Certificate"):
-    """How far a fitted model is from the exact GP with the same hyperparameters.
-
-    `str(certificate)` says it in one sentence.
-
-    Attributes:
-        kind: "exact", "bound", or "none".
-        reason: how the figure was obtained, or why there is none.
-        rows: the number of training rows.
-        rank: the size of the basis; for the exact GP, the number of rows.
-        kl: an upper bound in nats on KL(exact ‖ this model), between the two
-            distributions of the training targets. None if the kind is "none".
-        log_evidence: (lower, upper) for the exact GP's log evidence, or None.
-        tolerance: the KL a row that the fit was asked for, or None.
-
-    >>> from gaussure import GPRegressor
-    >>> gp = GPRegressor("RBF", "Exact", optimize=False).fit([[0], [1], [2]], [1, 3, 2])
-    >>> gp.certificate_.kind, gp.certificate_.kl
-    ('exact', 0.0)
-    """
-
-    kind: str
-    reason: str
-    rows: int
-    rank: int
-    kl: float | None = None
-    log_evidence: tuple[float, float] | None = None
-    tolerance: float | None = None
-
-    @property
-    def kl_per_row(self) -> float | None:
-        """`kl` over `rows`, in nats a row."""
-        return None if self.kl is None else self.kl / self.rows
-
-    @property
-    def met(self) -> bool | None:
-        """Whether `kl_per_row` is within the tolerance; None if none was asked for."""
-        if self.tolerance is None:
-            return None
-        return self.kl_per_row is not None and self.kl_per_row <= self.tolerance
-
-    def __str__(self) -> str:
-        if self.kind == "exact":
-            return f"This is the exact GP, {self.reason}."
-        if self.kl is None:
-            return f"The distance from the exact GP is not certified: {self.reason}."
-        verdict = ""
-        if self.tolerance is not None:
-            verb = "meets" if self.met else "misses"
-            verdict = f", which {verb} the tolerance of {self.tolerance:g}"
-        return (
-            f"At rank {self.rank:,} the KL divergence from the exact GP is at most "
-            f"{_upwards(self.kl)} nats, or {_upwards(self.kl / self.rows)} a row{verdict}."
-        )
-
-
-def _upwards(bound: float) -> str:
-    """Three digits, rounded up so that the printed number is a bound too."""
-    return f"{float(Context(prec=3, rounding=ROUND_UP).create_decimal(bound)):.3g}"
 
 
 # Returns what training maximises, for the prior's current hyperparameters, and adds its
@@ -280,11 +219,19 @@ class Posterior(Value):
     def draw(self, count: int, seed: int) -> Draws:
         raise NotImplementedError
 
-    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        raise GaussureError(
-            f"{type(self.method).__name__} gives no bracket on the exact GP's std; methods Mercer, "
-            "Inducing and Exact do."
-        )
+    def exact_gap(self, X: Tensor) -> Gap:
+        """For a posterior that has a certificate."""
+        variance = self.marginals(X).variance
+        return Gap.between(variance, variance)
+
+    def typical_gaps(self, X: Tensor, noise: float) -> Tensor:
+        """The distance of the mean at rows like these, in predictive stds."""
+        std = (self.marginals(X).variance + noise).sqrt()
+        return self.exact_gap(X).reach(1) / std.clamp_min(1e-150)
+
+    def completed(self, certificate: Certificate, seed: int) -> Certificate:
+        """With any part that is costly, and needs no rows but its own."""
+        return certificate
 
     def weight_moments(self) -> tuple[Tensor, Tensor]:
         """The mean and covariance of the weights of a finite basis."""
@@ -302,8 +249,8 @@ class Posterior(Value):
         """The posterior with the rows of these statistics too."""
         raise NotImplementedError
 
-    def certify(self, rows: Rows, seed: int) -> Certificate:
-        """`rows` are those that it was conditioned on."""
+    def certify(self, rows: Rows, seed: int, briefly: bool = False) -> Certificate:
+        """`rows` are those that it was conditioned on. `briefly` allows a looser bound."""
         return self.certificate(len(rows))
 
     def certificate(self, count: int) -> Certificate:
@@ -329,7 +276,10 @@ def certified(
         certificate = Certificate("none", reason, len(rows), posterior.width)
     else:
         certificate = posterior.certify(rows, seed)
-    return Certified(posterior, certificate._with(tolerance=tolerance))
+    certificate = certificate._with(tolerance=tolerance)
+    return Certified(
+        posterior, posterior.completed(certificate, seed) if tolerance else certificate
+    )
 
 
 class Shares(NamedTuple):

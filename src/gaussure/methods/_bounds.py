@@ -14,16 +14,17 @@ from torch import Tensor
 from gaussure._core import linalg
 from gaussure._core.data import Data, Rows
 from gaussure.methods import _weight_space as weight_space
-from gaussure.methods._base import Certificate, Prior
+from gaussure.methods._base import Prior
 from gaussure.methods._bases.base import FeatureMap, Features
 from gaussure.methods._bases.pivots import choose_points
+from gaussure.methods._certificate import Certificate, Gap
 from gaussure.methods._weight_space import Solution, Statistics
 
 _NEGLIGIBLE = 1e-4  # nats
 _MAX_WITNESS = 2048
-_NO_WITNESS = (
-    "the bound for this basis needs a witness among the training rows, which a model file does "
-    "not hold, so it could not follow the update; fit again to renew it"
+NO_WITNESS = (
+    "the bound on the KL divergence needs a witness among the training rows, which a model file "
+    "does not hold, so it could not follow the update; fit again to renew it"
 )
 
 
@@ -113,7 +114,7 @@ def certify(
     if kl < math.inf:
         lower, upper = _evidence_bracket(stats, count)
     elif witness is None:
-        return Certificate("none", _NO_WITNESS, count, rank)
+        return Certificate("none", NO_WITNESS, count, rank)
 
     if witness is not None:
         if (witnessed := _kl_by_witness(stats, solution, witness)) < kl:
@@ -127,10 +128,8 @@ def certify(
     return Certificate("bound", reason, count, rank, kl, (lower, upper))
 
 
-def variance_bounds(
-    features: Features, stats: Statistics, factor: Tensor, X: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Brackets the exact GP's latent variance at each row, for a dominated basis."""
+def gap(features: Features, stats: Statistics, factor: Tensor, X: Tensor) -> Gap:
+    """Of a dominated basis."""
     phi, prior = features(X), features.kernel.diagonal(X)
     half = linalg.solve_lower(factor, phi)
     variance = half.square().sum(1)
@@ -139,9 +138,9 @@ def variance_bounds(
     slip = 2 * (floor + rounding(stats) * variance)
     # The mean puts weights a on y, and ‖a‖² = φᵀM⁻¹GM⁻¹φ = φᵀM⁻¹φ − ‖M⁻¹φ‖².
     weights = (variance - solved.square().sum(1)).clamp_min(0) + slip
-    gap = (features.residual(X, phi) + floor).sqrt() + (safe_tau(stats) * weights).sqrt()
-    upper = (variance + gap.square() + slip).minimum(prior + floor)
-    return (variance - slip).clamp_min(0), upper
+    rest = (features.residual(X, phi) + floor).sqrt() + (safe_tau(stats) * weights).sqrt()
+    whole = Gap.between((variance - slip).clamp_min(0), variance + rest.square() + slip)
+    return whole._replace(upper=whole.upper.minimum(prior + floor))
 
 
 def _kl_by_witness(stats: Statistics, solution: Solution, joint: Witness) -> float:

@@ -12,9 +12,10 @@ from gaussure._core.data import Marginals, Rows, generator
 from gaussure._core.errors import GaussureError, whole_number
 from gaussure._core.values import items_of
 from gaussure.methods import _weight_space as weight_space
-from gaussure.methods._base import Certificate, Draws, Posterior, Prior, Shares, Step, Traits
+from gaussure.methods._base import Draws, Posterior, Prior, Shares, Step, Traits
 from gaussure.methods._bases.base import Features
 from gaussure.methods._bases.layers import LayeredMap
+from gaussure.methods._certificate import Certificate
 from gaussure.methods._draws import normal
 from gaussure.methods._finite import FiniteMethod
 from gaussure.methods._variational import NaturalGradient

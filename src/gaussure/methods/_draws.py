@@ -1,13 +1,16 @@
 """Random functions from the prior, which posteriors then correct."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from gaussure._core.data import Rows, spreads
 from gaussure._core.errors import warn
-from gaussure.kernels import Kernel, Sloped
-from gaussure.kernels._combination import Sum
+from gaussure.kernels import Kernel, Matern, Sloped
+from gaussure.kernels._combination import Combination, Sum
 from gaussure.kernels._effects import WithEffects
+from gaussure.kernels._stationary import even_draws, half_normal
 from gaussure.methods._base import Draws, Prior
 from gaussure.methods._bases.base import Features
 from gaussure.methods._bases.fourier import FourierMap
@@ -44,7 +47,9 @@ def prior_draws(kernel: Kernel, near: Tensor, count: int, random: torch.Generato
         slopes = stds[:, None] * normal(len(stds), count, random, near)
         return Draws(lambda X: field.at(X) + X @ slopes, field.rank)
     if kernel._has_spectrum:
-        features = Features.of(kernel, FourierMap.draw(kernel, near, PRIOR_RANK, seed))
+        features = Features.of(
+            kernel := _finely(kernel), FourierMap.draw(kernel, near, PRIOR_RANK, seed)
+        )
     else:
         features = pivoted_features(kernel, _surrounded(near, random), PRIOR_RANK // 2)
     weights = normal(features.basis.rank, count, random, near)
@@ -59,6 +64,31 @@ def prior_draws(kernel: Kernel, near: Tensor, count: int, random: torch.Generato
         return phi @ weights
 
     return Draws(lambda X: torch.cat([values(part) for part in X.split(512)]), len(weights))
+
+
+class _FineMatern(Matern):
+    """Frequencies by importance sampling, so that every short distance has some of its own.
+
+    A rough function owes its small steps to rare, high frequencies. Half of the draws are at the
+    quantiles t^p of the mixing distribution, which spreads them over many octaves.
+    """
+
+    def _draws(self, count: int, columns: int, seed: int) -> Any:
+        uniform, power = even_draws(count, columns + 1, seed), 8 * self.nu
+        level = 2 * uniform[:, -1]
+        quantile = (level % 1).clamp_min(1e-2).pow(power).where(level > 1, level)
+        weights = 1 / (1 + quantile ** (1 / power - 1) / power)
+        directions = half_normal(uniform[:, :-1])
+        return directions * self._radii(quantile[:, None]), weights / weights.sum()
+
+    def _spectrum(self, draws: Any) -> tuple[Tensor, Tensor]:
+        return draws[0] / self.lengthscale, self.variance * draws[1]
+
+
+def _finely(kernel: Kernel) -> Kernel:
+    if isinstance(kernel, Combination):
+        return kernel._with(parts=tuple(map(_finely, kernel.parts)))
+    return _FineMatern()._with(**vars(kernel)) if type(kernel) is Matern else kernel
 
 
 def pivoted_features(kernel: Kernel, X: Tensor, rank: int) -> Features:

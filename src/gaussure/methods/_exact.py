@@ -13,7 +13,6 @@ from gaussure._core.errors import warn
 from gaussure.kernels import Kernel
 from gaussure.kernels._effects import WithEffects
 from gaussure.methods._base import (
-    Certificate,
     Draws,
     Method,
     Objective,
@@ -24,6 +23,7 @@ from gaussure.methods._base import (
     backward,
 )
 from gaussure.methods._bases.base import Features
+from gaussure.methods._certificate import Certificate
 from gaussure.methods._draws import normal, pivoted_features, prior_draws
 
 # Without noise, jitter would come and go between steps and make the objective jump.
@@ -164,10 +164,6 @@ class ExactPosterior(Posterior, tag="ExactPosterior"):
         correction = torch.cholesky_solve(prior.at(self.X) + errors, self.factor)
         weights = self.alpha[:, None] - correction
         return Draws(lambda X: prior.at(X) + kernel.gram(X, self.X) @ weights, prior.rank)
-
-    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        variance = self.marginals(X).variance
-        return variance, variance
 
     def update(self, rows: Rows, seed: int) -> "ExactPosterior":
         """Borders the factor, in time N² for each new row."""

@@ -1,7 +1,8 @@
 """The method and the posterior that every finite basis shares."""
 
+import dataclasses
 import functools
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -15,7 +16,6 @@ from gaussure._core.values import items_of
 from gaussure.methods import _bounds as bounds
 from gaussure.methods import _weight_space as weight_space
 from gaussure.methods._base import (
-    Certificate,
     Draws,
     Method,
     Objective,
@@ -26,8 +26,11 @@ from gaussure.methods._base import (
     Step,
     Traits,
 )
-from gaussure.methods._bases.base import EffectsMap, FeatureMap, Features
+from gaussure.methods._bases.base import EffectsMap, FeatureMap, Features, whiten
+from gaussure.methods._bases.inducing import InducingMap
+from gaussure.methods._certificate import Certificate, Gap
 from gaussure.methods._draws import normal, prior_draws
+from gaussure.methods._reference import Reference
 from gaussure.methods._rounds import Rounds
 
 
@@ -129,6 +132,7 @@ class FinitePosterior(Posterior, tag="FinitePosterior"):
     stats: weight_space.Statistics
     factor: Tensor  # of M = I + G, the precision of the weights
     weights: Tensor  # their mean
+    reference: Reference | None = dataclasses.field(default=None, kw_only=True)
     # Not a field: its points are training rows, and its statistics would dwarf the model file.
     witness: ClassVar[bounds.Witness | None] = None
 
@@ -177,13 +181,16 @@ class FinitePosterior(Posterior, tag="FinitePosterior"):
         return self.phi(X)
 
     def draw(self, count: int, seed: int) -> Draws:
-        """Draws of the weights, and a prior draw scaled to the variance they miss."""
+        """Draws of the weights, plus the part of a prior draw that the basis misses."""
         kernel, random = self.prior.kernel, generator(seed)
         white = normal(self.width, count, random, self.weights)
         weights = (self.weights + linalg.solve_upper(self.factor, white.mT)).mT
         if not self.phi.basis.restored:
             return Draws(lambda X: self.phi(X) @ weights, self.width)
-        prior = prior_draws(kernel, self.phi.basis.landmarks, count, random)
+        prior = prior_draws(kernel, points := self.phi.basis.landmarks, count, random)
+        if isinstance(self.phi.basis, InducingMap):  # by Matheron's rule
+            rest = weights - whiten(self.phi.whitener, prior.at(points).mT).mT
+            return Draws(lambda X: self.phi(X) @ rest + prior.at(X), self.width + prior.rank)
 
         def at(X: Tensor) -> Tensor:
             phi = self.phi(X)
@@ -194,15 +201,21 @@ class FinitePosterior(Posterior, tag="FinitePosterior"):
 
         return Draws(at, self.width + prior.rank)
 
-    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
+    @property
+    def _bounds_itself(self) -> bool:
+        basis = self._training_phi.basis
+        return basis.complete or (basis.dominated and not basis.absorbed)
+
+    def exact_gap(self, X: Tensor) -> Gap:
         if self.phi.basis.complete:
-            return (self.marginals(X).variance,) * 2
-        if not self.phi.basis.dominated or self.phi.basis.absorbed:
+            return super().exact_gap(X)
+        if self._bounds_itself:
+            return bounds.gap(self.phi, self.stats, self.factor, X)
+        if self.reference is None:
             raise GaussureError(
-                f"{self.method!r} gives no bracket on the exact GP's std; fit with "
-                "method Mercer, Inducing or Exact, which do (but for FITC)."
+                f"This file's {self.method!r} gives no bracket on the exact GP; fit it again."
             )
-        return bounds.variance_bounds(self.phi, self.stats, self.factor, X)
+        return self.reference.gap(X, self.mean(X))
 
     def weight_moments(self) -> tuple[Tensor, Tensor]:
         units = self.phi.basis.units(self.prior.kernel) * torch.ones_like(self.weights)
@@ -213,25 +226,33 @@ class FinitePosterior(Posterior, tag="FinitePosterior"):
 
     def statistics(self, rows: Rows | None) -> Tensor:
         if rows is None:
-            return torch.zeros_like(_flat(self.stats, self.witness))
+            return torch.zeros_like(_flat(self.stats, self.witness, self.reference))
         prior, features, witness = self.prior, self._training_phi, self.witness
         self.method._need_noise(prior, rows)
         more = weight_space.accumulate(prior, features, rows)
         self._check_reach(more, len(rows))
-        return _flat(more, witness and bounds.Witness.of(prior, features, witness.features, rows))
+        witness = witness and bounds.Witness.of(prior, features, witness.features, rows)
+        if (reference := self.reference) and witness and witness.features is reference.features:
+            reference = reference._with(stats=witness.stats)
+        elif reference:
+            reference = reference._with(
+                stats=weight_space.accumulate(prior, reference.features, rows)
+            )
+        return _flat(more, witness, reference)
 
     def plus(self, statistics: Tensor) -> Self:
-        olds = _parts(self.stats, witness := self.witness)
+        olds = _parts(self.stats, witness := self.witness, reference := self.reference)
         news = statistics.split([old.numel() for old in olds])
         totals = [old + new.view(old.shape) for old, new in zip(olds, news, strict=True)]
         stats = weight_space.Statistics(*totals[:5])
         if witness is not None:
             witness = bounds.Witness(
-                witness.features, weight_space.Statistics(*totals[5:10]), *totals[10:]
+                witness.features, weight_space.Statistics(*totals[5:10]), *totals[10:13]
             )
         factor, weights, evidence, jitter = weight_space.solve(stats)
         solved = self._with(stats=stats, factor=factor, weights=weights, witness=witness)
-        return solved._with(log_evidence=float(evidence), jitter=jitter)
+        reference = reference and reference._with(stats=weight_space.Statistics(*totals[-5:]))
+        return solved._with(log_evidence=float(evidence), jitter=jitter, reference=reference)
 
     def _check_reach(self, more: weight_space.Statistics, count: int) -> None:
         """A basis that was placed among the old rows may be blind to the new ones."""
@@ -242,20 +263,29 @@ class FinitePosterior(Posterior, tag="FinitePosterior"):
                 "new rows, so it learns little from them; fit again to place it anew."
             )
 
-    def certify(self, rows: Rows, seed: int) -> Certificate:
-        self._set(
-            witness=bounds.witness_for(self.prior, self._training_phi, self.stats, rows, seed)
-        )
+    def certify(self, rows: Rows, seed: int, briefly: bool = False) -> Certificate:
+        prior, phi, own = self.prior, self._training_phi, self._bounds_itself
+        if not briefly:
+            self._set(witness=bounds.witness_for(prior, phi, self.stats, rows, seed))
+            self._set(reference=None if own else Reference.of(prior, self.width, rows, seed))
+        elif not own:  # The reference serves as the witness too.
+            witness = bounds.Witness.of(prior, phi, Reference.placed(prior, 0, rows, seed), rows)
+            self._set(witness=witness, reference=Reference(witness.features, witness.stats))
         return self.certificate(len(rows))
 
     def certificate(self, count: int) -> Certificate:
+        if self.reference and not self.witness:
+            return Certificate("predictions", f"but {bounds.NO_WITNESS}", count, self.width)
         return bounds.certify(self._training_phi.basis, self.stats, self.witness, count)
 
 
-def _parts(stats: weight_space.Statistics, witness: bounds.Witness | None) -> list[Tensor]:
+def _parts(
+    stats: weight_space.Statistics, witness: bounds.Witness | None, reference: Reference | None
+) -> list[Tensor]:
     parts = [part for _, part in items_of(stats)]
-    return parts if witness is None else [*parts, *_parts(witness.stats, None), *witness[2:]]
+    parts += [*_parts(witness.stats, None, None), *witness[2:]] if witness else []
+    return parts + (_parts(reference.stats, None, None) if reference else [])
 
 
-def _flat(stats: weight_space.Statistics, witness: bounds.Witness | None) -> Tensor:
-    return torch.cat([part.reshape(-1) for part in _parts(stats, witness)])
+def _flat(*sums: Any) -> Tensor:
+    return torch.cat([part.reshape(-1) for part in _parts(*sums)])

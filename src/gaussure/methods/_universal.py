@@ -13,10 +13,11 @@ from gaussure._core import linalg
 from gaussure._core.data import Data, Marginals, Rows, generator
 from gaussure._core.values import WithConstants, constant
 from gaussure.kernels._effects import WithEffects
-from gaussure.methods._base import Certificate, Draws, Posterior
+from gaussure.methods._base import Draws, Posterior
+from gaussure.methods._certificate import Certificate, Gap
 from gaussure.methods._draws import normal
 from gaussure.methods._finite import FinitePosterior
-from gaussure.methods._neighbors.method import NeighborsPosterior
+from gaussure.methods._neighbors.posterior import NeighborsPosterior
 
 _LOCATIONS = 1000
 
@@ -84,11 +85,18 @@ class Universal(Posterior, WithConstants, tag="Universal"):
         drawn = mean[:, None] + half @ normal(len(mean), count, generator(seed + 7), mean)
         return Draws(lambda X: inner.at(self._inner(X)) + self._missed(X) @ drawn, inner.rank)
 
-    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        """Both ends gain what the coefficients add."""
-        lower, upper = self.field.exact_variance_bounds(self._inner(X))
-        added = (self._missed(X) @ self._coefficients[1]).square().sum(1)
-        return lower + added, upper + added
+    def exact_gap(self, X: Tensor) -> Gap:
+        """It holds the exact GP whose mean is known, unless the field is itself exact."""
+        gap, u = self.field.exact_gap(self._inner(X)), self._missed(X)
+        added, exact = (u @ self._coefficients[1]).square().sum(1), gap.lower == gap.upper
+        shift = gap.shift + (u @ self._coefficients[0]).abs() * ~exact
+        return Gap(gap.lower + added * exact, gap.upper + added, gap.variance, shift)
+
+    def typical_gaps(self, X: Tensor, noise: float) -> Tensor:
+        return self.field.typical_gaps(self._inner(X), noise)
+
+    def completed(self, certificate: Certificate, seed: int) -> Certificate:
+        return self.field.completed(certificate, seed)
 
     def left_out(self, rows: Rows, which: Tensor) -> Marginals:
         pairs = zip((*self.terms, self.field), _targets(rows.all(), len(self.terms)), strict=True)

@@ -95,7 +95,7 @@ def certificate(
     given = Subject.of(gp, X, y, target, intake.Measured(sample_weight, noise_variance))
     some, (model,) = given.scored().sample(_ROWS), given.state.fits
     reported = model.certified.certificate
-    if reported.kind == "none":
+    if reported.kl is None:
         raise GaussureError(
             "This model has no certificate to draw, as certificate_.reason explains; fit one GP "
             "with normal noise, by method Exact, Inducing, Mercer or Fourier."

@@ -8,7 +8,8 @@ from gaussure._core.data import Rows
 from gaussure._core.errors import GaussureError, brief
 from gaussure._models.gp import GP
 from gaussure.methods import Fourier, Inducing, Mercer
-from gaussure.methods._base import Certificate, Method, certified
+from gaussure.methods._base import Method, certified
+from gaussure.methods._certificate import Certificate
 from gaussure.methods._finite import FiniteMethod
 
 _FAMILIES = (Inducing, Mercer, Fourier)

@@ -12,6 +12,7 @@ from gaussure._core.data import Array, Data, Rows, as_tensor
 from gaussure._core.errors import GaussureError, brief, warn
 from gaussure._core.parameters import Bounded, Fixed
 from gaussure._core.run import Run
+from gaussure._core.values import Transient
 from gaussure._estimators.points import covariates
 from gaussure._estimators.points.axes import Coordinates
 from gaussure._estimators.points.cox import Cox
@@ -26,7 +27,8 @@ from gaussure.kernels import RBF, Kernel, Linear, Matern
 from gaussure.kernels._effects import WithEffects
 from gaussure.likelihoods import Poisson
 from gaussure.methods import Basis, Exact, Mercer
-from gaussure.methods._base import Certificate, Method
+from gaussure.methods._base import Method
+from gaussure.methods._certificate import Certificate
 from gaussure.methods._finite import FiniteMethod
 
 _PILOT_CELLS, _MOST_CELLS = 400, 2048
@@ -96,7 +98,11 @@ def cox_process(
     def levelled(gp: GP) -> GP:
         """The likeliest level makes the intensity add up to the count."""
         level = gp.mean_function.level + math.log(count / totals.sum())
-        return gp._with(mean_function=gp.mean_function._with(level=level), certificate=certificate)
+        return gp._with(
+            mean_function=gp.mean_function._with(level=level),
+            certificate=certificate,
+            pending=Transient(),
+        )
 
     gps = tuple(map(levelled, model.members))
     return cox._with(model=model._with(gps=gps) if gps[1:] else gps[0])

@@ -31,6 +31,10 @@ class Column(Value):
         """From cells of this kind to (rows, width)."""
         return cells.cast(pa.float64()).to_numpy(False)[:, None]
 
+    def of_table(self, table: pa.Table) -> Array:
+        """The same from a table, whose other columns may bear on it."""
+        return self.encode(table[self.name])
+
     def example(self) -> pa.Array:
         """One cell that it accepts."""
         return pa.array([0.0])

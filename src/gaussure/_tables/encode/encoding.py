@@ -12,6 +12,7 @@ from sklearn.utils.extmath import randomized_svd
 from gaussure._core.data import Array, numpy_generator
 from gaussure._core.errors import GaussureError, brief, one_of
 from gaussure._core.names import find_column
+from gaussure._tables.encode import globe
 from gaussure._tables.encode.arrays import Inputs
 from gaussure._tables.encode.columns import Boolean, Category, Column, Date, Ignored, Levels, Number
 from gaussure._tables.encode.gaps import Gaps
@@ -35,6 +36,7 @@ class Coding(NamedTuple):
     labels: Set[str] = frozenset()  # whatever they hold,
     inputs: Set[str] = frozenset()  # except that these stay numbers if they are
     many: Set[str] = frozenset()  # if they are categories of too many levels for flags
+    places: bool = False  # whether longitude and latitude may be taken for what they are
 
 
 class Learned(NamedTuple):
@@ -76,7 +78,8 @@ def learn(
     table, notations = parsed(given.table(), kinds)
     schema = schema._with(notations=notations)
     columns = _columns(table, kinds, cyclic, bool(metadata.names))
-    if all(isinstance(column, Number) for column in columns):
+    columns = globe.placed(columns, table) if coding.places else columns
+    if all(type(column) is Number for column in columns):
         X = cells if numbers else np.concatenate([c.encode(table[c.name]) for c in columns], 1)
         return _with_gaps(schema, X, y, seed)
     table = typed(table, {column.name: column.kind for column in columns})
@@ -185,7 +188,7 @@ def _with_effects(
     columns: list[Column], table: pa.Table, y: Array, seed: int
 ) -> tuple[list[Column], Array]:
     """Flags for the common levels of each category, and an effect where it has others too."""
-    blocks = {j: c.encode(table[c.name]) for j, c in enumerate(columns) if c.kind != "ignore"}
+    blocks = {j: c.of_table(table) for j, c in enumerate(columns) if c.kind != "ignore"}
     many = {j: c for j, c in enumerate(columns) if type(c) is Category and len(c.levels) > _FLAGS}
     if many:
         others = np.concatenate([y[:, :0], *(b for j, b in blocks.items() if j not in many)], 1)

@@ -123,7 +123,7 @@ class Schema(Value, tag="Schema"):
         if self.encoders is None and isinstance(given.cells, np.ndarray):
             return given.cells
         table = self._typed(given)
-        return np.concatenate([c.encode(table[c.name]) for c in self.used], 1)
+        return np.concatenate([c.of_table(table) for c in self.used], 1)
 
     def completed(self, X: Array) -> Encoded:
         """From the columns' encodings, which may hold NaN. Each row is of a new group."""

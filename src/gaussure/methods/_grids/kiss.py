@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._core.data import Rows
+from gaussure._core.data import Data, Rows
 from gaussure._core.errors import GaussureError, warn, whole_number
 from gaussure.methods import _weight_space as weight_space
 from gaussure.methods._base import (
-    Certificate,
     Method,
     Objective,
     Posterior,
@@ -27,12 +26,14 @@ from gaussure.methods._bases.base import Features
 from gaussure.methods._bases.inducing import InducingMap
 from gaussure.methods._bases.interpolation import FollowingMap, InterpolatedMap, Lattice
 from gaussure.methods._bases.pivots import choose_points
+from gaussure.methods._certificate import Certificate, Gap
 from gaussure.methods._draws import normal
 from gaussure.methods._finite import FinitePosterior
 from gaussure.methods._grids import circulant
 from gaussure.methods._grids.circulant import Circulant
 from gaussure.methods._grids.posterior import ESTIMATED, GridPosterior
 from gaussure.methods._grids.structure import is_stationary
+from gaussure.methods._neighbors.method import Neighbors
 from gaussure.methods._rounds import Rounds
 
 LOW_RANK = 1024
@@ -168,16 +169,15 @@ class FactoredKiss(FinitePosterior, tag="FactoredKiss"):
     lattice: Lattice
 
     holds_rows = False
-    exact_variance_bounds = Posterior.exact_variance_bounds  # The inner basis's would not hold.
 
-    def certify(self, rows: Rows, seed: int) -> Certificate:
+    def certify(self, rows: Rows, seed: int, briefly: bool = False) -> Certificate:
         missed = float(self.stats.tau / self.stats.prior)
         if missed > 0.1 and self.stats.tau > len(rows):
             warn(
                 f"The grid of {self.method!r} misses {missed:.0%} of the prior variance, since its "
                 "nodes are too far apart for this kernel; give a larger grid, or use Inducing."
             )
-        return super().certify(rows, seed)
+        return super().certify(rows, seed, briefly)
 
     @property
     def _training_phi(self) -> Features:
@@ -216,6 +216,20 @@ class IteratedKiss(GridPosterior, tag="IteratedKiss"):
         self.method._check(self.prior, both)
         return self.method._condition(self.prior, both, seed)
 
+    @functools.cached_property
+    def _neighbours(self) -> Posterior:
+        rows = Rows(Data(self.X, self.y, noise=self.noise))
+        prior = self.prior._with(variance=0 * self.prior.variance)
+        return Neighbors(32, objective="vecchia")._predictor(prior, rows, 0)
+
+    def exact_gap(self, X: Tensor) -> Gap:
+        """That of the nearest rows' prediction, plus the distance from it."""
+        gap = self._neighbours.exact_gap(X)
+        return gap._replace(shift=(self.mean(X) - self._neighbours.mean(X)).abs())
+
+    def typical_gaps(self, X: Tensor, noise: float) -> Tensor:
+        return super().typical_gaps(X[:8], noise)  # Each std takes a solve.
+
     def certificate(self, count: int) -> Certificate:
-        reason = f"the grid's rank is too high for a witness, and {ESTIMATED.format(self.error)}"
-        return Certificate("none", reason, count, self.width)
+        reason = f"by way of the nearest rows, and {ESTIMATED.format(self.error)}"
+        return Certificate("predictions", reason, count, self.width, evidence_error=self.error)

@@ -11,7 +11,6 @@ from gaussure._core.data import Data, Marginals, Rows
 from gaussure._core.errors import GaussureError
 from gaussure._core.linalg import EPS
 from gaussure.methods._base import (
-    Certificate,
     Method,
     Objective,
     Posterior,
@@ -23,6 +22,7 @@ from gaussure.methods._base import (
     cavity,
     noisy,
 )
+from gaussure.methods._certificate import Certificate, Gap
 from gaussure.methods._draws import normal
 from gaussure.methods._exact import Exact
 from gaussure.methods._grids import layout, structure
@@ -204,9 +204,11 @@ class StructuredPosterior(GridPosterior, tag="StructuredPosterior"):
             values = values + std * normal(len(values), len(std), random, std)
         return self._cells.solve(values * self._cells.filled)
 
-    def exact_variance_bounds(self, X: Tensor) -> tuple[Tensor, Tensor]:
+    def exact_gap(self, X: Tensor) -> Gap:
+        """Iterations stop when the squared error of α, in the norm of A, is below 1e-12."""
         variance, factor = self.marginals(X).variance, (1 + self.moved) ** 2
-        return variance / factor, variance * factor
+        shift = 1e-6 * self.estimated * self.prior.kernel.diagonal(X).sqrt()
+        return Gap.between(variance / factor, variance * factor)._replace(shift=shift)
 
     def _means(self) -> Tensor:
         """The posterior mean in each cell."""
@@ -279,6 +281,8 @@ class StructuredPosterior(GridPosterior, tag="StructuredPosterior"):
         width = moved * (count**0.5 + (1 + moved / 2) * max(misfit, 0))
         ends = None if self.error else (value - width, value + width)
         if not moved:
-            return Certificate("exact", reason, count, count, 0.0, ends)
+            return Certificate("exact", reason, count, count, 0.0, ends, evidence_error=self.error)
         reason = f"from how far rows were moved onto even steps, {reason}"
-        return Certificate("bound", reason, count, count, 2 * moved**2, ends)
+        return Certificate(
+            "bound", reason, count, count, 2 * moved**2, ends, evidence_error=self.error
+        )

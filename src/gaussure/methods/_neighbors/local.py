@@ -13,7 +13,7 @@ from gaussure.kernels._stationary import anchor
 from gaussure.kernels._terms import Term, terms_of
 from gaussure.methods._base import Prior, backward
 
-_FLOOR = 1e-10  # of the prior variance; the distances within a block are no more precise
+FLOOR = 1e-10  # of the prior variance; the distances within a block are no more precise
 _SAME = 1e-6  # In the search, a row is no further than this from its own location.
 
 
@@ -22,6 +22,14 @@ class Found(NamedTuple):
 
     distances: Any
     places: Tensor
+
+
+def united(parts: list[Found]) -> Found:
+    """Each row's neighbours from all of these searches, once each."""
+    distances, places = (torch.cat(part, 1) for part in zip(*parts, strict=True))
+    places, order = places.sort(1)
+    places[:, 1:].masked_fill_(places.diff(dim=1) == 0, -1)
+    return Found(distances.gather(1, order), places)
 
 
 class Near(NamedTuple):
@@ -112,7 +120,7 @@ def solve(prior: Prior, X: Tensor, near: Near, ready: tuple[Tensor, Tensor] | No
     with torch.no_grad():
         matrix = gram[:, :-1, :-1].clone()
         diagonal = matrix.diagonal(dim1=1, dim2=2)
-        total = noise.maximum(_FLOOR * diagonal)
+        total = noise.maximum(FLOOR * diagonal)
         diagonal.add_(total).mul_(torch.where(present, 1.0, 1e30))
         factor = _cholesky(matrix)
     # Training has its gradient by formula. In X it passes through the last column alone.
@@ -141,7 +149,7 @@ def _compiled(
         points = scaled(prior, term, points, centre := anchor(points[:64]))
     rows, size = scaled(prior, term, X, centre), term.variance.detach()
     blocks = Blocks(term.order, *(t.detach().contiguous().numpy() for t in (points, places, rows)))
-    y, total = near.y * present, noise.detach().maximum(_FLOOR * size)
+    y, total = near.y * present, noise.detach().maximum(FLOOR * size)
     diagonals = (1 + total / size).where(present, 1e30)
     weights, alpha, share = map(torch.from_numpy, blocks.solve(diagonals.numpy(), y.numpy()))
     if not math.isfinite(share.sum()):
@@ -157,16 +165,16 @@ def _compiled(
 
 
 def log_density(prior: Prior, rows: Data, near: Near, counts: Tensor | float = 1.0) -> Tensor:
-    """Σ counts · log p(row | its neighbours), with its gradient by formula.
+    """log p(row | its neighbours), and the gradient of its sum times `counts` by formula.
 
     With u = (−weights, 1) the residual is uᵀy and its variance uᵀCu, so each block's adjoint
     is an outer product.
     """
     local, noise = solve(prior, rows.X, near), prior.noise(rows).expand_as(rows.y)
     with torch.no_grad():
-        total = local.variance + noise.maximum(_FLOOR * local.own)
+        total = local.variance + noise.maximum(FLOOR * local.own)
         pull = (rows.y - local.mean) / total
-        value = -0.5 * (counts * (pull.square() * total + (2 * math.pi * total).log())).sum()
+        value = -0.5 * (pull.square() * total + (2 * math.pi * total).log())
     if torch.is_grad_enabled():
         u = torch.nn.functional.pad(-local.weights, (0, 1), value=1.0)
         by_residual, by_total = counts * pull, counts * (pull.square() - 1 / total) / 2

@@ -119,13 +119,14 @@ class Index:
 
 def earlier(space: Space, X: Tensor, which: Tensor, count: int) -> Tensor:
     """For each of the sorted places `which`, its nearest earlier locations; −1 where too few."""
-    parts, low, high = [], 0, 2 * count
+    parts, low, high, width = [], 0, 2 * count, min(count, len(X))
     while low < len(X):
         block = which[(low <= which) & (which < high)]
         if len(block):
             places = Index(space, X[: int(block[-1]) + 1]).search(X[block], 2 * count).places
             later = places >= block[:, None]
             first = later.byte().argsort(dim=1, stable=True)[:, :count]
-            parts.append(places.masked_fill(later, -1).gather(1, first))
+            places = places.masked_fill(later, -1).gather(1, first)
+            parts.append(torch.nn.functional.pad(places, (0, width - places.shape[1]), value=-1))
         low, high = high, high * 3 // 2
     return torch.cat(parts)

@@ -9,7 +9,7 @@ from gaussure._models.average import Average
 from gaussure._models.ensemble import Ensemble, Fitted
 from gaussure._models.limited import Limited
 from gaussure._models.two_part import TwoPart
-from gaussure.methods._base import Certificate
+from gaussure.methods._certificate import Certificate
 from gaussure.plot._report import words
 from gaussure.plot._report.document import Block, Facts, Section, Text
 
@@ -140,6 +140,14 @@ def _promise(rows: int) -> str:
 def _exactness(certificate: Certificate) -> str:
     if certificate.kind == "exact":
         return "The model is computed in full, with no shortcut."
+    if certificate.mean_gap is not None:
+        gap = certificate.mean_gap
+        verdict = "negligible" if gap < 0.1 else "modest" if gap < 0.5 else "large"
+        return (
+            "The model takes a shortcut for speed, or blends several. Its distance from the full "
+            f"computation has a proven limit, which for a typical row is {verdict} beside that "
+            "row's own uncertainty. This says nothing of whether the model suits the data."
+        )
     if certificate.kl is None:
         return (
             "There is no proof of how close this model is to a Gaussian process computed in "
