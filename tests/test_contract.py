@@ -89,11 +89,6 @@ def has(gp, *words):
     return any(word in text.replace("NegativeBinomial", "Negative") for word in words)
 
 
-def joint(gp):
-    """Whether it has a covariance between rows."""
-    return not isinstance(gp.method_, gs.methods.Neighbors)
-
-
 def normal(gp):
     """Whether its likelihood leaves the posterior normal."""
     return not has(gp, "Gamma", "StudentT", *OWN_SPREAD)
@@ -132,14 +127,13 @@ def test_its_answers_agree(gp):
         np.testing.assert_allclose(std**2 - latent**2, noise)
     np.testing.assert_allclose((predicted.mean, predicted.std), (mean, std))
     np.testing.assert_allclose(gp.predict_interval(T, 0.8), predicted.quantile([[0.1], [0.9]]))
-    if joint(gp):
-        covariance = gp.predict(T, return_cov=True)[1]
-        np.testing.assert_allclose(np.diag(covariance), std**2, rtol=2e-6)
-        assert np.linalg.eigvalsh(covariance).min() > -1e-12
+    covariance = gp.predict(T, return_cov=True)[1]
+    np.testing.assert_allclose(np.diag(covariance), std**2, rtol=2e-6)
+    assert np.linalg.eigvalsh(covariance).min() > -1e-12
 
 
 def test_features_are_in_the_targets_units(gp):
-    if has(gp, "DeepGP") or not joint(gp):
+    if has(gp, "DeepGP") or isinstance(gp.method_, gs.methods.Neighbors):
         pytest.skip("it has no features of its whole kernel")
     F, K = gp.features(X[:50]), gp.kernel_(X[:50])
     assert np.abs(F @ F.T - K).mean() < 0.1 * K.max()
@@ -155,10 +149,6 @@ def test_a_row_does_not_depend_on_the_others(gp):
 
 
 def test_function_draws_follow_the_posterior(gp):
-    if not joint(gp):
-        with pytest.raises(gs.GaussureError, match="no whole functions"):
-            gp.sample_functions()
-        return
     points = np.vstack([T[:8], [[9, 9]]])
     f = gp.sample_functions(2000)
     values = f(points)
@@ -175,11 +165,15 @@ def test_function_draws_follow_the_posterior(gp):
 
 def test_has_a_certificate(gp):
     certificate = gp.certificate_
-    if has(gp, "DeepGP", "Stack", "Neighbors") or not normal(gp):
-        assert (certificate.kind, certificate.kl) == ("none", None)
-        assert has(gp, "Neighbors") or ("exact GP to" if normal(gp) else "normal") in str(
-            certificate
-        )
+    if has(gp, "DeepGP"):
+        assert (certificate.kind, certificate.kl, certificate.mean_gap) == ("none", None, None)
+        return
+    lower, upper = gp.exact_mean_bounds(T)
+    assert np.all(np.abs(gp.predict(T) - (lower + upper) / 2) <= (upper - lower) / 2 + 1e-9)
+    assert np.all(np.diff(gp.exact_std_bounds(T), axis=0) >= 0)
+    assert 0 <= certificate.mean_gap < np.inf
+    if has(gp, "Stack", "Neighbors") or not normal(gp):
+        assert (certificate.kind, "sites" in str(certificate)) == ("predictions", not normal(gp))
         return
     whole = gp.method in ("Exact()", "Kronecker()", "Toeplitz()")
     assert certificate.kind == ("exact" if whole else "bound")
@@ -211,8 +205,7 @@ def test_survives_saving_and_pickling(gp, tmp_path):
     gp.save(tmp_path / "model")
     for twin in gs.load(tmp_path / "model", custom=CUSTOM), pickle.loads(pickle.dumps(gp)):
         np.testing.assert_allclose(twin.predict(T, True), gp.predict(T, True), rtol=1e-9)
-        if joint(gp):
-            np.testing.assert_allclose(twin.sample_functions(2)(T), gp.sample_functions(2)(T))
+        np.testing.assert_allclose(twin.sample_functions(2)(T), gp.sample_functions(2)(T))
         assert twin.certificate_ == gp.certificate_
         assert twin.history_ == gp.history_
         assert repr(twin.kernel_) == repr(gp.kernel_)

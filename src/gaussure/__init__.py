@@ -31,6 +31,7 @@ __all__ = [
     "load",
     "methods",
     "metrics",
+    "optimize",
     "plot",
     "rl",
 ]

@@ -126,8 +126,8 @@ def test_a_stack_beats_its_members_with_honest_intervals(stack):
     scores = [gs.metrics.nlpd(y, gp.predict_distribution(X)) for gp in (stack, *stack.members_)]
     assert scores[0] < min(scores[1:]) - 0.05
     assert 0.92 < coverage(y, *stack.predict_interval(X)) < 0.975
-    assert stack.certificate_.kind == "none"
-    assert "This is the exact GP" in stack.certificate_.reason
+    gaps = [member.certificate_.mean_gap for member in stack.members_]
+    assert (stack.certificate_.kind, stack.certificate_.mean_gap) == ("predictions", max(gaps))
     assert repr(stack.kernel_) == repr(stack.members_[0].kernel_)
 
 

@@ -51,7 +51,7 @@ def test_fit_predict_and_evaluate_agree_with_python(run):
 
 def test_several_files_a_tolerance_and_inspect(run):
     sentence = run(f"{FIT} test.parquet --kernel rbf --method mercer --tolerance 1e-3").out.strip()
-    assert sentence.endswith("meets the tolerance of 0.001.")
+    assert "meets the tolerance of 0.001, and a typical mean" in sentence
     assert sentence in run("inspect model").out
     summary = json.loads(run("inspect model --json").out)
     assert (summary["rows"], summary["columns"], summary["target"]) == (160, ["a", "b"], "y")
@@ -264,3 +264,18 @@ def test_demo(run):
     assert out.count("rmse") == 2
     assert "meets the tolerance" in out
     assert matplotlib.image.imread("gaussure-demo.png").std() > 0.05
+
+
+def test_exact_bounds_and_simulations(command):
+    x = np.linspace(0, 6, 50)
+    pd.DataFrame({"x": x, "y": np.sin(x)}).to_csv("map.csv", index=False)
+    command("fit map.csv --target y --method Neighbors(3) --no-average -o m")
+    command("predict m map.csv --exact-bounds -o p.csv")
+    gp, rows = gs.load("m"), pd.read_csv("p.csv")
+    ends = *gp.exact_mean_bounds(x[:, None]), *gp.exact_std_bounds(x[:, None])
+    np.testing.assert_allclose(rows.filter(like="exact_").T, ends, atol=1e-12)
+    command("simulate m map.csv --count 3 --seed 4 --keep x -o s.csv")
+    draws = pd.read_csv("s.csv")
+    assert list(draws) == ["x", "draw_1", "draw_2", "draw_3"]
+    np.testing.assert_allclose(draws.T[1:], gp.sample_functions(3, random_state=4)(x[:, None]))
+    assert "--count" in command("simulate m map.csv --count 0", status=2).err

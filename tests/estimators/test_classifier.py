@@ -47,7 +47,7 @@ def test_laplace_is_scikit_learns(method):
     ours = held(method).fit(X, y == 0)
     assert ours.log_evidence_ == pytest.approx(theirs.log_marginal_likelihood_value_, abs=1e-5)
     np.testing.assert_allclose(ours.predict_proba(T), theirs.predict_proba(T), atol=5e-4)
-    assert (ours.certificate_.kind, ours.likelihood_.laplace) == ("none", True)
+    assert (ours.certificate_.kind, ours.likelihood_.laplace) == ("predictions", True)
 
 
 def integrated(X, y, T, classes):

@@ -68,9 +68,8 @@ def test_a_sorted_file_trains_a_network_and_its_noise(likelihood):
     assert (repr(gp.method_), gp.certificate_.rows) == ("Fourier(rank=40)", 20_000)
 
 
-@pytest.mark.parametrize("widest", [6000, 50_000])
-def test_a_rough_series_gets_neighbours_on_as_many_rows_as_fit(monkeypatch, recwarn, widest):
-    monkeypatch.setattr(source, "WIDEST_ROWS", widest)
+def test_a_rough_series_gets_neighbours_on_every_row(monkeypatch):
+    monkeypatch.setattr(source, "WIDEST_ROWS", 4000)
     walk = np.random.default_rng(0).normal(size=8000).cumsum()
     rough = pd.DataFrame({"t": np.arange(8000.0) ** 1.01, "y": walk})
     test = np.arange(8000) % 20 == 7
@@ -79,10 +78,21 @@ def test_a_rough_series_gets_neighbours_on_as_many_rows_as_fit(monkeypatch, recw
         "rough.csv", "y", drop="note"
     )
     # Between two known steps of a random walk the best error is √½.
-    assert gs.metrics.rmse(walk[test], gp.predict(rough[test])) < (0.95 if widest < 7600 else 0.78)
-    assert gp.certificate_.rows == pytest.approx(min(widest, 7600), abs=150 * (widest < 7600))
-    told = [str(warning.message) for warning in recwarn if "of the 7,600" in str(warning.message)]
-    assert len(told) == (widest < 7600)
+    assert gs.metrics.rmse(walk[test], gp.predict(rough[test])) < 0.78
+    assert gp.certificate_.rows == 7600
+
+
+def test_a_streamed_table_gets_a_stack_whose_leader_has_every_row(monkeypatch):
+    monkeypatch.setattr(source, "WIDEST_ROWS", 3000)
+    X = np.random.default_rng(0).random((9000, 4))
+    y = np.sin(6 * X[:, 0]) + (X[:, 1] > 0.5) + 0.3 * X[:, 2] * np.sin(1e6 * X[:, 3])
+    rows = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    rows[:8000].to_csv("rows.csv", index=False)
+    gp = gs.GPRegressor(training="Training(20)").fit_files("rows.csv", "y")
+    leader, *others = (member.certificate_.rows for member in gp.members_)
+    assert leader == 8000 > 2 * max(others)
+    assert gs.metrics.rmse(y[8000:], gp.predict(rows[8000:])) < 0.15
+    assert 0.92 < gs.metrics.coverage(y[8000:], *gp.predict_interval(rows[8000:])) < 0.98
 
 
 def test_a_smooth_map_streams_every_row(monkeypatch):

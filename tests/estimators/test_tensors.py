@@ -6,6 +6,7 @@ import torch
 from support import QUICK, Net, held, table
 
 import gaussure as gs
+from gaussure.methods import _draws
 
 RBF = "RBF(lengthscale=1.2, variance=1.5)"
 X, y, T = table(60)
@@ -61,7 +62,8 @@ def listed(result):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_gradients_match_finite_differences(name):
+def test_gradients_match_finite_differences(name, monkeypatch):
+    monkeypatch.setattr(_draws, "_finely", lambda kernel: kernel)  # Rough draws have no slope.
     gp, random = MODELS[name](), np.random.default_rng(0)
     rows = np.vstack([T[:3], [[3.3, -2.9]]])  # The last is beyond any fence.
     for call in answers(name, gp):

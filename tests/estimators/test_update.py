@@ -123,7 +123,7 @@ def test_an_iterative_kiss_equals_one_fit():
 
     gp = streamed(build(), X[:60, :1], y[:60], calls=2)
     assert_same(gp, build().fit(X[:60, :1], y[:60], WEIGHT[:60], KNOWN[:60]), T[:3, :1])
-    assert gp.certificate_.kind == "none"
+    assert gp.certificate_.kind == "predictions"
 
 
 def test_rows_off_a_grid_pass_to_the_dense_exact_gp():
@@ -167,7 +167,7 @@ def test_heavy_tails_pass_new_outliers_by(method):
     gp = gs.GPRegressor(RBF, method, noise, optimize=False, mean="zero")
     gp.fit(x[:60], seen[:60]).partial_fit(x[60:], seen[60:])
     assert np.abs(gp.predict(x) - np.sin(x[:, 0])).max() < 0.1
-    assert (gp.certificate_.kind, gp.certificate_.rows) == ("none", 120)
+    assert (gp.certificate_.kind, gp.certificate_.rows) == ("predictions", 120)
 
 
 def test_varying_noise_weighs_new_rows_by_where_they_lie():
@@ -198,7 +198,7 @@ def test_a_stack_updates_every_member(tmp_path):
 
 def test_a_saved_finite_basis_keeps_its_size_and_what_bound_it_can(tmp_path):
     path = tmp_path / "model"
-    for method, kind in ("Mercer(rank=60)", "bound"), ("Fourier(rank=60)", "none"):
+    for method, kind in ("Mercer(rank=60)", "bound"), ("Fourier(rank=60)", "predictions"):
         gp = held(RBF, method).fit(X[:100], y[:100])
         gp.save(path)
         size, twin = path.stat().st_size, pickle.loads(pickle.dumps(gp))

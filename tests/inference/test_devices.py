@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gaussure as gs
 from gaussure._core import linalg
+from gaussure._inference import adamw
 from gaussure._inference.adamw import Stepper
 from gaussure.kernels import _network as network
 
@@ -75,6 +76,8 @@ def third_step(estimator, y, monkeypatch, as_gpu=True):
     with monkeypatch.context() as patch:
         patch.setattr(Stepper, "__call__", watched)
         patch.setattr(network, "reduces_precision", lambda device: as_gpu)
+        if as_gpu:
+            patch.setattr(adamw, "_dense_layers", lambda kernel: None)
         training = gs.Training(epochs=100, batch_size=48, learning_rate=1e-4)
         with pytest.raises(Watched) as ended:
             estimator.set_params(training=training, device="cpu").fit(X, y)

@@ -95,7 +95,7 @@ def test_the_default_finds_the_rate_and_the_dispersion(extra):
     lower, upper = gp.predict_interval(T, 0.9, exposure=later)
     assert (np.r_[lower, upper] % 1 == 0).all()
     assert 0.89 < gs.metrics.coverage(drawn(500, 1, extra)[1], lower, upper) < 0.97
-    assert gp.certificate_.kind == "none"
+    assert gp.certificate_.kind == "predictions"
 
 
 def test_daily_counts_are_forecast_with_their_week():

@@ -35,7 +35,7 @@ def test_a_t_passes_outliers_by(method):
     gp = gs.GPRegressor("RBF", method, "StudentT").fit(*with_outliers())
     assert gs.metrics.rmse(curve(T), gp.predict(T)) < 0.05
     assert gp.likelihood_.df < 3
-    assert gp.certificate_.kind == "none"
+    assert gp.certificate_.kind == "predictions"
 
 
 def test_a_t_trains_a_network_past_outliers():

@@ -57,13 +57,12 @@ def test_a_deep_kernel_is_certified_on_its_embedding(method):
     assert truth <= gp.certificate_.kl <= 1.01 * truth + 1e-3
 
 
-def test_std_bounds_name_the_methods_that_have_them():
+def test_the_exact_gp_is_its_own_bracket():
     X, y, T = table()
-    with pytest.raises(gs.GaussureError, match="Mercer, Inducing or Exact"):
-        held("RBF", "Fourier(20)").fit(X, y).exact_std_bounds(T)
     gp = held("RBF", "Exact").fit(X, y)
     std = gp.predict(T, return_std=True, latent=True)[1]
     np.testing.assert_allclose(gp.exact_std_bounds(T), (std, std))
+    np.testing.assert_allclose(gp.exact_mean_bounds(T), [gp.predict(T)] * 2)
 
 
 @pytest.mark.parametrize("method", ["Mercer", "Inducing"])
@@ -126,17 +125,19 @@ def test_a_tolerance_out_of_reach_warns_and_keeps_a_model(settings):
 
 
 def test_the_sentence_rounds_up():
-    certificate = held("RBF", "Mercer(5)").fit(*table()[:2]).certificate_._with(kl=1.2301)
+    certificate = (
+        held("RBF", "Mercer(5)").fit(*table()[:2]).certificate_._with(kl=1.2301, mean_gap=0.0411)
+    )
     assert str(certificate) == (
-        "At rank 5 the KL divergence from the exact GP is at most 1.24 nats, or 0.0103 a row."
+        "At rank 5 the KL divergence from the exact GP is at most 1.24 nats, or 0.0103 a row, and "
+        "a typical mean is within 0.042 predictive stds of the exact GP's."
     )
 
 
 def test_a_bracket_needs_a_certificate():
     X, y, T = table(60)
-    for method, likelihood in ("Exact", "StudentT"), ("Stack([[RBF, Exact]])", "auto"):
-        with pytest.raises(gs.GaussureError, match="no bracket without a certificate"):
-            gs.GPRegressor("RBF", method, likelihood).fit(X, y).exact_std_bounds(T)
+    with pytest.raises(gs.GaussureError, match="no bracket without a certificate"):
+        gs.GPRegressor("RBF", "DeepGP(4)", training="Training(1)").fit(X, y).exact_std_bounds(T)
 
 
 @pytest.mark.parametrize("transform", ["none", "log"])

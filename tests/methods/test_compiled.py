@@ -9,10 +9,10 @@ from support import table
 from gaussure._core.compiled import in_threads
 from gaussure._core.data import Data, Rows
 from gaussure._core.lanes import decay
-from gaussure._core.parameters import Scales, parameter
+from gaussure._core.parameters import Fixed, Scales, parameter
 from gaussure._core.vector import ParameterVector
 from gaussure._inference.laplace import covariance
-from gaussure.kernels import RBF, Group, Matern, Sloped, _stationary, _terms
+from gaussure.kernels import RBF, Group, Linear, Matern, Sloped, _stationary, _terms
 from gaussure.kernels._combination import Ranker
 from gaussure.kernels._effects import WithEffects
 from gaussure.methods import Exact, Fourier, Neighbors, _compiled_evidence, _fourier_step
@@ -26,6 +26,7 @@ WEIGHT, KNOWN = 0.5 + X[:, 0].abs(), 0.02 * X[:, 1].abs()
 PLAIN = [RBF(), Matern(0.5), Matern(1.5, ard=False), Matern()]
 SUMS = [Sloped(), Sloped(RBF(ard=False)) + Matern(0.5)._with(_index=(2,)), WithEffects(Sloped(), 1)]
 SUMS += [Matern() + Group()._with(_index=(1,))]
+SUMS += [RBF() + Linear(centre=0.3) * Group(Fixed(1))._with(_index=(1,))]
 
 
 def both(monkeypatch, module, answer):

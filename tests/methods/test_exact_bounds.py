@@ -98,7 +98,6 @@ def test_a_tolerance_chooses_the_number_of_neighbours():
         {"method": "Stack([[RBF, Inducing(9)], [Matern(0.5), Neighbors(4)]])"},
         {"kernel": "RBF", "method": "Fourier(20)", "likelihood": "Poisson"},
         {"method": "Neighbors(4)", "likelihood": "StudentT", "target_transform": "log"},
-        {"kernel": "RBF(Fixed(0.2))", "method": "Kiss(40)"},
     ],
     ids=str,
 )
@@ -116,6 +115,18 @@ def test_the_certificate_and_the_bounds_survive_a_file_and_follow_an_update(sett
         np.testing.assert_allclose(twin.exact_mean_bounds(T), [lower, upper], rtol=1e-6)
         assert 0 < twin.partial_fit(X[200:], counts[200:]).certificate_.mean_gap < np.inf
     assert ("sites" in str(gp.certificate_)) == ("likelihood" in settings)
+
+
+def test_an_iterative_kiss_is_bounded_by_way_of_neighbours():
+    kiss, exact = (
+        held("Matern(0.5, 0.5, 1)", m).fit(X[:60, :1], y[:60]) for m in ("Kiss(1100)", "Exact")
+    )
+    mean, std = exact.predict(rows := T[:4, :1], True, latent=True)
+    for value, (lower, upper) in (
+        (mean, kiss.exact_mean_bounds(rows)),
+        (std, kiss.exact_std_bounds(rows)),
+    ):
+        assert np.all((lower <= value) & (value <= upper) & (upper - lower < 0.1))
 
 
 def test_a_file_with_bounds_for_fourier_holds_no_row():

@@ -169,7 +169,53 @@ CLASSIFIERS = {
     "labels": {"method": "Inducing(5)"},
 }
 PATTERNS = ("points", "own-covariate")
-NAMES = [*KINDS, *UNCALIBRATED, *CLASSIFIERS, *PATTERNS, "bandit", "agent", "notation"]
+
+
+def _panel(random):
+    days = np.tile(np.arange("2023-12-01", "2024-01-10", dtype="M8[D]").astype(str), 2)
+    X = pa.table({"shop": ["a"] * 40 + ["b"] * 40, "day": days})
+    gp = gs.GPRegressor(holidays="US").fit(X, 9 + np.arange(80) % 7 + random.random(80))
+    return gp, {"shop": ["b", "a", "new"], "day": ["2024-01-15", "2023-12-09", "2024-02-01"]}
+
+
+def _on_numbers(random, *settings, outputs=1, gradients=False):
+    X = random.uniform(0, 6, (16, 1))
+    y = np.sin(X) * [1, -2][:outputs] + 0.05 * random.normal(size=(16, outputs))
+    gp = gs.GPRegressor(*settings, average=False)
+    return gp.fit(X, y, gradients=np.cos(X) if gradients else None), [[0.5], [3.3], [7.0]]
+
+
+def _places(random):
+    east, north = random.uniform(-180, 180, 40), random.uniform(-80, 80, 40)
+    X = pa.table({"longitude": east, "latitude": north})
+    y = np.cos(np.radians(east)) + 0.1 * random.normal(size=40)
+    return gs.GPRegressor(average=False).fit(X, y), {"longitude": [179.0], "latitude": [5.0]}
+
+
+def _comments(random):
+    words = random.choice(["good", "poor", "the", "very", "fast"], (60, 5))
+    X = pa.table({"said": [" ".join(own) for own in words]})
+    gp = gs.GPRegressor("RBF", average=False, column_types={"said": "text"})
+    return gp.fit(X, (words == "good").sum(1)), {"said": ["good very good", "poor"]}
+
+
+def _trees(random):
+    X = random.normal(size=(200, 2))
+    gp = gs.GPRegressor(method="Stack([[Matern(), Inducing(8)]], trees=True)", average=False)
+    return gp.fit(X, (X[:, 0] > 0) + 0.1 * random.normal(size=200)), [[0.3, 1.0], [-1.0, 0.0]]
+
+
+_IN_TIME = "Brownian() + Trend() + Oscillator(6) + Steps([3]) + Season('day', 1)"
+OTHERS = {
+    "panel": _panel,
+    "state-space": lambda random: _on_numbers(random, _IN_TIME, "StateSpace"),
+    "coregional": lambda random: _on_numbers(random, "Coregional(RBF())", outputs=2),
+    "gradients": lambda random: _on_numbers(random, "RBF", gradients=True),
+    "globe": _places,
+    "text": _comments,
+    "trees": _trees,
+}
+NAMES = [*KINDS, *UNCALIBRATED, *CLASSIFIERS, *PATTERNS, *OTHERS, "bandit", "agent", "notation"]
 
 RAW = {"c": list("abcdefghijklmnopqrstuvwxyz"), "b": [True, False, None]}
 
@@ -233,6 +279,8 @@ def fitted(name):
             Path("t.csv").write_text("".join(["day;mass;age;y\n", *rows]))
             gp = gs.GPRegressor("RBF", "Exact", average=False).fit_files("t.csv", "y", missing=-999)
         return gp, {"day": ["02/04/2020"], "mass": ["1,250"], "age": ["-999"]}
+    if name in OTHERS:
+        return OTHERS[name](random)
     X, y, T = table(name)
     if name in CLASSIFIERS:
         return gs.GPClassifier(**CLASSIFIERS[name], average=False).fit(X, y), T
@@ -306,7 +354,7 @@ def main():
         model = gs.load(path, CUSTOM)
         if (
             isinstance(model, gs.GPRegressor)
-            and name != "notation"  # It has no array of rows.
+            and name not in ("notation", *OTHERS)  # They have no plain array of rows.
             and not (own := path.with_suffix(".pins.json")).exists()
         ):
             asked = case(name)

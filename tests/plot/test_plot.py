@@ -260,12 +260,11 @@ def test_mistakes_are_named(shop, draw, message):
         draw(*shop)
 
 
-def test_neighbors_have_effects_but_no_draws_and_no_certificate():
+def test_neighbors_have_effects_and_draws():
     gp = held(X, y, method="Neighbors")
     assert np.isfinite(band(plot.effect(gp, X[:5], 0, ax=new()))).all()
-    with pytest.raises(gs.GaussureError, match="no whole functions"):
-        plot.draws(gp, X, column=0)
+    assert plot.draws(gp, X, column=0, ax=new()).lines
     with pytest.raises(gs.GaussureError, match="no certificate"):
-        plot.certificate(gp, X, y)
+        plot.certificate(held(X, y, method="Neighbors(4, objective='loo')"), X, y)
     with pytest.raises(gs.GaussureError, match="choose with column="):
         plot.fit(gp, X)

@@ -89,7 +89,7 @@ def test_each_target_has_a_section_and_a_verdict_on_its_intervals():
     assert "too narrow" in rough.partition("Scores")[0]
     assert "wider than these rows need" in smooth
     assert "this page flatters it" in smooth
-    assert model.count("no proof") == 2
+    assert model.count("proven limit") == 2
 
 
 @pytest.mark.parametrize(

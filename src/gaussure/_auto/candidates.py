@@ -18,7 +18,7 @@ from gaussure._inference.noise import mimics
 from gaussure._inference.specification import Specification, Split, Training
 from gaussure._inference.start import Fit, Validation, started
 from gaussure.kernels import RBF, Deep, Kernel, Linear, Matern, Scaled, Sloped
-from gaussure.kernels import _seasons as seasons
+from gaussure.kernels import _cycles as seasons
 from gaussure.kernels._combination import Product, Ranker
 from gaussure.kernels._group import leaves
 from gaussure.kernels._stationary import Stationary
@@ -33,6 +33,7 @@ from gaussure.methods import (
     Kronecker,
     Mercer,
     Neighbors,
+    StateSpace,
     Toeplitz,
 )
 from gaussure.methods._neighbors.method import SPATIAL
@@ -120,6 +121,12 @@ def members(spec: Specification, targets: list[Rows], given: Any = None) -> list
         member = complete(spec, rows, kernel=k, method=m, likelihood=shared or noise, max_rows=most)
         whole.append(member._replace(training=_brief(spec)) if most and not given else member)
     return whole
+
+
+def plane(spec: Specification, rows: Rows) -> Specification:
+    """Ridge regression, which is hard to beat where the signal is weak."""
+    kernel = Scaled(Linear(ard=False), "standard")
+    return complete(spec, rows, kernel=kernel, method=Basis(), max_rows=at.LINEAR_ROWS, gated=True)
 
 
 def scales(spec: Specification, rows: Rows) -> list[Candidate]:
@@ -249,6 +256,18 @@ def on_grid(spec: Specification, rows: Rows) -> list[Candidate]:
     ]
     whole = [Candidate(one, lambda best: not best.scores[0].flawed, share=0.4) for one in specs]
     return whole if spec.kernel else [*whole[:-1], whole[-1]._replace(when=_after(listed[-2]))]
+
+
+def in_order(spec: Specification, rows: Rows) -> list[Candidate]:
+    """The exact GP on one column, unless it has cycles, for which inducing points may do better."""
+    if rows.columns > 1 or spec.kernel or spec.streams or rows.device.type != "cpu":
+        return []
+    if spec.metadata.effects or rows.blocks is not None or _seasonal(spec, rows):
+        return []
+    noise = spec.likelihood if spec.traits.conjugate else None
+    kernels = Matern(2.5), Matern(1.5), Matern(0.5), Matern(2.5) + Matern(0.5)
+    each = (complete(spec, rows, kernel=k, method=StateSpace(), likelihood=noise) for k in kernels)
+    return [Candidate(one, share=0.3) for one in each] * (noise is spec.likelihood)
 
 
 def in_gaps(

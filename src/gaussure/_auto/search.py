@@ -3,7 +3,9 @@
 import contextlib
 import functools
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 
 from gaussure._auto import candidates
@@ -17,12 +19,14 @@ from gaussure._core.data import Rows
 from gaussure._core.devices import quiet_blas
 from gaussure._core.errors import GaussureError
 from gaussure._core.run import Run
-from gaussure._inference import averaging
+from gaussure._inference import averaging, boosting
 from gaussure._inference.fit import finished, fit, report
+from gaussure._inference.panel import fit_panel
 from gaussure._inference.specification import Specification
 from gaussure._inference.splits import gaps, hold_out
 from gaussure._inference.start import Fit
 from gaussure._models.ensemble import Fitted
+from gaussure._models.trees import Trees
 from gaussure.likelihoods import StudentT
 from gaussure.methods import Exact, Neighbors, Stack
 from gaussure.methods._neighbors.method import SPATIAL
@@ -31,6 +35,8 @@ from gaussure.methods._neighbors.method import SPATIAL
 @quiet_blas()
 def search(spec: Specification, targets: list[Rows], run: Run) -> list[Fitted]:
     """A model for each target."""
+    if spec.series:
+        return [fit_panel(spec, *pair) for pair in run.shared(targets)]
     return within_limits(functools.partial(dispersed, _search), spec, targets, run)
 
 
@@ -137,7 +143,12 @@ def _under_sites(spec: Specification, rows: Rows, run: Run) -> Fit:
     judge = by.HELD_OUT if listed[0].spec.kernel._trains else by.INTEGRATED_EVIDENCE
     best, *others = select(listed, [rows], judge, run)
     whole = [one.fits[0] for one in others if one.fits[0].training_places is None]
-    return finished(best.fits[0], run)._with(rivals=tuple(whole) or None)
+    lead = finished(best.fits[0], run)._with(rivals=tuple(whole) or None)
+    free = spec.traits.classes and spec.optimize and not (spec.kernel or spec.method)
+    trees = (
+        _trees([lead], run) if free and len(rows) >= at.BLEND_ROWS and rows.columns > 1 else None
+    )
+    return lead if trees is None else _stack_or_leader([lead], at.CLASS_STACK, run, trees)
 
 
 def _with_noise(spec: Specification, base: Fit, run: Run, only_outliers: bool = False) -> Fit:
@@ -147,10 +158,18 @@ def _with_noise(spec: Specification, base: Fit, run: Run, only_outliers: bool = 
     return select(candidates.noises(base, only_outliers), [], by.LEFT_OUT, run)[0].fits[0]
 
 
-def _stack_or_leader(members: list[Fit], margin: at.Margin, run: Run) -> Fit:
+def _trees(members: list[Fit], run: Run) -> Trees | None:
+    """None also where columns are pixels."""
+    spec = members[0].spec
+    if spec.metadata.image or run.left_to_train <= 0:
+        return None
+    return boosting.grown(members, run.part(0.7))
+
+
+def _stack_or_leader(members: list[Fit], margin: at.Margin, run: Run, trees: Any = None) -> Fit:
     alone = Candidate(members[0].spec, fitted=members[:1])
-    both = alone, Candidate(alone.spec, margin=margin, vital=True, members=members)
-    return select(both, [], by.OUT_OF_FOLD, run)[0].fits[0]
+    stack = Candidate(alone.spec, margin=margin, vital=True, members=members, trees=trees)
+    return select([alone, stack], [], by.OUT_OF_FOLD, run)[0].fits[0]
 
 
 def _by_evidence(spec: Specification, rows: Rows, run: Run) -> list[Judged]:
@@ -175,14 +194,16 @@ def _small(spec: Specification, rows: Rows, run: Run) -> Fit:
         lead = lead._with(
             rivals=tuple(one.fits[0] for one in others), laplace=first.fits[0].laplace
         )
-    if not stacks or run.left_to_train <= 0 or not lead.likelihood._traits.normal:
-        return lead
+    least = max(at.STACK_ROWS, at.TREE_ROWS_PER_PARAMETER * first.fits[0].parameter_count)
+    free = not (spec.likelihood or spec.tolerance) and len(rows) >= least and rows.columns > 1
     noiseless = lead.prior.variance.start < at.NOISELESS * lead.scales.noise
-    if noiseless or lead.out_of_fold.tail_gain < at.STACK_TAIL_GAIN:
+    if not free or noiseless or run.left_to_train <= 0 or not lead.likelihood._traits.normal:
         return lead
-    return _stack_or_leader(
-        [lead, *(on_all_rows(o, False) for o in others[:1])], at.VERY_CLEAR, run
-    )
+    trees = _trees([lead], run)
+    if trees is None and not (stacks and lead.out_of_fold.tail_gain >= at.STACK_TAIL_GAIN):
+        return lead
+    members = [lead, *(on_all_rows(other, False) for other in others[:1])]
+    return _stack_or_leader(members, at.VERY_CLEAR, run, trees)
 
 
 def _large(spec: Specification, targets: list[Rows], run: Run) -> list[Fit]:
@@ -216,9 +237,20 @@ def _large(spec: Specification, targets: list[Rows], run: Run) -> list[Fit]:
     # On a large table the neighbours hold the detail that more epochs would bring.
     run.effort = effort * min(at.NARROW_ROWS / len(targets[0]) if rest else 1, 1) ** 0.25
     usual = Candidate(deep, share=1.0, split=split)
-    best = select([usual, robust], targets, by.ABSOLUTE_ERROR, run.part(1.0, passes / 2))[0]
+    best = select([usual, robust], targets, by.ABSOLUTE_ERROR, run.part(0.9, passes / 2))[0]
     run.effort, members = 1.0, zip(best.fits, *rest * (best.spec is deep), strict=True)
-    return [_stack_or_leader([*each], at.CLEAR, side) for each, side in run.shared([*members])]
+    return [_stacked(spec, [*each], side) for each, side in run.shared([*members])]
+
+
+def _stacked(spec: Specification, members: list[Fit], run: Run) -> Fit:
+    """With a plane and with trees, if those help. A leader under a t stays as it is."""
+    if not members[1:] or run.left_to_train <= 0:
+        return _stack_or_leader(members, at.STACK, run)
+    lead = members[0]
+    (plane,) = fit(candidates.plane(spec, lead.rows), [lead.rows], run.part(0.3), lead.split)
+    own, *errors = (np.mean(one.out_of_fold.residual**2) for one in (plane, *members))
+    members = [*members, plane] if own < at.LINEAR * min(errors) else members
+    return _stack_or_leader(members, at.STACK, run, _trees(members, run))
 
 
 def _spatial(spec: Specification, rows: Rows, run: Run) -> Fit:
@@ -228,6 +260,10 @@ def _spatial(spec: Specification, rows: Rows, run: Run) -> Fit:
         for best in select(candidates.on_grid(spec, rows), [rows], by.PENALISED_EVIDENCE, side)[:1]:
             if not best.scores[0].flawed:
                 return _with_noise(spec, best.fits[0], run)
+    if listed := candidates.in_order(spec, rows):
+        return _with_noise(
+            spec, select(listed, [rows], by.PENALISED_EVIDENCE, side)[0].fits[0], run
+        )
     split = gaps(rows, spec.seed)
     split = split._replace(held=split.held[: at.GATE_ROWS])
     sample = rows.subset(split.rest).sample(at.SEARCH_ROWS // min(rows.columns, 2), spec.seed)

@@ -11,7 +11,7 @@ from gaussure._core.parameters import parameters_of
 from gaussure._core.run import Run
 from gaussure._inference.fit import fit
 from gaussure._inference.specification import Specification, Split
-from gaussure._inference.stacking import stack
+from gaussure._inference.stacking import stack, unflattered
 from gaussure._inference.start import Fit, Validation
 from gaussure.likelihoods._base import PLAIN, Observed
 
@@ -43,6 +43,7 @@ class Candidate(NamedTuple):
     start: Sequence[Fit] | None = None
     continues: bool = False  # It starts from the best so far.
     members: Sequence[Fit] = ()  # Fits of one target, which need only a gate.
+    trees: Any = None  # that join those
     fitted: Sequence[Fit] = ()  # It needs nothing more.
     kernel_from: Callable[[Judged], Any] | None = (
         None  # from the best so far to one, or else to None
@@ -68,7 +69,7 @@ def select(
             if (kernel := new.kernel_from(best)) is None:
                 continue
             new = new._replace(spec=new.spec._replace(kernel=kernel))
-        fits = [stack(new.members, run)] if new.members else list(new.fitted)
+        fits = [stack(new.members, run, new.trees)] if new.members else list(new.fitted)
         start, side = best.fits if new.continues else new.start, run.part(new.share)
         fits = fits or fit(new.spec, new.targets or targets, side, new.split, start)
         scores = [judge.score(one) for one in fits]
@@ -88,9 +89,9 @@ def beats(new: Judged, old: Judged, margin: at.Margin) -> bool:
     spread = margin.standard_errors * gain.std() / len(gain) ** 0.5
     errors = [sum(score.error for score in one.scores) for one in (new, old)]
     clear = gain.mean() > max(margin.nats / len(gain), margin.per_row, spread)
-    return (
-        flaws[1] if flaws[0] != flaws[1] else clear and errors[0] < margin.error_ratio * errors[1]
-    )
+    clear = clear and errors[0] < margin.error_ratio * errors[1]
+    closer = errors[0] < margin.or_error_ratio * errors[1] and gain.mean() > -margin.per_row
+    return flaws[1] if flaws[0] != flaws[1] else bool(clear or closer)
 
 
 def _record(judged: Judged, judge: Judge) -> dict[str, Any]:
@@ -181,11 +182,16 @@ def _held_out(fit: Fit) -> Score:
 def _out_of_fold(fit: Fit) -> Score:
     """A single model is flawed if its 95% intervals clearly miss their level."""
     if fit.gate_scores is not None:
-        return Score(fit.gate_scores)
-    share = fit.out_of_fold.cdf
+        return Score(fit.gate_scores, fit.gate_error)
+    rows = fit.out_of_fold._replace(f=unflattered(fit))
+    if not rows.likelihood._traits.additive:
+        return Score(rows.log_density)
+    share = rows.cdf
     error = (0.05 * 0.95 / len(share)) ** 0.5
     miss = abs(np.mean(np.abs(share - 0.5) < 0.475) - 0.95)
-    return Score(fit.out_of_fold.log_density, flawed=miss > max(0.005, 2 * error))
+    return Score(
+        rows.log_density, float(np.mean(rows.residual**2)), flawed=miss > max(0.005, 2 * error)
+    )
 
 
 EVIDENCE = Judge("evidence", _evidence)

@@ -11,6 +11,7 @@ class Margin(NamedTuple):
     per_row: float = 0.0
     standard_errors: float = 0.0
     error_ratio: float = math.inf  # the most that its squared error may be, over the other's
+    or_error_ratio: float = 0.0  # With less error than this, it need only not lose `per_row`.
 
 
 # Rows.
@@ -19,8 +20,10 @@ MIN_ROWS = 20  # Fewer cannot tell models apart.
 WARP_ROWS = 5  # Fewer may all be positive by chance.
 LOG_ROWS = 400  # enough to see whether a log scale helps
 NETWORK_EVENTS = 300  # Fewer rows of the rarer classes, or counts above zero, train no network.
+BLEND_ROWS = 100  # Fewer cannot weigh a classifier against trees.
 STACK_ROWS = 200  # Fewer cannot train a gate.
 ROWS_PER_PARAMETER = 20  # With fewer, left-out rows flatter the fit, and would mislead a gate.
+TREE_ROWS_PER_PARAMETER = 5  # the same where trees gain so much that it hardly matters
 SEARCH_ROWS = 1000  # Kernels are compared on this many, where a factorisation is quick.
 VALIDATED = 2000  # enough left-out rows to tell noises or methods apart
 UNSTACKED = 2000  # Up to here the best exact GP is as good as a stack with a network.
@@ -38,6 +41,7 @@ ARD_COLUMNS = 500  # More length scales take too long to fit.
 LINKED_ARD_COLUMNS = 48  # A class or a count says much less than a number does.
 TURNED_COLUMNS = 12  # More have too many angles between them.
 METRIC_COLUMNS = 32  # With more, neighbours first try a length scale for each.
+LINEAR_ROWS = 5000  # enough to fit the two variances of a plane
 NEIGHBOR_COLUMNS = 512  # A search for neighbours costs more than it gains.
 BINNED_COLUMNS = 256  # Bins would make a network's first layer too wide.
 
@@ -54,7 +58,9 @@ PASS_SECONDS, ROW_SECONDS = 0.3, 2.5e-5
 # Margins.
 ANY = Margin()
 CLEAR = Margin(5, 0.01, 1)  # for the costlier of two models
-VERY_CLEAR = Margin(5, 0.03, 1)  # for a stack to replace a model that has a certificate
+STACK = CLEAR._replace(or_error_ratio=0.995)  # for a stack to replace its leader
+VERY_CLEAR = Margin(5, 0.03, 1, or_error_ratio=0.98)  # and to replace an exact GP or a map's
+CLASS_STACK = Margin(1, 0.001)
 # A t can also gain by giving up rows that are hard to fit.
 NOISE = CLEAR._replace(error_ratio=1.08)
 LOG = Margin(5, 0.03, error_ratio=1.05)  # The mean in y's units must not suffer.
@@ -75,6 +81,7 @@ SKEWED_WARP = 2.0  # the same under a warp, where a t's tails also inflate the m
 NOISELESS = 1e-5  # of its start. With less noise a GP interpolates, and a blend would spoil that.
 NARROW, NARROW_NOISE, NARROW_ROWS = (96, 96, 96), 0.05, 2**16  # a network of half the work
 COARSE = 1.25  # the squared error from a small sample over that from all rows, if they add little
+LINEAR = 1.15  # the most squared error, over the best member's, at which a plane joins a stack
 TIED_SHARE = 0.5  # of the rows with one and the same y, above which the noise stays normal
 NOISE_SHARE = 0.3  # With less noise than this over the latent variance, errors are the function's.
 TAIL_GAIN, STACK_TAIL_GAIN = 0.01, 0.03  # nats a row by which a t describes the errors better
@@ -111,3 +118,15 @@ SPARE_GROUPS = 100  # With so many, some are held out whole even if no effect of
 EFFECT_NATS = 3.0  # what a term must add to the pilot's evidence
 EFFECT_CLEAR = 0.05  # the nats a row for which a category becomes a random effect
 EFFECT_STRONG = 0.1  # the same where it means the exact GP in place of a stack
+
+# Dated series.
+SERIES_FEWEST, SERIES_MOST = 5, 300_000  # rows of one series; its features are held in memory
+SERIES_EFFECTS = 40  # Each other column is a state, and time grows with the square of those.
+REGULAR, REPEATED = 0.6, 0.05  # the least share of gaps at the usual step, and the most of no gap
+SERIES_PILE = 0.15  # With more rows at its least or greatest value, a hurdle or a limit suits it.
+SERIES_PILOTS, SERIES_UNEXPLAINED = 8, 0.85  # Trees that leave less have found an interaction.
+SHARP_ROWS = 50_000  # Fewer rows can afford a yearly season with a value for every week.
+
+# Correlated targets. Every row of every target enters one exact GP.
+COUPLED_ROWS, COUPLED_COLUMNS = 1500, 30
+COUPLED_NATS = 1.5  # of evidence, for each target

@@ -3,6 +3,7 @@
 import errno
 import gc
 import io
+import logging
 import os
 import sys
 import warnings
@@ -64,6 +65,9 @@ def fit(
     resume: Annotated[
         bool, typer.Option("--resume", help="Carry on from the checkpoint of a fit that stopped.")
     ] = False,
+    check: Annotated[
+        bool, typer.Option(help="Whether to end with the error on rows that the fit did not see.")
+    ] = True,
     pattern: flags.Pattern,
     settings: flags.Settings,
     form: Format,
@@ -77,11 +81,12 @@ def fit(
 
     if columns.target:
         sources.refuse(pattern._asdict(), "a table with a target")
-        fitting.fit(settings, train, form, columns, output, resume)
+        fitting.fit(settings, train, form, columns, output, resume, check)
     else:
         given = {"drop": columns.drop, "type": columns.types, "class_weight": columns.class_weight}
         sources.refuse(
-            given | {"group": columns.group} | columns.noise._asdict(), "a point pattern"
+            given | {"group": columns.group, "sum_by": columns.sum_by} | columns.noise._asdict(),
+            "a point pattern",
         )
         patterns.fit(settings, train, form, pattern, output)
 
@@ -94,9 +99,19 @@ def predict(
     data: Annotated[list[Path] | None, typer.Argument(metavar="DATA", help=flags.FILES)] = None,
     output: Annotated[Path | None, flags.output("A file for the table; else stdout.")] = None,
     keep: Annotated[list[str] | None, column("A column to copy; repeatable.")] = None,
+    keep_all: Annotated[bool, typer.Option("--keep-all", help="Copy every column.")] = False,
     horizon: Annotated[
         int | None, typer.Option(help="Forecast this many calendar steps, in place of DATA.")
     ] = None,
+    future: Annotated[
+        Path | None, typer.Option(help="A table of the other columns on the dates to forecast.")
+    ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add each column's contribution to the prediction.")
+    ] = False,
+    components: Annotated[
+        bool, typer.Option("--components", help="Add the trend, each season and each effect.")
+    ] = False,
     level: Level = 0.95,
     latent: Annotated[
         bool, typer.Option("--latent", help="The spread of the function, without the noise.")
@@ -113,10 +128,14 @@ def predict(
         raise GaussureError("Give either DATA, a file of rows to predict, or --horizon.")
     from gaussure._cli import sources, using
 
-    if horizon is not None:
-        sources.refuse({"keep": keep} | noise._asdict(), "a forecast, which reads no file")
-    case = Case(model, data or [], None, noise, device, form)
-    using.predict(case, horizon, keep or [], flags.Asked(level, latent, exact_bounds), output)
+    if horizon is None:
+        sources.refuse({"future": future}, "DATA, which has the rows themselves")
+    else:
+        kept = {"keep": keep, "keep_all": keep_all}
+        sources.refuse(kept | noise._asdict(), "a forecast, which reads no file")
+    case = Case(model, data or ([future] if future else []), None, noise, device, form)
+    asked = flags.Asked(level, latent, exact_bounds, components, explain)
+    using.predict(case, horizon, None if keep_all else keep or [], asked, output)
 
 
 @app.command()
@@ -151,14 +170,58 @@ def evaluate(*, as_json: Json = False, level: Level = 0.95, folds: flags.Folds, 
 @grouped
 def report(
     *,
+    files: Annotated[
+        list[Path], typer.Argument(metavar="[MODEL] DATA", help="A model, if any. " + flags.FILES)
+    ],
     output: Annotated[Path, flags.output("The page to write.")] = Path("report.html"),
+    title: Annotated[str | None, typer.Option(help="The heading of the page.")] = None,
     level: Level = 0.95,
-    case: Case,
+    columns: flags.Columns,
+    device: flags.Device = "auto",
+    form: Format,
 ) -> None:
-    """Write one HTML page on how a model does. Give it rows that the fit did not see."""
+    """Write one HTML page on how a model does on DATA. With no MODEL, part of DATA fits one."""
+    from gaussure._cli import reporting
+
+    reporting.report(files, columns, device, form, title, level, output)
+
+
+@app.command()
+@grouped
+def suggest(
+    *,
+    runs: Annotated[
+        Path, typer.Argument(metavar="RUNS", help="The runs so far, if there are any.")
+    ],
+    experiment: flags.Experiment,
+    output: Annotated[Path | None, flags.output("A new file for the runs; else stdout.")] = None,
+    form: Format,
+) -> None:
+    """Propose the next runs of an experiment, to lower its target or else --maximize it."""
+    from gaussure._cli import suggesting
+
+    suggesting.suggest(runs, experiment, form, output)
+
+
+@app.command()
+@grouped
+def threshold(
+    *,
+    model: Model,
+    data: Annotated[list[Path] | None, typer.Argument(metavar="DATA", help=flags.FILES)] = None,
+    recall: Annotated[
+        float | None, typer.Option(help="The share of the second class in DATA to find.")
+    ] = None,
+    costs: Annotated[
+        tuple[float, float] | None, typer.Option(help="Those of a false alarm and of a miss.")
+    ] = None,
+    output: InPlace = None,
+    form: Format,
+) -> None:
+    """Choose the chance from which a model names the second of two classes."""
     from gaussure._cli import using
 
-    using.report(case, level, output)
+    using.threshold(Case(model, data or [], form=form), recall, costs, output or model)
 
 
 @app.command()
@@ -194,6 +257,9 @@ def main() -> None:
     gc.set_threshold(200_000)  # Otherwise collections take a sixth of the time of the imports.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as files are read, whatever the locale
+    log = logging.getLogger("gaussure")
+    log.setLevel(logging.INFO)
+    log.handlers[:] = [logging.StreamHandler()]
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
         try:

@@ -1,5 +1,6 @@
 """What the commands make of a classifier's probabilities."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,13 @@ from gaussure._cli.console import say
 from gaussure._cli.flags import Asked, Case
 from gaussure._cli.tables import Held, TableTask
 from gaussure._cli.task import Columns, Scores
-from gaussure._core.errors import counted
-from gaussure._estimators import class_scores, classes, conformal
+from gaussure._core.errors import GaussureError, counted
+from gaussure._estimators import class_scores, classes, conformal, intake
 
 
 class Classification(TableTask):
-    def __init__(self, gp: Any, case: Case) -> None:
-        super().__init__(gp, case)
+    def __init__(self, gp: Any, case: Case, keep: Sequence[str] = ()) -> None:
+        super().__init__(gp, case, keep)
         sources.refuse(case.noise._asdict(), "a fitted classifier")
         labels, kinds = gp._fitted.labels, {bool: "boolean", str: "category"}
         kind = bool if labels.several else type(labels.values[0])
@@ -24,7 +25,9 @@ class Classification(TableTask):
 
     def results(self, X: pa.Table, noise: dict[str, Any], asked: Asked) -> Columns:
         """The class, or each label; each probability; and the set, if it is calibrated."""
-        sources.refuse({"latent": asked.latent, "exact_bounds": asked.exact_bounds}, "classes")
+        sources.refuse(
+            {n: getattr(asked, n) for n in ("latent", "exact_bounds", "components")}, "classes"
+        )
         state = self.gp._fitted
         chances, names = classes.probabilities(state, X), np.array(state.names, object)
         each = {f"p_{name}": column for name, column in zip(names, chances.T, strict=True)}
@@ -33,7 +36,9 @@ class Classification(TableTask):
             words = {n.name: n.words for n in state.schema.notations if n.words}
             pairs = zip(names, (chances.T > 0.5).astype(int), strict=True)
             return {name: pa.array(words.get(name, usual)).take(on) for name, on in pairs} | each
-        result = {"class": pa.array(state.labels.array[chances.argmax(1)].tolist())} | each
+        result = {
+            "class": pa.array(state.labels.array[classes.decisions(state, chances)].tolist())
+        } | each
         if state.scores is None:
             return result
         sets = conformal.class_sets(chances, state.scores.cpu().numpy(), asked.level)
@@ -55,6 +60,19 @@ class Classification(TableTask):
             sets = conformal.class_sets(chances, state.scores.cpu().numpy(), level)
             result |= {"coverage": (sets * truth).sum(1).mean(), "set_size": sets.sum(1).mean()}
         return {"": result}
+
+    def update(self, force: bool) -> int:
+        rows = self.labelled()[1]
+        if not force and (
+            sign := self.gp._fitted.sketch.seen(
+                intake.more_classed(self.gp._fitted, rows.X, rows.y, None)[1].hashes
+            )
+        ):
+            raise GaussureError(
+                f"{sign}, and would count twice; give only new rows, or --force to add them."
+            )
+        self.gp.partial_fit(rows.X, rows.y)
+        return int(rows.counted.sum())
 
     def page(self, title: str, level: float) -> str:
         from gaussure.plot._report.classes import page

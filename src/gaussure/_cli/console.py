@@ -17,7 +17,7 @@ def say(message: str) -> None:
 def show(pairs: dict[str, object]) -> None:
     width = max(map(len, pairs))
     for name, value in pairs.items():
-        text = f"{value:.6g}" if isinstance(value, float) else str(value)
+        text = f"{value:.4g}" if isinstance(value, float) else str(value)
         print(f"{name:<{width}}  {printable(text)}")
 
 

@@ -4,11 +4,12 @@ import itertools
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaussure._cli import outputs, sources
+from gaussure._cli import outputs, sources, verdict
 from gaussure._cli.console import certify, say
 from gaussure._cli.flags import Columns, Format, Noise, Settings
 from gaussure._core.checkpoints import CheckpointFile
@@ -18,8 +19,10 @@ from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._inference.specification import Specification, specification
 from gaussure._tables.encode.labels import as_written
+from gaussure._tables.read.files import Sheet
 from gaussure._tables.read.kinds import KINDS
-from gaussure._tables.read.roles import Roles
+from gaussure._tables.read.roles import Roles, Sample
+from gaussure._tables.read.source import Source
 from gaussure.methods import Exact
 from gaussure.methods._finite import FiniteMethod
 
@@ -31,9 +34,10 @@ def fit(
     columns: Columns,
     output: Path,
     resume: bool,
+    check: bool,
 ) -> None:
     # A slip in a flag is reported before any file is read.
-    plan, asked = specification(settings._asdict()), dict(map(_type, columns.types or ()))
+    plan, asked = specification(settings._asdict()), dict(map(named_type, columns.types or ()))
     targets, drop = columns.target or [], columns.drop or []
     usual = None if plan.likelihood is None or plan.traits.classes else "number"
     processes = ProcessGroup.joined(settings.device)
@@ -44,26 +48,16 @@ def fit(
         else:
             warnings.simplefilter("ignore")
         began, source = time.perf_counter(), sources.source(paths, form, targets, processes)
-        sheet, noise = source.sheet, columns.noise
+        sheet, noise, rows = source.sheet, columns.noise, None
         roles = Roles.of(sheet, targets, drop, asked, noise._asdict(), usual, columns.group)
-        y = roles._replace(measures={}).sample(sheet).y
-        binary = not _asks_for_numbers(plan, noise) and all(k != "number" for _, k in roles.targets)
-        if binary and source.streams and _are_classes(y, binary):  # Other rows may hold a 2.
-            y = roles._replace(measures={}).sample(sheet := source.whole()).y
-        classes = _are_classes(y, binary) or bool(plan.traits.classes)
-        gp = _estimator(settings, columns.class_weight, noise, classes)
-        gp.set_params(column_types=roles.types)
+        gp, sheet = chosen(settings, plan, source, roles, columns)
         # Beside a device such as /dev/null there is no place for one.
         kept = checkpoint if processes.leaders(output.is_file() or not output.exists()) else None
         if isinstance(gp, GPRegressor):
-            gp._fit_source(source, roles, kept)
+            rows = gp._fit_source(source, roles, kept, columns.sum_by)
         elif processes.leads:
             rows = roles.sample(sheet := sheet if sheet.rows == source.rows else source.whole())
-            if (y := rows.y).num_columns == 1:
-                y = pa.table([as_written(sheet.column(*y.column_names), y[0])], y.column_names)
-            fitted = gp.fit(rows.X, y, **rows.noise, groups=rows.groups, checkpoint=kept)._fitted
-            schema = fitted.schema._with(notations=rows.notations, notes=sheet.notes)
-            gp._state = fitted._with(schema=schema)
+            fit_rows(gp, sheet, rows, kept)
     if not processes.leads:
         return
     gp.save(output)
@@ -74,10 +68,46 @@ def fit(
     state, seconds = gp._fitted, time.perf_counter() - began
     size = f"{counted(state.rows, 'row')} of {counted(len(state.schema.used), 'column')}"
     task = " as classes" * isinstance(gp, GPClassifier)
-    say(f"Fitted {size}{task} by {gp.method_} in {seconds:.1f} s, and wrote {output}.")
+    methods = ", ".join(dict.fromkeys(type(model.method).__name__ for model in state.fits))
+    say(f"Fitted {size}{task} by {methods} in {seconds:.1f} s, and wrote {output}.")
     if state.holds_rows:
         say(f"{output} holds training rows, so share it only with those who may see them.")
+    if check and rows and not settings.time_limit and processes.size == 1:
+        for line in verdict.lines(gp, rows):
+            say(line)
     certify(gp)
+
+
+def chosen(
+    settings: Settings, plan: Specification, source: Source, roles: Roles, columns: Columns
+) -> tuple[GPRegressor | GPClassifier, Sheet]:
+    """The estimator that suits the target, and the rows that were read to tell."""
+    sheet, noise = source.sheet, columns.noise
+    y = roles._replace(measures={}).sample(sheet).y
+    numbers = _asks_for_numbers(plan, noise) or columns.sum_by
+    binary = not numbers and all(kind != "number" for _, kind in roles.targets)
+    if binary and source.streams and _are_classes(y, binary):  # Other rows may hold a 2.
+        y = roles._replace(measures={}).sample(sheet := source.whole()).y
+    classes = _are_classes(y, binary) or bool(plan.traits.classes)
+    if columns.sum_by:
+        sources.refuse({"sum_by": classes}, "classes")
+        sources.refuse({"group": columns.group} | noise._asdict(), "sums over periods")
+    gp = _estimator(settings, columns.class_weight, noise, classes)
+    return gp.set_params(column_types=roles.types), sheet
+
+
+def fit_rows(
+    gp: Any, sheet: Sheet, rows: Sample, checkpoint: Any = None, which: Any = None
+) -> None:
+    """To a sheet's rows, or to those at the places `which`. Classes keep their spelling."""
+    notations = rows.notations
+    if isinstance(gp, GPClassifier) and (y := rows.y).num_columns == 1:
+        rows = rows._replace(
+            y=pa.table([as_written(sheet.column(*y.column_names), y[0])], y.column_names)
+        )
+    rows = rows if which is None else rows.take(which)
+    fitted = gp.fit(rows.X, rows.y, **rows.noise, groups=rows.groups, checkpoint=checkpoint)._fitted
+    gp._state = fitted._with(schema=fitted.schema._with(notations=notations, notes=sheet.notes))
 
 
 def _estimator(
@@ -121,7 +151,7 @@ def _are_classes(y: pa.Table, binary: bool) -> bool:
     return not any(numbers)
 
 
-def _type(flag: str) -> tuple[str, str]:
+def named_type(flag: str) -> tuple[str, str]:
     name, equals, kind = flag.rpartition("=")
     if not equals:
         raise GaussureError(f"--type takes COL=KIND, as in zip=category, not {brief(flag)}.")

@@ -77,6 +77,8 @@ class Asked(NamedTuple):
     level: float
     latent: bool = False
     exact_bounds: bool = False
+    components: bool = False
+    explain: bool = False
 
 
 class Columns(NamedTuple):
@@ -89,7 +91,7 @@ class Columns(NamedTuple):
         typer.Option(
             "--type",
             metavar="COL=KIND",
-            help="Read a column as number, category, boolean or date, or ignore it; repeatable.",
+            help="Read a column as number, category, boolean, date, text, series or ignore.",
         ),
     ] = None
     class_weight: Annotated[
@@ -97,6 +99,9 @@ class Columns(NamedTuple):
     ] = None
     group: Annotated[
         str | None, column("Labels of rows that belong together; new rows are of new groups.")
+    ] = None
+    sum_by: Annotated[
+        str | None, typer.Option(help="Sum the target by hour, day, week, month, quarter or year.")
     ] = None
     noise: Noise = Noise()
 
@@ -135,6 +140,9 @@ class Settings(NamedTuple):
     average: Annotated[
         bool, typer.Option(help="Whether to average over hyperparameters that are in doubt.")
     ] = True
+    holidays: Annotated[
+        str | None, typer.Option(metavar="COUNTRY", help="Mark its holidays, as in US or DE-BY.")
+    ] = None
     training: Annotated[str | None, typer.Option(help="For example 'Training(epochs=20)'.")] = None
     time_limit: Annotated[float | None, typer.Option(help="Seconds for the fit.")] = None
     random_state: Annotated[
@@ -155,9 +163,36 @@ class Folds(NamedTuple):
     ] = None
     group: Annotated[str | None, column("Cross-validate, keeping each group in one fold.")] = None
     forward: Annotated[str | None, column("Cross-validate forward along this time.")] = None
+    horizon: Annotated[
+        int | None,
+        typer.Option(help="Backtest forecasts of this many steps, from --folds origins."),
+    ] = None
 
 
-_GROUPS = (Format, Noise, Case, Columns, Pattern, Settings, Folds)
+class Experiment(NamedTuple):
+    """What may be varied, and to what end."""
+
+    target: Annotated[str, column("The result: empty while a run is pending, or 'failed'.")]
+    ranges: Annotated[
+        list[str] | None,
+        typer.Option("--range", metavar="COL=LOW:HIGH", help="An input; add :log or :int."),
+    ] = None
+    choice: Annotated[
+        list[str] | None, typer.Option(metavar="COL=A,B", help="An input that is a category.")
+    ] = None
+    limit: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL=LOW:HIGH", help="Limits on another result; one may be empty."),
+    ] = None
+    maximize: Annotated[bool, typer.Option("--maximize", help="Higher is better.")] = False
+    explore: Annotated[
+        bool, typer.Option("--explore", help="Improve the model everywhere, and not the result.")
+    ] = False
+    batch: Annotated[int, typer.Option("--count", help="How many runs to propose.")] = 1
+    seed: Annotated[int, typer.Option(help="The same seed gives the same runs.")] = 0
+
+
+_GROUPS = (Experiment, Format, Noise, Case, Columns, Pattern, Settings, Folds)
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

@@ -9,7 +9,11 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 from gaussure._cli.flags import Folds
 from gaussure._core.errors import GaussureError, brief, whole_number
+from gaussure._tables.encode.groups import label_codes
+from gaussure._tables.encode.series import dates_of
+from gaussure._tables.read.calendar import days
 from gaussure._tables.read.files import Sheet
+from gaussure._tables.read.roles import Sample
 from gaussure._tables.read.text import one_spelling
 
 
@@ -33,6 +37,23 @@ def splits(asked: Folds, sheet: Sheet, rows: Any) -> list[tuple[Any, Any]]:
     else:
         pairs = KFold(count, shuffle=True, random_state=0).split(keys)
     return [(rows[train], rows[test]) for train, test in pairs]
+
+
+def held_out(rows: Sample, most: int | None = None) -> tuple[Any, Any, str]:
+    """Training and test places, a fifth of them for the test, and those rows in words."""
+    places, random, dates = rows.counted.nonzero()[0], np.random.default_rng(0), dates_of(rows.X)
+    keys, words = np.arange(len(places)), "a random fifth of the rows"
+    if rows.groups is not None:
+        keys, words = label_codes(rows.groups)[places], "a fifth of the groups"
+    distinct, ranks = np.unique(keys, return_inverse=True)
+    ranks = random.permutation(len(distinct))[ranks]
+    if rows.groups is None and len(dates) == 1 and not rows.X[dates[0]].null_count:
+        times = np.unique(days(rows.X[dates[0]])[places], return_inverse=True)[1]
+        if times.max() >= 4:
+            ranks, words = times, "the last fifth of the dates"
+    test = ranks >= min(0.8 * (ranks.max() + 1), ranks.max())
+    train, held = (np.sort(random.permutation(places[side])[:most]) for side in (~test, test))
+    return train, held, words
 
 
 def _ranks(sheet: Sheet, name: str, rows: Any, ordered: bool) -> Any:

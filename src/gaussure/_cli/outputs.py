@@ -46,14 +46,14 @@ def check(output: Path, kind: Kind, inputs: Sequence[Path]) -> None:
             sources += map(str, expanded(path))
     if any(os.path.exists(p) and output.samefile(p) for p in sources):
         raise GaussureError(f"The output {output} is also an input; choose another name.")
-    if output.stat().st_size and (present := _kind_of(output)) != kind:
+    if output.stat().st_size and (present := kind_of(output)) != kind:
         raise GaussureError(
             f"The output {output} holds {f'a {present}' if present else 'something else'}, which "
             f"a {kind} would replace; choose another name, or delete it first."
         )
 
 
-def _kind_of(path: Path) -> Kind | None:
+def kind_of(path: Path) -> Kind | None:
     with path.open("rb") as file:
         opening = file.read(2**16)
     kinds = [kind for kind, form in _OPENINGS.items() if re.match(form, opening)]

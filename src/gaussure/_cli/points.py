@@ -1,6 +1,6 @@
 """What the commands make of a point process's intensity."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -17,12 +17,14 @@ _WHAT = "a point process"
 
 
 class Points(Task):
-    def __init__(self, gp: Any, case: Case) -> None:
-        super().__init__(gp, case)
+    def __init__(self, gp: Any, case: Case, keep: Sequence[str] = ()) -> None:
+        super().__init__(gp, case, keep)
         sources.refuse({"target": case.target} | case.noise._asdict(), _WHAT)
 
     def predictions(self, asked: Asked) -> Iterator[tuple[Sheet, Columns]]:
-        sources.refuse({"exact_bounds": asked.exact_bounds}, _WHAT)
+        sources.refuse(
+            {n: getattr(asked, n) for n in ("exact_bounds", "components", "explain")}, _WHAT
+        )
         sheet, places = self._places()
         yield sheet, sources.with_blanks(self.gp._predictions(places, asked.level), sheet.blank)
 

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gaussure._cli.flags import Asked
+from gaussure._cli import sources
+from gaussure._cli.flags import Asked, Folds
 from gaussure._cli.tables import Held, TableTask
 from gaussure._cli.task import Columns, Scores
 from gaussure._core.errors import GaussureError, brief, counted
-from gaussure._estimators import answers, intake, memory
+from gaussure._estimators import answers, forecasting, intake, memory
+from gaussure._estimators.backtest import Backtest, backtest
 from gaussure._estimators.intake import Measured
 from gaussure._tables.read.files import Sheet
 from gaussure._tables.read.roles import Sample
@@ -37,6 +39,8 @@ class Regression(TableTask):
                 *self.gp.exact_std_bounds(X),
             )
             parts |= zip(_EXACT, ends, strict=True)
+        for name, term in self.gp.components(X).items() if asked.components else ():
+            parts |= {f"component_{name}": term.mean, f"component_{name}_std": term.std}
         return self._by_target(parts)
 
     def draws(self, count: int, seed: int) -> Iterator[tuple[Sheet, Columns]]:
@@ -48,14 +52,13 @@ class Regression(TableTask):
         )
 
     def _by_target(self, parts: Columns) -> Columns:
-        state = self.gp._fitted
-        if len(targets := state.schema.targets) == 1:
-            return parts
-        return {
-            f"{target or j}_{name}": values[:, j]
-            for j, target in enumerate(targets)
-            for name, values in parts.items()
-        }
+        return forecasting.by_target(self.gp._fitted, parts)
+
+    def backtest(self, folds: Folds, level: float) -> Backtest:
+        sources.refuse({"group": folds.group, "forward": folds.forward}, "a backtest")
+        rows, origins = self.labelled()[1], 3 if folds.folds is None else folds.folds
+        rows = rows.take(rows.counted.nonzero()[0])
+        return backtest(self.gp._fitted, rows, self._refitted, folds.horizon or 0, origins, level)
 
     def pooled(self, parts: Held, level: float) -> dict[str, Scores]:
         totals, count = np.zeros(()), np.zeros(())

@@ -13,8 +13,11 @@ from gaussure._cli.flags import Asked, Folds
 from gaussure._cli.folds import splits
 from gaussure._cli.task import Columns, Scores, Task
 from gaussure._core.errors import GaussureError, brief, counted
-from gaussure._tables.encode.columns import Category, Column, Date, Levels
+from gaussure._core.names import fold
+from gaussure._estimators import forecasting
+from gaussure._tables.encode.columns import Category, Column, Levels
 from gaussure._tables.encode.schema import Schema
+from gaussure._tables.encode.series import summed
 from gaussure._tables.read.files import Sheet
 from gaussure._tables.read.roles import Roles, Sample
 from gaussure._tables.read.source import Source
@@ -24,6 +27,7 @@ Held = Iterable[tuple[Any, Sample]]  # states, each with rows to judge it on
 
 class TableTask(Task):
     target_kind: str
+    held: tuple[Sheet, Sample] | None = None  # rows to use in place of the case's files
 
     def results(self, X: pa.Table, noise: dict[str, Any], asked: Asked) -> Columns:
         raise NotImplementedError
@@ -32,27 +36,46 @@ class TableTask(Task):
         raise NotImplementedError
 
     def predictions(self, asked: Asked) -> Iterator[tuple[Sheet, Columns]]:
-        return self._answered(lambda rows: self.results(rows.X, rows.noise, asked))
+        return self._answered(lambda rows: self._with_reasons(rows.X, rows.noise, asked))
+
+    def _with_reasons(self, X: pa.Table, noise: dict[str, Any], asked: Asked) -> Columns:
+        results, state = self.results(X, noise, asked), self.gp._fitted
+        if not asked.explain:
+            return results
+        sources.refuse({"explain": "exposure" in noise}, "rows with an exposure")
+        base, values, names = self.gp.explain(X)
+        used = [j for j, column in enumerate(state.schema.columns) if column.width]
+        parts = {"base": base} | {f"due_to_{names[j]}": values[:, j] for j in used}
+        return results | (parts if state.labels else forecasting.by_target(state, parts))
 
     def _answered(self, answer: Callable[[Sample], Columns]) -> Iterator[tuple[Sheet, Columns]]:
         source = self._source()
+        for name in self.keep:
+            source.sheet.find(name)
         for sheet, rows in self._samples(source.sheet, source.sheets(), []):
             blank = sheet.blank
             rows = rows.take((~blank | blank.all()).nonzero()[0]) if blank.any() else rows
             yield sheet, sources.with_blanks(answer(rows), blank)
 
     def forecast(self, steps: int, asked: Asked) -> tuple[Columns, Columns]:
-        date, *others = used = self._schema.used
-        if others or not isinstance(date, Date):
-            raise GaussureError(
-                "--horizon needs a model whose only input is a date, and this one reads "
-                f"{brief([column.name for column in used])}; give a file of future rows, or fit "
-                "with --drop for the others and --type COL=date."
-            )
-        future = {date.name: date.future(steps)}
-        return future, self.results(pa.table(future), {}, asked)
+        state, known = self.gp._fitted, None
+        date, keys = forecasting.axes(state)
+        if self.case.data:
+            sheet = sources.load(self.case.data, self.case.form, self._known)
+            kinds = {
+                c.name: c.kind
+                for c in self._schema.used
+                if c not in (date, *keys) or fold(c.name) in map(fold, sheet.names)
+            }
+            known = sheet.parsed(kinds, self._schema.written)[0]
+        rows = forecasting.future_rows(state, steps, known)
+        results = self._with_reasons(forecasting.state_table(state, rows), {}, asked)
+        return {column.name: rows[column.name] for column in (*keys, date)}, results
 
     def scores(self, folds: Folds, level: float) -> dict[str, Scores]:
+        if self._schema.sum_by:
+            sources.refuse(folds._asdict(), "sums over periods, which --horizon tests")
+            return self.pooled([(self.gp._fitted, self.labelled()[1])], level)
         if folds == Folds():
             source, state = self._source(), self.gp._fitted
             parts = self._labelled_parts(source.sheet, source.sheets())
@@ -77,8 +100,13 @@ class TableTask(Task):
 
     def labelled(self) -> tuple[Sheet, Sample]:
         """All rows, with their targets."""
+        if self.held:
+            return self.held
         sheet = sources.load(self.case.data, self.case.form, self._known)
         (rows,) = self._labelled_parts(sheet, [sheet])
+        if period := self._schema.sum_by:
+            keys = [column.name for column in self._schema.used if column.kind == "series"]
+            rows = Sample(*summed(rows.X, rows.y, keys, period), {})
         return sheet, rows
 
     @property

@@ -1,6 +1,6 @@
 """What the commands ask of a fitted model. Each kind of estimator has a subclass."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gaussure._cli.flags import Asked, Case, Folds
@@ -12,8 +12,9 @@ Scores = dict[str, float]
 
 
 class Task:
-    def __init__(self, gp: Any, case: Case) -> None:
-        self.gp, self.case = gp, case
+    def __init__(self, gp: Any, case: Case, keep: Sequence[str] = ()) -> None:
+        """`keep` has the other columns that a file must have."""
+        self.gp, self.case, self.keep = gp, case, keep
 
     def predictions(self, asked: Asked) -> Iterator[tuple[Sheet, Columns]]:
         """Each piece of the data, with the results for its rows."""
@@ -30,6 +31,9 @@ class Task:
     def scores(self, folds: Folds, level: float) -> dict[str, Scores]:
         """By target."""
         raise NotImplementedError
+
+    def backtest(self, folds: Folds, level: float) -> Any:
+        raise GaussureError(f"A backtest needs a regression, and this is a {self.gp._kind}.")
 
     def page(self, title: str, level: float) -> str:
         """It imports the report, and so matplotlib, which the other commands do without."""

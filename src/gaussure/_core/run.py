@@ -1,6 +1,7 @@
 """The time budget, the log and the progress bar of one fit."""
 
 import contextlib
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from gaussure._core.processes import ProcessGroup
 
 T = TypeVar("T")
 Report = Callable[[str, float], None]
+_LOG_SECONDS = 20
 
 
 class Run:
@@ -72,6 +74,19 @@ class Run:
         self.history.append({"stage": stage, "step": step, "loss": loss, "seconds": seconds})
 
 
+def _logged() -> Report:
+    """Now and then a line for the logger "gaussure", so a short task says nothing."""
+    began = last = time.monotonic()
+
+    def report(stage: str, fraction: float) -> None:
+        nonlocal last
+        if time.monotonic() - last > _LOG_SECONDS:
+            last, done = time.monotonic(), f", {fraction:.0%} done" * bool(fraction)
+            logging.getLogger("gaussure").info("%s%s, after %.0f s.", stage, done, last - began)
+
+    return report
+
+
 @contextlib.contextmanager
 def reporter(verbose: object) -> Iterator[Report | None]:
     """A bar on a terminal or in a notebook. Elsewhere, True prints a line a stage."""
@@ -80,7 +95,7 @@ def reporter(verbose: object) -> Iterator[Report | None]:
     console = Console(stderr=True)
     visible = console.is_terminal or console.is_jupyter
     if not verbose or (verbose == "auto" and not visible):
-        yield None
+        yield _logged() if verbose else None
         return
     columns = TextColumn("{task.description}"), BarColumn(), TimeRemainingColumn(), "left"
     bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)

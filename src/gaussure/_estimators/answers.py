@@ -15,6 +15,7 @@ from gaussure._estimators.intake import Measured
 from gaussure._estimators.state import State
 from gaussure._estimators.tensors import Query
 from gaussure._models.ensemble import Fitted
+from gaussure._models.outputs import are_coupled
 from gaussure.likelihoods._base import LATENT, PLAIN, Observed
 from gaussure.likelihoods._distribution import Distribution, Several
 
@@ -160,7 +161,8 @@ class Functions:
 
     def __init__(self, state: State, count: int, seed: int) -> None:
         self._state = state
-        self._draws = [model.sample(count, seed + 2 * j) for j, model in enumerate(state.fits)]
+        apart = 0 if are_coupled(state.fits) else 2  # With one seed, the draws are joint.
+        self._draws = [model.sample(count, seed + apart * j) for j, model in enumerate(state.fits)]
         self.rank = self._draws[0].rank
 
     def __call__(self, X: Any) -> Any:

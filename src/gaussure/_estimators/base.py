@@ -16,6 +16,7 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from gaussure._auto import tasks
 from gaussure._auto.search import may_keep_rows, search
 from gaussure._core.checkpoints import Checkpoint, CheckpointFile, checksum
 from gaussure._core.data import Array, Rows
@@ -37,6 +38,7 @@ from gaussure._inference import specification as settings
 from gaussure._inference.specification import Specification
 from gaussure._models.ensemble import Fitted
 from gaussure._tables.encode.labels import LabelSet
+from gaussure.kernels import Coregional
 
 # Kept outside the estimators, which could not be pickled or copied with a lock inside.
 _LOCKS: "weakref.WeakKeyDictionary[object, threading.RLock]" = weakref.WeakKeyDictionary()
@@ -217,13 +219,13 @@ class TableEstimator(Estimator):
         stream: Stream | None = None,
     ) -> State:
         """`stream` has the other rows, if these are a sample."""
-        spec, schema, rows, blocks, origins, groups, labels = taken
+        spec, schema, rows, blocks, origins, groups, labels, gradients = taken
         device = resolve(self.device)
         spec = spec._replace(known_errors=rows.known is not None)
         with self._training(processes) as run:
             files = stream.source.checksum() if stream and checkpoint else None
             run.checkpoint = self._checkpoint(
-                checkpoint, processes, spec.seed, files, blocks, *rows
+                checkpoint, processes, spec.seed, files, blocks, gradients, *rows
             )
             targets = rows.targets(device, classes=labels is not None)
             if blocks is not None:
@@ -231,7 +233,11 @@ class TableEstimator(Estimator):
             learns = spec.optimize and (spec.kernel is None or spec.kernel._trains)
             if stream and learns and not may_keep_rows(spec, schema.width):
                 targets = stream.fed(schema, targets, run)
-            models = _searched(spec, targets, run)
+            if gradients is None:
+                models = _searched(spec, targets, run)
+            else:
+                slopes = torch.tensor(gradients, device=device)
+                models = (tasks.with_gradients(spec, targets[0], slopes, run),)
             del targets
             if processes.size > 1:  # The others' models need not equal the first's bit for bit.
                 processes.sharing("done")
@@ -252,7 +258,7 @@ class TableEstimator(Estimator):
             return state
         # Many rows are shared with the caller and not copied. The digest shows if they change.
         rows = (rows if origins is None else rows.take(origins))._replace(hashes=None)
-        copied = all(gp.posterior.grows for model in models for gp in model.members)
+        copied = state.grows
         pieces = Transient((copy.deepcopy(rows) if copied else rows,))
         return state._with(digest=digest(rows.filled()), pieces=pieces)
 
@@ -319,6 +325,8 @@ class TableEstimator(Estimator):
 
 def _searched(spec: Specification, targets: list[Rows], run: Run) -> tuple[Fitted, ...]:
     """A model for each target. Those with the same gaps are fitted together, on the same rows."""
+    if isinstance(spec.kernel, Coregional):
+        return tasks.coupled(spec, [*map(observed, targets)], run)
     alike: dict[bytes, list[int]] = {}
     for j, rows in enumerate(targets):
         alike.setdefault(rows.stored.y.isnan().cpu().numpy().tobytes(), []).append(j)
@@ -326,7 +334,8 @@ def _searched(spec: Specification, targets: list[Rows], run: Run) -> tuple[Fitte
     for places, side in run.shared([*alike.values()]):
         fits = search(spec, [observed(targets[j]) for j in places], side)
         models |= zip(places, fits, strict=True)
-    return tuple(models[j] for j in range(len(targets)))
+    alone = tuple(models[j] for j in range(len(targets)))
+    return tasks.best_of(spec, [*map(observed, targets)], alone, run) if len(alike) > 1 else alone
 
 
 def _baseline(rows: Labelled, labels: LabelSet | None, seed: int) -> Baseline | Logistic | None:

@@ -1,6 +1,7 @@
 """Scores of class probabilities. `truth` is 0/1 and shaped like them: (n, classes or labels)."""
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from gaussure._core.data import Array
 
@@ -37,4 +38,6 @@ def scores(chances: Array, truth: Array, several: bool) -> dict[str, float]:
         "log_loss": surprise(chances, truth, several).mean(),
         "calibration_error": np.average(np.abs(confidence - accuracy), weights=counts),
     }
+    if both := [j for j, own in enumerate(truth.T) if 0 < own.sum() < len(own)]:
+        rest["auc"] = np.mean([roc_auc_score(truth[:, j], chances[:, j]) for j in both])
     return {name: float(value) for name, value in (first | rest).items()}

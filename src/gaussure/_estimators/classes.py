@@ -27,7 +27,18 @@ def truth(state: State, y: Any, rows: int) -> tuple[Array, Any]:
 
 def probabilities(state: State, X: Any) -> Array:
     """(n, classes or labels)."""
-    rows, chances = state.schema.encode(X, "GPClassifier"), _likelihood(state)._probabilities
+    return of_encoded(state, state.schema.encode(X, "GPClassifier"))
+
+
+def decisions(state: State, chances: Array) -> Any:
+    """Each row's class, by its place."""
+    if state.threshold is None:
+        return chances.argmax(1)
+    return (chances[:, 1] >= state.threshold).astype(int)
+
+
+def of_encoded(state: State, rows: Encoded) -> Array:
+    chances = _likelihood(state)._probabilities
     added, parts = _imputed(state, rows), state.fits[0].marginal_mixture(rows.X)
     each = [w * chances(Marginals(f.mean, f.variance + added)) for w, f in parts]
     return _completed(state, torch.stack(each).sum(0))

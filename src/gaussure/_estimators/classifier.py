@@ -1,5 +1,6 @@
 """`GPClassifier`."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any, Self
@@ -11,7 +12,7 @@ from sklearn.base import ClassifierMixin
 
 from gaussure._core.data import Array
 from gaussure._core.errors import GaussureError, brief, positive_number
-from gaussure._estimators import classes, conformal, intake, summary
+from gaussure._estimators import classes, conformal, explaining, intake, summary, update
 from gaussure._estimators.base import TableEstimator
 from gaussure._estimators.records import hashed
 from gaussure._estimators.state import State
@@ -122,6 +123,96 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         self._replace(self._fitted_to(taken._replace(spec=spec), checkpoint), "Fitting again")
         return self
 
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Conditions on more rows. On a model that is not fitted, this is `fit`.
+
+        The classes, the encoding and the hyperparameters stay as they are, so the first rows must
+        hold every one of `classes`. Any calibration is voided, with a warning.
+
+        >>> gp = GPClassifier("RBF", optimize=False).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
+        >>> gp.partial_fit([[4], [5]], ["b", "b"]).predict([[4.5]]).tolist()
+        ['b']
+        """
+        with self._lock:
+            if not self.__sklearn_is_fitted__():
+                if (
+                    classes is not None
+                    and np.ndim(y) == 1
+                    and (lacking := {*np.ravel(classes).tolist()} - {*np.ravel(y).tolist()})
+                ):
+                    raise GaussureError(
+                        f"The first rows lack the class {brief(min(lacking))}; include one of each."
+                    )
+                return self.fit(X, y, sample_weight)
+            schema, rows = intake.more_classed(self._state, X, y, sample_weight)
+            self._replace(
+                update.updated(self._state, schema, rows, self._seed(None)), "Adding rows"
+            )
+        return self
+
+    def choose_threshold(
+        self, X: Any = None, y: Any = None, *, recall: float | None = None, costs: Any = None
+    ) -> Self:
+        """Sets `threshold_`, the chance from which `predict` names the second of two classes.
+
+        Give the `costs` of a false alarm and of a miss. Or give rows that the fit did not see, and
+        the share of the second class among them that is to be found, its `recall`.
+
+        >>> gp = GPClassifier("RBF", optimize=False).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
+        >>> gp.choose_threshold(costs=(1, 9)).threshold_
+        0.1
+        """
+        with self._lock:
+            if (state := self._fitted).labels.several or len(state.names) != 2:
+                raise GaussureError("A threshold is for two classes; use predict_proba for more.")
+            if (costs is None) == (recall is None):
+                raise GaussureError("Give either costs or a recall, with rows for the recall.")
+            if recall is None:
+                if np.shape(costs) != (2,):
+                    raise GaussureError(
+                        f"costs are those of a false alarm and of a miss, not {brief(costs)}."
+                    )
+                alarm, miss = (positive_number("A cost", cost) for cost in costs)
+                threshold = alarm / (alarm + miss)
+            else:
+                check_paired(X, y)
+                if X is None or positive_number("recall", recall) > 1:
+                    raise GaussureError("A recall is a share of at most 1, and needs rows X and y.")
+                chances = classes.probabilities(state, X)[:, 1]
+                if not len(
+                    found := np.sort(chances[classes.truth(state, y, len(chances))[0][:, 1] > 0])
+                ):
+                    raise GaussureError(f"No row is of the class {brief(state.names[1])}.")
+                threshold = float(found[-max(math.ceil(recall * len(found) - 1e-9), 1)])
+            self._state = state._with(threshold=threshold)
+        return self
+
+    @property
+    def threshold_(self) -> float | None:
+        """What `choose_threshold` set; None if `predict` names the likeliest class."""
+        return self._fitted.threshold
+
+    def explain(
+        self, X: Any, *, target: Any = None, background: Any = None
+    ) -> explaining.Explanation:
+        """Each column's Shapley value for the probability of the class `target`.
+
+        By default that is the second of two classes, and among more each row's likeliest. The
+        result and `background` are as in `GPRegressor.explain`.
+
+        >>> gp = GPClassifier("RBF", optimize=False).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
+        >>> bool(gp.explain([[9]]).values[0, 0] > 0)
+        True
+        """
+        state = self._fitted
+        place = 1 if len(state.names) == 2 and not state.labels.several else None
+        if target is not None:
+            listed = state.names if isinstance(target, str) else [*state.labels.values]
+            if target not in listed:
+                raise GaussureError(f"{brief(target)} is none of the classes {brief(state.names)}.")
+            place = listed.index(target)
+        return explaining.explained(state, X, background, place)
+
     def predict_proba(self, X: Any) -> Array:
         """(n, classes), in the order of `classes_`; or (n, labels), each label's chance.
 
@@ -141,7 +232,7 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         chances, labels = self.predict_proba(X), self._fitted.labels
         if labels.several:
             return (chances > 0.5).astype(labels.dtype)
-        return labels.array[chances.argmax(1)]
+        return labels.array[classes.decisions(self._fitted, chances)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows with a label whose class, or every label, is predicted right.
@@ -205,7 +296,10 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
 
     def _summary(self, state: State) -> dict[str, Any]:
         labels = state.labels
-        return summary.of_table(state, {"classes": None if labels.several else labels.values})
+        chosen = {} if state.threshold is None else {"threshold": state.threshold}
+        return summary.of_table(
+            state, {"classes": None if labels.several else labels.values} | chosen
+        )
 
     def _try_out(self) -> None:
         self.predict(row := self._state.schema.made_up())

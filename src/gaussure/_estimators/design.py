@@ -5,18 +5,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussure._auto import groups as auto
+from gaussure._auto import series as structural
 from gaussure._core.data import Array, RandomEffect, numpy_generator
-from gaussure._core.errors import GaussureError, warn
+from gaussure._core.errors import GaussureError, brief, warn
 from gaussure._core.names import find_column
 from gaussure._core.parameters import duration_in, map_parameters
 from gaussure._inference.specification import Specification
-from gaussure._tables.encode import encoding
+from gaussure._tables.encode import encoding, series
 from gaussure._tables.encode.arrays import Inputs
 from gaussure._tables.encode.columns import Levels
 from gaussure._tables.encode.encoding import Coding, Learned
 from gaussure._tables.encode.groups import Places, numbered, row_codes
+from gaussure._tables.read.kinds import typed
 from gaussure.kernels import Kernel
 from gaussure.kernels._group import Group, leaves
+from gaussure.kernels._series import InTime
 
 _CYCLIC = ("period", "frequency")
 
@@ -33,9 +36,65 @@ def encoded(
     """`many` lets a category of many levels be a random effect, if the model can have one."""
     many = many and _takes_effects(spec, y) and not auto.fixes_columns(spec)
     coding = _coding(spec.kernel, given.names, many)._replace(
-        places=not (spec.kernel or spec.method)
+        places=not (spec.kernel or spec.method), holidays=spec.holidays
     )
     return encoding.learn(given, y, names, types, not _keeps_time(spec.kernel), spec.seed, coding)
+
+
+def as_series(
+    spec: Specification, given: Inputs, y: Array, guide: Array, names: Any, types: Any
+) -> Design | None:
+    """For a table that is to get the structural model."""
+    kinds = encoding.kinds_of(given, types)
+    keys = [name for name, kind in kinds.items() if kind == "series"]
+    if isinstance(given.cells, np.ndarray) and not any(kinds.values()):
+        return None
+    if not (keys or structural.is_open(spec)):
+        return None
+    # Reading a large table twice would be slow, so its first rows show whether it has a date.
+    head = typed(
+        given.table().slice(0, 1000), {n: k for n, k in kinds.items() if k in (None, "date")}
+    )
+    if len(dates := series.dates_of(head)) != 1:
+        if keys:
+            raise GaussureError(
+                f"Series need one column of dates, and this table has {len(dates)}."
+            )
+        return None
+    table, free = typed(given.table(), kinds), [name for name, kind in kinds.items() if not kind]
+    asked, notes = bool(keys), dict[str, str]()
+    if not asked and (keys := series.inferred_keys(table, free)):
+        notes[keys[0]] = (
+            f"Read each value of {' and '.join(map(brief, keys))} as a series of its own."
+        )
+    fixed = series.static(table, keys, free) if keys else []
+    notes |= {
+        n: f"Left out the column {brief(n)}, which is constant in each series." for n in fixed
+    }
+    kinds |= dict.fromkeys(keys, "series") | dict.fromkeys(fixed, "ignore")
+    learned = encoded(spec, given, guide, names, {n: k for n, k in kinds.items() if k}, False)
+    if (layout := structural.layout_of(spec, learned.schema, learned.X, y, asked)) is None:
+        return None
+    columns = tuple(c._with(note=notes.get(c.name, c.note)) for c in learned.schema.columns)
+    schema = learned.schema._with(encoders=columns, columns=columns)
+    return Design(
+        spec._replace(metadata=schema.metadata, series=layout),
+        learned._replace(schema=schema),
+        None,
+    )
+
+
+def with_repeats_noted(learned: Learned) -> Learned:
+    """For a table whose one input is a date, which may hold transactions."""
+    (date, *others), X = learned.schema.used, learned.X
+    if others or date.kind != "date" or len(np.unique(X[:, 0])) > 0.9 * len(X):
+        return learned
+    note = (
+        f"Dates repeat in {brief(date.name)}, so a prediction is for one row and not for a total; "
+        "to forecast totals, sum the rows first, as --sum-by does."
+    )
+    columns = tuple(c._with(note=note) if c is date else c for c in learned.schema.columns)
+    return learned._replace(schema=learned.schema._with(encoders=columns, columns=columns))
 
 
 def is_grouped(spec: Specification, groups: Array | None) -> bool:
@@ -127,7 +186,7 @@ def _coding(kernel: Kernel | None, names: list[str], many: bool) -> Coding:
 
 def _keeps_time(kernel: Kernel | None) -> bool:
     """Whether a kernel has cycles or durations of its own, and so wants dates as they are."""
-    signs: list[object] = []
+    signs: list[object] = [isinstance(leaf, InTime) for leaf in leaves(kernel)]
     if kernel is not None:
         map_parameters(kernel, lambda h, role: signs.append(role in _CYCLIC or duration_in(h)))
     return any(signs)

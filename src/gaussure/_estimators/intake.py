@@ -24,8 +24,10 @@ from gaussure._tables.encode.encoding import Learned
 from gaussure._tables.encode.groups import Places, numbered, read_groups, row_codes
 from gaussure._tables.encode.labels import LabelSet, read_labels
 from gaussure._tables.encode.schema import Encoded, Schema
+from gaussure.kernels import RBF
 from gaussure.likelihoods import Bernoulli
 from gaussure.likelihoods._base import Traits
+from gaussure.likelihoods._distribution import as_floats
 
 
 class NoTargetsError(GaussureError):
@@ -105,6 +107,7 @@ class Intake(NamedTuple):
     origins: Places | None = None  # each given row's place among `rows`, if copies were left out
     groups: int = 0  # how many the user named
     labels: Any = None  # a classifier's `LabelSet`
+    gradients: Array | None = None  # shaped like X
 
 
 def first(
@@ -122,9 +125,44 @@ def first(
         guide = np.sqrt(rate)  # whose noise is about the same at every rate
     if np.isnan(guide.min()):
         guide = np.where(np.isnan(guide), np.nanmean(guide, 0), guide)
-    taken, learned = _learned(spec, given, rows, guide, names, types, rows.y)
+    if groups is None and (dated := design.as_series(spec, given, rows.y, guide, names, types)):
+        spec, learned, _ = dated
+        hashes = hashed(learned.schema.unfilled(given), rows.y)
+        taken = Intake(spec, learned.schema, rows._replace(X=learned.X, hashes=hashes))
+    else:
+        taken, learned = _learned(spec, given, rows, guide, names, types, rows.y)
+        taken = taken._replace(schema=design.with_repeats_noted(learned).schema)
     imputation = None if linked else learned.imputation_variance(taken.rows.y, spec.seed)
     return taken._replace(rows=taken.rows._replace(imputation=imputation))
+
+
+def with_gradients(
+    X: Any, y: Any, measured: Measured, types: Any, spec: Specification, gradients: Any
+) -> Intake:
+    """Every row keeps its place, and every column is a number."""
+    check_paired(X, y, *measured, gradients)
+    given = read_inputs(X)
+    slopes = as_floats(
+        "gradients", gradients.detach().cpu() if hasattr(gradients, "detach") else gradients
+    )
+    slopes = slopes[:, None] if slopes.ndim == 1 else slopes
+    if slopes.shape != tuple(given.cells.shape):
+        raise GaussureError(
+            f"gradients has shape {np.shape(gradients)} and X {tuple(given.cells.shape)}; give a "
+            "derivative for each cell of X, with NaN where it is not known."
+        )
+    if {*map(str, labels := [*getattr(gradients, "columns", ())])} == {*given.names}:
+        slopes = slopes[:, [[*map(str, labels)].index(name) for name in given.names]]
+    plain = spec._replace(optimize=False, kernel=RBF())
+    taken = first(X, y, measured, dict.fromkeys(given.names, "number") | dict(types or {}), plain)
+    if taken.rows.y.shape != (len(slopes), 1) or np.isinf(slopes).any():
+        raise GaussureError(
+            "Gradients must be finite, and need one target that every row has, with a weight "
+            "above zero; leave the other rows out."
+        )
+    if not taken.schema.plain or taken.rows.imputation is not None:
+        raise GaussureError("Gradients need every cell of X to be a number; leave the others out.")
+    return taken._replace(spec=spec._replace(metadata=taken.spec.metadata), gradients=slopes)
 
 
 def classed(
@@ -207,6 +245,26 @@ def more(
             imputation=np.stack([inputs.imputation_variance(m.function) for m in state.fits], 1)
         )
     return state.schema.joined_by(given), rows
+
+
+def more_classed(state: State, X: Any, y: Any, weight: Any) -> tuple[Schema, Labelled]:
+    """The same for a classifier."""
+    check_paired(X, y, weight)
+    given, labels = state.schema.matched(X, "GPClassifier"), state.labels
+    cells, present, names = read_labels(y, len(given.cells))
+    weight = read_row_values("sample_weight", weight, len(cells))
+    cells = state.schema.in_order(cells, names)[keep := _counted(present, weight)]
+    outputs = labels.outputs(cells)
+    codes = outputs if labels.several else labels.codes(cells)[:, None]
+    if (codes < 0).any():
+        raise GaussureError(
+            f"{brief(cells.tolist()[codes.argmin()][0])} is a class that the fit never saw; fit "
+            "again on all the rows."
+        )
+    unfilled = state.schema.unfilled(given := given.rows(keep))
+    weight, skipped = None if weight is None else weight[keep], int((~present).sum())
+    rows = Labelled(state.schema.completed(unfilled).X, outputs, weight, None, None, skipped)
+    return state.schema.joined_by(given), rows._replace(hashes=hashed(unfilled, codes))
 
 
 def encoded(

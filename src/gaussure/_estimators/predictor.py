@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
 from gaussure._core.data import Array
 from gaussure._core.errors import GaussureError, whole_number
-from gaussure._estimators import answers, intake, memory
+from gaussure._estimators import answers, explaining, forecasting, intake, memory
 from gaussure._estimators.answers import Functions
 from gaussure._estimators.base import TableEstimator
 from gaussure._estimators.intake import Measured
@@ -90,6 +91,49 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator):  # type: igno
         """
         measured = Measured(sample_weight, noise_variance, exposure)
         return answers.intervals(self._fitted, X, level, latent, measured)[1:]
+
+    def forecast(self, horizon: int, future: Any = None, level: float = 0.95) -> pa.Table:
+        """The next `horizon` steps of each series, as an Arrow table in y's units.
+
+        Its columns are `series` if the model has several, `date`, `mean`, `median`, `std`, and the
+        `lower` and `upper` ends of the interval at `level`. If the model reads other columns,
+        `future` is a table of their values, with the date and any series beside them.
+
+        >>> import pyarrow as pa
+        >>> from gaussure import GPRegressor
+        >>> years = pa.table({"year": [f"{year}-01-01" for year in range(2010, 2020)]})
+        >>> GPRegressor().fit(years, np.arange(10.0)).forecast(2)["mean"].to_numpy().round(1)
+        array([10., 11.])
+        """
+        return forecasting.forecast(self._fitted, horizon, future, level)
+
+    def components(self, X: Any) -> dict[str, Distribution]:
+        """The `Distribution` (n,) of each term of a sum of kernels, by name.
+
+        For a dated series those are the trend, each season and each effect. Their means are in y's
+        units and add up to `predict`. Under a link they add up to the function behind it.
+
+        >>> from gaussure import GPRegressor
+        >>> gp = GPRegressor("RBF() + Linear()", optimize=False).fit([[0], [1], [2]], [1, 3, 2])
+        >>> list(gp.components([[0.5]]))
+        ['mean', 'RBF', 'Linear']
+        """
+        return forecasting.components_of(self._fitted, X)
+
+    def explain(self, X: Any, *, background: Any = None) -> explaining.Explanation:
+        """Each column's Shapley value at each row, in y's units.
+
+        The result has `base` (n,), `values` (n, columns) and `columns`, and a row's base and values
+        add up to `predict`. The base is the prediction for a typical row, or the mean over the rows
+        of `background`. With more than eight columns the values are estimates.
+
+        >>> from gaussure import GPRegressor
+        >>> X = np.random.default_rng(0).normal(size=(30, 2))
+        >>> gp = GPRegressor("Linear").fit(X, X @ [3, -1])
+        >>> gp.explain([[1, 2]], background=[[0, 0]]).values.round(2)
+        array([[ 3., -2.]])
+        """
+        return explaining.explained(self._fitted, X, background)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> float:
         """The R² of the mean, on the rows of X (n, columns) that have a target in y (n,).

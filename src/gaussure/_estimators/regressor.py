@@ -16,9 +16,10 @@ from gaussure._estimators.state import State
 from gaussure._inference import specification as settings
 from gaussure._inference.specification import Specification, Training
 from gaussure._models.gp import GP
+from gaussure._tables.encode import series
 from gaussure._tables.read.origin import Reading
 from gaussure._tables.read.paths import expanded
-from gaussure._tables.read.roles import Roles
+from gaussure._tables.read.roles import Roles, Sample
 from gaussure._tables.read.source import Source
 from gaussure.kernels import Kernel
 from gaussure.likelihoods import Poisson
@@ -48,7 +49,9 @@ class GPRegressor(Predictor):
         target_transform: "log" models log y, "logit" the logit of a share, and "none" y itself.
             "auto" tries them, and looks for limits, if kernel, method and likelihood are "auto".
         column_types: overrides what is inferred, as in `{"zip": "category"}`. The types are
-            "number", "category", "boolean", "date" and "ignore"; keys are names or positions.
+            "number", "category", "boolean", "date", "text", "series" and "ignore"; keys are names
+            or positions.
+        holidays: a country's code, as "US" or "DE-BY", whose public holidays the dates are to mark.
         training: a `Training`, to override the optimiser's defaults.
         time_limit: seconds for the fit. Training is shortened to meet it, so the result
             then depends on the machine; the final passes over the rows always run.
@@ -76,6 +79,7 @@ class GPRegressor(Predictor):
         average: bool | str = "auto",
         target_transform: str = "auto",
         column_types: Mapping[str | int, str] | None = None,
+        holidays: str | None = None,
         training: Training | str | None = None,
         time_limit: float | None = None,
         device: str | torch.device = "auto",
@@ -91,6 +95,7 @@ class GPRegressor(Predictor):
         self.average = average
         self.target_transform = target_transform
         self.column_types = column_types
+        self.holidays = holidays
         self.training = training
         self.time_limit = time_limit
         self.device = device
@@ -106,6 +111,7 @@ class GPRegressor(Predictor):
         *,
         exposure: Any = None,
         groups: Any = None,
+        gradients: Any = None,
         checkpoint: Any = None,
     ) -> Self:
         """Fits the model. An error or an interrupt leaves the previous fit in place.
@@ -121,6 +127,7 @@ class GPRegressor(Predictor):
                 mean `Poisson`. Under that or `Binomial`, a row of weight 2 counts as two rows.
             groups: (n,), a label that rows share if they belong together, as a patient's do. Rows
                 to be predicted are taken to be of new groups.
+            gradients: (n, columns), the derivatives of y, with NaN where one is not known.
             checkpoint: a file that the fit keeps its progress in, and carries on from if it exists.
 
         >>> gp = GPRegressor("RBF", optimize=False)
@@ -131,7 +138,12 @@ class GPRegressor(Predictor):
             self._specification(exposure),
             Measured(sample_weight, noise_variance, exposure),
         )
-        taken = intake.first(X, y, measured, self.column_types, spec, groups)
+        if gradients is None:
+            taken = intake.first(X, y, measured, self.column_types, spec, groups)
+        elif groups is None:
+            taken = intake.with_gradients(X, y, measured, self.column_types, spec, gradients)
+        else:
+            raise GaussureError("Give gradients or groups, not both.")
         self._replace(self._fitted_to(taken, checkpoint), "Fitting again")
         return self
 
@@ -198,18 +210,31 @@ class GPRegressor(Predictor):
         source = Source(expanded(paths), reading, targets, ProcessGroup.joined(self.device))
         types = {str(name): kind for name, kind in (self.column_types or {}).items()}
         roles = Roles.of(source.sheet, targets, drop, types, measures, "number", groups)
-        return self._fit_source(source, roles, checkpoint)
+        self._fit_source(source, roles, checkpoint)
+        return self
 
-    def _fit_source(self, source: Source, roles: Roles, checkpoint: Any) -> Self:
+    def _fit_source(
+        self, source: Source, roles: Roles, checkpoint: Any, sum_by: str | None = None
+    ) -> Sample:
+        """Gives the rows that were fitted in memory."""
         spec, processes = self._specification(roles.measures.get("exposure")), source.processes
-        spec = spec._replace(seed=processes.leaders(spec.seed))
-        rows, sheet, stream = streaming.sampled(source, roles, spec)
+        spec, stream = spec._replace(seed=processes.leaders(spec.seed)), None
+        if sum_by:
+            rows = roles.sample(sheet := source.whole())
+            keys = [name for name, kind in roles.inputs.items() if kind == "series"]
+            X, y = series.summed(rows.X, rows.y, keys, sum_by)
+            rows, roles = (
+                rows._replace(X=X, y=y),
+                roles._replace(inputs=dict.fromkeys(keys, "series")),
+            )
+        else:
+            rows, sheet, stream = streaming.sampled(source, roles, spec)
         spec, measured = spec._replace(streams=bool(stream)), Measured(**rows.noise)
         taken = intake.first(rows.X, rows.y, measured, roles.types, spec, rows.groups)
         state = self._fitted_to(taken, checkpoint, processes, stream)
-        schema = state.schema._with(notations=rows.notations, notes=sheet.notes)
+        schema = state.schema._with(notations=rows.notations, notes=sheet.notes, sum_by=sum_by)
         self._replace(state._with(schema=schema), "Fitting again")
-        return self
+        return rows
 
     def _specification(self, exposure: Any) -> Specification:
         spec = settings.specification(self.get_params(deep=False))

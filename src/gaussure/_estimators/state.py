@@ -32,6 +32,7 @@ class State(Value, tag="State"):
     domain: Domain | None = None  # of a point process
     copies: int = 0  # rows of the fit that were left out as copies of others
     groups: int = 0  # how many the fit was given
+    threshold: float | None = None  # the chance from which the second of two classes is named
     pieces: ClassVar[Transient] = Transient()  # the training rows, as each call brought them
 
     @property
@@ -52,12 +53,12 @@ class State(Value, tag="State"):
 
     @property
     def holds_rows(self) -> bool:
-        return any(gp.holds_rows for model in self.fits for gp in model.members)
+        return any(model.holds_rows for model in self.fits)
 
     @property
     def grows(self) -> bool:
         """Whether its size follows the number of rows."""
-        return all(gp.posterior.grows for model in self.fits for gp in model.members)
+        return all(model.grows for model in self.fits)
 
     @property
     def notes(self) -> list[str]:

@@ -30,6 +30,7 @@ from gaussure._tables.encode.schema import Schema
 from gaussure._tables.read.files import Sheet
 from gaussure._tables.read.roles import Roles, Sample
 from gaussure._tables.read.source import Source
+from gaussure.kernels import Coregional
 from gaussure.likelihoods._base import Traits
 
 FED_ROWS, FED_CELLS = 1_500_000, 2**24  # the most that a process keeps to train on
@@ -50,7 +51,8 @@ def sampled(
         return intake.first(*given).schema.width
 
     sums = not spec.traits.hurdle and (spec.method is None or spec.method._traits.streams)
-    if roles.group or not (source.streams and sums):
+    sums = sums and not isinstance(spec.kernel, Coregional)
+    if roles.group or "series" in roles.inputs.values() or not (source.streams and sums):
         return roles.sample(sheet := source.whole()), sheet, None
     if names := encoding.discrete(roles.sample(source.sheet).X, roles.inputs):
         source.draw_levels(names)

@@ -2,13 +2,17 @@
 
 import warnings
 
+from gaussure._core.data import Rows
 from gaussure._core.errors import ApproximationWarning
 from gaussure._core.linalg import JITTERED
 from gaussure._estimators import memory
 from gaussure._estimators.intake import Labelled, observed
 from gaussure._estimators.state import State
+from gaussure._inference import panel
+from gaussure._models import outputs
 from gaussure._models.ensemble import Fitted
 from gaussure._models.gp import GP
+from gaussure._models.panel import Panel
 from gaussure._tables.encode.schema import Schema
 
 _FEWEST = 20  # A program may well add a few rows again, as when it repeats a measurement.
@@ -17,8 +21,13 @@ _FEWEST = 20  # A program may well add a few rows again, as when it repeats a me
 def updated(state: State, schema: Schema, rows: Labelled, seed: int) -> State:
     if len(rows.y) >= _FEWEST and (sign := memory.seen(state, rows)):
         warnings.warn(f"{sign}, so they now count twice; give only new rows.", stacklevel=4)
-    pairs = zip(state.fits, map(observed, rows.targets(state.fits[0].lead.device)), strict=True)
-    models = tuple(model.update(target, seed) if len(target) else model for model, target in pairs)
+    targets = rows.targets(state.fits[0].lead.device, classes=state.labels is not None)
+    targets = targets if state.labels else [*map(observed, targets)]
+    if outputs.are_coupled(state.fits):
+        models = outputs.updated(state.fits, targets, seed)
+    else:
+        pairs = zip(state.fits, targets, strict=True)
+        models = tuple(_joined(model, own, seed) if len(own) else model for model, own in pairs)
     report(state.fits, models)
     state = state._with(
         fits=models, schema=schema, scores=None, skipped=state.skipped + rows.skipped
@@ -26,9 +35,15 @@ def updated(state: State, schema: Schema, rows: Labelled, seed: int) -> State:
     return memory.joined_by(state, rows)
 
 
+def _joined(model: Fitted, rows: Rows, seed: int) -> Fitted:
+    return panel.joined(model, rows, seed) if isinstance(model, Panel) else model.update(rows, seed)
+
+
 def report(olds: tuple[Fitted, ...], news: tuple[Fitted, ...]) -> None:
     """Warns of what the new rows have made less exact."""
     for old, new in zip(olds, news, strict=True):
+        if isinstance(new, Panel):
+            continue
         # The members of an average are alike in this, and some may have been dropped.
         for before, after in zip(old.members, new.members, strict=False):
             _report(before, after)

@@ -31,7 +31,7 @@ def of(fit: Fit, drawn: Samples) -> Estimates:
     """Normal on the log scale, from Laplace's approximation and any samples."""
     if not fit.spec.optimize:
         return {}
-    prior, precision, _ = fit.laplace
+    prior, precision, *_ = fit.laplace
     samples, weights = drawn
     centre = weights @ samples / (total := weights.sum() + _WORTH)
     squares = weights @ samples**2 + _WORTH * np.linalg.inv(precision).diagonal()

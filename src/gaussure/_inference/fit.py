@@ -12,7 +12,15 @@ from gaussure._core.linalg import JITTERED
 from gaussure._core.parameters import any_free, at_start, moved_to
 from gaussure._core.run import Run
 from gaussure._core.values import Transient
-from gaussure._inference import adamw, approximation, networks, readout, stacking, tolerance
+from gaussure._inference import (
+    adamw,
+    approximation,
+    boosting,
+    networks,
+    readout,
+    stacking,
+    tolerance,
+)
 from gaussure._inference.hyperparameters import maximised, warm_start
 from gaussure._inference.noise import Reweighting
 from gaussure._inference.specification import Specification, Split, Training
@@ -48,7 +56,12 @@ def fit(
     if spec.members:
         shares = run.part(0.9).shared(spec.members)
         members = zip(*(fit(member, targets, side, split) for member, side in shares), strict=True)
-        return [stacking.stack(*pair) for pair in run.shared(list(members))]
+        return [
+            stacking.stack(
+                each, side, boosting.grown(each, side, True) if spec.method.trees else None
+            )
+            for each, side in run.shared(list(members))
+        ]
     if start is None or spec.retrain:
         reweights = spec.traits.additive and not spec.traits.conjugate
         fits = _trained(spec, targets, run.part(0.85) if reweights else run, split, start)

@@ -26,6 +26,7 @@ class Laplace(NamedTuple):
     prior: Prior
     precision: Array
     occam: float  # what turns the log evidence at the mode into that of the whole kernel
+    fitted: float = 0.0  # how many of the parameters the rows decide, and not the prior
 
 
 def covariance(prior: Prior, data: Data) -> Tensor:
@@ -46,8 +47,9 @@ def laplace(prior: Prior, rows: Rows, seed: int) -> Laplace:
     information = sum(_information(vector, output, most, seed) for output in some)
     origin = np.zeros(size)
     precision = information * len(outputs) / len(some) + vector.hyperprior.precision(origin)
+    fitted = size - np.trace(np.linalg.solve(precision, vector.hyperprior.precision(origin)))
     volume = size * math.log(2 * math.pi) - np.linalg.slogdet(precision)[1]
-    return Laplace(prior, precision, vector.hyperprior(origin)[0] + volume / 2)
+    return Laplace(prior, precision, vector.hyperprior(origin)[0] + volume / 2, fitted)
 
 
 def _information(vector: ParameterVector[Prior], rows: Rows, most: int, seed: int) -> Array:

@@ -65,6 +65,7 @@ class Specification(NamedTuple):
     transform: str = "none"  # the scale that the rows are on, or are to be put on
     metadata: ColumnMetadata = ColumnMetadata()
     average: bool = False
+    holidays: str | None = None
 
     # No argument of an estimator sets the rest.
     members: tuple[Any, ...] = ()  # of a `Stack`, each a specification
@@ -78,6 +79,7 @@ class Specification(NamedTuple):
     gated: bool = False  # A stack's gate will rescale the noise.
     stop_after: Literal["training", "conditioning", "certifying"] = "certifying"
     known_errors: bool = False  # whether the user gave any, which are in the target's own units
+    series: Any = None  # the `Layout` of a table that is to get the structural model
     pilots: tuple[Any, ...] = ()  # fits that have been made, which a search need not repeat
     knee: float | None = None  # of a log scale that "auto" chose
     unbiased: bool = False  # Known errors were warped by a pilot's predictions.
@@ -144,6 +146,7 @@ def specification(settings: dict[str, Any]) -> Specification:
         mean=one_of("mean", settings["mean"], MEANS),
         tolerance=optional_number("tolerance", settings.get("tolerance")),
         optimize=bool(settings["optimize"]),
+        holidays=settings.get("holidays"),
         training=choice("training", settings["training"]) or Training(),
         seed=seed(settings["random_state"]),
         transform=one_of("target_transform", settings.get("target_transform", "none"), TRANSFORMS),
@@ -191,7 +194,7 @@ def choice(what: str, given: object) -> Any:
             f"{brief(given)}."
         )
     if isinstance(value, Stack) and value.members:
-        return Stack([_member(parts) for parts in value.members])
+        return Stack([_member(parts) for parts in value.members], trees=value.trees)
     return value
 
 

@@ -96,6 +96,7 @@ class Fit(WithConstants):
     model: Any = None  # once it is conditioned
     noise_scale: Tensor | None = None  # of each row, from a network that did not see the row
     gate_scores: Array | None = None  # a stack's log density at the rows of `out_of_fold`
+    gate_error: float = 1.0  # and its mean squared error there
     penalty: float = 0.0  # nats, for what a search has fitted besides its parameters
     rivals: tuple["Fit", ...] | None = None  # other fits of the rows, if their evidences compare
 
@@ -174,14 +175,19 @@ class Fit(WithConstants):
             answers.append(join([posterior.marginals(chunk.X) for chunk in chunks]))
         return self._validation(which, answers)
 
+    @property
+    def out_of_fold_places(self) -> Tensor:
+        """The held rows, or else all."""
+        return (
+            self.split.held.sort().values if self.split else self.validation_places(len(self.rows))
+        )
+
     @constant
     def out_of_fold(self) -> Validation:
-        """The held rows, or else all. Diagnostics could give a left-out row's target away."""
-        if self.split is None:
-            return self.left_out(self.validation_places(len(self.rows)))
+        """Diagnostics could give a left-out row's target away."""
         together = self.model.posterior.diagnoses or self.rows.blocks is not None
-        predict = self.held_out if together else self.left_out
-        return predict(self.split.held.sort().values)
+        predict = self.held_out if self.split and together else self.left_out
+        return predict(self.out_of_fold_places)
 
     def _validation(self, which: Tensor, outputs: list[Marginals]) -> Validation:
         data = self.rows.subset(which).all()

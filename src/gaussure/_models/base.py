@@ -40,6 +40,15 @@ class Model(WithConstants):
         """The GP whose kernel, likelihood and features stand for the model."""
         raise NotImplementedError
 
+    @property
+    def grows(self) -> bool:
+        """Whether its size follows the number of rows."""
+        return all(gp.posterior.grows for gp in self.members)
+
+    @property
+    def holds_rows(self) -> bool:
+        return any(gp.holds_rows for gp in self.members)
+
     @constant
     def certified(self) -> Any:
         """The same model, once the work that a fit leaves of its certificate is done."""

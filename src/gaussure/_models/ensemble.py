@@ -1,5 +1,6 @@
 """Several fitted GPs, and the gate that blends their latent functions."""
 
+from collections.abc import Callable
 from typing import Self
 
 import torch
@@ -13,6 +14,8 @@ from gaussure._models.extrapolation import Extrapolation
 from gaussure._models.gp import GP
 from gaussure._models.limited import Limited
 from gaussure._models.networks import Gate
+from gaussure._models.panel import Panel
+from gaussure._models.trees import Trees
 from gaussure._models.two_part import TwoPart
 from gaussure.likelihoods._base import Likelihood
 from gaussure.likelihoods._student import Blended
@@ -29,6 +32,7 @@ class Ensemble(Model, tag="Ensemble"):
     # likelihood, which is then no additive noise, applies to the blend.
     outliers: tuple[float, float] | None
     imputes_by_lead: bool = False  # whether the leader alone says what a missing cell adds
+    trees: Trees | None = None  # The gate weighs their mean last.
 
     @property
     def members(self) -> tuple[GP, ...]:
@@ -57,7 +61,15 @@ class Ensemble(Model, tag="Ensemble"):
         return self.members[0].function(X) if self.imputes_by_lead else super().function(X)
 
     def latent(self, x: Tensor) -> Marginals:
-        return self._blend(x, [gp.latent(x) for gp in self.gps])
+        return self._blend(x, self._members(x))
+
+    def _members(self, x: Tensor) -> list[Marginals]:
+        return self._with_trees([gp.latent(x) for gp in self.gps], lambda trees: trees(x))
+
+    def _with_trees(self, gps: list[Marginals], mean: Callable[[Trees], Tensor]) -> list[Marginals]:
+        if self.trees is None:
+            return gps
+        return [*gps, of_trees(mean(self.trees), gps[0], self.outliers is not None)]
 
     def _outputs(self, x: Tensor, members: list[Marginals]) -> tuple[Tensor, Tensor | None]:
         """The gate's, which precisions replace far from the data; and how far each row is."""
@@ -66,6 +78,8 @@ class Ensemble(Model, tag="Ensemble"):
             return outputs, None
         totals = torch.stack([(m.variance + m.noise).view(len(x), -1).mean(1) for m in members], 1)
         plain = torch.nn.functional.pad(-totals.clamp_min(1e-300).log(), (0, 2))
+        if self.trees is not None:  # They are level there.
+            plain[:, -3] -= 5
         outside = self.extrapolation.outside(x)
         return outputs.lerp(plain, outside[:, None]), outside
 
@@ -79,7 +93,8 @@ class Ensemble(Model, tag="Ensemble"):
 
     def exact_gap(self, x: Tensor) -> Gap:
         """The same blend of the members' own, with the gate's outputs held."""
-        members, gaps = [gp.latent(x) for gp in self.gps], [gp.exact_gap(x) for gp in self.gps]
+        members, gaps = self._members(x), [gp.exact_gap(x) for gp in self.gps]
+        gaps += [gaps[0]._replace(variance=0 * gaps[0].variance, shift=0.0)] * bool(self.trees)
         outputs = self._outputs(x, members)[0]
         pairs = [*zip(members, gaps, strict=True)]
         low = [f._replace(mean=gap.reach(0), variance=gap.lower) for f, gap in pairs]
@@ -91,6 +106,7 @@ class Ensemble(Model, tag="Ensemble"):
 
     def _left_out(self, rows: Rows) -> Marginals:
         X, members = rows.all().X, [gp._left_out(rows) for gp in self.gps]
+        members = self._with_trees(members, lambda trees: trees.left_out(X))
         blocks = (slice(i, i + 4096) for i in range(0, len(X), 4096))
         return join([self._blend(X[i], [member.take(i) for member in members]) for i in blocks])
 
@@ -99,7 +115,7 @@ class Ensemble(Model, tag="Ensemble"):
 
     def _stretch(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The shift and factor that give the leader's function the blend's mean and variance."""
-        lead, *others = (gp.latent(x) for gp in self.gps)
+        lead, *others = self._members(x)
         blend, live = self._blend(x, [lead, *others]), lead.variance > 1e-14 * self.gate.unit
         factor = root(blend.variance / lead.variance.where(live, torch.inf))
         return blend.mean - factor * lead.mean, factor
@@ -118,4 +134,12 @@ class Ensemble(Model, tag="Ensemble"):
         return Draws(at, inner.rank)
 
 
-Fitted = GP | Ensemble | Average | Limited | TwoPart
+def of_trees(mean: Tensor, leader: Marginals, additive: bool) -> Marginals:
+    """They borrow the leader's uncertainty, unless they give logits, which allow for their own."""
+    mean = (
+        mean if mean.ndim == 1 or mean.shape[1] == 1 else mean - (mean - leader.mean).mean(1, True)
+    )
+    return Marginals(mean, leader.variance * additive, leader.noise)
+
+
+Fitted = GP | Ensemble | Average | Limited | TwoPart | Panel

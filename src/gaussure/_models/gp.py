@@ -17,6 +17,7 @@ from gaussure._models.networks import NoiseScale
 from gaussure._models.sites import Problem
 from gaussure.kernels import Kernel
 from gaussure.kernels._effects import WithEffects, WithMean
+from gaussure.kernels._tasks import Coregional, Differentiated
 from gaussure.likelihoods._base import Likelihood, Observed
 from gaussure.methods._base import Draws, Method, Posterior
 from gaussure.methods._certificate import Certificate, Gap
@@ -109,7 +110,9 @@ class GP(Model, tag="GP"):
 
     @property
     def own_kernel(self) -> Kernel:
-        """Without the terms of the mean."""
+        """Without the terms of the mean, or the derivatives that were observed."""
+        if isinstance(self.kernel, Differentiated):
+            return self.kernel.base
         return self.kernel.field if isinstance(self.kernel, WithMean) else self.kernel
 
     @constant
@@ -244,6 +247,11 @@ class GP(Model, tag="GP"):
         else:
             labels, scale = self.conditioned.content
             sites = rows.embedded(self.embed).relabelled(labels)
+        if isinstance(self.kernel, Coregional | Differentiated) and self.posterior.grows:
+            every = self.posterior.X  # type: ignore[attr-defined]
+            own = (every[:, -1] == self.kernel._task).nonzero()[:, 0]
+            y = every.new_zeros(len(every)).index_copy(0, own, sites.all().y)
+            return self.completed(x, self.posterior.left_out(Rows(Data(every, y)), own), None)
         if (local := self.discrepancy) is None:
             return self.completed(x, self.posterior.loo(sites), scale)
         outside = self._outside(rows)

@@ -55,12 +55,13 @@ def _inside(gp: "GP", rows: Rows, seed: int) -> tuple["GP", Conditioned]:
         sites, correction = gp._alone(latent, problem)
     if _rounds(gp, rows):
         latent = Rows(latent.all())
-        _, sites, correction, (posterior,), *_ = _converged(
-            gp, lambda _, new: gp.posterior.update(new, seed), latent, problem, sites
+        _, sites, correction, posteriors, *_ = _converged(
+            gp, lambda j, new: gp.posteriors[j].update(new, seed), latent, problem, sites
         )
     if traits.cavities:
-        posterior = gp.posterior.update(latent.relabelled(sites), seed)
-    return gp._joined(posterior, correction, len(rows)), Conditioned(sites, scale)
+        posteriors = (gp.posterior.update(latent.relabelled(sites), seed),)
+    new = gp._joined(posteriors[0], correction, len(rows))._with(posteriors=tuple(posteriors))
+    return new, Conditioned(sites, scale)
 
 
 def _beyond(gp: "GP", rows: Rows, seed: int) -> tuple["GP", Conditioned]:

@@ -8,25 +8,34 @@ from gaussure.kernels._deep import Deep
 from gaussure.kernels._dot import InfiniteNetwork, Linear, Polynomial
 from gaussure.kernels._group import Group
 from gaussure.kernels._periodic import Periodic, SpectralMixture
+from gaussure.kernels._season import Season
+from gaussure.kernels._series import Brownian, Oscillator, Steps, Trend
 from gaussure.kernels._sloped import Sloped
 from gaussure.kernels._sphere import Sphere
 from gaussure.kernels._stationary import RBF, Constant, Matern, RationalQuadratic
+from gaussure.kernels._tasks import Coregional
 
 __all__ = [
     "RBF",
+    "Brownian",
     "Constant",
+    "Coregional",
     "Deep",
     "Group",
     "InfiniteNetwork",
     "Kernel",
     "Linear",
     "Matern",
+    "Oscillator",
     "Periodic",
     "Polynomial",
     "RationalQuadratic",
     "Scaled",
+    "Season",
     "Sloped",
     "SpectralMixture",
     "Sphere",
+    "Steps",
+    "Trend",
     "hyper",
 ]

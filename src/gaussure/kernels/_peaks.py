@@ -52,9 +52,13 @@ def strongest(sample: Data, count: int) -> list[Peak]:
 
 
 def _cycles(unit: Tensor) -> Tensor:
-    """Candidates up to the Nyquist frequency of the usual gap between values."""
+    """Candidates up to the Nyquist frequency of the smallest gap, or to the limit.
+
+    Rows that are not evenly spaced show cycles far shorter than their usual gap.
+    """
     gaps = unit.unique().diff()
-    highest = min(0.5 / float(gaps.median()), _MAX_CYCLES) if len(gaps) else 0.0
+    finest = float(gaps.kthvalue(len(gaps) // 20 + 1).values) if len(gaps) else math.inf
+    highest = min(0.5 / finest, _MAX_CYCLES)
     return torch.arange(1.5, max(highest, 1.5), 1 / _OVERSAMPLING, dtype=torch.float64)
 
 

@@ -24,6 +24,17 @@ def _phases(a: Tensor, b: Tensor, frequency: Tensor) -> tuple[Tensor, Tensor]:
     return 2 * math.pi * frequency * (a - centre), 2 * math.pi * frequency * (b - centre)
 
 
+def first_periods(given: Hyper, scales: Scales) -> Tensor:
+    """Each column's strongest cycle, unless the user has given a start."""
+    period, unset = scales.length.clone(), given is None or getattr(given, "start", 0) is None
+    if unset and scales.sample and len(period) <= peaks.MAX_COLUMNS:
+        for j in range(len(period)):
+            alone = scales.of_columns((j,)).sample
+            if alone and (cycles := peaks.strongest(alone, 1)):
+                period[j] = 1 / cycles[0].frequency
+    return period
+
+
 class Periodic(Kernel, tag="Periodic"):
     """variance · exp(−2 Σ sin²(π (x − x') / period) / lengthscale²), summed over columns.
 
@@ -40,14 +51,7 @@ class Periodic(Kernel, tag="Periodic"):
     variance: Hyper = hyper("variance")
 
     def _typical(self, scales: Scales) -> dict[str, Tensor]:
-        period = scales.length.clone()
-        unset = self.period is None or getattr(self.period, "start", 0) is None
-        if unset and scales.sample and len(period) <= peaks.MAX_COLUMNS:
-            for j in range(len(period)):
-                alone = scales.of_columns((j,)).sample
-                if alone and (cycles := peaks.strongest(alone, 1)):
-                    period[j] = 1 / cycles[0].frequency
-        return {"period": period}
+        return {"period": first_periods(self.period, scales)}
 
     def gram(self, a: Tensor, b: Tensor) -> Tensor:
         # It is the RBF kernel of the points that the rows wrap to on circles.

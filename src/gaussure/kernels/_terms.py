@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from gaussure.kernels._base import Kernel
-from gaussure.kernels._combination import Sum
+from gaussure.kernels._combination import Product, Sum
+from gaussure.kernels._dot import Linear
 from gaussure.kernels._group import Group
 from gaussure.kernels._sloped import Sloped
 from gaussure.kernels._stationary import RBF, Matern
@@ -18,6 +19,7 @@ class Term(NamedTuple):
     lengthscale: Any  # None for a `Group`
     variance: Tensor
     plane: Tensor | None = None  # the variance of a `Sloped`
+    slopes: Any = None  # the `Linear` that a `Group` multiplies, whose variance this then has
 
 
 def terms_of(kernel: Any, index: tuple[int, ...] | None = None) -> list[Term] | None:
@@ -28,6 +30,10 @@ def terms_of(kernel: Any, index: tuple[int, ...] | None = None) -> list[Term] | 
         return [term for part in parts for term in part or ()] if all(parts) else None
     if kind is Group and index is not None:
         return [Term(index, 0, None, kernel.variance)]
+    if kind is Product and index is None and [*map(type, kernel.parts)] == [Linear, Group]:
+        line, group = kernel.parts
+        held = group._index and not group.variance.requires_grad and group.variance == 1
+        return [Term(group._index, 0, None, line.variance, None, line)] if held else None
     if kind is Sloped and (base := terms_of(kernel.base, index)):
         return [base[0]._replace(plane=kernel.variance)]
     if kind not in (RBF, Matern) or not kernel.variance.is_cpu:

@@ -51,11 +51,14 @@ class Averaged(Distribution):
                 z = np.where(far, edge + (y - self._at(edge)) / self.std.clip(TINY), z)
         return z
 
+    def _bracket(self, z: Array) -> tuple[Array, Array]:
+        ends = [part._at(part._standard_quantile(special.ndtr(z))) for part in self.parts]
+        return np.min(ends, 0), np.max(ends, 0)
+
     def _at(self, z: Any) -> Array:
         """By the Illinois rule on the normal score, between the parts' own quantiles."""
         goal = np.clip(z, -_FAR, _FAR)
-        ends = [part._at(part._standard_quantile(special.ndtr(goal))) for part in self.parts]
-        old, new = np.min(ends, 0), np.max(ends, 0)
+        old, new = self._bracket(goal)
         before, miss = self._score(old) - goal, self._score(new) - goal
         # An end may hold a mass of its own, as at a limit.
         new, miss = np.where(before >= 0, old, new), np.where(before >= 0, 0, miss.clip(0))

@@ -9,6 +9,7 @@ from gaussure.methods._grids.structured import Kronecker, Toeplitz
 from gaussure.methods._linear import Basis
 from gaussure.methods._neighbors.method import Neighbors
 from gaussure.methods._stack import Stack
+from gaussure.methods._state_space.method import StateSpace
 from gaussure.methods._variational import Variational
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Mercer",
     "Neighbors",
     "Stack",
+    "StateSpace",
     "Toeplitz",
     "Variational",
 ]

@@ -15,6 +15,7 @@ from gaussure._core.parameters import Hyper, hyper
 from gaussure._core.values import Value
 from gaussure.kernels import Kernel
 from gaussure.kernels._effects import WithEffects
+from gaussure.kernels._tasks import OverTasks
 from gaussure.methods._certificate import Certificate, Gap
 
 
@@ -26,6 +27,8 @@ class Prior(Value, tag="Prior"):
     basis: Any = None  # a finite basis or a metric, if it is not to be built anew from the rows
 
     def noise(self, batch: Data) -> Tensor:
+        if isinstance(self.kernel, OverTasks):
+            return batch.total_noise(self.variance * self.kernel._noise_shares(batch.X))
         return batch.total_noise(self.variance)
 
     def without_effects(self, rows: Rows) -> tuple["Prior", Rows]:
@@ -209,6 +212,12 @@ class Posterior(Value):
     def _treated(self, batch: Data, residual: Tensor | float) -> Tensor:
         """The noise that these rows were conditioned with."""
         return self.prior.noise(batch)
+
+    def part(self, place: int, kernel: Kernel, X: Tensor) -> Marginals:
+        """Of one term of its sum, which is at this `place`; −1 is that of any effects."""
+        raise GaussureError(
+            f"{self.method!r} cannot split its function; use method Exact or Inducing."
+        )
 
     def covariance(self, X: Tensor) -> Tensor:
         raise NotImplementedError

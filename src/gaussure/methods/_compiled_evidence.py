@@ -30,7 +30,7 @@ def objective(prior: Prior, data: Data, otherwise: Objective) -> Objective:
     fits = len(X) * torch.get_num_threads() <= 4 * _MOST_ROWS and len(X) <= _MOST_ROWS
     if not (terms and fits and X.is_cpu) or data.X.requires_grad:
         return otherwise
-    leaves = [prior.variance, *(t for term in terms for t in term[2:] if t is not None)]
+    leaves = [prior.variance, *(t for term in terms for t in term[2:5] if t is not None)]
     if not all(leaf.is_leaf for leaf in leaves) or not (prior.noise(data) > 0).all():
         return otherwise
     parts = [_Levels(term, X) if term.lengthscale is None else _Part(term, X) for term in terms]
@@ -88,25 +88,35 @@ def _times(symmetric: Array, columns: Array) -> Array:
 
 
 class _Levels:
-    """A random effect, as the pairs of rows that it joins."""
+    """A random level or random slopes, on the pairs of rows that share a group."""
 
     def __init__(self, term: Term, X: Tensor) -> None:
-        self.variance = term.variance
+        self.variance, line = term.variance, term.slopes
         self.codes = X[:, list(term.columns or ())].unique(dim=0, return_inverse=True)[1].numpy()
-        self.cells = np.flatnonzero(np.tril(self.codes == self.codes[:, None]))
+        self.first, self.second = np.tril(self.codes == self.codes[:, None]).nonzero()
+        self.F = np.ones((len(X), 1)) if line is None else line._scaled(line._pick(X)).numpy()
+        self.products = self.F[self.first] * self.F[self.second]
 
     def plane(self) -> Array:
-        return np.zeros((len(self.codes), 0))
+        return self.F[:, :0]
 
     def add_to(self, matrix: Array) -> None:
-        matrix.ravel()[self.cells] += self.variance.item()
+        variances = self.variance.detach().numpy() * np.ones(self.F.shape[1])
+        matrix[self.first, self.second] += self.products @ variances
 
     def backward(self, inverse: Array, alpha: Array) -> None:
-        trace = 2 * inverse.ravel()[self.cells].sum() - inverse.trace()
-        add_gradient(self.variance, (np.square(np.bincount(self.codes, alpha)).sum() - trace) / 2)
+        twice = inverse[self.first, self.second] * (2 - (self.first == self.second))
+        each = (alpha @ self._changes(alpha) - twice @ self.products) / 2
+        add_gradient(self.variance, each if self.variance.numel() > 1 else each.sum())
 
     def changes(self, alpha: Array) -> dict[int, Array]:
-        return {id(self.variance): np.bincount(self.codes, alpha)[self.codes]}
+        each = self._changes(alpha)
+        return {id(self.variance): each if self.variance.numel() > 1 else each.sum(1)}
+
+    def _changes(self, alpha: Array) -> Array:
+        return np.column_stack(
+            [f * np.bincount(self.codes, f * alpha)[self.codes] for f in self.F.T]
+        )
 
 
 class _Part:

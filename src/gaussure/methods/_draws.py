@@ -1,5 +1,6 @@
 """Random functions from the prior, which posteriors then correct."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,10 +8,11 @@ from torch import Tensor
 
 from gaussure._core.data import Rows, spreads
 from gaussure._core.errors import warn
-from gaussure.kernels import Kernel, Matern, Sloped
+from gaussure.kernels import Brownian, Kernel, Matern, Season, Sloped, Steps, Trend
 from gaussure.kernels._combination import Combination, Sum
 from gaussure.kernels._effects import WithEffects
 from gaussure.kernels._stationary import even_draws, half_normal
+from gaussure.kernels._tasks import Coregional, Differentiated
 from gaussure.methods._base import Draws, Prior
 from gaussure.methods._bases.base import Features
 from gaussure.methods._bases.fourier import FourierMap
@@ -41,11 +43,18 @@ def prior_draws(kernel: Kernel, near: Tensor, count: int, random: torch.Generato
         field, split = prior_draws(kernel.field, kernel.split(near)[0], count, random), kernel.split
         slopes = normal(kernel.effects, count, random, near)
         return Draws(lambda X: field.at(split(X)[0]) + split(X)[1] @ slopes, field.rank)
+    if isinstance(kernel, Coregional | Differentiated):
+        return _of_tasks(kernel, near, count, random)
     if isinstance(kernel, Sloped):
         field = prior_draws(kernel.base, near, count, random)
         stds = kernel._weighted(near.new_ones(near.shape[1])).sqrt()
         slopes = stds[:, None] * normal(len(stds), count, random, near)
         return Draws(lambda X: field.at(X) + X @ slopes, field.rank)
+    if isinstance(kernel, Brownian | Trend | Season):
+        return _wandering(kernel, near, count, random)
+    if isinstance(kernel, Steps):
+        sizes = kernel.variance.sqrt() * normal(len(kernel.at), count, random, near)
+        return Draws(lambda X: kernel._features(X) @ sizes, len(sizes))
     if kernel._has_spectrum:
         features = Features.of(
             kernel := _finely(kernel), FourierMap.draw(kernel, near, PRIOR_RANK, seed)
@@ -64,6 +73,67 @@ def prior_draws(kernel: Kernel, near: Tensor, count: int, random: torch.Generato
         return phi @ weights
 
     return Draws(lambda X: torch.cat([values(part) for part in X.split(512)]), len(weights))
+
+
+def _of_tasks(kernel: Any, near: Tensor, count: int, random: torch.Generator) -> Draws:
+    """Outputs mix independent draws of the base. Derivatives are central differences of one."""
+    near, base, coupled = kernel.split(near)[0], kernel.base, isinstance(kernel, Coregional)
+    outputs = len(kernel.variance) if coupled else 1
+    field = prior_draws(base._head, base._pick(near), count * outputs, random)
+    white = normal(outputs * (near.shape[1] + 1), count, random, near).view(outputs, -1, count)
+
+    def f(X: Tensor) -> Tensor:
+        return field.at(base._pick(X))
+
+    def at(rows: Tensor) -> Tensor:
+        X, tasks = kernel.split(rows)
+        if coupled:
+            mixing = torch.linalg.cholesky(kernel._coupling)[tasks]
+            planes = torch.einsum("nd,tdc->ntc", kernel._planar(X), white)
+            shared = f(X).view(len(X), outputs, count) * mixing[..., None]
+            return (shared + planes * kernel.plane.sqrt().diag()[tasks][..., None]).sum(1)
+        steps = (
+            kernel.directions(tasks, X)[:, 1:] * 1e-5 * near.std(0, correction=0).clamp_min(1e-100)
+        )
+        slopes = (f(X + steps) - f(X - steps)) / (2 * steps.sum(1, True)).clamp_min(1e-300)
+        return slopes.where(tasks[:, None] > 0, f(X) + kernel.level**0.5 * white[0, 0])
+
+    return Draws(at, field.rank)
+
+
+def _wandering(kernel: Any, near: Tensor, count: int, random: torch.Generator) -> Draws:
+    """Integrals from an origin, as waves spread evenly over twelve decades of frequency."""
+    seasonal = isinstance(kernel, Season)
+    waves = 64 if seasonal else PRIOR_RANK // 2
+    places = (torch.arange(waves) + torch.rand(waves, generator=random, dtype=near.dtype)) / waves
+    span = (near - kernel.origin).abs().max().clamp_min(1e-100)
+    frequencies = 10 ** (12 * places.to(near.device) - 5) / span
+    power = 12 * math.log(10) / waves / math.pi / frequencies
+    if isinstance(kernel, Trend):
+        power = power * 2 * kernel.lengthscale / (1 + (frequencies * kernel.lengthscale) ** 2)
+
+    def features(X: Tensor) -> Tensor:
+        age = X - kernel.origin
+        phases = (age if isinstance(kernel, Brownian) else age.clamp_min(0)) * frequencies
+        return torch.cat([phases.sin(), 2 * (phases / 2).sin().square()], 1) * power.sqrt().repeat(
+            2
+        )
+
+    if not seasonal:
+        weights = kernel.variance.sqrt() * normal(2 * waves, count, random, near)
+        return Draws(lambda X: features(X) @ weights, 2 * waves)
+    stds, rate = kernel._weighted(near[:1])[1].sqrt(), (kernel.drift / kernel._length).sqrt()
+    weights = normal(len(stds) * (2 * waves + 1), count, random, near).view(len(stds), -1, count)
+
+    def at(X: Tensor) -> Tensor:
+        paths, season = (
+            torch.nn.functional.pad(rate * features(X), (0, 1), value=1),
+            kernel._weighted(X)[0],
+        )
+        terms = zip((season * stds).mT, weights, strict=True)
+        return sum((f[:, None] * (paths @ w) for f, w in terms), 0 * paths[:, :1])
+
+    return Draws(at, weights[..., 0].numel())
 
 
 class _FineMatern(Matern):

@@ -119,10 +119,12 @@ class ExactPosterior(Posterior, tag="ExactPosterior"):
         return self.prior.kernel.gram(X, self.X) @ self.alpha
 
     def marginals(self, X: Tensor) -> Marginals:
-        cross = self.prior.kernel.gram(X, self.X)
+        return self.part(0, self.prior.kernel, X)
+
+    def part(self, place: int, kernel: Kernel, X: Tensor) -> Marginals:
+        cross = kernel.gram(X, self.X)
         explained = linalg.solve_lower(self.factor, cross).square().sum(1)
-        variance = self.prior.kernel.diagonal(X) - explained
-        return Marginals(cross @ self.alpha, variance.clamp_min(0))
+        return Marginals(cross @ self.alpha, (kernel.diagonal(X) - explained).clamp_min(0))
 
     def left_out(self, rows: Rows, which: Tensor) -> Marginals:
         places = which + (len(self.X) - len(rows))

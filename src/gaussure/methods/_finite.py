@@ -13,6 +13,7 @@ from gaussure._core.errors import GaussureError, brief, warn, whole_number
 from gaussure._core.linalg import root
 from gaussure._core.parameters import at_start
 from gaussure._core.values import items_of
+from gaussure.kernels import Kernel
 from gaussure.methods import _bounds as bounds
 from gaussure.methods import _weight_space as weight_space
 from gaussure.methods._base import (
@@ -27,6 +28,7 @@ from gaussure.methods._base import (
     Traits,
 )
 from gaussure.methods._bases.base import EffectsMap, FeatureMap, Features, whiten
+from gaussure.methods._bases.fourier import FourierMap
 from gaussure.methods._bases.inducing import InducingMap
 from gaussure.methods._certificate import Certificate, Gap
 from gaussure.methods._draws import normal, prior_draws
@@ -165,6 +167,17 @@ class FinitePosterior(Posterior, tag="FinitePosterior"):
         half = linalg.solve_lower(self.factor, phi)
         residual = self.phi.residual(X, phi) if self.phi.basis.restored else 0.0
         return Shares(phi @ self.weights, torch.linalg.vecdot(half, half), residual)
+
+    def part(self, place: int, kernel: Kernel, X: Tensor) -> Marginals:
+        if isinstance(basis := self.phi.basis, InducingMap):
+            return self._with(phi=self.phi._with(kernel=kernel)).marginals(X)
+        if type(basis) is not FourierMap:
+            return super().part(place, kernel, X)
+        terms = zip(self.prior.kernel.parts, basis.draws, strict=True)  # type: ignore[attr-defined]
+        counts = [len(term._spectrum(draws)[1]) for term, (draws, _) in terms]
+        owners = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts)).repeat(2)
+        phi = self.phi(X) * (owners == place).to(X)
+        return Marginals(phi @ self.weights, linalg.solve_lower(self.factor, phi).square().sum(1))
 
     def _treated(self, batch: Data, residual: Tensor | float) -> Tensor:
         return self.prior.noise(batch) + residual * self.phi.basis.absorbed

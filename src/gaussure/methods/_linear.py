@@ -56,7 +56,7 @@ class Basis(FiniteMethod, tag="Basis"):
     features: Callable[[np.ndarray], Any] | None = None
     degree: int = 1
 
-    _traits = Traits(streams=True)
+    _traits = Traits(streams=True, warm_start=False)
 
     def __post_init__(self) -> None:
         if not (self.features is None or callable(self.features)):

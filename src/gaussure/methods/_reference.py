@@ -37,8 +37,9 @@ class Reference(WithConstants, tag="Reference"):
         sample, random = rows.sample(_POOL, seed), generator(seed)
         X, (centre, spread) = sample.all().X, spreads(sample)
         Z = (X - centre) * prior.kernel._rates(spread)
-        near = torch.cdist(Z, Z).topk(min(_NEAR, len(X)), largest=False).indices
-        near = near.repeat(max(min(_POOL // len(X), 4), 1), 1)
+        nearest = (torch.cdist(z, Z).topk(min(_NEAR, len(X)), largest=False) for z in Z.split(256))
+        near = torch.cat([part.indices for part in nearest])
+        near = near.repeat(max(min(_POOL // len(X), 2), 1), 1)
         shares = torch.rand(near.shape, generator=random, dtype=X.dtype).to(X.device) ** 3 + 0.02
         pool = torch.einsum("ik,ikj->ij", shares / shares.sum(1, keepdim=True), X[near])
         even = Rows(Data(pool, pool[:, 0], noise=torch.ones_like(pool[:, 0])))

@@ -1,5 +1,6 @@
 """The specification of a combination of whole models."""
 
+import dataclasses
 from typing import Any
 
 from gaussure._core.errors import GaussureError, brief
@@ -14,7 +15,8 @@ class Stack(Method, tag="Stack"):
     Each member is a list of a kernel, a method and a likelihood, as values or text, of which
     any may be left out. Unset, they are a Deep Fourier GP and a nearest-neighbour GP, with an
     exact GP up to 6,000 rows. A small network then weighs their means at each row, and sets
-    the scale and the tails of a Student's t around the result.
+    the scale and the tails of a Student's t around the result. With `trees=True` it also weighs
+    the mean of boosted trees, which follow steps that smooth kernels miss.
 
     The first member leads. The estimator's own kernel and likelihood, if given, are its; so are
     `kernel_`, `likelihood_`, `log_evidence_` and `features`, and the correlation between rows.
@@ -24,8 +26,11 @@ class Stack(Method, tag="Stack"):
     """
 
     members: Any = None
+    trees: bool = dataclasses.field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.trees, bool):
+            raise GaussureError(f"Stack's trees must be True or False, not {brief(self.trees)}.")
         if self.members is None:
             return
         if not isinstance(self.members, list | tuple) or not 0 < len(self.members) <= MAX_MEMBERS:

@@ -92,6 +92,15 @@ class Universal(Posterior, WithConstants, tag="Universal"):
         shift = gap.shift + (u @ self._coefficients[0]).abs() * ~exact
         return Gap(gap.lower + added * exact, gap.upper + added, gap.variance, shift)
 
+    def part(self, place: int, kernel: Any, X: Tensor) -> Marginals:
+        """A term of the field gives up what the coefficients explain."""
+        (mean, half), z = self._coefficients, self._inner(X)
+        f, u = Marginals(0 * X[:, 0], 0 * X[:, 0]), X[:, -len(self.terms) :]
+        if place >= 0:
+            f, *terms = (p.part(place, kernel.field, z) for p in (self.field, *self.terms))
+            u = -torch.stack([term.mean for term in terms], 1)
+        return Marginals(f.mean + u @ mean, f.variance + (u @ half).square().sum(1))
+
     def typical_gaps(self, X: Tensor, noise: float) -> Tensor:
         return self.field.typical_gaps(self._inner(X), noise)
 

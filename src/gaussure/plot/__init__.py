@@ -11,17 +11,21 @@ from gaussure.plot._curves import draws, fit, surface
 from gaussure.plot._effects import effect, importance
 from gaussure.plot._inside import certificate, latent
 from gaussure.plot._points import covariate_effects, intensity
+from gaussure.plot._reasons import components, explanation, lift
 
 __all__ = [
     "calibration",
     "certificate",
+    "components",
     "covariate_effects",
     "draws",
     "effect",
+    "explanation",
     "fit",
     "importance",
     "intensity",
     "latent",
+    "lift",
     "residuals",
     "surface",
 ]

@@ -45,6 +45,11 @@ def name_rows(ax: Axes, names: Sequence[str]) -> None:
     ax.set_ylim(len(shown) - 0.5, -0.5)
 
 
+def inert(text: str) -> str:
+    """For a legend, which would typeset dollar signs and skip a name that begins with "_"."""
+    return " " * text.startswith("_") + _drawable(text, _LONGEST_LABEL).replace("$", r"\$")
+
+
 def dots(count: int) -> dict[str, Any]:
     """The style of a scatter, fainter as it gets more crowded."""
     crowded = count > 400

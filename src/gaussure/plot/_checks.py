@@ -99,6 +99,15 @@ def residuals(
     return draw_residuals(subject, column, level, ax)
 
 
+def draw_actual(subject: Subject, ax: Axes) -> None:
+    some = subject.scored().sample(_DOTS)
+    mean = some.predictions(0.5)[0].mean
+    ax.scatter(mean, some.y, color=canvas.MODEL, **canvas.dots(len(some)))
+    ax.axline((mean[0], mean[0]), slope=1, color=canvas.DATA, lw=0.8, ls="--")
+    canvas.label(ax.xaxis, f"predicted {some.name}", mean)
+    canvas.label(ax.yaxis, "actual", some.y)
+
+
 def draw_residuals(subject: Subject, column: Key | None, level: float, ax: Axes | None) -> Axes:
     some = subject.scored().sample(_DOTS)
     predicted, lower, upper = some.predictions(level)

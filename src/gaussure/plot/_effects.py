@@ -36,11 +36,13 @@ def effect(
     target: Key | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The partial dependence on a column: the function's mean over rows of X, all set to a value.
+    """How the function changes along a column, by accumulated local effects (Apley and Zhu, 2020).
 
-    The band is the mean of those rows' intervals for the function, so it widens at values
-    that the model knows little of. Numbers run from their 1st to their 99th percentile, with a
-    tick at each tenth of the rows. Of categories, the 15 commonest are shown.
+    Each step along a column of numbers is measured on the rows of X that lie near it, so columns
+    that move together are not torn apart. For a date or a category, all rows are set to each
+    value. The band is the mean of those rows' intervals for the function. Numbers run from their
+    1st to their 99th percentile, with a tick at each tenth of the rows. Of categories, the 15
+    commonest are shown.
 
     >>> from matplotlib.figure import Figure
     >>> X = np.random.default_rng(0).normal(size=(40, 2))
@@ -59,10 +61,15 @@ def draw_effect(subject: Subject, column: Column, level: float, ax: Axes | None)
         values = column.grid(_DATES) if column.is_date else column.grid(_NUMBERS, trim=0.01)
     # With no other columns, all rows would be alike.
     count = 1 if len(subject.names) == 1 else min(_EFFECT_BUDGET // len(values), 200)
-    others = subject.sample(count).table
-    rows = others.take(np.tile(np.arange(len(others)), len(values)))
-    rows = with_cells(rows, column.name, column.as_cells(values.repeat(len(others))))
-    mean, lower, upper = np.reshape(subject.curve(rows, level, True), (3, len(values), -1)).mean(2)
+    if count > 1 and column.is_ordered and not column.is_date:
+        mean, lower, upper = _accumulated(subject, column, values, count, level)
+    else:
+        others = subject.sample(count).table
+        rows = others.take(np.tile(np.arange(len(others)), len(values)))
+        rows = with_cells(rows, column.name, column.as_cells(values.repeat(len(others))))
+        mean, lower, upper = np.reshape(
+            subject.curve(rows, level, True), (3, len(values), -1)
+        ).mean(2)
 
     ax = canvas.axes(ax)
     if column.is_ordered:
@@ -81,6 +88,26 @@ def draw_effect(subject: Subject, column: Column, level: float, ax: Axes | None)
     canvas.label(ax.xaxis, subject.name, mean)
     canvas.label(ax.yaxis, column.title)
     return ax
+
+
+def _accumulated(subject: Subject, column: Column, values: Any, count: int, level: float) -> Any:
+    """The curve and its band. Its mean over the rows is that of their predictions."""
+    some, middles = subject.sample(20_000), (values[1:] + values[:-1]) / 2
+    own = some.column(column.name).values
+    near = np.abs(own - middles[:, None]).argsort(1, kind="stable")[
+        :, : max(min(count // 2, len(own) // 10), 1)
+    ]
+    rows = some.table.take(np.tile(near.ravel(), 2))
+    rows = with_cells(
+        rows, column.name, column.as_cells(np.r_[values[:-1], values[1:]].repeat(near.shape[1]))
+    )
+    ends = np.reshape(subject.curve(rows, level, True), (3, 2, *near.shape)).mean(3)
+    curve = np.r_[0, (ends[0, 1] - ends[0, 0]).cumsum()]
+    usual = some.sample(500)
+    centre = usual.curve(usual.table, level, True)[0].mean()
+    curve += centre - np.nanmean(np.interp(usual.column(column.name).values, values, curve))
+    at = np.c_[ends[:, 0], ends[:, 1, -1]]
+    return curve + at - at[0]
 
 
 def importance(

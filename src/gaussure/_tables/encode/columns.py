@@ -119,13 +119,24 @@ class Levels(Category, tag="Levels"):
         return label_codes(spelt)[:, None]
 
 
+class SeriesLabel(Levels, tag="SeriesLabel"):
+    """One series for each level."""
+
+    kind = "series"
+
+    def joined_by(self, cells: Any) -> Self:
+        new = pc.unique(cells.filter(self.codes(cells) < 0)).drop_null().to_pylist()
+        return type(self)(self.name, self.note, (*self.levels, *new))
+
+
 class Date(Column, tag="Date"):
-    """Days since 1970, then a point on a circle for each cycle of the local calendar."""
+    """Days since 1970, a point on a circle for each cycle of the local calendar, and holidays."""
 
     zone: str | None = None
     cycles: tuple[float, ...] = ()  # in days
     last: int = 0  # the latest time, in microseconds
     pace: Pace = Pace("day", 1)
+    holidays: tuple[tuple[int, ...], ...] = ()  # the days of any holiday, and then of each
     kind = "date"
 
     @classmethod
@@ -140,13 +151,14 @@ class Date(Column, tag="Date"):
 
     @property
     def width(self) -> int:
-        return 1 + 2 * len(self.cycles)
+        return 1 + 2 * len(self.cycles) + len(self.holidays)
 
     def encode(self, cells: Any) -> Array:
         times = self._local(cells)
-        turns = calendar.days(calendar.wall_clock(times))[:, None] / np.array(self.cycles) % 1
-        angles = 2 * np.pi * turns
-        return np.column_stack([calendar.days(times), np.cos(angles), np.sin(angles)])
+        local = calendar.days(calendar.wall_clock(times))
+        angles = 2 * np.pi * (local[:, None] / np.array(self.cycles) % 1)
+        flags = (np.isin(np.floor(local), days) + 0 * local for days in self.holidays)
+        return np.column_stack([calendar.days(times), np.cos(angles), np.sin(angles), *flags])
 
     def joined_by(self, cells: Any) -> Self:
         if cells.null_count == len(cells):
@@ -157,6 +169,7 @@ class Date(Column, tag="Date"):
         return pa.array([self.last], pa.timestamp("us", self.zone))
 
     def future(self, count: int) -> pa.Array:
+        """The times after its last."""
         last = self.example()
         step = calendar.days(self.pace.after(last, 1))[0] - self.last / calendar.DAY
         if self.last / calendar.DAY + count * step > 7000 * YEAR:

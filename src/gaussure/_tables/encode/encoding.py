@@ -14,10 +14,21 @@ from gaussure._core.errors import GaussureError, brief, one_of
 from gaussure._core.names import find_column
 from gaussure._tables.encode import globe
 from gaussure._tables.encode.arrays import Inputs
-from gaussure._tables.encode.columns import Boolean, Category, Column, Date, Ignored, Levels, Number
+from gaussure._tables.encode.columns import (
+    Boolean,
+    Category,
+    Column,
+    Date,
+    Ignored,
+    Levels,
+    Number,
+    SeriesLabel,
+)
 from gaussure._tables.encode.gaps import Gaps
 from gaussure._tables.encode.pilot import Pilot, level_effects
 from gaussure._tables.encode.schema import Schema
+from gaussure._tables.encode.text import Text, is_text
+from gaussure._tables.read.calendar import holidays_of
 from gaussure._tables.read.kinds import KINDS, names_a_key, names_an_index, parsed, typed
 from gaussure._tables.read.text import by_count, one_spelling
 
@@ -37,6 +48,7 @@ class Coding(NamedTuple):
     inputs: Set[str] = frozenset()  # except that these stay numbers if they are
     many: Set[str] = frozenset()  # if they are categories of too many levels for flags
     places: bool = False  # whether longitude and latitude may be taken for what they are
+    holidays: str | None = None  # the country whose holidays the dates are to mark
 
 
 class Learned(NamedTuple):
@@ -68,17 +80,28 @@ def learn(
     coding: Coding,
 ) -> Learned:
     """`y` is (rows, targets). Unless `cyclic`, a date is only its trend."""
-    kinds, cells, metadata = _kinds(given, types), given.cells, given.metadata
-    kinds |= {name: "category" for name in coding.labels - coding.inputs if kinds[name] != "ignore"}
+    kinds, cells, metadata = kinds_of(given, types), given.cells, given.metadata
+    kinds |= {
+        name: "category"
+        for name in coding.labels - coding.inputs
+        if kinds[name] not in ("ignore", "series")
+    }
     schema = Schema(len(kinds), metadata.names, targets, metadata.image, numbered=given.numbered)
     numbers = isinstance(cells, np.ndarray) and not any(kinds.values())
     # An array's columns are left as they are, since a user's code may count on their places.
-    if numbers and not metadata.names and not np.isnan(cells).all(0).any():
+    if numbers and not (metadata.names or coding.holidays) and not np.isnan(cells).all(0).any():
         return _with_gaps(schema, cells, y, seed)
     table, notations = parsed(given.table(), kinds)
     schema = schema._with(notations=notations)
     columns = _columns(table, kinds, cyclic, bool(metadata.names))
     columns = globe.placed(columns, table) if coding.places else columns
+    if coding.holidays:
+        if not any(isinstance(column, Date) for column in columns):
+            raise GaussureError("Holidays need a column of dates, and this table has none.")
+        columns = [
+            c._with(holidays=holidays_of(coding.holidays, table[c.name])) if c.kind == "date" else c
+            for c in columns
+        ]
     if all(type(column) is Number for column in columns):
         X = cells if numbers else np.concatenate([c.encode(table[c.name]) for c in columns], 1)
         return _with_gaps(schema, X, y, seed)
@@ -99,7 +122,7 @@ def discrete(table: pa.Table, kinds: Mapping[str, str | None]) -> list[str]:
     return [*filter(is_discrete, kinds)]
 
 
-def _kinds(given: Inputs, types: Any) -> dict[str, str | None]:
+def kinds_of(given: Inputs, types: Any) -> dict[str, str | None]:
     names = given.names
     kinds: dict[str, str | None] = dict.fromkeys(names)
     if not isinstance(types, Mapping | None):
@@ -139,7 +162,7 @@ def _useless(name: str, cells: Any, optional: bool) -> str:
     ends = pc.min_max(cells)
     if ends["min"] == ends["max"] and not cells.null_count:
         return "which is constant"
-    labels = pa.types.is_string(cells.type) or _is_key(name, cells)
+    labels = (pa.types.is_string(cells.type) and not is_text(cells)) or _is_key(name, cells)
     if labels and present > 2 and pc.count_distinct(cells).as_py() > 0.95 * present:
         sparse = "which is mostly empty and repeats no label (fill in blanks that mean ditto)"
         return sparse if cells.null_count > present else "which is an identifier"
@@ -166,6 +189,10 @@ def _column(name: str, cells: Any, kind: str | None, cyclic: bool) -> Column:
         return Date.of(name, cells, cyclic)
     if pa.types.is_boolean(cells.type):
         return Boolean(name)
+    if kind == "series":
+        return SeriesLabel(name)
+    if kind == "text" or (kind is None and is_text(cells)):
+        return Text(name, f"Read the column {brief(name)} as free text." * (kind is None))
     if pa.types.is_string(cells.type):
         return Category(name)
     if kind is None and _is_key(name, cells) and pc.count_distinct(cells).as_py() < len(cells) / 2:
@@ -174,7 +201,7 @@ def _column(name: str, cells: Any, kind: str | None, cyclic: bool) -> Column:
 
 
 def _with_codes(columns: list[Column], coding: Coding) -> list[Column]:
-    categories = {c.name: c for c in columns if isinstance(c, Category)}
+    categories = {c.name: c for c in columns if type(c) is Category}
     coded = {name for name, c in categories.items() if len(c.levels) > _FLAGS} & {*coding.many}
     if not any(c.width and c.name in coding.many - coded - coding.labels for c in columns):
         coded = set()  # The kernel would be left with no input.
@@ -190,8 +217,9 @@ def _with_effects(
     """Flags for the common levels of each category, and an effect where it has others too."""
     blocks = {j: c.of_table(table) for j, c in enumerate(columns) if c.kind != "ignore"}
     many = {j: c for j, c in enumerate(columns) if type(c) is Category and len(c.levels) > _FLAGS}
-    if many:
-        others = np.concatenate([y[:, :0], *(b for j, b in blocks.items() if j not in many)], 1)
+    texts = {j: c for j, c in enumerate(columns) if isinstance(c, Text)}
+    if learned := {*many, *texts}:
+        others = np.concatenate([y[:, :0], *(b for j, b in blocks.items() if j not in learned)], 1)
         residuals = [
             target - Pilot(others, target, seed).out_of_fold(others) for target in _directions(y).T
         ]
@@ -201,6 +229,8 @@ def _with_effects(
         residuals = [old - np.nan_to_num(new) for old, new in zip(residuals, rows, strict=True)]
         columns[j] = column._with(effects=torch.from_numpy(np.stack(effects, 1)))
         blocks[j] = np.column_stack([blocks[j], *rows])
+    for j, text in texts.items():
+        columns[j], blocks[j] = text.learned(table[text.name], residuals, seed)
     return columns, np.concatenate(list(blocks.values()), 1)
 
 

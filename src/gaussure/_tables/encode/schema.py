@@ -14,7 +14,7 @@ from gaussure._core.errors import GaussureError, brief, whole_number
 from gaussure._core.names import fold
 from gaussure._core.values import Value
 from gaussure._tables.encode.arrays import Inputs, read_inputs
-from gaussure._tables.encode.columns import Category, Column, Date, Levels, Number
+from gaussure._tables.encode.columns import Column, Date, Levels, Number
 from gaussure._tables.encode.gaps import Gaps
 from gaussure._tables.encode.groups import row_codes
 from gaussure._tables.read.kinds import typed
@@ -52,6 +52,7 @@ class Schema(Value, tag="Schema"):
     notations: tuple[Notation, ...] = ()  # of columns and targets
     notes: tuple[str, ...] = ()  # for the user, on what the files held besides the table
     grouped: bool = False  # A last column has the code of each row's group, which X does not say.
+    sum_by: str | None = None  # the period over which the rows of files are summed
 
     def __post_init__(self) -> None:
         listed = self.encoders or self.names or (self.gaps.knots if self.gaps else None)
@@ -79,8 +80,9 @@ class Schema(Value, tag="Schema"):
 
     @property
     def has_effects(self) -> bool:
-        """Whether training rows got some level's effect from the other rows alone."""
-        return any(isinstance(c, Category) and c.effects is not None for c in self.encoders or ())
+        """Whether training rows got the effect of a level or a text from the other rows alone."""
+        columns = self.encoders or ()
+        return any(c.kind == "text" or getattr(c, "effects", None) is not None for c in columns)
 
     @property
     def width(self) -> int:

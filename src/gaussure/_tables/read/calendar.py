@@ -108,3 +108,22 @@ def _commonest(ordered: Any) -> int:
     gaps, counts = np.unique(np.diff(ordered).astype(np.int64), return_counts=True)
     # Times that follow no step have none in common, and the middle one serves best.
     return int(gaps[counts.argmax()] if counts.max() > 1 else gaps[(len(gaps) - 1) // 2])
+
+
+def holidays_of(place: object, times: Any) -> tuple[tuple[int, ...], ...]:
+    """The days of all of a country's holidays, and then of each, to 50 years after these times."""
+    import holidays  # It takes a while to load.
+
+    first, last = (end.year for end in pc.min_max(times).as_py().values())
+    country, _, part = str(place).strip().upper().partition("-")
+    try:
+        table = holidays.country_holidays(country, part or None, range(first, min(last + 51, 9999)))
+    except (NotImplementedError, AttributeError, TypeError):
+        raise GaussureError(
+            f"No holidays are known for {brief(place)}; give a code such as 'US' or 'DE-BY'."
+        ) from None
+    each: dict[str, list[int]] = {}
+    for day in sorted(table):
+        each.setdefault(table[day], []).append(int(np.datetime64(day).astype(int)))
+    yearly = [tuple(days) for days in each.values() if len(days) > (last + 51 - first) / 2]
+    return tuple(sorted(day for days in each.values() for day in days)), *yearly

@@ -66,6 +66,18 @@ class Sheet(NamedTuple):
         first, *others = dict.fromkeys(part.name for _, part in self.pieces)
         return f"{first} (with {len(others):,} more)" if others else first
 
+    def blanked(self, name: str, rows: NDArray[np.bool_]) -> "Sheet":
+        """With no cell in these rows of one column."""
+        pieces, start = [], 0
+        for piece in self.pieces:
+            table, own = piece.table, self._replace(pieces=[piece]).find(name)
+            cells = pc.if_else(pa.array(rows[start : start + len(table)]), None, table[own])
+            pieces.append(
+                piece._replace(table=table.set_column(table.column_names.index(own), own, cells))
+            )
+            start += len(table)
+        return self._replace(pieces=pieces)
+
     def find(self, name: str) -> str:
         """The first file's spelling of a name in any letter case."""
         return _find([name], self.pieces[0])[0]

@@ -1,4 +1,4 @@
-"""Gives each column of a table one of four kinds, and the Arrow type that goes with it."""
+"""Gives each column of a table its kind, and the Arrow type that goes with it."""
 
 import functools
 import re
@@ -13,7 +13,7 @@ from gaussure._tables.read import calendar, codes, dates, numbers
 from gaussure._tables.read.origin import Notation, Origin, RawColumn
 from gaussure._tables.read.text import FALSE, TRUE, computable, count, is_text, labels, present
 
-KINDS = ("number", "category", "boolean", "date", "ignore")
+KINDS = ("number", "category", "boolean", "date", "text", "series", "ignore")
 
 _FRAME = Origin()
 _SAMPLE = 1000
@@ -34,8 +34,8 @@ _WORDS = (*TRUE[:2], *FALSE[:2])  # The rest are booleans only if the user says 
 def typed(table: pa.Table, kinds: Mapping[str, str | None], origin: Origin = _FRAME) -> pa.Table:
     """The columns named in `kinds`, in that order, less those to ignore. None infers a kind.
 
-    A number is float64, a category string, a boolean bool and a date timestamp[us]. Whatever is
-    missing is null.
+    A number is float64, a category or a text string, a boolean bool and a date timestamp[us].
+    Whatever is missing is null.
     """
     return parsed(table, kinds, origin)[0]
 
@@ -50,6 +50,7 @@ def parsed(
         kind = kind and one_of(f"The kind of column {brief(name)}", kind, KINDS)
         if kind == "ignore":
             continue
+        kind = "category" if kind in ("text", "series") else kind  # They are read alike.
         column, field = RawColumn(name, table.column(name), origin), schema.field(name)
         if kind in (None, "category") and field.type == pa.string() and field.metadata == _LABELLED:
             columns.append((column, None))

@@ -37,6 +37,11 @@ class Sample(NamedTuple):
         present = np.any([column.is_valid().to_numpy() for column in self.y.columns], 0)
         return present & (self.noise.get("sample_weight", np.ones(1)) > 0)
 
+    def only(self, rows: Any) -> "Sample":
+        """With no target in the other rows."""
+        places = np.arange(len(self.y))
+        return self._replace(y=self.y.take(pa.array(places, mask=~np.isin(places, rows))))
+
     def take(self, rows: Any) -> "Sample":
         noise = {name: values[rows] for name, values in self.noise.items()}
         groups = None if self.groups is None else self.groups.take(rows)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gaussure._core.data import Data, Marginals, Rows, generator, join
 from gaussure._core.linalg import symmetric
+from gaussure.kernels import Kernel
 from gaussure.methods._base import Draws, Posterior, Shares, cavity
 from gaussure.methods._bases.base import Features
 from gaussure.methods._draws import pivoted_features, prior_draws
@@ -60,6 +61,11 @@ class GridPosterior(Posterior):
     def marginals(self, X: Tensor) -> Marginals:
         variance = self.prior.kernel.diagonal(X) - self._explained(X)
         return Marginals(self.mean(X), variance.clamp_min(0))
+
+    def part(self, place: int, kernel: Kernel, X: Tensor) -> Marginals:
+        crosses = (kernel.gram(rows, self._points) for rows in self._parts(X))
+        f = join([Marginals(c @ self.alpha, (self._solved(c) * c).sum(1)) for c in crosses])
+        return f._replace(variance=(kernel.diagonal(X) - f.variance).clamp_min(0))
 
     def _shares(self, X: Tensor) -> Shares:
         """A variance may cost a solve, so a few rows stand for all."""

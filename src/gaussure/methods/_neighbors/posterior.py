@@ -149,6 +149,18 @@ class NeighborsPosterior(Posterior, WithConstants, tag="NeighborsPosterior"):
         """Rows as the kernel sees them."""
         return X if self.prior.basis is None else self.prior.basis(X)
 
+    def part(self, place: int, kernel: Any, X: Tensor) -> Marginals:
+        """Given each row's nearest locations."""
+        parts = []
+        for x in X.split(64):
+            near = self._locations.take(self._levels[0][0].search(x, self.width).places)
+            blocks = self._seen(torch.cat([near.X, x[:, None]], 1))
+            whole, own = self.prior.kernel._grams(blocks)[:, :-1, :-1], kernel._grams(blocks)[:, -1]
+            weights = torch.linalg.solve(whole + self.prior.noise(near).diag_embed(), own[:, :-1])
+            variance = own[:, -1] - (weights * own[:, :-1]).sum(1)
+            parts.append(Marginals((weights * near.y).sum(1), variance.clamp_min(0)))
+        return join(parts)
+
     def covariance(self, X: Tensor) -> Tensor:
         """That of the errors under the exact prior, so it is valid and has the same diagonal."""
         kernel, (places, weights, _) = self.prior.kernel, self._weights(X, self._levels)

@@ -11,15 +11,17 @@ from gaussure._estimators import class_scores, classes, conformal
 from gaussure._estimators.classifier import GPClassifier
 from gaussure.plot._canvas import percent
 from gaussure.plot._chance import Chance, draw_reliability
+from gaussure.plot._reasons import draw_lift
 from gaussure.plot._report import document, model, table, words
 from gaussure.plot._report.document import Block, Cell, Picture, Pictures, Row, Table, Text
 from gaussure.plot._subject import Subject
 
-_EFFECTS, _CLASSES = 4, 40
+_EFFECTS, _CLASSES, _CONFUSED = 4, 40, 10
 _SCORES = {
     "accuracy": ("Right (accuracy)", "The share of rows whose likeliest class is the true one."),
     "hamming_loss": ("Wrong labels (Hamming loss)", "The share of labels called wrongly."),
     "log_loss": ("Surprise (log loss)", "How unlikely the truth was thought. Lower is better."),
+    "auc": ("Ranking (AUC)", "How often a row of a class is ranked above a row of another."),
     "calibration_error": ("Calibration error", "The gap between how sure and how often right."),
 }
 
@@ -47,8 +49,9 @@ def page(gp: GPClassifier, X: Any, y: Any, *, title: str, level: float = 0.95) -
         table.used(given, len(usable), len(subject)),
         *_scores(ours, theirs),
         Text("Can the probabilities be trusted?", "heading"),
-        Pictures([reliability]),
+        Pictures([reliability, *_lift(subject)]),
         *_classes(state, chances, truth),
+        *_confusion(state, chances, truth),
         *table.drivers(subject, level, "surprise", _EFFECTS),
         *_worst(state, subject, chances, truth),
     ]
@@ -81,7 +84,7 @@ def _scores(ours: dict[str, float], theirs: dict[str, float]) -> list[Block]:
     rows = []
     for name in ours:
         pair = ours[name], theirs[name]
-        best = (max if name == "accuracy" else min)(pair) if pair[0] != pair[1] else None
+        best = (max if name in ("accuracy", "auc") else min)(pair) if pair[0] != pair[1] else None
         shown = (words.number(v) if name == "log_loss" else f"{v:.1%}" for v in pair)
         cells = (Cell(text, "", v == best) for text, v in zip(shown, pair, strict=True))
         rows.append(Row([Cell(*_SCORES[name]), *cells]))
@@ -94,7 +97,7 @@ def _scores(ours: dict[str, float], theirs: dict[str, float]) -> list[Block]:
 
 
 def _called(state: Any, chances: Array) -> Any:
-    likeliest = np.arange(chances.shape[1]) == chances.argmax(1)[:, None]
+    likeliest = np.arange(chances.shape[1]) == classes.decisions(state, chances)[:, None]
     return chances > 0.5 if state.labels.several else likeliest
 
 
@@ -109,6 +112,32 @@ def _classes(state: Any, chances: Array, truth: Array) -> list[Block]:
     return [Text("Class by class", "heading"), *text, Table(head, rows)]
 
 
+def _lift(subject: Any) -> list[Picture]:
+    caption = (
+        "Take the rows with the highest chance first. The curve shows how many times as common "
+        "the class is among those taken as among all rows."
+    )
+    picture = Picture.of(functools.partial(draw_lift, subject), "The lift curve.", caption)
+    return [picture]
+
+
+def _confusion(state: Any, chances: Array, truth: Array) -> list[Block]:
+    if state.labels.several or len(state.names) > _CONFUSED:
+        return []
+    names, counts = (
+        [words.short(name, 20) for name in state.names],
+        truth.T @ _called(state, chances),
+    )
+    rows = [
+        Row(
+            [Cell(names[i]), *(Cell(f"{count:,.0f}", strong=i == j) for j, count in enumerate(own))]
+        )
+        for i, own in enumerate(counts)
+    ]
+    text = "Each line is an actual class, and each column the class that was named."
+    return [Text("The confusion matrix", "heading"), Text(text), Table(["Actual", *names], rows)]
+
+
 def _worst(state: Any, subject: Subject, chances: Array, truth: Array) -> list[Block]:
     def named(flags: Any) -> Cell:
         fallback = "none" if state.labels.several else "a new class"
@@ -116,7 +145,8 @@ def _worst(state: Any, subject: Subject, chances: Array, truth: Array) -> list[B
 
     rows, called = [], _called(state, chances)
     surprise = class_scores.surprise(chances, truth, state.labels.several)
-    for i in np.argsort(-surprise, kind="stable")[: table.WORST]:
-        rows.append(table.quoted(subject, i, [named(truth[i]), named(called[i])]))
+    worst = np.argsort(-surprise, kind="stable")[: table.WORST]
+    for i, reason in zip(worst, table.reasons(subject, worst), strict=True):
+        rows.append(table.quoted(subject, i, [named(truth[i]), named(called[i])], reason))
     text = "The rows that surprised the model most, which are worth checking for wrong labels."
     return table.worst(subject, text, ["Actual", "Predicted"], rows)

@@ -14,6 +14,7 @@ from gaussure.plot._report import words
 from gaussure.plot._report.document import Block, Facts, Section, Text
 
 _KINDS = {"number": "Numbers", "category": "Categories", "boolean": "Yes or no", "date": "Dates"}
+_KINDS |= {"text": "Free text"}
 _LONGEST = 1500
 _LIMIT = Text(
     "Nothing here holds for rows of another kind than those that the model was fitted to, or "
@@ -96,6 +97,8 @@ def _traits(model: Any) -> list[str]:
             f"It blends {len(model.members)} Gaussian processes, and trusts each where it has done "
             "best. The kernel and the likelihood below are those of the leading one."
         )
+    if getattr(model, "trees", None):
+        traits.append("Boosted trees add the steps and thresholds that a smooth function misses.")
     if any(member.kernel._networks() for member in model.members):
         traits.append("A neural network helps to judge which rows are alike.")
     if model.transform == "log":

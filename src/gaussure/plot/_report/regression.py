@@ -16,7 +16,7 @@ from gaussure.likelihoods._distribution import Distribution, Normal
 from gaussure.plot import _checks as checks
 from gaussure.plot import _curves as curves
 from gaussure.plot._canvas import percent
-from gaussure.plot._report import document, model, table, words
+from gaussure.plot._report import document, model, series, table, words
 from gaussure.plot._report.document import Block, Cell, Picture, Pictures, Row, Table, Text
 from gaussure.plot._subject import Subject
 
@@ -72,7 +72,7 @@ def _of_target(given: Subject, level: float) -> document.Section:
         table.used(given, len(usable), len(subject)),
         *_scores(ours, linear, level),
         *_checks(subject, ours, level),
-        *_columns(subject, level),
+        *(series.blocks(subject, level) or _columns(subject, level)),
         *_worst(subject, ours, level),
     ]
     return document.Section(f"Predicting {words.short(subject.name)}", blocks)
@@ -111,6 +111,16 @@ def _scores(ours: _Judged, linear: _Judged | None, level: float) -> list[Block]:
         rows.append(
             Row([Cell(name, meaning), *(Cell(words.number(v), "", v == best) for v in values)])
         )
+    if ours.y.var():
+        explained = (1 - metrics.rmse(m.y, m.predicted) ** 2 / m.y.var() for m in models)
+        name = Cell("Variance explained (R²)", "1 is perfect, and 0 is no better than the mean.")
+        rows.append(Row([name, *(Cell(words.number(float(v), 0.5)) for v in explained)]))
+    if ours.y.all():
+        shares = (np.median(np.abs(m.predicted.mean / m.y - 1)) for m in models)
+        name = Cell(
+            "Percentage error", "The miss as a share of the actual value, for the median row."
+        )
+        rows.append(Row([name, *(Cell(f"{share:.1%}") for share in shares)]))
     inside = Cell(f"Inside the {percent(level)} interval", f"It should be near {percent(level)}.")
     rows.append(Row([inside, *(Cell(f"{m.coverage:.1%}") for m in models)]))
     widths = (Cell(words.number(float(np.median(m.upper - m.lower)))) for m in models)
@@ -139,7 +149,15 @@ def _checks(subject: Subject, ours: _Judged, level: float) -> list[Block]:
         "Each mark is a row. They should lie evenly about zero; a slope or a curve is a "
         "pattern that the model has missed.",
     )
-    return [Text("Can the intervals be trusted?", "heading"), Pictures([calibration, residuals])]
+    actual = Picture.of(
+        functools.partial(checks.draw_actual, subject),
+        "A scatter of each row's actual value against its prediction.",
+        "Each mark is a row. The nearer it lies to the dashed line, the better its prediction.",
+    )
+    return [
+        Text("Can the intervals be trusted?", "heading"),
+        Pictures([calibration, residuals, actual]),
+    ]
 
 
 def _columns(subject: Subject, level: float) -> list[Block]:
@@ -159,13 +177,13 @@ def _worst(subject: Subject, ours: _Judged, level: float) -> list[Block]:
     mean, rows = ours.predicted.mean, []
     worst = np.argsort(-np.abs(ours.y - mean), kind="stable")[: table.WORST]
     scale = float(np.maximum(ours.upper - ours.lower, np.abs(ours.y - mean))[worst].min())
-    for i in worst:
+    for i, reason in zip(worst, table.reasons(subject, worst), strict=True):
         actual, guess, low, high = (
             words.number(a[i], scale) for a in (ours.y, mean, ours.lower, ours.upper)
         )
         outside = not ours.lower[i] <= ours.y[i] <= ours.upper[i]
         shown = Cell(actual, strong=outside), Cell(guess), Cell(f"{low} to {high}")
-        rows.append(table.quoted(subject, i, shown))
+        rows.append(table.quoted(subject, i, shown, reason))
     text = (
         "The largest misses, which are worth checking for mistakes in the data. A value in bold "
         "lies outside its interval."

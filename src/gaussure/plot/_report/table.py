@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from gaussure._core.errors import counted
+from gaussure._estimators.explaining import explained
 from gaussure.plot import _effects as effects
 from gaussure.plot._report import words
 from gaussure.plot._report.document import Block, Cell, Picture, Pictures, Row, Table, Text
@@ -21,11 +23,21 @@ def used(given: Subject, usable: int, scored: int) -> Text:
     sample = f"a random {scored:,} of " if scored < usable else ""
     text = f"The model is judged on {sample}{counted(usable, 'row')}"
     blank = int(np.isnan(given.y).sum())
-    reasons = (blank, "no target"), (len(given) - usable - blank, "a weight of zero")
+    reasons = (
+        (
+            blank,
+            "no target"
+            if blank != given.state.rows
+            else "no part in the test, as it was fitted to them",
+        ),
+        (len(given) - usable - blank, "a weight of zero"),
+    )
     if skipped := [f"{counted(count, 'row')} with {why}" for count, why in reasons if count]:
         text += f", after skipping {' and '.join(skipped)}"
     fairness = "That is a fair test only if it was not fitted to them."
-    if usable == given.state.rows:
+    if blank == given.state.rows:
+        fairness = "It never saw these."
+    elif usable == given.state.rows:
         fairness = (
             "That is just as many as it was fitted to. If they are the same rows, this page "
             "flatters it: expect larger errors on new ones."
@@ -55,19 +67,38 @@ def drivers(subject: Subject, level: float, loss: str, most: int) -> list[Block]
             caption = f"{name}: shuffling it adds {rise} to the {loss}."
             pictures.append(Picture.of(draw, alt, caption))
     text = (
-        "The first picture ranks the columns. Each of the others shows the average prediction "
-        "when one column is set to a value and the rest stay as they are. The shading is the "
+        "The first picture ranks the columns. Each of the others shows how the prediction "
+        "changes along one column, among rows that have about that value. The shading is the "
         "model's doubt, and ticks at the foot split the rows into tenths. These are patterns in "
         "the data, and need not be causes."
     )
     return [DRIVERS, Text(text), Pictures(pictures)]
 
 
-def quoted(subject: Subject, place: int, cells: Sequence[Cell]) -> Row:
+def reasons(subject: Subject, places: Any) -> list[str]:
+    """For each of these rows, the columns that moved its prediction most."""
+    state = subject.state
+    if not 1 < len(subject.names) <= effects.MAX_COLUMNS or state.schema.gaps is None:
+        return [""] * len(places)
+    _, values, names = explained(state, subject.table.take(places), None)
+    return [
+        ", ".join(
+            f"{words.short(names[j], 30)} {'+' * int(row[j] > 0)}{words.number(row[j])}"
+            for j in np.argsort(-np.abs(row))[:3]
+            if row[j]
+        )
+        for row in values
+    ]
+
+
+def quoted(subject: Subject, place: int, cells: Sequence[Cell], reason: str) -> Row:
     """A row's number and these cells, with its inputs underneath."""
     inputs = subject.table.slice(place, 1).select(subject.names[:_CELLS]).to_pylist()[0]
     note = [(words.short(name), words.cell(value)) for name, value in inputs.items()]
-    return Row([Cell(str(subject.index[place] + 1)), *cells], note)
+    return Row(
+        [Cell(str(subject.index[place] + 1)), *cells],
+        [("What mattered", reason)] * bool(reason) + note,
+    )
 
 
 def worst(subject: Subject, text: str, head: list[str], rows: list[Row]) -> list[Block]:

@@ -1,0 +1,118 @@
+"""Whether a table gets the structural model of a dated series, and with which seasons."""
+
+from typing import Any
+
+import numpy as np
+
+from gaussure._auto import thresholds as at
+from gaussure._core.data import Array
+from gaussure._core.duration import YEAR
+from gaussure._inference import series as one
+from gaussure._inference.panel import histories, scales_of
+from gaussure._inference.specification import Specification, Training
+from gaussure._models.panel import labelled
+from gaussure._models.series import Layout
+from gaussure._tables.encode.columns import Date
+from gaussure._tables.encode.pilot import Pilot
+from gaussure._tables.encode.schema import Schema
+from gaussure.kernels import Season
+from gaussure.methods import StateSpace
+
+
+def is_open(spec: Specification) -> bool:
+    """Whether the settings leave room for it."""
+    chosen = spec.kernel or spec.likelihood or spec.streams or spec.training != Training()
+    usual = spec.optimize and spec.mean == "constant" and spec.transform != "logit"
+    return usual and not chosen and isinstance(spec.method, StateSpace | None)
+
+
+def layout_of(
+    spec: Specification, schema: Schema, X: Array, y: Array, asked: bool
+) -> Layout | None:
+    """None if the usual model suits better. The user may have `asked` for series."""
+    columns = [*zip(schema.columns, schema.metadata.spans or (), strict=False)]
+    dates = [(column, span) for column, span in columns if isinstance(column, Date)]
+    if len(dates) != 1 or len(y) < at.SERIES_FEWEST or not is_open(spec):
+        return None
+    (date, (time, *marks)), keys = dates[0], tuple(s[0] for c, s in columns if c.kind == "series")
+    others = [(c.name, j) for c, span in columns if c.kind not in ("date", "series") for j in span]
+    effects = others + [("holidays", j) for j in marks[2 * len(date.cycles) :]]
+    name = date.name if schema.names and len(columns) > 1 else None
+    layout = Layout(
+        time,
+        name,
+        keys,
+        tuple(j for _, j in effects),
+        tuple(n for n, _ in effects),
+        1.0,
+        date.zone,
+        (),
+    )
+    owns = histories(layout, X)[1]
+    gaps = np.concatenate([np.diff(X[own, time]) for own in owns])
+    if not gaps.any() or max(map(len, owns)) > at.SERIES_MOST:
+        return None
+    step, span = float(np.median(gaps[gaps > 0])), max(np.ptp(X[own, time]) for own in owns)
+    layout = layout._with(step=step, seasons=_seasons(date, step, span + step, len(y)))
+    if asked:
+        return layout
+    regular = np.mean(np.abs(gaps / step - 1) < 0.12) > at.REGULAR
+    if (
+        np.mean(gaps == 0) > at.REPEATED
+        or len(others) > at.SERIES_EFFECTS
+        or (others and not regular)
+    ):
+        return None
+    pilots = owns[:: len(owns) // at.SERIES_PILOTS + 1]
+    known = [[own[~np.isnan(target[own])] for own in pilots] for target in y.T]
+    tables = (
+        [np.c_[X[own], t[own], np.ones(len(own)), 0 * own] for own in some if len(own)]
+        for t, some in zip(y.T, known, strict=True)
+    )
+    return layout if all(_suits(spec, layout, some, bool(others)) for some in tables) else None
+
+
+def _seasons(date: Date, step: float, span: float, rows: int) -> tuple[Season, ...]:
+    """Those that the rows sample finely and cover more than once."""
+    slots, monthly = round(1 / step), date.pace.unit in ("month", "month end", "last workday")
+    waves = min(round(YEAR / step) // 2, 26 if rows < at.SHARP_ROWS else 10) if slots < 2 else 4
+    listed: list[tuple[bool, str, int, str | None]] = [
+        (slots > 1 and span > 1.5, "day", min(slots // 2, 12), None),
+        (slots > 1 and span > 10, "day", min(slots // 2, 5), "weekday"),
+        (slots > 1 and span > 1.5 * YEAR, "day", min(slots // 2, 2), "year"),
+        (step < 4 and span > 10, "weekday", 1, None),
+        (0.9 < step < 2 and span > 90, "day of month", 1, None),
+        (step < 200 and span > 1.1 * YEAR, "months" if monthly else "year", waves, None),
+    ]
+    return tuple(Season(c, count, by=by, zone=date.zone) for suits, c, count, by in listed if suits)
+
+
+def _suits(spec: Specification, layout: Layout, tables: list[Any], has_effects: bool) -> bool:
+    """Not if one series often is zero, or if trees foresee much of what its lasting terms leave."""
+    scales, parts = scales_of(spec), []
+    for table in tables:
+        series = one.started(layout, labelled(table), scales)[0]
+        y = series.rows.y
+        piled = max(np.mean(y == y.min()), np.mean(y == y.max())) > at.SERIES_PILE
+        if piled and len(y) > at.MIN_ROWS and not layout.keys and np.ptp(y):
+            return False
+        if has_effects:
+            fit = one.fitted(
+                series, one.Hyperprior.of(layout), scales if series.form.knee else (0,), True
+            )
+            best = one.at_mode(series, fit.modes[0])
+            rest = (
+                best.chain.rows.y[:, 0]
+                - best.at(series.rows.X, best.owners != "short term")[0, :, 0]
+            )
+            late = np.arange(len(rest)) >= 0.7 * len(rest)
+            parts.append(
+                np.c_[np.delete(series.rows.X, layout.time, 1), rest / (rest.std() or 1), late]
+            )
+    if not parts:
+        return bool(tables)
+    *_, rest, late = (whole := np.concatenate(parts)).T
+    if (late := late > 0).sum() < at.MIN_ROWS:
+        return False
+    missed = rest[late] - Pilot(whole[~late, :-2], rest[~late], spec.seed)(whole[late, :-2])
+    return bool(missed.var() > at.SERIES_UNEXPLAINED * rest[late].var())

@@ -1,0 +1,280 @@
+"""The fitted structural models of a table's series, of which there may be only one."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gaussure._core.data import Array, Data, Marginals, Rows, each
+from gaussure._core.errors import GaussureError
+from gaussure._core.values import constant
+from gaussure._models.average import Average
+from gaussure._models.base import Model
+from gaussure._models.components import Components, in_own_units
+from gaussure._models.gp import GP
+from gaussure._models.series import Form, Layout, Series
+from gaussure.likelihoods._base import LATENT, PLAIN, Moments, Observed
+from gaussure.likelihoods._warped_normals import WarpedNormals, slope, unwarped
+from gaussure.methods import StateSpace
+from gaussure.methods._base import Draws
+from gaussure.methods._certificate import Certificate
+
+_NEW = "A series that the fit never saw can only be predicted; add its rows with partial_fit."
+_KEPT = 16  # series whose filters are remembered
+
+
+def codes_of(layout: Layout, X: Array) -> Array:
+    """A number that the rows of one series share. Each label's own is a hash."""
+    return sum((X[:, j] * (1 + i * 0.618) for i, j in enumerate(layout.keys)), np.zeros(len(X)))
+
+
+def grouped(places: Any) -> Iterator[tuple[int, Any]]:
+    """Each distinct place, with the rows that have it."""
+    order = places.argsort(kind="stable")
+    distinct, firsts = np.unique(places[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, firsts[1:]), strict=True)
+
+
+class Panel(Model, tag="Panel"):
+    """Each series is an even mixture of exact GPs. The first series stands for the model."""
+
+    layout: Layout
+    codes: Tensor  # of the series
+    forms: dict[str, Tensor]  # the parts of their `Form`s, stacked
+    table: Tensor  # the rows as they came, each with its y, weight and known noise last
+    prior: Tensor  # what the series learned from each other, for any that joins them
+    grows = holds_rows = True
+    additive = _keeps_nothing = False
+
+    def __post_init__(self) -> None:
+        if {*self.forms} != {*Form._fields} or {*map(len, self.forms.values())} != {
+            len(self.codes)
+        }:
+            raise ValueError("the series do not suit their fits")
+
+    @classmethod
+    def of(
+        cls, layout: Layout, codes: Any, forms: Sequence[Form], table: Tensor, prior: Array
+    ) -> Self:
+        stacked = {
+            name: table.new_tensor(np.array(parts, float))
+            for name, parts in zip(Form._fields, zip(*forms, strict=True), strict=True)
+        }
+        scale: Any = {"transform": "log", "knee": float(forms[0].knee)} if forms[0].logs[0] else {}
+        return cls(
+            layout, table.new_tensor(codes), stacked, table, table.new_tensor(prior), **scale
+        )
+
+    @constant
+    def rows(self) -> Any:
+        return labelled(self.table.numpy(force=True))
+
+    @constant
+    def _forms(self) -> Form:
+        return Form(**{name: part.numpy(force=True) for name, part in self.forms.items()})
+
+    def form(self, place: int) -> Form:
+        return Form(*(part[place] for part in self._forms))
+
+    def places(self, X: Array) -> Any:
+        """Each row's series, or −1 for a new one."""
+        known, codes = self.codes.numpy(force=True), codes_of(self.layout, X)
+        order = known.argsort()
+        places = order[np.searchsorted(known, codes, sorter=order).clip(max=len(known) - 1)]
+        return np.where(known[places] == codes, places, -1)
+
+    @constant
+    def histories(self) -> list[Any]:
+        """Each series' rows, in the order of time."""
+        order = self.rows.X[:, self.layout.time].argsort(kind="stable")
+        return [order[own] for _, own in grouped(self.places(self.rows.X)[order])]
+
+    def _closed(self, places: Any, X: Array) -> Any:
+        if not self._forms.closed.any():
+            return np.zeros(len(X), bool)
+        return (self._forms.closed[places, self.layout.slots(X[:, self.layout.time])] > 0) & (
+            places >= 0
+        )
+
+    def _open(self, place: int) -> Any:
+        own = self.histories[place]
+        return own[~self._closed(np.full(len(own), place), self.rows.X[own])]
+
+    @constant
+    def series(self) -> Any:
+        """From a place to its `Series`."""
+        return functools.lru_cache(_KEPT)(
+            lambda place: Series(self.layout, self.form(place), self.rows.take(self._open(place)))
+        )
+
+    @constant
+    def _average(self) -> Any:
+        """From a place to its members as GPs, for what needs more than each row's own answer."""
+
+        def average(place: int) -> Any:
+            if place < 0:
+                raise GaussureError(_NEW)
+            series = self.series(place)
+            gps = [series.gp(j, self.table.device) for j in range(len(series.form.logs))]
+            return Average.of(gps, [1] * len(gps))
+
+        return functools.lru_cache(_KEPT)(average)
+
+    @property
+    def members(self) -> tuple[GP, ...]:
+        return self.lead, *self._average(0).members[1:]
+
+    @constant
+    def lead(self) -> GP:
+        series = self.series(0)
+        alike = series.form.logs == series.form.logs[0]
+        numbers = {"noise": series.noise} | {
+            f"{name}: {type(kernel).__name__}.{field}": values
+            for name, kernel, fields in series.terms
+            for field, values in fields.items()
+        }
+        estimates = {}
+        for name, values in numbers.items():
+            lower, upper = np.quantile(values[alike], [0.025, 0.975], 0)
+            three = values[0], np.minimum(lower, values[0]), np.maximum(upper, values[0])
+            estimates[name] = tuple(tuple(v.tolist()) if v.ndim else float(v) for v in three)
+        gp = series.gp(0, self.table.device)
+        return gp._with(certificate=self.certificate, estimates=estimates)
+
+    @property
+    def method(self) -> StateSpace:
+        return StateSpace()
+
+    @property
+    def certificate(self) -> Certificate:
+        count, reason = len(self.table), "by a Kalman filter and smoother"
+        return Certificate(
+            "exact", reason + " for each series" * bool(self.layout.keys), count, count, 0.0
+        )
+
+    @property
+    def certified(self) -> Self:
+        return self
+
+    @constant
+    def _workspace(self) -> tuple[torch.device, int]:
+        return self.table.device, 16
+
+    # The target.
+
+    def _moments(self, place: int, X: Array) -> Array:
+        """(4, n, members): the mean, the variance, the noise and the knee.
+
+        A new series is like one of the known ones, taken at random.
+        """
+        if place < 0:
+            count = self._forms.logs.shape[1]
+            known = np.arange(count) * len(self.codes) // count
+            return np.stack([self._moments(i, X)[..., j] for j, i in enumerate(known.tolist())], -1)
+        mean, variance = (series := self.series(place)).at(X)
+        return np.array(
+            np.broadcast_arrays(mean + series.levels, variance, series.noise, series.knees)
+        )
+
+    def _mixture(self, X: Array, moments: Array, observed: Observed) -> WarpedNormals:
+        (mean, variance, noise, knee), places = moments, self.places(X)
+        weight, known, _, imputed, _ = (np.asarray(part, float)[..., None] for part in observed)
+        known = imputed + known * (not observed.latent)
+        added = np.where(knee, np.log1p(known / slope(mean, knee) ** 2), known)
+        spread = np.sqrt(variance.clip(0) + added + noise / weight * (not observed.latent))
+        floor, closed = self._forms.floor[places], self._closed(places, X)
+        mean[closed], spread[closed], knee[closed], floor[closed] = -1.0, 1e-3, 0.0, 0.0
+        return WarpedNormals.mixing(mean, spread, knee, floor)
+
+    def predict(self, X: Array, observed: Observed) -> WarpedNormals:
+        moments = np.empty((4, len(X), self._forms.logs.shape[1]))
+        for place, own in grouped(self.places(X)):
+            moments[:, own] = self._moments(place, X[own])
+        return self._mixture(X, moments, observed)
+
+    def mean(self, X: Array, observed: Observed = PLAIN) -> Array:
+        return self.predict(X, observed).mean
+
+    def function(self, X: Array) -> Array:
+        return self.mean(X, LATENT)
+
+    def moments_at(self, x: Tensor, observed: Observed) -> Moments:
+        on_cpu = each(observed, lambda part: part.cpu() if isinstance(part, Tensor) else part)
+        predicted = self.predict(x.numpy(force=True), on_cpu)
+        return Moments(x.new_tensor(predicted.mean), x.new_tensor(predicted.std))
+
+    def exact_mean_bounds(self, x: Tensor, observed: Observed, scores: float) -> Tensor:
+        return self.mean_at(x, observed)[:, None].repeat(1, 2)
+
+    def loo(self, rows: Rows, observed: Observed) -> WarpedNormals:
+        moments = np.zeros((4, len(self.table), self._forms.logs.shape[1]))
+        for place in range(len(self.codes)):
+            series, own = self.series(place), self._open(place)
+            (pull, precision, *_), (*_, z, noise) = series.chain.solved, series.chain.rows
+            moments[:2, own] = z - pull / precision + series.levels, 1 / precision - noise
+            moments[2, own], moments[3, own] = series.noise, series.knees
+        return self._mixture(self.rows.X, moments, observed)
+
+    def components(self, X: Array) -> Components:
+        terms: dict[str, Array] = {}
+        for place, own in grouped(self.places(X)):
+            if place < 0:
+                raise GaussureError(_NEW)
+            series, knees = self.series(place), self.series(place).knees
+            names = sorted(dict.fromkeys(series.owners.tolist()), key=lambda n: n == "short term")
+            parts = {name: series.at(X[own], series.owners == name) for name in names}
+            parts["trend"][0] += series.levels
+            scale = (functools.partial(f, knee=knees) for f in (unwarped, slope))
+            for name, (means, variances) in in_own_units(parts, *scale).items():
+                moments = means.mean(1), variances.mean(1) + means.var(1)
+                terms.setdefault(name, np.zeros((2, len(X))))[:, own] = moments
+        if self._forms.closed.any():
+            closed = -sum(part[0] for part in terms.values()) * self._closed(self.places(X), X)
+            terms["closed"] = np.stack([closed, 0 * closed])
+        return terms
+
+    # Through the members as GPs.
+
+    def _by_series(self, x: Tensor, answer: Any) -> Tensor:
+        pairs = [*grouped(self.places(x.numpy(force=True)))]
+        order = np.concatenate([own for _, own in pairs]).argsort()
+        return torch.cat([answer(place, x[own]) for place, own in pairs])[order]
+
+    def latent(self, x: Tensor) -> Marginals:
+        def own(place: int, x: Tensor) -> Tensor:
+            return torch.stack(self._average(place).latent(x)[:3], 1)
+
+        return Marginals(*self._by_series(x, own).mT)
+
+    def exact_variance_bounds(self, x: Tensor) -> Tensor:
+        return self._by_series(x, lambda place, x: self._average(place).exact_variance_bounds(x))
+
+    def covariance_at(self, x: Tensor, observed: Observed) -> Tensor:
+        """The members' correlations, with the stds that a floor or a closed day leaves."""
+        joint = x.new_zeros(len(x), len(x))
+        for place, own in grouped(self.places(x.numpy(force=True))):
+            joint[own[:, None], own] = self._average(place).covariance_at(
+                x[own], observed.take(own, x)
+            )
+        ratio = self.moments_at(x, observed).std / joint.diagonal().sqrt().clamp_min(1e-150)
+        return joint * ratio * ratio[:, None]
+
+    def sample(self, count: int, seed: int) -> Draws:
+        @functools.lru_cache(_KEPT)
+        def draws(place: int) -> Draws:
+            return self._average(place).sample(count, (seed + 7919 * place) % 2**31)
+
+        def own(place: int, x: Tensor) -> Tensor:
+            closed = self._closed(np.full(len(x), place), x.numpy(force=True))
+            values = draws(place).at(x).clamp_min(float(self._forms.floor[place]))
+            return values * x.new_tensor(~closed)[:, None]
+
+        return Draws(lambda x: self._by_series(x, own), draws(0).rank)
+
+
+def labelled(table: Any) -> Any:
+    """A panel's table as rows."""
+    return Data(table[:, :-3], table[:, -3], table[:, -2], table[:, -1])

@@ -1,0 +1,91 @@
+"""Trees, the plane and text: what the default adds where a smooth kernel falls short."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.linear_model import RidgeCV
+from sklearn.metrics import log_loss
+
+import gaussure as gs
+from gaussure._inference import boosting
+
+
+def steps(rows, seed):
+    random = np.random.default_rng(seed)
+    X = random.random((rows, 4))
+    truth = 2.0 * ((X[:, 0] > 0.3) & (X[:, 1] > 0.6)) + (X[:, 2] > 0.5)
+    return X, truth, truth + 0.1 * random.normal(size=rows)
+
+
+def test_trees_find_steps_and_the_model_stays_whole(tmp_path):
+    (X, _, y), (T, truth, new) = steps(400, 0), steps(1000, 1)
+    gp, smooth = gs.GPRegressor().fit(X, y), gs.GPRegressor("Matern").fit(X, y)
+    assert gp.method_.trees
+    assert gs.metrics.rmse(truth, gp.predict(T)) < 0.7 * gs.metrics.rmse(truth, smooth.predict(T))
+    assert 0.91 < gs.metrics.coverage(new, *gp.predict_interval(T)) < 0.99
+    assert gp.certificate_.mean_gap == 0
+    gp.save(tmp_path / "model")
+    loaded = gs.load(tmp_path / "model")
+    np.testing.assert_allclose(loaded.predict(T, True), gp.predict(T, True), rtol=1e-9)
+    left_out, fitted = (gs.metrics.rmse(y, mean) for mean in (gp.loo().mean, gp.predict(X)))
+    assert left_out > 1.3 * fitted
+    assert len(gp.partial_fit(T[:30], new[:30]).loo().mean) == 430
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_the_stored_trees_are_scikit_learns(classes, monkeypatch):
+    X, _, y = steps(200, 0)
+    tensors, pairs = boosting._Bag._as_tensors, []
+
+    def watched(bag, boosters):
+        pairs.append((trees := tensors(bag, boosters), bag, boosters))
+        return trees
+
+    monkeypatch.setattr(boosting._Bag, "_as_tensors", watched)
+    if classes:
+        gs.GPClassifier(method="Stack([[RBF, Exact]], trees=True)").fit(
+            X, np.digitize(y, [0.5, 1.5][: classes - 1])
+        )
+    else:
+        gs.GPRegressor(method="Stack([[RBF, Exact]], trees=True)").fit(X, 9 * y + 100)
+    trees, bag, boosters = max(pairs, key=lambda found: len(found[2]))
+    each = [(b.decision_function if classes else b.predict)(X) for b in boosters]
+    ours = trees(torch.tensor(X)).squeeze().numpy()
+    np.testing.assert_allclose(ours, np.mean(each, 0) * bag.unit + bag.origin, atol=1e-9)
+    with pytest.raises(ValueError, match="nodes"):
+        trees._with(children=0 * trees.children).__post_init__()
+
+
+def test_a_classifier_gains_from_trees():
+    (X, _, y), (T, _, new) = steps(300, 0), steps(1000, 1)
+    fits = gs.GPClassifier().fit(X, y > 0.5), gs.GPClassifier("Matern").fit(X, y > 0.5)
+    ours, smooth = (log_loss(new > 0.5, gp.predict_proba(T)) for gp in fits)
+    assert ours < 0.7 * smooth
+
+
+def test_a_weak_signal_is_fitted_as_well_as_by_ridge_regression():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(9000, 12))
+    y = X @ random.normal(size=12) / 10 + random.normal(size=9000)
+    fits = gs.GPRegressor().fit(X[:2100], y[:2100]), RidgeCV().fit(X[:2100], y[:2100])
+    ours, theirs = (gs.metrics.rmse(y[2100:], model.predict(X[2100:])) for model in fits)
+    assert ours < 1.005 * theirs
+
+
+def test_comments_are_read_as_text_and_reveal_no_target(tmp_path):
+    random = np.random.default_rng(0)
+    words = random.choice([f"word{c}{d}" for c in "abcdefgh" for d in "abcdefgh"], (400, 6))
+    good = random.random(400) < 0.5
+    comments = [
+        " ".join([*some, "lovely" if g else "Awful"]) for some, g in zip(words, good, strict=True)
+    ]
+    X = pd.DataFrame({"x": random.random(400), "comment": [None, *comments[1:]]})
+    y = X.x + 2 * good + 0.3 * random.normal(size=400)
+    gs.GPRegressor("Matern").fit(X[:150], y[:150]).save(tmp_path / "model")
+    gp = gs.load(tmp_path / "model")
+    assert gp.column_types_["comment"] == "text"
+    assert gs.metrics.rmse(y[150:], gp.predict(X[150:])) < 0.45
+    noise = random.normal(size=400)
+    gp = gs.GPRegressor("Matern", column_types={"comment": "text"}).fit(X[:150], noise[:150])
+    assert gs.metrics.coverage(noise[150:], *gp.predict_interval(X[150:])) > 0.9
