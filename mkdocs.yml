@@ -8,15 +8,19 @@ validation:
   anchors: warn
 nav:
   - Quick start: index.md
+  - Four tutorials: tutorials.md
   - How to:
       - Fit and predict: models.md
       - Use raw tables: tables.md
+      - Forecast: series.md
+      - Plan experiments: experiments.md
+      - Explain and decide: explaining.md
       - Read files: files.md
       - Use the command line: command-line.md
       - Plot and report: plots.md
       - Update, leave out and differentiate: updating.md
       - Fit large files, on several processes: scale.md
-      - Use pipelines and plan experiments: ecosystem.md
+      - Use pipelines: ecosystem.md
       - Come from scikit-learn or GPyTorch: switching.md
   - Beyond regression:
       - Classes and labels: classes.md

@@ -1,6 +1,6 @@
 """The toy of Dellaportas, Daskalakis and Panos: what a certificate looks like.
 
-Usage: python examples/toy.py [FOLDER]. Writes toy-posteriors.png and toy-kl.png there.
+Usage: python examples/toy.py [FOLDER]. Writes toy-posteriors, toy-kl and toy-bounds.png there.
 """
 
 import sys
@@ -82,3 +82,22 @@ def divergences():
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
 posteriors().savefig(folder / "toy-posteriors.png")
 divergences().savefig(folder / "toy-kl.png")
+
+
+def bounds_picture(path):
+    local = gs.GPRegressor("Matern(1.5, 0.6, 2)", "Neighbors(3)", "Gaussian(0.01)", optimize=False)
+    T = np.linspace(-3.2, -1.2, 200)[:, None]
+    local.fit(X, y)
+    ours, ranges = local.predict(T, True, latent=True), (local.exact_mean_bounds(T), local.exact_std_bounds(T))
+    truth = local.set_params(method="Exact").fit(X, y).predict(T, True, latent=True)
+    figure = Figure((9, 3.2), layout="constrained")
+    for j, ax in enumerate(figure.subplots(1, 2)):
+        ax.fill_between(T[:, 0], *ranges[j], color=COLOURS["Mercer"], alpha=0.25, lw=0, label="certified range")
+        ax.plot(T, ours[j], color=COLOURS["Mercer"], lw=1, label="Neighbors(3)")
+        ax.plot(T, truth[j], "--", color=COLOURS["Exact"], lw=1, label="exact GP")
+        ax.set(xlabel="x", ylabel=("mean", "std of the function")[j])
+    ax.legend()
+    figure.savefig(path, dpi=110)
+
+
+bounds_picture(Path(sys.argv[1] if sys.argv[1:] else ".") / "toy-bounds.png")

@@ -20,7 +20,7 @@ from gaussure.likelihoods._distribution import Distribution
 from gaussure.methods._certificate import Certificate
 
 HELD = Path(__file__).with_name("public.txt")
-MODULES = ["", ".kernels", ".likelihoods", ".methods", ".metrics", ".plot", ".rl"]
+MODULES = ["", ".kernels", ".likelihoods", ".methods", ".metrics", ".optimize", ".plot", ".rl"]
 RETURNED = Certificate, Distribution, Functions  # Users get these, and never make one.
 
 

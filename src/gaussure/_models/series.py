@@ -34,7 +34,7 @@ MOST_STEPS, MOST_CYCLES = 8, 3
 _NAMES = {"year": "yearly", "months": "yearly", "weekday": "weekly", "day": "daily"}
 
 
-class Layout(Value, tag="Layout"):
+class Layout(Value, tag="SeriesLayout"):
     """What the series of a table share. Columns are places among the encoded ones."""
 
     time: int

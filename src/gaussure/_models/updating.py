@@ -1,6 +1,7 @@
 """A GP after more rows have joined it. The old rows keep their sites."""
 
 import functools
+import itertools
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -54,9 +55,9 @@ def _inside(gp: "GP", rows: Rows, seed: int) -> tuple["GP", Conditioned]:
     if traits.cavities:
         sites, correction = gp._alone(latent, problem)
     if _rounds(gp, rows):
-        latent = Rows(latent.all())
+        latent, olds = Rows(latent.all()), itertools.cycle(gp.posteriors)  # one for each output
         _, sites, correction, posteriors, *_ = _converged(
-            gp, lambda j, new: gp.posteriors[j].update(new, seed), latent, problem, sites
+            gp, lambda _, new: next(olds).update(new, seed), latent, problem, sites
         )
     if traits.cavities:
         posteriors = (gp.posterior.update(latent.relabelled(sites), seed),)
