@@ -95,7 +95,7 @@ def bounds_picture(path):
         ax.fill_between(T[:, 0], *ranges[j], color=COLOURS["Mercer"], alpha=0.25, lw=0, label="certified range")
         ax.plot(T, ours[j], color=COLOURS["Mercer"], lw=1, label="Neighbors(3)")
         ax.plot(T, truth[j], "--", color=COLOURS["Exact"], lw=1, label="exact GP")
-        ax.set(xlabel="x", ylabel=("mean", "std of the function")[j])
+        ax.set(xlabel="x", ylabel=("mean", "std of the function")[j], xticks=[-3, -2.5, -2, -1.5])
     ax.legend()
     figure.savefig(path, dpi=110)
 

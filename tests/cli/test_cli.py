@@ -185,7 +185,7 @@ def test_kept_text_cannot_become_a_formula(run):
         ("fit empty.csv --target y -o model", "is empty"),
         ("fit stray.csv --target y -o model", "Column 'a' has 'big' in data row 2"),
         (f"{FIT} --type a", "COL=KIND"),
-        (f"{FIT} --type a=text", "must be one of"),
+        (f"{FIT} --type a=word", "must be one of"),
         (f"{FIT} --weight a", "Column 'a' is empty or negative in data row"),
         (f"{FIT} --target y", "named twice"),
         (f"{FIT} --noise-std a --noise-variance a", "not both"),
@@ -193,7 +193,7 @@ def test_kept_text_cannot_become_a_formula(run):
         ("predict model train.csv --horizon 3", "either DATA"),
         ("predict model --horizon 3 --keep x", "--keep does not apply"),
         ("report model train.csv -o report.pdf", "name an .html file"),
-        ("predict model --horizon 3", "only input is a date"),
+        ("predict model --horizon 3", "one column of dates"),
         ("evaluate model train.csv --folds 1", "--folds must be"),
         ("evaluate model test.parquet --folds 50", "at least 50 rows"),
         ("report model train.csv -o train.csv", "also an input"),
@@ -235,12 +235,12 @@ def test_an_interrupted_fit_leaves_the_model_file(run, monkeypatch):
 
 
 def test_a_bar_with_the_time_left_appears_only_on_a_terminal(run, monkeypatch):
-    assert "left" not in run(FIT).err
+    assert "Training" not in run(FIT).err
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
     out, err = run(FIT)
     assert "Training" in err
-    assert "left" in err
+    assert "left" in err.partition("Fitted")[0]
     assert "\x1b" not in out
 
 

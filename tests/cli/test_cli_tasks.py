@@ -69,7 +69,7 @@ def test_a_text_target_means_classes(fit, command):
     assert f"answer on {TARGETS['pet'].value_counts().max() / 120:.1%}" in page
     assert "&lt;b&gt;dog" in page
     assert "<b>dog" not in page
-    assert "cannot be updated" in command("update m t.csv", 2).err
+    assert "already joined" in command("update m t.csv", 2).err
 
 
 def test_boolean_targets_mean_labels(fit, command):

@@ -51,7 +51,7 @@ def broken(stopping, fit, most):
 @pytest.mark.parametrize(
     ("settings", "most"),
     [
-        ({"kernel": "Matern", "method": "Exact", "likelihood": "VaryingNoise"}, 5),
+        ({"kernel": "Matern", "method": "Exact", "likelihood": "VaryingNoise"}, 3),
         (DEEP | {"training": gs.Training(60, 64)}, 1),
         (DEEP | {"kernel": gs.kernels.Deep(network=Net()), "training": gs.Training(40, 64)}, 1),
         ({"method": "Neighbors(6, objective='loo')", "training": gs.Training(80)}, 1),

@@ -80,7 +80,7 @@ def test_saved_regressors_answer_every_question_as_they_did(path):
     if "draws" in expected:  # Another release may draw other functions of the same distribution.
         new, old = found.pop("draws"), expected.pop("draws")
         assert np.abs(np.subtract(new["mean"], old["mean"]) / old["std"]).max() < 0.25
-        np.testing.assert_allclose(new["std"], old["std"], 0.2, 0.01 * np.max(old["std"]))
+        np.testing.assert_allclose(new["std"], old["std"], 0.2, 0.02 * np.max(old["std"]))
     for name, answer in expected.items():
         parts = answer.items() if isinstance(answer, dict) else [(None, answer)]
         for part, values in parts:

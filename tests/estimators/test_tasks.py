@@ -16,7 +16,7 @@ def test_coregional_is_the_dense_gp_before_and_after_an_update(method, error):
     Y = np.sin(X[:, :1]) * [1, -2] + 0.1 * X
     Y[::3, 0] = Y[1::3, 1] = np.nan
     base = kernels.RBF(1.2, 1)
-    kernel = kernels.Coregional(base, 1, [1, 4], [[3], [0.25]], gs.Fixed(0), [1, 2])
+    kernel = kernels.Coregional(base, 1, [1, 4], [[3], [0.25]], 1e-30, [1, 2])
     gp = gs.GPRegressor(kernel, method, "Gaussian(0.01)", mean="zero", optimize=False)
     W = np.array([4 / 3, -15 / 8])
     sizes = np.array([1, 2]) / np.sqrt(1 + W**2)

@@ -185,8 +185,8 @@ def _on_numbers(random, *settings, outputs=1, gradients=False):
     return gp.fit(X, y, gradients=np.cos(X) if gradients else None), [[0.5], [3.3], [7.0]]
 
 
-def _places(random):
-    east, north = random.uniform(-180, 180, 40), random.uniform(-80, 80, 40)
+def _places(random, reach):
+    east, north = random.uniform(180 - reach, 180, 40), random.uniform(0, 9, 40)
     X = pa.table({"longitude": east, "latitude": north})
     y = np.cos(np.radians(east)) + 0.1 * random.normal(size=40)
     return gs.GPRegressor(average=False).fit(X, y), {"longitude": [179.0], "latitude": [5.0]}
@@ -211,7 +211,8 @@ OTHERS = {
     "state-space": lambda random: _on_numbers(random, _IN_TIME, "StateSpace"),
     "coregional": lambda random: _on_numbers(random, "Coregional(RBF())", outputs=2),
     "gradients": lambda random: _on_numbers(random, "RBF", gradients=True),
-    "globe": _places,
+    "globe": lambda random: _places(random, 360),
+    "region": lambda random: _places(random, 5),
     "text": _comments,
     "trees": _trees,
 }

@@ -137,12 +137,15 @@ def test_residuals_mark_rows_outside_and_skip_rows_with_no_target(gp):
     close(outside.get_offsets(), [[X[1, 2], 50 - gp.predict(X[1:2])[0]]])
 
 
-def test_effect_of_a_number_is_the_partial_dependence(gp):
-    ax = plot.effect(gp, X[:30], 0, level=0.9, ax=new())
+def test_effect_of_a_number_follows_the_columns_that_move_with_it():
+    """Where the second column is near the first, the slope of their product is the first."""
+    random = np.random.default_rng(0)
+    rows = random.uniform(0, 2, (300, 1)) + [0, 0.01] * random.normal(size=(300, 2))
+    free = random.uniform(0, 2, (40, 2))
+    gp = gs.GPRegressor("Polynomial(2)", "Exact", "Gaussian(1e-6)", optimize=False)
+    ax = plot.effect(gp.fit(free, free.prod(1)), rows, 0, ax=new())
     grid, mean = ax.lines[0].get_data()
-    rows = [np.c_[np.full(30, value), X[:30, 1:]] for value in grid]
-    close(mean, [gp.predict(each).mean() for each in rows])
-    close(band(ax), np.mean([gp.predict_interval(each, 0.9, latent=True) for each in rows], 2).T)
+    np.testing.assert_allclose(mean, (grid**2 + np.mean(rows[:, 0] ** 2)) / 2, atol=0.04)
 
 
 def test_effect_of_a_category_and_of_a_boolean(shop):

@@ -60,13 +60,15 @@ def test_scores_stand_beside_the_baselines(gp, report):
         assert score.__name__.upper() in row[0]
         assert [*map(value, row[1:])] == pytest.approx([score(truth, d) for d in both], rel=0.005)
     covered = gs.metrics.coverage(truth, *gp.predict_interval(known, 0.9))
-    assert rows(report)[4][1] == f"{covered:.1%}"
+    explained = 1 - np.mean((truth - both[0].mean) ** 2) / np.var(truth)
+    assert value(rows(report)[4][1]) == pytest.approx(explained, abs=0.001)
+    assert rows(report)[6][1] == f"{covered:.1%}"
     assert "judged on 58 rows, after skipping 2 rows with no target" in text(report)
     assert "computed in full" in text(report)
 
 
 def test_the_worst_row_has_its_number_in_the_data_and_its_cells(gp, report):
-    number, actual, predicted, _, cells = rows(report)[6]
+    number, actual, predicted, _, cells = rows(report)[8]
     assert (number, actual) == ("7", "9,000,000")
     assert value(predicted) == pytest.approx(gp.predict(X[6:7])[0], abs=1)
     assert f"{X[SCRIPT][106]:.10g}" in cells
@@ -162,4 +164,4 @@ def test_a_browser_shows_the_report(browser, report, tmp_path):
     assert f"{SCRIPT}: shuffling it adds" in run("return document.body.innerText")
     assert run("return document.documentElement.scrollWidth") == phone["width"]
     assert run("return [...document.images].every(i => i.alt && i.width > 300)")
-    assert [0.01 < share < 0.9 for share in run(INK)] == [True] * 5
+    assert [0.01 < share < 0.9 for share in run(INK)] == [True] * 6

@@ -225,7 +225,7 @@ def test_types_override_what_is_inferred(tmp_path):
     assert gs.load(tmp_path / "m").column_types == types
     array = quick(optimize=False, column_types={0: "category", 1: "ignore"}).fit(X.to_numpy(), y)
     np.testing.assert_allclose(array.predict(X), array.predict(X.to_numpy()))
-    for bad, cause in [({"zap": "date"}, "no column 'zap'"), ({"zip": "text"}, "must be one of")]:
+    for bad, cause in [({"zap": "date"}, "no column 'zap'"), ({"zip": "word"}, "must be one of")]:
         with pytest.raises(gs.GaussureError, match=cause):
             quick(column_types=bad).fit(X, y)
 

@@ -53,7 +53,7 @@ def layout_of(
     if not gaps.any() or max(map(len, owns)) > at.SERIES_MOST:
         return None
     step, span = float(np.median(gaps[gaps > 0])), max(np.ptp(X[own, time]) for own in owns)
-    layout = layout._with(step=step, seasons=_seasons(date, step, span + step, len(y)))
+    layout = layout._with(length=len(y) // len(owns), step=step, seasons=_seasons(date, step, span + step, len(y)))
     if asked:
         return layout
     regular = np.mean(np.abs(gaps / step - 1) < 0.12) > at.REGULAR

@@ -102,8 +102,9 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator):  # type: igno
         >>> import pyarrow as pa
         >>> from gaussure import GPRegressor
         >>> years = pa.table({"year": [f"{year}-01-01" for year in range(2010, 2020)]})
-        >>> GPRegressor().fit(years, np.arange(10.0)).forecast(2)["mean"].to_numpy().round(1)
-        array([10., 11.])
+        >>> table = GPRegressor().fit(years, np.arange(10.0)).forecast(2)
+        >>> [date.year for date in table["date"].to_pylist()], table["mean"].to_numpy().round()
+        ([2020, 2021], array([10., 11.]))
         """
         return forecasting.forecast(self._fitted, horizon, future, level)
 

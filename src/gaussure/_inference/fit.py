@@ -160,7 +160,7 @@ def _optimised(fit: Fit, run: Run) -> Fit:
     if free and traits.warm_start and not traits.epochs:
         prior = _improved(fit, prior, None, run)
     with_basis = fit.method._with_own_parameters(prior, rows, spec.seed, learned=False)
-    if with_basis is not prior or (free and traits.epochs):
+    if with_basis is not prior or (free and (traits.epochs or not traits.warm_start)):
         prior = _improved(fit, with_basis, None, run)
     if free and not run.history and run.left_to_train <= 0:
         warn("time_limit ran out before any training, so the hyperparameters are guesses.")

@@ -8,6 +8,7 @@ from scipy import special
 
 from gaussure._core.data import Array, numpy_generator
 from gaussure._models.series import (
+    DAMPING,
     MOST_CYCLES,
     MOST_STEPS,
     NOISE,
@@ -48,7 +49,9 @@ class Hyperprior(NamedTuple):
     @classmethod
     def of(cls, layout: Layout) -> "Hyperprior":
         """A short cycle has many turns in which to drift, and so drifts less in each."""
-        pairs = [*PRIOR]
+        pairs, more = [*PRIOR], max(layout.length / 100, 1)
+        # A long series can show a slope that lasts for many steps.
+        pairs[DAMPING] = PRIOR[DAMPING][0] * more, PRIOR[DAMPING][1] + np.log(more) / 2
         for season in layout.seasons:
             median, sigma = SEASON[2]
             pairs += [*SEASON[:2], (median * (season._length / 365) ** 0.25, sigma)]

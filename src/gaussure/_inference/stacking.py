@@ -49,9 +49,9 @@ def stack(members: Sequence[Fit], run: Run, trees: Trees | None = None) -> Fit:
     gate.offset.add_(gate.offset.new_tensor(_best_constant(loss, len(data.y), len(gate.offset))))
 
     random = generator(seed + 1)
-    inputs = gate.inputs(
-        data.X, [_blurred(f, seed + 2 + i, random) for i, f in enumerate(marginals)]
-    )
+    # An unflattered mean holds a little of its row's own target, so the gate must not see it.
+    seen = [*(member.out_of_fold.f for member in members), *marginals[len(members) :]]
+    inputs = gate.inputs(data.X, [_blurred(f, seed + 2 + i, random) for i, f in enumerate(seen)])
     blocks = (lead.rows.subset(lead.split.held.sort().values) if lead.split else lead.rows).blocks
     side = run.part(1.0)
     side.effort *= not likelihood._traits.classes or len(data.y) >= _CLASS_ROWS

@@ -45,6 +45,7 @@ class Layout(Value, tag="SeriesLayout"):
     step: float  # the usual one, in days
     zone: str | None
     seasons: tuple[Season, ...]
+    length: int = 0  # the rows of a typical series
 
     @property
     def slot_count(self) -> int:

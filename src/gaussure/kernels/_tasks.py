@@ -29,7 +29,7 @@ class OverTasks(Kernel):
                 f"RBF(), and any columns= go on that; {brief(self.base)} will not do."
             )
 
-    def split(self, X: Tensor) -> tuple[Tensor, Tensor]:
+    def _split(self, X: Tensor) -> tuple[Tensor, Tensor]:
         return X[:, :-1], X[:, -1].detach().round().long()
 
     def _embed(self, X: Tensor) -> Tensor:
@@ -53,13 +53,13 @@ class OverTasks(Kernel):
         """Each task's rows, and the mean square of its y."""
         if scales.sample is None:
             raise GaussureError("Coregional has no values outside a fit; call its base instead.")
-        (X, tasks), y = self.split(scales.sample.X), scales.sample.y
+        (X, tasks), y = self._split(scales.sample.X), scales.sample.y
         rows = [(X[tasks == j], y[tasks == j]) for j in range(int(tasks.max()) + 1)]
         squares = torch.stack([own.square().mean() for _, own in rows])
         return rows, squares.where(squares > 0, scales.variance)
 
     def _noise_shares(self: Any, X: Tensor) -> Tensor:
-        return self.noise[self.split(X)[1]]
+        return self.noise[self._split(X)[1]]
 
 
 def _around(given: Hyper, typical: Tensor, sigma: float, scales: Scales) -> Any:
@@ -139,7 +139,7 @@ class Coregional(OverTasks, tag="Coregional"):
         return torch.nn.functional.pad((X - centre) / std / len(std) ** 0.5, (0, 1), value=1)
 
     def gram(self, a: Tensor, b: Tensor) -> Tensor:
-        (a, s), (b, t), base = self.split(a), self.split(b), self.base
+        (a, s), (b, t), base = self._split(a), self._split(b), self.base
         planes = self._planar(a) @ self._planar(b).mT * self.plane.diag()[s][:, t]
         return base._head.gram(base._pick(a), base._pick(b)) * self._coupling[s][:, t] + planes
 
@@ -168,13 +168,13 @@ class Differentiated(OverTasks, tag="Differentiated"):
         return self._with(base=base, noise=noise)
 
     def _noise_shares(self, X: Tensor) -> Tensor:
-        return (self.noise / self.noise[0])[self.split(X)[1]]
+        return (self.noise / self.noise[0])[self._split(X)[1]]
 
     def directions(self, tasks: Tensor, like: Tensor) -> Tensor:
         return torch.nn.functional.one_hot(tasks, like.shape[1] + 1).to(like)
 
     def gram(self, a: Tensor, b: Tensor) -> Tensor:
-        (a, s), (b, t) = self.split(a), self.split(b)
+        (a, s), (b, t) = self._split(a), self._split(b)
         u, v = self.directions(s, a), self.directions(t, b)
         value, left, right, both = jet(self.base, a, b, u[:, 1:], v[:, 1:])
         terms = (value + self.level) * u[:, :1] * v[:, 0], left * v[:, 0], right * u[:, :1], both

@@ -77,7 +77,7 @@ def prior_draws(kernel: Kernel, near: Tensor, count: int, random: torch.Generato
 
 def _of_tasks(kernel: Any, near: Tensor, count: int, random: torch.Generator) -> Draws:
     """Outputs mix independent draws of the base. Derivatives are central differences of one."""
-    near, base, coupled = kernel.split(near)[0], kernel.base, isinstance(kernel, Coregional)
+    near, base, coupled = kernel._split(near)[0], kernel.base, isinstance(kernel, Coregional)
     outputs = len(kernel.variance) if coupled else 1
     field = prior_draws(base._head, base._pick(near), count * outputs, random)
     white = normal(outputs * (near.shape[1] + 1), count, random, near).view(outputs, -1, count)
@@ -86,7 +86,7 @@ def _of_tasks(kernel: Any, near: Tensor, count: int, random: torch.Generator) ->
         return field.at(base._pick(X))
 
     def at(rows: Tensor) -> Tensor:
-        X, tasks = kernel.split(rows)
+        X, tasks = kernel._split(rows)
         if coupled:
             mixing = torch.linalg.cholesky(kernel._coupling)[tasks]
             planes = torch.einsum("nd,tdc->ntc", kernel._planar(X), white)

@@ -138,6 +138,10 @@ class FinitePosterior(Posterior, tag="FinitePosterior"):
     # Not a field: its points are training rows, and its statistics would dwarf the model file.
     witness: ClassVar[bounds.Witness | None] = None
 
+    def __post_init__(self) -> None:
+        if self.factor.shape != self.weights.shape * 2:
+            raise ValueError("the factor does not suit the weights")
+
     @property
     def _training_phi(self) -> Features:
         """The features of the rows that it is conditioned on."""

@@ -87,7 +87,7 @@ class Surrogate:
         z = ((best[:, None] - mean) / std).clip(-1e4, 25)
         ratio = math.sqrt(math.pi / 2) * special.erfcx(-z / math.sqrt(2))  # Φ / φ
         rest = np.maximum(1 + z * ratio, 1e-12)
-        logs = np.log(std * rest) - z**2 / 2
+        logs = np.log(std * rest) - (z**2 + math.log(math.tau)) / 2
         return _mixed(logs, -ratio / rest / std, 1 / rest / std, *gradients)
 
     def log_chance(self, X: Array, limit: float, sign: int, slopes: bool) -> Scored:
