@@ -68,7 +68,7 @@ def m3(peers):
             (mase, msis, covered, _), seconds = own.mean(0), own[:, 3].sum()
             print(
                 f"| {kind} | {name} | {len(own)} | {mase:.3f} | {msis:.2f} | {covered:.1%} "
- f"| {seconds:.1f} |",
+                f"| {seconds:.1f} |",
                 flush=True,
             )
 

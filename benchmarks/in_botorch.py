@@ -1,6 +1,6 @@
 """Checks that BoTorch can optimise an acquisition function of a gaussure model.
 
-    python benchmarks/in_botorch.py
+python benchmarks/in_botorch.py
 """
 
 import botorch
@@ -19,7 +19,9 @@ class Wrapped(botorch.models.model.Model):
     num_outputs = 1
 
     def posterior(self, X, **options):
-        pairs = [emulator.predict(x, return_cov=True, latent=True) for x in X.reshape(-1, *X.shape[-2:])]
+        pairs = [
+            emulator.predict(x, return_cov=True, latent=True) for x in X.reshape(-1, *X.shape[-2:])
+        ]
         mean, covariance = (torch.stack(part) for part in zip(*pairs, strict=True))
         shape = X.shape[:-1]
         return GPyTorchPosterior(MultivariateNormal(mean.view(shape), covariance.view(*shape, -1)))

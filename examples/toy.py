@@ -88,11 +88,16 @@ def bounds_picture(path):
     local = gs.GPRegressor("Matern(1.5, 0.6, 2)", "Neighbors(3)", "Gaussian(0.01)", optimize=False)
     T = np.linspace(-3.2, -1.2, 200)[:, None]
     local.fit(X, y)
-    ours, ranges = local.predict(T, True, latent=True), (local.exact_mean_bounds(T), local.exact_std_bounds(T))
+    ours, ranges = (
+        local.predict(T, True, latent=True),
+        (local.exact_mean_bounds(T), local.exact_std_bounds(T)),
+    )
     truth = local.set_params(method="Exact").fit(X, y).predict(T, True, latent=True)
     figure = Figure((9, 3.2), layout="constrained")
     for j, ax in enumerate(figure.subplots(1, 2)):
-        ax.fill_between(T[:, 0], *ranges[j], color=COLOURS["Mercer"], alpha=0.25, lw=0, label="certified range")
+        ax.fill_between(
+            T[:, 0], *ranges[j], color=COLOURS["Mercer"], alpha=0.25, lw=0, label="certified range"
+        )
         ax.plot(T, ours[j], color=COLOURS["Mercer"], lw=1, label="Neighbors(3)")
         ax.plot(T, truth[j], "--", color=COLOURS["Exact"], lw=1, label="exact GP")
         ax.set(xlabel="x", ylabel=("mean", "std of the function")[j], xticks=[-3, -2.5, -2, -1.5])

@@ -54,9 +54,9 @@ def test_transactions_are_summed_forecast_and_backtested(run):
 
 def test_a_table_is_judged_explained_and_reported(run):
     a, b, noise = np.random.default_rng(1).normal(size=(3, 60))
-    pd.DataFrame({"a": a, "b": b, "y": 3 * a + 0.1 * noise, "up": a > 0}).to_csv(
-        "t.csv", index=False
-    )
+    pd.DataFrame(
+        {"a": a, "b": b, "y": 3 * a + 0.1 * noise, "up": np.where(a > 0, "yes", "no")}
+    ).to_csv("t.csv", index=False)
     said = run("fit t.csv --target y --drop up --no-average -o m").err
     assert "What matters most: a." in said
     rows = table(run("predict m t.csv --keep-all --explain"))
@@ -65,7 +65,7 @@ def test_a_table_is_judged_explained_and_reported(run):
     run("report t.csv --target up --drop y --title <Churn>")
     assert all(
         words in Path("report.html").read_text("utf-8")
-        for words in ("&lt;Churn&gt;", "12 rows", "AUC", "confusion")
+        for words in ("&lt;Churn&gt;", "12 rows", "(AUC)", "confusion")
     )
     run("fit t.csv --target up --drop y --no-average --no-check -o c")
     assert "chance of 0.2." in run("threshold c --costs 1 4").err

@@ -17,7 +17,7 @@ from gaussure._inference import readout
 from gaussure._inference.noise import mimics
 from gaussure._inference.specification import Specification, Split, Training
 from gaussure._inference.start import Fit, Validation, started
-from gaussure.kernels import RBF, Deep, Kernel, Linear, Matern, Scaled, Sloped
+from gaussure.kernels import RBF, Deep, Kernel, Linear, Matern, Periodic, Scaled, Sloped
 from gaussure.kernels import _cycles as seasons
 from gaussure.kernels._combination import Product, Ranker
 from gaussure.kernels._group import leaves
@@ -258,11 +258,12 @@ def on_grid(spec: Specification, rows: Rows) -> list[Candidate]:
     return whole if spec.kernel else [*whole[:-1], whole[-1]._replace(when=_after(listed[-2]))]
 
 
-def in_order(spec: Specification, rows: Rows) -> list[Candidate]:
+def in_order(spec: Specification, rows: Rows, smooth: Judged | None) -> list[Candidate]:
     """The exact GP on one column, unless it has cycles, for which inducing points may do better."""
-    if rows.columns > 1 or spec.kernel or spec.streams or rows.device.type != "cpu":
+    if rows.columns > 1 or smooth is None or spec.streams or rows.device.type != "cpu":
         return []
-    if spec.metadata.effects or rows.blocks is not None or _seasonal(spec, rows):
+    cyclic = any(isinstance(leaf, Periodic) for leaf in leaves(smooth.spec.kernel))
+    if spec.metadata.effects or rows.blocks is not None or cyclic:
         return []
     noise = spec.likelihood if spec.traits.conjugate else None
     kernels = Matern(2.5), Matern(1.5), Matern(0.5), Matern(2.5) + Matern(0.5)

@@ -260,14 +260,13 @@ def _spatial(spec: Specification, rows: Rows, run: Run) -> Fit:
         for best in select(candidates.on_grid(spec, rows), [rows], by.PENALISED_EVIDENCE, side)[:1]:
             if not best.scores[0].flawed:
                 return _with_noise(spec, best.fits[0], run)
-    if listed := candidates.in_order(spec, rows):
-        return _with_noise(
-            spec, select(listed, [rows], by.PENALISED_EVIDENCE, side)[0].fits[0], run
-        )
     split = gaps(rows, spec.seed)
     split = split._replace(held=split.held[: at.GATE_ROWS])
     sample = rows.subset(split.rest).sample(at.SEARCH_ROWS // min(rows.columns, 2), spec.seed)
     smooth = None if spec.kernel else _by_evidence(spec, sample, side.part(0.15))[0]
+    if listed := candidates.in_order(spec, rows, smooth):
+        exact = select(listed, [rows], by.PENALISED_EVIDENCE, side)[0]
+        return _with_noise(spec, exact.fits[0], run)
     best = select(candidates.in_gaps(spec, rows, split, smooth), [rows], by.IN_GAPS, side)[0]
     stacks = not (spec.likelihood or spec.tolerance) and isinstance(best.spec.method, Neighbors)
     lead = _with_noise(spec, finished(best.fits[0], run), run.part(0.7), only_outliers=stacks)

@@ -53,7 +53,9 @@ def layout_of(
     if not gaps.any() or max(map(len, owns)) > at.SERIES_MOST:
         return None
     step, span = float(np.median(gaps[gaps > 0])), max(np.ptp(X[own, time]) for own in owns)
-    layout = layout._with(length=len(y) // len(owns), step=step, seasons=_seasons(date, step, span + step, len(y)))
+    layout = layout._with(
+        length=len(y) // len(owns), step=step, seasons=_seasons(date, step, span + step, len(y))
+    )
     if asked:
         return layout
     regular = np.mean(np.abs(gaps / step - 1) < 0.12) > at.REGULAR
@@ -75,7 +77,8 @@ def layout_of(
 def _seasons(date: Date, step: float, span: float, rows: int) -> tuple[Season, ...]:
     """Those that the rows sample finely and cover more than once."""
     slots, monthly = round(1 / step), date.pace.unit in ("month", "month end", "last workday")
-    waves = min(round(YEAR / step) // 2, 26 if rows < at.SHARP_ROWS else 10) if slots < 2 else 4
+    most = 4 if slots > 1 else 10 if rows > at.SHARP_ROWS else 26
+    waves = min(round(YEAR / step) // 2, most * (1 + (span > 2 * YEAR and rows < 2 * span / step)))
     listed: list[tuple[bool, str, int, str | None]] = [
         (slots > 1 and span > 1.5, "day", min(slots // 2, 12), None),
         (slots > 1 and span > 10, "day", min(slots // 2, 5), "weekday"),

@@ -73,7 +73,7 @@ def fit(
     if state.holds_rows:
         say(f"{output} holds training rows, so share it only with those who may see them.")
     if check and rows and not settings.time_limit and processes.size == 1:
-        for line in verdict.lines(gp, rows):
+        for line in verdict.lines(gp, rows, seconds):
             say(line)
     certify(gp)
 
@@ -98,16 +98,18 @@ def chosen(
 
 def fit_rows(
     gp: Any, sheet: Sheet, rows: Sample, checkpoint: Any = None, which: Any = None
-) -> None:
-    """To a sheet's rows, or to those at the places `which`. Classes keep their spelling."""
-    notations = rows.notations
+) -> Sample:
+    """To a sheet's rows, or those at the places `which`. It gives all, with classes as spelt."""
     if isinstance(gp, GPClassifier) and (y := rows.y).num_columns == 1:
         rows = rows._replace(
             y=pa.table([as_written(sheet.column(*y.column_names), y[0])], y.column_names)
         )
-    rows = rows if which is None else rows.take(which)
-    fitted = gp.fit(rows.X, rows.y, **rows.noise, groups=rows.groups, checkpoint=checkpoint)._fitted
-    gp._state = fitted._with(schema=fitted.schema._with(notations=notations, notes=sheet.notes))
+    part = rows if which is None else rows.take(which)
+    fitted = gp.fit(part.X, part.y, **part.noise, groups=part.groups, checkpoint=checkpoint)._fitted
+    gp._state = fitted._with(
+        schema=fitted.schema._with(notations=rows.notations, notes=sheet.notes)
+    )
+    return rows
 
 
 def _estimator(

@@ -69,7 +69,7 @@ def _fitted(case: Case, columns: Columns) -> tuple[Any, str]:
         raise GaussureError(f"A report needs {_FEWEST} rows with a target, to fit and to test on.")
     train, test, words = held_out(rows)
     say(f"Fitting {len(train):,} rows, to test on {words}.")
-    fitting.fit_rows(gp, sheet, rows, which=train)
+    rows = fitting.fit_rows(gp, sheet, rows, which=train)
     task: Any = using.task_of(gp, case._replace(noise=type(case.noise)()))
     # The other rows lose their targets, and keep their places, so that the page can quote those.
     task.held = sheet, rows.only(test)

@@ -20,20 +20,21 @@ from gaussure.plot._report.words import listed, number
 _FEWEST, _REFITTED, _EXPLAINED, _SERIES = 20, 3000, 24, 200
 
 
-def lines(gp: Any, rows: Sample) -> list[str]:
+def lines(gp: Any, rows: Sample, seconds: float) -> list[str]:
+    """The fit took these `seconds`, and a second one gets half of them."""
     state, rows = gp._fitted, rows.take(rows.counted.nonzero()[0])
     if len(rows.X) < _FEWEST:
         return ["There are too few rows to tell its error on new ones."]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They would be about another model, or made-up rows.
         try:
-            said = [*_scores(gp, rows)]
+            said = [*_scores(gp, rows, max(seconds / 2, 10))]
         except GaussureError as error:
             said = [f"Its error on new rows is not known: {error}"]
         return [*said, *_columns(state, rows)]
 
 
-def _scores(gp: Any, rows: Sample) -> Iterator[str]:
+def _scores(gp: Any, rows: Sample, limit: float) -> Iterator[str]:
     """Leaving one row out would flatter a network or a stack, so those are fitted again."""
     state = gp._fitted
     if isinstance(state.fits[0], Panel):
@@ -50,8 +51,9 @@ def _scores(gp: Any, rows: Sample) -> Iterator[str]:
     else:
         train, test, words = held_out(rows, _REFITTED)
         part, rows = rows.take(train), rows.take(test)
-        state = clone(gp).fit(part.X, part.y, **part.noise, groups=part.groups)._fitted
-        where = f"On {words}, after a second fit to {len(train):,} others"
+        twin = clone(gp).set_params(time_limit=limit)
+        state = twin.fit(part.X, part.y, **part.noise, groups=part.groups)._fitted
+        where = f"On {words}, after a quick second fit to {len(train):,} others"
         if state.labels:
             yield _of_classes(state, rows, where)
             return

@@ -8,11 +8,14 @@ from scipy import special
 
 from gaussure._core.data import Array, numpy_generator
 from gaussure._models.series import (
+    DAMPED,
     DAMPING,
+    MEMORY,
     MOST_CYCLES,
     MOST_STEPS,
     NOISE,
     OTHERS,
+    WALK,
     Form,
     Layout,
     Series,
@@ -33,7 +36,7 @@ PRIOR = [
 ]
 SEASON = [(0.3, 1.5), (2.5, 0.6), (0.204, 1.0)]
 KNEE = 1.2  # times the largest y; growth beyond it is linear
-TAILS = 0.7  # the std of the log of a factor on each member's variances
+TAILS = 0.7  # the std of the log of a factor on each member's variances, up to 100 rows
 ODD = 4.5  # standard errors, past which a row is an outlier or begins a step
 CYCLE_NATS = 6.0  # that a cycle outside the calendar must gain
 _WORK = 3e7  # rows times states squared, in one pass of a fit
@@ -50,8 +53,9 @@ class Hyperprior(NamedTuple):
     def of(cls, layout: Layout) -> "Hyperprior":
         """A short cycle has many turns in which to drift, and so drifts less in each."""
         pairs, more = [*PRIOR], max(layout.length / 100, 1)
-        # A long series can show a slope that lasts for many steps.
-        pairs[DAMPING] = PRIOR[DAMPING][0] * more, PRIOR[DAMPING][1] + np.log(more) / 2
+        # A long series can show that a slope lasts for many steps, or that its level never moves.
+        for j, power in (DAMPING, 1), (WALK, -1), (DAMPED, -1), (MEMORY, 0.5):
+            pairs[j] = PRIOR[j][0] * more**power, PRIOR[j][1] + np.log(more) / 2
         for season in layout.seasons:
             median, sigma = SEASON[2]
             pairs += [*SEASON[:2], (median * (season._length / 365) ** 0.25, sigma)]
@@ -157,7 +161,7 @@ def _ascended(series: Series, modes: list[Mode], prior: Hyperprior, rounds: int)
             trials[log] = (trial + move).clip(prior.mean - _REACH, prior.mean + _REACH)
             if gradient @ (trials[log] - trial) < 0.1:
                 del trials[log]
-        least = max(mode.score for mode in best.values()) - 15 - len(series.times) / 2**turn
+        least = max(mode.score for mode in best.values()) - 15 - len(series.times) / 4**turn
         if not (
             trials := {log: t for log, t in trials.items() if not -np.inf < best[log].score < least}
         ):
@@ -249,7 +253,10 @@ def fitted(
     odd: list[float] = []
 
     def better(trial: Series) -> list[Mode]:
-        return _ascended(_recent(trial), modes, prior.with_cycles(trial), 20)
+        """Many rows hold the mode still, and make each round costly."""
+        rivals = [m for m in modes if m.score > modes[0].score - 50 or len(trial.times) < 200]
+        rounds = max(3, min(4000 // len(trial.times), 20))
+        return _ascended(_recent(trial), rivals, prior.with_cycles(trial), rounds)
 
     while (
         not brief
@@ -267,7 +274,8 @@ def fitted(
     for _ in range(0 if brief or len(series.times) < 12 else MOST_STEPS + 4):
         if (changed := _intervened(series, modes[0])) is None:
             break
-        series, modes = changed[0], better(changed[0])
+        slight = len(changed[1]) > 0 and np.sum(changed[1] ** 2) < len(series.times) / 10
+        series, modes = changed[0], modes if slight else better(changed[0])
         odd += changed[1].tolist()
     return Fitted(series, modes, prior.with_cycles(series), float(np.mean(np.square(odd or 0))))
 
@@ -303,7 +311,8 @@ def averaged(fit: Fitted, members: int, seed: int) -> Form:
     weights = np.minimum(weights, len(weights) ** -0.5).cumsum()  # as in Ionides (2008)
     middles = (np.arange(members - 1) + 0.5) / max(members - 1, 1)
     chosen = order[np.searchsorted(weights, middles * weights[-1])]
-    factors = np.exp(TAILS * special.ndtri(middles))[(middles * 61.8 * members % 1).argsort()]
+    tails = TAILS * min(100 / len(fit.series.times), 1) ** 0.5
+    factors = np.exp(tails * special.ndtri(middles))[(middles * 61.8 * members % 1).argsort()]
     factors[factors == factors.max(initial=0)] += min(fit.outlying, members / 2)
     values = np.vstack([modes[0].values, values[chosen]])
     width = OTHERS + 3 * (len(series.layout.seasons) + MOST_CYCLES)

@@ -74,7 +74,9 @@ class Certificate(Value, tag="Certificate"):
         if self.kind == "none":
             return f"The distance from the exact GP is not certified: {self.reason}."
         gap = "each mean has a bounded distance from the exact GP's"
-        if self.mean_gap is not None:
+        if self.mean_gap == 0:
+            gap = "a typical mean is that of the exact GP"
+        elif self.mean_gap is not None:
             share = _upwards(self.mean_gap, 2)
             gap = f"a typical mean is within {share} predictive stds of the exact GP's"
         if self.kl is None:

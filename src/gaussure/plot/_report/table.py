@@ -23,20 +23,13 @@ def used(given: Subject, usable: int, scored: int) -> Text:
     sample = f"a random {scored:,} of " if scored < usable else ""
     text = f"The model is judged on {sample}{counted(usable, 'row')}"
     blank = int(np.isnan(given.y).sum())
-    reasons = (
-        (
-            blank,
-            "no target"
-            if blank != given.state.rows
-            else "no part in the test, as it was fitted to them",
-        ),
-        (len(given) - usable - blank, "a weight of zero"),
-    )
+    split = blank == given.state.rows + given.state.copies
+    reasons = (blank * (not split), "no target"), (len(given) - usable - blank, "a weight of zero")
     if skipped := [f"{counted(count, 'row')} with {why}" for count, why in reasons if count]:
         text += f", after skipping {' and '.join(skipped)}"
     fairness = "That is a fair test only if it was not fitted to them."
-    if blank == given.state.rows:
-        fairness = "It never saw these."
+    if split:
+        fairness = f"It was fitted to the other {blank:,}."
     elif usable == given.state.rows:
         fairness = (
             "That is just as many as it was fitted to. If they are the same rows, this page "
