@@ -10,6 +10,7 @@ from common import header, parser, row
 from gaussure import GPRegressor, metrics
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+import bracketed
 import soundness
 from soundness import slack
 
@@ -29,6 +30,13 @@ for method in ("Mercer", "Inducing", "Fourier", "FITC", "Fastfood", "SoR", "Vari
     for kernel in ("RBF", "Matérn"):
         if ratios := slack(outcomes, method, smooth=kernel == "RBF"):
             row(method, kernel, len(ratios), *(f"{q:.4f}" for q in np.quantile(ratios, [0.5, 0.9])))
+
+ranges = [bracketed.outcome(seed) for seed in range(args.problems)]
+violations.update(broken := [name for one in ranges for name in one.violations()])
+inside = np.concatenate([one.miss <= one.reach for one in ranges]).mean()
+print(f"\nBounds on predictions: {dict(Counter(broken)) or 'no'} violations.")
+print(f"Halved, {sum(bool(one.violations(0.5)) for one in ranges):,} problems violate them.")
+print(f"Ranges at {bracketed.LEVEL:.0%} hold {inside:.1%} of the exact means.")
 
 # Skewed noise that grows along x. Each split has a fit, a calibration and a test of its own.
 random = np.random.default_rng(0)

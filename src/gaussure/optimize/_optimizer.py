@@ -130,7 +130,7 @@ class Optimizer:
             ]
             rows = (fresh + rows)[:count]
         else:
-            search = _Search(self, np.random.default_rng([self._seed, made]))
+            search = _Search(self, np.random.default_rng([self._seed, made]), explore)
             for _ in range(count):
                 rows.append(search.proposed(explore, taken + rows))
                 search.expect(rows[-1:])
@@ -198,12 +198,12 @@ class _NoRunError(GaussureError, AttributeError):
 class _Search:
     """The models of the runs so far. Failing is one more constraint."""
 
-    def __init__(self, record: Optimizer, random: np.random.Generator) -> None:
+    def __init__(self, record: Optimizer, random: np.random.Generator, explore: bool) -> None:
         self.space, self.random, runs = record._space, random, record.runs_
         self.points = self.space.points([run[0] for run in runs])
         X, values = self.space.encoded(self.points), np.array([run[1] for run in runs], float)
         done = ~np.isnan(values)
-        self.objective = Surrogate(X[done], values[done], record._seed)
+        self.objective = Surrogate(X[done], values[done], record._seed, not explore)
         outputs = [
             (np.array([run[2][n] for run in runs], float), ends)
             for n, ends in record._limits.items()

@@ -27,12 +27,15 @@ Scored = tuple[Array, Array]  # at each row a log value, and its gradient
 class Surrogate:
     """y is standardised, so nothing depends on its units."""
 
-    def __init__(self, X: Array, y: Array, seed: int) -> None:
+    def __init__(self, X: Array, y: Array, seed: int, wary: bool = False) -> None:
+        """A `wary` one expects the worst value far from all runs (De Ath et al., 2020)."""
         self.centre, self.unit = float(y.mean()), float(y.std()) if np.ptp(y) else abs(y[0]) or 1.0
+        self.centre, self.level = (float(y.max()), 0.0) if wary else (self.centre, 1.0)
         self.X, self.y = X, (y - self.centre) / self.unit
         # Length scales grow with the root of the number of inputs (Hvarfner et al., 2024).
         kernel = Matern(2.5, LogNormal(0.25 * X.shape[1] ** 0.5, 1.0), LogNormal(1, 1.5), ard=True)
         spec = Specification(kernel, Exact(), Gaussian(LogNormal(1e-3, 3)), seed=seed, average=True)
+        spec = spec._replace(mean="zero" if wary else "constant")
         with torch.inference_mode(False), torch.enable_grad():
             rows = Rows(Data(torch.tensor(X), torch.tensor(self.y)))
             model: Any = averaged(fit(spec, [rows], Run()), Run())
@@ -61,18 +64,18 @@ class Surrogate:
         self._factorise()
 
     def _gram(self, X: Array) -> tuple[Array, Array]:
-        """(members, n, runs), with a level of variance 1; and its derivative in r² / 2."""
+        """(members, n, runs), with any unknown level; and its derivative in r² / 2."""
         a, b = X / self.lengths[:, None], self.X / self.lengths[:, None]
         s = np.sqrt(5 * ((a**2).sum(2)[..., None] + (b**2).sum(2)[:, None] - 2 * a @ b.mT).clip(0))
         decay = self.variances[:, None, None] * np.exp(-s)
-        return 1 + (1 + s + s * s / 3) * decay, -5 / 3 * (1 + s) * decay
+        return self.level + (1 + s + s * s / 3) * decay, -5 / 3 * (1 + s) * decay
 
     def at(self, X: Array, slopes: bool = True) -> tuple[Array, Array, Any, Any]:
         """Each member's mean and std (members, n), and their gradients."""
         cross, first = self._gram(X)
         half = cross @ self.whitener.mT
         mean = (cross @ self.alpha)[..., 0]
-        std = np.sqrt((1 + self.variances[:, None] - (half**2).sum(2)).clip(1e-12))
+        std = np.sqrt((self.level + self.variances[:, None] - (half**2).sum(2)).clip(1e-12))
         if not slopes:
             return mean, std, np.zeros(1), np.zeros(1)
         pulls = first * self.alpha.mT, -first * (half @ self.whitener) / std[..., None]
@@ -100,8 +103,8 @@ class Surrogate:
     def variance_removed(self, X: Array, reference: Array) -> Array:
         """Over the reference rows, by a run at each of X (Cohn, 1996), under the first member."""
         a, b = (self._gram(rows)[0][0] @ self.whitener[0].T for rows in (X, reference))
-        prior = Matern(2.5, tuple(self.lengths[0]), self.variances[0])(X, reference) + 1
-        variance = 1 + self.variances[0] - (a**2).sum(1) + self.noises[0]
+        prior = Matern(2.5, tuple(self.lengths[0]), self.variances[0])(X, reference) + self.level
+        variance = self.level + self.variances[0] - (a**2).sum(1) + self.noises[0]
         return ((prior - a @ b.T) ** 2).mean(1) / variance.clip(1e-9)
 
 
