@@ -1,6 +1,7 @@
 """The default under a time limit, beside LightGBM with 127 leaves that is stopped at that time."""
 
 import time
+import warnings
 
 import lightgbm
 import numpy as np
@@ -36,6 +37,7 @@ def boosted(data, limit):
 options = parser(__doc__)
 options.add_argument("--threads", type=int, default=2, help="LightGBM's; set torch's to the same")
 args = options.parse_args()
+warnings.filterwarnings("ignore", "The argument .eval_set")
 header("set", "limit", "seconds taken", "gaussure", "LightGBM")
 for name in "protein", "kin40k", "elevators":
     data = uci(args.data, name, 0)

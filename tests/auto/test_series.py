@@ -135,3 +135,10 @@ def test_an_interaction_of_other_columns_gets_the_model_of_a_table():
     X = dated(pd.date_range("2020-01-01", periods=160), a=a, b=b)
     gp = gs.GPRegressor(average=False).fit(X[:140], (a**2 + a * b + 0.1 * noise)[:140])
     assert rms(gp.predict(X[140:]) - (a**2 + a * b)[140:]) < 0.4
+
+
+def test_a_named_kernel_takes_series_as_groups(shops):
+    _, X, y, _, past = shops
+    gp = gs.GPRegressor("Matern", average=False, column_types={"shop": "series"})
+    table = gp.fit(X[past][["date", "shop"]][::3], y[past][::3]).forecast(1).to_pandas()
+    assert table.sort_values("mean").series.tolist() == [1, 3, 4, 9, 15]

@@ -42,6 +42,7 @@ def test_coregional_is_the_dense_gp_before_and_after_an_update(method, error):
     "kernel",
     [
         kernels.RBF([1, 2], 2),
+        kernels.Periodic(5, 1.5, 1) + kernels.Polynomial(2, 3, 1, 1, 0.0),
         kernels.Matern(2.5, 1.5, 1) * kernels.RationalQuadratic(2, 1, 1.5, columns=0),
         kernels.RBF(1, 1) + kernels.Linear(0.5, 0.0) + kernels.Constant(2),
     ],

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from gaussure._auto import groups as auto
 from gaussure._auto import series as structural
@@ -16,7 +17,7 @@ from gaussure._tables.encode.arrays import Inputs
 from gaussure._tables.encode.columns import Levels
 from gaussure._tables.encode.encoding import Coding, Learned
 from gaussure._tables.encode.groups import Places, numbered, row_codes
-from gaussure._tables.read.kinds import typed
+from gaussure._tables.read.kinds import date_columns, typed
 from gaussure.kernels import Kernel
 from gaussure.kernels._group import Group, leaves
 from gaussure.kernels._series import InTime
@@ -51,11 +52,7 @@ def as_series(
         return None
     if not (keys or structural.is_open(spec)):
         return None
-    # Reading a large table twice would be slow, so its first rows show whether it has a date.
-    head = typed(
-        given.table().slice(0, 1000), {n: k for n, k in kinds.items() if k in (None, "date")}
-    )
-    if len(dates := series.dates_of(head)) != 1:
+    if len(dates := date_columns(given.table(), kinds)) != 1:
         if keys:
             raise GaussureError(
                 f"Series need one column of dates, and this table has {len(dates)}."
@@ -67,6 +64,8 @@ def as_series(
         notes[keys[0]] = (
             f"Read each value of {' and '.join(map(brief, keys))} as a series of its own."
         )
+    if not keys and pc.count_distinct(table[dates[0]]).as_py() < 0.9 * len(table):
+        return None
     fixed = series.static(table, keys, free) if keys else []
     notes |= {
         n: f"Left out the column {brief(n)}, which is constant in each series." for n in fixed
@@ -140,7 +139,8 @@ def designed(
     coded = {j: c for j, c in enumerate(columns) if isinstance(c, Levels) and c.name not in named}
     for j in sorted(coded, key=lambda j: -len(coded[j].levels)):
         results.append(tested([j], False))
-    if coded and not (is_grouped(spec, groups) or any(auto.matters(r, len(y)) for r in results)):
+    asked = is_grouped(spec, groups) or any(c.kind == "series" for c in columns)
+    if coded and not (asked or any(auto.matters(r, len(y)) for r in results)):
         learned = encoded(spec, given, y, schema.targets, types, many=False)
         return designed(spec, given, y, types, learned, groups)
 

@@ -1,6 +1,7 @@
 """A kernel with its derivatives along a direction at each row."""
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -30,7 +31,17 @@ def jet(kernel: Any, a: Tensor, b: Tensor, u: Tensor, v: Tensor) -> Jet:
         return value, first * left, -first * right, -second * left * right - first * (u @ v.mT)
     if isinstance(kernel, Constant):
         return (value := kernel.gram(a, b)), 0 * value, 0 * value, 0 * value
-    if isinstance(kernel, DotProduct | Periodic) or not kernel._tag:
+    if isinstance(kernel, Periodic):  # It is an RBF of points on circles.
+        rate = math.tau / kernel.period
+        p, q = ((rows - b[:1].detach()) * rate for rows in (a, b))
+        points = (torch.cat([t.cos(), t.sin()], 1) for t in (p, q))
+        moves = (
+            torch.cat([-t.sin() * w * rate, t.cos() * w * rate], 1) for t, w in ((p, u), (q, v))
+        )
+        return jet(
+            RBF()._with(lengthscale=kernel.lengthscale, variance=kernel.variance), *points, *moves
+        )
+    if isinstance(kernel, DotProduct) or not kernel._tag:
         gram = kernel._head.gram
 
         def along_u(b: Tensor) -> Any:

@@ -83,6 +83,18 @@ def parsed(
     return table, tuple(notations)
 
 
+def date_columns(table: pa.Table, kinds: Mapping[str, str | None]) -> list[str]:
+    """Those that `typed` would read as dates, found without reading them."""
+
+    def inferred(name: str) -> str:
+        if pa.types.is_dictionary((field := table.schema.field(name)).type):
+            return "category"
+        cells = decoded(calendar.without_periods(field, table.column(name)))
+        return _infer(RawColumn(name, cells, _FRAME))
+
+    return [name for name, kind in kinds.items() if (kind or inferred(name)) == "date"]
+
+
 def names_a_key(name: str) -> bool:
     return bool(_KEY.fullmatch(name.strip()[-100:]))
 
