@@ -21,8 +21,8 @@ def rms(errors):
 def shops():
     random, days = np.random.default_rng(0), pd.date_range("2023-01-02", periods=84)
     X = dated(np.tile(days, 5), shop=np.repeat([3, 1, 4, 15, 9], 84), sale=random.random(420) < 0.2)
-    truth = 10 * X.shop * (1 + 0.2 * (X.date.dt.dayofweek == 5) + 0.3 * X.sale)
-    X["area"], truth = X.shop * 2.5, (truth * (X.date.dt.dayofweek < 6)).to_numpy()
+    truth = 10 * X.shop * (1 + 0.2 * (X.date.dt.weekday == 5) + 0.3 * X.sale)
+    X["area"], truth = X.shop * 2.5, (truth * (X.date.dt.weekday < 6)).to_numpy()
     y, past = truth * (1 + 0.02 * random.normal(size=420)), (X.date < days[70]).to_numpy()
     return gs.GPRegressor().fit(X[past], y[past]), X, y, truth, past
 
@@ -111,7 +111,7 @@ def test_a_short_series_borrows_the_season_of_the_others():
 
 def test_hours_and_days_that_never_occur_are_not_forecast():
     hours = pd.date_range("2024-01-01", periods=24 * 21, freq="h")
-    hours = hours[(hours.hour >= 9) & (hours.hour < 13) & (hours.dayofweek < 5)]
+    hours = hours[(hours.hour >= 9) & (hours.hour < 13) & (hours.weekday < 5)]
     y = hours.hour + np.random.default_rng(4).random(len(hours))
     dates = gs.GPRegressor().fit(dated(hours), y).forecast(40)["date"].to_pandas()
     assert dates.tolist() == (hours[:40] + pd.Timedelta(days=21)).tolist()

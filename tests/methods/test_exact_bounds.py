@@ -16,7 +16,7 @@ KERNEL = "Matern(1.5, [0.9, 1.4], 2.0)"
 
 @pytest.fixture(scope="module")
 def outcomes():
-    return [bracketed.outcome(seed) for seed in range(96)]
+    return [bracketed.outcome(seed) for seed in (*range(96), 1912, 5000, 5338, 8658)]
 
 
 def test_no_bound_is_violated_and_halved_ones_are(outcomes):

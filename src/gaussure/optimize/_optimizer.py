@@ -110,8 +110,9 @@ class Optimizer:
     def ask(self, count: int = 1, *, explore: bool = False) -> list[Row]:
         """The next runs. The first few fill the space, and with `explore` all improve the model.
 
-        >>> [sorted(row) for row in Optimizer({"x": (0, 1), "n": Integer(1, 8)}).ask(2)]
-        [['n', 'x'], ['n', 'x']]
+        >>> first, second = Optimizer({"x": (0, 1), "n": Integer(1, 8)}).ask(2)
+        >>> list(first), first != second
+        (['x', 'n'], True)
         """
         count, space = whole_number("count", count, high=_MAX_BATCH), self._space
         if (made := len(self.runs_) + len(self.pending_)) > MAX_RUNS:

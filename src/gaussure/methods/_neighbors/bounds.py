@@ -20,7 +20,7 @@ from gaussure.methods._neighbors import local
 from gaussure.methods._neighbors.local import Found, Local, Near
 from gaussure.methods._neighbors.locations import Space, earlier
 
-ROUNDING = 1e-12  # of the prior variance, in one that is worked out from it
+ROUNDING = local.FLOOR  # of the prior variance, in one that a local solve works out from it
 _RANK, _POOL = 256, 2048
 _NUGGET = 1e-6  # on the inducing values, which keeps the whitening of sums stable
 _PARTS = 16
