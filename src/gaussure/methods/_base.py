@@ -28,7 +28,9 @@ class Prior(Value, tag="Prior"):
 
     def noise(self, batch: Data) -> Tensor:
         if isinstance(self.kernel, OverTasks):
-            return batch.total_noise(self.variance * self.kernel._noise_shares(batch.X))
+            noise = batch.total_noise(self.variance * self.kernel._noise_shares(batch.X))
+            # The shares could take a task's noise below what float64 can tell from its variance.
+            return noise.maximum(1e-11 * self.kernel.diagonal(batch.X))
         return batch.total_noise(self.variance)
 
     def without_effects(self, rows: Rows) -> tuple["Prior", Rows]:
