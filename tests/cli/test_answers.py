@@ -2,81 +2,62 @@
 
 import io
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytest
-
-from gaussure._cli.app import main
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["gaussure", *line.split()])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        said = capsys.readouterr()
-        assert ended.value.code == status, said.err
-        return said
-
-    return run
 
 
 def table(said):
     return pd.read_csv(io.StringIO(said.out))
 
 
-def test_transactions_are_summed_forecast_and_backtested(run):
+def test_transactions_are_summed_forecast_and_backtested(command):
     days = pd.date_range("2021-01-01", "2023-12-10").repeat(2)
     amounts = 5 + np.random.default_rng(0).random(len(days))
     pd.DataFrame({"day": days, "shop": ["a", "b"] * (len(days) // 2), "paid": amounts}).to_csv(
         "t.csv", index=False
     )
-    said = run("fit t.csv --target paid --sum-by month --type shop=series -o m")
+    said = command("fit t.csv --target paid --sum-by month --type shop=series -o m")
     assert "Fitted 70 rows" in said.err
     assert "One step ahead" in said.err
-    ahead = table(run("predict m --horizon 2 --components"))
+    ahead = table(command("predict m --horizon 2 --components"))
     assert ahead.day.tolist() == ["2023-12-01", "2024-01-01"] * 2
     np.testing.assert_allclose(ahead["mean"], 31 * 5.5, rtol=0.04)
     np.testing.assert_allclose(
         ahead.filter(regex="component_.*(?<!_std)$").sum(axis=1), ahead["mean"]
     )
-    scores = json.loads(run("evaluate m t.csv --horizon 3 --json").out)
+    scores = json.loads(command("evaluate m t.csv --horizon 3 --json").out)
     assert ([*scores["by_step"]], [*scores["by_series"]]) == (["1", "2", "3"], ["a", "b"])
-    run("report t.csv --target paid --sum-by month --type shop=series")
+    command("report t.csv --target paid --sum-by month --type shop=series")
     assert "Backtest" in Path("report.html").read_text("utf-8")
 
 
-def test_a_table_is_judged_explained_and_reported(run):
+def test_a_table_is_judged_explained_and_reported(command):
     a, b, noise = np.random.default_rng(1).normal(size=(3, 60))
     pd.DataFrame(
         {"a": a, "b": b, "y": 3 * a + 0.1 * noise, "up": np.where(a > 0, "yes", "no")}
     ).to_csv("t.csv", index=False)
-    said = run("fit t.csv --target y --drop up --no-average -o m").err
+    said = command("fit t.csv --target y --drop up --no-average -o m").err
     assert "What matters most: a." in said
-    rows = table(run("predict m t.csv --keep-all --explain"))
+    rows = table(command("predict m t.csv --keep-all --explain"))
     np.testing.assert_allclose(rows.base + rows.due_to_a + rows.due_to_b, rows["mean"])
     np.testing.assert_allclose(rows.y, 3 * a + 0.1 * noise)
-    run("report t.csv --target up --drop y --title <Churn>")
+    command("report t.csv --target up --drop y --title <Churn>")
     assert all(
         words in Path("report.html").read_text("utf-8")
         for words in ("&lt;Churn&gt;", "12 rows", "(AUC)", "confusion")
     )
-    run("fit t.csv --target up --drop y --no-average --no-check -o c")
-    assert "chance of 0.2." in run("threshold c --costs 1 4").err
+    command("fit t.csv --target up --drop y --no-average --no-check -o c")
+    assert "chance of 0.2." in command("threshold c --costs 1 4").err
 
 
-def test_suggest_starts_and_then_follows_the_results(run):
+def test_suggest_starts_and_then_follows_the_results(command):
     flags = "--target yield --maximize --range temp=20:80 --choice kind=a,b"
-    runs = table(run(f"suggest runs.csv {flags} --count 12"))
+    runs = table(command(f"suggest runs.csv {flags} --count 12"))
     runs["yield"] = [*(-((runs.temp[:10] - 55) ** 2)), "Failed", None]
     runs.assign(kind=runs.kind.str.upper()).to_csv("runs.csv", sep=";", index=False)
-    said = run(f"suggest runs.csv {flags}")
+    said = command(f"suggest runs.csv {flags}")
     assert "11 finished runs and 1 pending" in said.err
     assert abs(table(said).temp[0] - 55) < 6
-    assert "lower first" in run("suggest runs.csv --target yield --range temp=80:20", 2).err
+    assert "lower first" in command("suggest runs.csv --target yield --range temp=80:20", 2).err

@@ -15,6 +15,7 @@ from gaussure._models.series import Layout
 from gaussure._tables.encode.columns import Date
 from gaussure._tables.encode.pilot import Pilot
 from gaussure._tables.encode.schema import Schema
+from gaussure._tables.encode.series import is_regular
 from gaussure.kernels import Season
 from gaussure.methods import StateSpace
 
@@ -58,11 +59,10 @@ def layout_of(
     )
     if asked:
         return layout
-    regular = np.mean(np.abs(gaps / step - 1) < 0.12) > at.REGULAR
     if (
         np.mean(gaps == 0) > at.REPEATED
         or len(others) > at.SERIES_EFFECTS
-        or (others and not regular)
+        or (others and not is_regular(gaps, step))
     ):
         return None
     pilots = owns[:: len(owns) // at.SERIES_PILOTS + 1]

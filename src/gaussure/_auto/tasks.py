@@ -63,7 +63,8 @@ def best_of(
 
 def with_gradients(spec: Specification, rows: Rows, gradients: Tensor, run: Run) -> Any:
     """`gradients` is (n, encoded columns), with NaN for those that are not known."""
-    level, data = _level(spec, rows.all()), rows.all()
+    data = rows.all()
+    level = _level(spec, data)
     parts = [_tagged(data._replace(y=data.y - level), 0)]
     for j, slopes in enumerate(gradients.mT, 1):
         parts.append(_tagged(data._replace(y=slopes, noise=None).take(~slopes.isnan()), j))

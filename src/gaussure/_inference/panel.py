@@ -51,7 +51,8 @@ def fit_panel(spec: Specification, rows: Rows, run: Run) -> Panel:
     prior = Hyperprior.of(layout)
     if len(owns) >= _FEWEST:
         run.show("Learning what the series share", 0.0)
-        longer = [own for own in owns if len(own) >= np.median([*map(len, owns[:1000])])]
+        usual = np.median([*map(len, owns[:1000])])
+        longer = [own for own in owns if len(own) >= usual]
         pilots = [labelled(table[own]) for own in longer[:: len(longer) // _PILOTS + 1]]
         layout, prior = _pooled(layout, pilots, scales, run.part(0.3))
     members = (32 if len(table) <= 2000 else 16) if spec.average else 1

@@ -39,6 +39,11 @@ def dates_of(table: pa.Table) -> list[str]:
     return [field.name for field in table.schema if pa.types.is_timestamp(field.type)]
 
 
+def is_regular(gaps: Any, step: float) -> bool:
+    """Whether most gaps between dates are the usual step, give or take a month's varying length."""
+    return bool(np.mean(np.abs(gaps / step - 1) < 0.12) > 0.6)
+
+
 def inferred_keys(table: pa.Table, free: Sequence[str]) -> list[str]:
     """One or two of the `free` columns, each of whose values has many regular dates of its own."""
     if len(dates := dates_of(table)) != 1 or table[dates[0]].null_count:
@@ -54,7 +59,7 @@ def inferred_keys(table: pa.Table, free: Sequence[str]) -> list[str]:
         order = np.lexsort([times, codes])
         gaps = np.diff(times[order])[np.diff(codes[order]) == 0]
         many = np.median(np.bincount(codes)) >= _DATES
-        if many and gaps.all() and np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.12) > 0.6:
+        if many and gaps.all() and is_regular(gaps, np.median(gaps)):
             return [name for name in table.column_names if name in keys]
     return []
 
