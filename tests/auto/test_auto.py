@@ -224,3 +224,17 @@ def test_outliers_are_found_behind_a_kernel_that_mimics_noise():
     y = np.sin(9 * X[:, 0]) + X[:, 0] + 0.1 * random.normal(size=300)
     y[:15] += gross.choice([-1, 1], 15) * gross.uniform(3, 8, 15)
     assert rmse(np.sin(9 * T[:, 0]) + T[:, 0], gs.GPRegressor().fit(X, y).predict(T)) < 0.06
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_power_law_is_fitted_as_a_plane_in_logs(seed):
+    random = np.random.default_rng(seed)
+    X = random.lognormal(0, 1.2, (400, 2))
+    truth = 3 * X[:, 0] ** 2.4 / X[:, 1] ** 0.5
+    y, order = truth * random.lognormal(0, 0.2, 400), X[:, 0].argsort()
+    train, largest = random.permutation(order[:-20])[:80], order[-20:]
+    gp = gs.GPRegressor().fit(X[train], y[train])
+    assert gp.target_transform_ == "log"
+    assert np.median(np.abs(np.log(gp.predict(X[order[:-20]]) / truth[order[:-20]]))) < 0.08
+    assert gs.metrics.coverage(y[order[:-20]], *gp.predict_interval(X[order[:-20]])) > 0.88
+    assert np.isfinite(gp.predict(np.r_[X[largest], [[0, -1]]], return_std=True)).all()

@@ -142,3 +142,19 @@ def test_a_named_kernel_takes_series_as_groups(shops):
     gp = gs.GPRegressor("Matern", average=False, column_types={"shop": "series"})
     table = gp.fit(X[past][["date", "shop"]][::3], y[past][::3]).forecast(1).to_pandas()
     assert table.sort_values("mean").series.tolist() == [1, 3, 4, 9, 15]
+
+
+@pytest.mark.parametrize("scale", ["none", "log"])
+def test_a_series_that_joins_later_gets_the_scale_that_was_asked_for(scale):
+    """Noise that grows with the level calls for a log, and even noise for none."""
+    t, random = np.arange(60), np.random.default_rng(0)
+    grows, even = np.exp(t / 12 + 0.2 * random.normal(size=60)), 5 + 3 * t + random.normal(size=60)
+    X = dated(pd.date_range("2015-01-01", periods=60, freq="MS"))
+    gp = gs.GPRegressor(target_transform=scale, column_types={"shop": "series"})
+    gp.fit(X.assign(shop="a"), even).partial_fit(
+        X.assign(shop="b"), even if scale == "log" else grows
+    )
+    assert (gp._fitted.fits[0].form(1).logs == (scale == "log")).all()
+    if scale == "log":
+        with pytest.raises(gs.GaussureError, match="above zero"):
+            gp.partial_fit(X.assign(shop="c"), even - 20)

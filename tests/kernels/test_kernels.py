@@ -225,3 +225,13 @@ def test_mistakes_name_the_cause(kernel, method, message):
 def test_swapped_coordinates_are_refused():
     with pytest.raises(gs.GaussureError, match="longitude, then latitude"):
         Sphere()([[40, -105]])
+
+
+def test_a_log_scaling_takes_only_skewed_columns_that_are_never_negative():
+    random = np.random.default_rng(0)
+    skewed = random.lognormal(0, 1, 60)
+    X = np.c_[skewed, skewed - 1, random.uniform(1, 2, 60), np.ones(60)]
+    gp = gs.GPRegressor("Scaled(Linear(), 'log')", "Exact", optimize=False).fit(X, skewed)
+    expected = np.c_[np.arcsinh(2 * skewed / skewed.min()), X[:, 1:3]]
+    expected = (expected - expected.mean(0)) / expected.std(0)
+    np.testing.assert_allclose(gp.embed(X), np.c_[expected, np.zeros(60)], atol=1e-9)

@@ -4,25 +4,24 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
-from scipy import stats
 
 from gaussure._auto import thresholds as at
 from gaussure._auto.axes import rotated
+from gaussure._auto.noises import is_noisy
 from gaussure._auto.select import Candidate, Judged
 from gaussure._core.data import Rows
 from gaussure._core.errors import GaussureError
 from gaussure._core.names import coordinates
 from gaussure._inference import readout
-from gaussure._inference.noise import mimics
 from gaussure._inference.specification import Specification, Split, Training
-from gaussure._inference.start import Fit, Validation, started
+from gaussure._inference.start import started
 from gaussure.kernels import RBF, Deep, Kernel, Linear, Matern, Periodic, Scaled, Sloped
 from gaussure.kernels import _cycles as seasons
-from gaussure.kernels._combination import Product, Ranker
+from gaussure.kernels._combination import Product
 from gaussure.kernels._group import leaves
+from gaussure.kernels._scaling import log_units
 from gaussure.kernels._stationary import Stationary
-from gaussure.likelihoods import Gaussian, StudentT, VaryingNoise
+from gaussure.likelihoods import Gaussian, VaryingNoise
 from gaussure.methods import (
     Basis,
     DeepGP,
@@ -39,8 +38,8 @@ from gaussure.methods import (
 from gaussure.methods._neighbors.method import SPATIAL
 
 _EACH, _SHARED = (Scaled(Sloped(Matern(ard=ard)), "standard") for ard in (None, False))
+_LOGGED = Scaled(Sloped(Matern()), "log")
 _UNSCALED = Linear(ard=False) + Matern(ard=False)
-_VARYING, _HEAVY, _BOTH = VaryingNoise(), StudentT(), VaryingNoise(StudentT())
 
 
 def complete(spec: Specification, rows: Rows, **changes: Any) -> Specification:
@@ -158,14 +157,17 @@ def scales(spec: Specification, rows: Rows) -> list[Candidate]:
         spec = spec._replace(transform=name, knee=knee)
         scaled = sample.map(spec.warp.rows) if spec.warp else sample
         # A season that grows with the level shows only to a kernel that has the season.
-        kernel = (dated and seasons.calendar(scaled)) or first_kernel(scaled)
+        kernel = (dated and seasons.calendar(scaled)) or first_kernel(scaled, name == "log")
         pilot = complete(spec, scaled, kernel=kernel)
         listed.append(Candidate(pilot, margin=margin, targets=[scaled], vital=True))
     return listed
 
 
-def first_kernel(rows: Rows) -> Kernel:
-    return _EACH if rows.columns <= at.ARD_COLUMNS else _SHARED
+def first_kernel(rows: Rows, logs: bool = False) -> Kernel:
+    """With `logs`, skewed columns are on a log scale too, as a power law needs."""
+    if rows.columns > at.ARD_COLUMNS:
+        return _SHARED
+    return _LOGGED if logs and log_units(rows.sample(at.LOG_ROWS, 0).all().X).any() else _EACH
 
 
 def _seasonal(spec: Specification, rows: Rows) -> list[Kernel]:
@@ -208,6 +210,7 @@ def kernels(spec: Specification, rows: Rows) -> list[Candidate]:
     # Too many length scales would fit the noise, so the columns also try to share one.
     wide = columns >= max(count / 20, 8)
     add(first_kernel(rows))
+    add(_LOGGED, first_kernel(rows, logs=True) is _LOGGED)
     add(_SHARED, wide and columns <= at.ARD_COLUMNS)
     add(_UNSCALED, wide and columns > count)
     two_scales = 1 < columns <= at.ARD_COLUMNS and count >= at.ROWS_PER_SCALE * max(columns, 4)
@@ -339,71 +342,9 @@ def _informative(rows: Rows) -> int:
     return int((y != y.median(0).values).any(1).sum())
 
 
-def noises(base: Fit, only_outliers: bool) -> list[Candidate]:
-    """`only_outliers` leaves milder tails to a stack, which describes them and keeps the mean."""
-
-    def varies(best: Judged) -> bool:
-        return _noisy(best) and _follows_an_input(best.scores[0].validation, base)
-
-    def heavy(best: Judged) -> bool:
-        rows = best.scores[0].validation
-        noisy = _noisy(best) or mimics(rows.f.variance, rows.f.noise, base)
-        gross = noisy and (not only_outliers or has_outliers(rows))
-        return gross and rows.tail_gain > max(6 / len(rows.data.y), at.TAIL_GAIN)
-
-    def both(best: Judged) -> bool:
-        traits = best.spec.traits
-        return heavy(best) if traits.varies else not traits.normal and varies(best)
-
-    listed = [
-        (_VARYING, varies),
-        (_HEAVY, lambda best: best.spec is base.spec and heavy(best)),
-        (_BOTH, both),
-    ]
-    specs = ((base.spec._replace(likelihood=noise, retrain=False), when) for noise, when in listed)
-    rivals = [
-        Candidate(spec, when, share=0.6, margin=at.NOISE, start=[base]) for spec, when in specs
-    ]
-    # Where many rows share one y, either noise would take that value for the whole function.
-    y = base.rows.labels().y
-    tied = y.unique(return_counts=True)[1].max() > at.TIED_SHARE * len(y)
-    return [Candidate(base.spec, fitted=[base]), *([] if tied else rivals)]
-
-
-def _noisy(best: Judged) -> bool:
-    data, f, likelihood = best.scores[0].validation
-    known = f.variance + (0.0 if data.noise is None else data.noise)
-    share = data._replace(noise=None).total_noise(f.noise) / known.clamp_min(1e-300)
-    return not likelihood._traits.conjugate or bool(share.median() >= at.NOISE_SHARE)
-
-
 def neighbours(spec: Specification, columns: int, split: Split | None) -> list[Candidate]:
     """A full metric of many columns is costly, and gains only where the rows have little noise."""
     if columns <= at.METRIC_COLUMNS or not spec.method._resolved(columns, False).learn:
         return [Candidate(spec, share=1.0, split=split)]
     plain = Candidate(spec._replace(method=spec.method._with(learn=False)), split=split)
     return [plain, Candidate(spec, lambda best: not is_noisy(best.fits[0]), share=1.0, split=split)]
-
-
-def is_noisy(fit: Fit) -> bool:
-    """Whether so much is left unexplained, for the number of rows, that more capacity is idle."""
-    unexplained = np.mean(fit.out_of_fold.residual**2) / fit.scales.variance
-    return bool(unexplained > at.NARROW_NOISE and len(fit.rows) < at.NARROW_ROWS)
-
-
-def has_outliers(rows: Validation) -> bool:
-    """Whether most of the squared error is in rows that the noise did not foresee."""
-    squares, far = rows.residual**2, np.abs(rows.standardised) > at.OUTLIER
-    return bool(squares[far].sum() > at.OUTLIER_SHARE * squares.sum())
-
-
-@torch.no_grad()
-def _follows_an_input(rows: Validation, base: Fit) -> bool:
-    """Whether the errors' size follows a smooth function of any one input, past chance."""
-    z, size = base.model.embed(x := rows.data.X), stats.rankdata(np.abs(rows.standardised).round(6))
-    inputs = torch.column_stack([base.model.posterior.mean(z), x, *[z] * base.learned])
-    ranked = Ranker.of(inputs)(inputs).cpu().numpy()
-    terms = np.concatenate([ranked, ranked**2, np.sin(2 * ranked), np.cos(3 * ranked)], 1)
-    terms, size = terms - terms.mean(0), size - size.mean()
-    strength = np.abs(size @ terms) / (size.std() * np.linalg.norm(terms, axis=0) + 1e-9)
-    return bool(strength.max() > stats.norm.isf(at.VARYING_CHANCE / terms.shape[1]))

@@ -14,6 +14,7 @@ from gaussure._auto import thresholds as at
 from gaussure._auto.candidates import complete
 from gaussure._auto.counts import dispersed
 from gaussure._auto.limits import within_limits
+from gaussure._auto.noises import has_outliers, is_noisy, noises
 from gaussure._auto.select import Candidate, Judged, select
 from gaussure._core.data import Rows
 from gaussure._core.devices import quiet_blas
@@ -155,7 +156,7 @@ def _with_noise(spec: Specification, base: Fit, run: Run, only_outliers: bool = 
     """The fit as it is, unless the likelihood is open and another is clearly better."""
     if spec.likelihood or spec.tolerance or len(base.rows) < at.MIN_ROWS:
         return base
-    return select(candidates.noises(base, only_outliers), [], by.LEFT_OUT, run)[0].fits[0]
+    return select(noises(base, only_outliers), [], by.LEFT_OUT, run)[0].fits[0]
 
 
 def _trees(members: list[Fit], run: Run) -> Trees | None:
@@ -226,11 +227,11 @@ def _large(spec: Specification, targets: list[Rows], run: Run) -> list[Fit]:
         else fit(member, targets, side, split)
         for member, side in run.part(0.3, passes).shared(others)
     ]
-    if rest and all(map(candidates.is_noisy, rest[0])):
+    if rest and all(map(is_noisy, rest[0])):
         deep = deep._replace(kernel=deep.kernel._with(hidden=at.NARROW))
     robust = Candidate(
         deep._replace(likelihood=StudentT()),
-        lambda best: any(candidates.has_outliers(score.validation) for score in best.scores),
+        lambda best: any(has_outliers(score.validation) for score in best.scores),
         margin=at.ROBUST,
         split=split,
     )

@@ -12,7 +12,8 @@ from gaussure._core.run import Run
 from gaussure._inference.fit import fit
 from gaussure._inference.specification import Specification, Split
 from gaussure._inference.stacking import stack, unflattered
-from gaussure._inference.start import Fit, Validation
+from gaussure._inference.start import Fit
+from gaussure._inference.validation import Validation
 from gaussure.likelihoods._base import PLAIN, Observed
 
 
@@ -89,9 +90,9 @@ def beats(new: Judged, old: Judged, margin: at.Margin) -> bool:
     spread = margin.standard_errors * gain.std() / len(gain) ** 0.5
     errors = [sum(score.error for score in one.scores) for one in (new, old)]
     clear = gain.mean() > max(margin.nats / len(gain), margin.per_row, spread)
-    clear = clear and errors[0] < margin.error_ratio * errors[1]
+    accurate = errors[0] < margin.error_ratio * errors[1] or gain.mean() > margin.decisive
     closer = errors[0] < margin.or_error_ratio * errors[1] and gain.mean() > -margin.per_row
-    return flaws[1] if flaws[0] != flaws[1] else bool(clear or closer)
+    return flaws[1] if flaws[0] != flaws[1] else bool((clear and accurate) or closer)
 
 
 def _record(judged: Judged, judge: Judge) -> dict[str, Any]:

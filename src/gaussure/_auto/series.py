@@ -8,9 +8,9 @@ from gaussure._auto import thresholds as at
 from gaussure._core.data import Array
 from gaussure._core.duration import YEAR
 from gaussure._inference import series as one
-from gaussure._inference.panel import histories, scales_of
+from gaussure._inference.panel import scales_of
 from gaussure._inference.specification import Specification, Training
-from gaussure._models.panel import labelled
+from gaussure._models.panel import histories, labelled
 from gaussure._models.series import Layout
 from gaussure._tables.encode.columns import Date
 from gaussure._tables.encode.pilot import Pilot

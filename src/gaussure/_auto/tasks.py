@@ -48,17 +48,11 @@ def best_of(
         return tuple(alone)
     apart = sum(model.lead.log_evidence for model in alone)
     for model, rows in zip(alone, targets, strict=True):
-        apart -= (
-            float(model.warp.log_slope(model.warp.forward(rows.labels().y)).sum())
-            if model.warp
-            else 0
-        )
+        if warp := model.warp:
+            apart += warp.log_jacobian(warp.forward(rows.labels().y))
     together = coupled(spec, targets, run)
-    return (
-        together
-        if together[0].lead.log_evidence > apart + at.COUPLED_NATS * len(alone)
-        else tuple(alone)
-    )
+    gain = together[0].lead.log_evidence - apart
+    return together if gain > at.COUPLED_NATS * len(alone) else tuple(alone)
 
 
 def with_gradients(spec: Specification, rows: Rows, gradients: Tensor, run: Run) -> Any:

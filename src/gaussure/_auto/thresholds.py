@@ -12,6 +12,7 @@ class Margin(NamedTuple):
     standard_errors: float = 0.0
     error_ratio: float = math.inf  # the most that its squared error may be, over the other's
     or_error_ratio: float = 0.0  # With less error than this, it need only not lose `per_row`.
+    decisive: float = math.inf  # With this many nats a row, its squared error does not count.
 
 
 # Rows.
@@ -63,7 +64,9 @@ VERY_CLEAR = Margin(5, 0.03, 1, or_error_ratio=0.98)  # and to replace an exact 
 CLASS_STACK = Margin(1, 0.001)
 # A t can also gain by giving up rows that are hard to fit.
 NOISE = CLEAR._replace(error_ratio=1.08)
-LOG = Margin(5, 0.03, error_ratio=1.05)  # The mean in y's units must not suffer.
+# The mean in y's units must not suffer. But where the log gains much, errors differ so widely in
+# size that a few rows decide the mean of their squares.
+LOG = Margin(5, 0.03, error_ratio=1.05, decisive=0.5)
 ERROR_DOUBT = 10  # Over the rows, how far chance moves a ratio of squared errors.
 ROBUST = Margin(per_row=-math.log(0.9))  # a tenth less absolute error
 PARAMETER_NATS = 2.0  # what the evidence pays for each fitted number

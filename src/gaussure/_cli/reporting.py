@@ -62,9 +62,8 @@ def _fitted(case: Case, columns: Columns) -> tuple[Any, str]:
     gp = fitting.chosen(settings, specification(settings._asdict()), source, roles, columns)[0]
     rows = roles.sample(sheet := source.whole())
     if columns.sum_by:
-        keys = [name for name, kind in roles.inputs.items() if kind == "series"]
-        rows = Sample(*summed(rows.X, rows.y, keys, columns.sum_by), {})
-        gp.set_params(column_types=dict.fromkeys(keys, "series"))
+        rows = Sample(*summed(rows.X, rows.y, roles.series, columns.sum_by), {})
+        gp.set_params(column_types=dict.fromkeys(roles.series, "series"))
     if rows.counted.sum() < _FEWEST:
         raise GaussureError(f"A report needs {_FEWEST} rows with a target, to fit and to test on.")
     train, test, words = held_out(rows)

@@ -1,6 +1,5 @@
 """`GPClassifier`."""
 
-import math
 import warnings
 from collections.abc import Mapping
 from typing import Any, Self
@@ -163,28 +162,8 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         0.1
         """
         with self._lock:
-            if (state := self._fitted).labels.several or len(state.names) != 2:
-                raise GaussureError("A threshold is for two classes; use predict_proba for more.")
-            if (costs is None) == (recall is None):
-                raise GaussureError("Give either costs or a recall, with rows for the recall.")
-            if recall is None:
-                if np.shape(costs) != (2,):
-                    raise GaussureError(
-                        f"costs are those of a false alarm and of a miss, not {brief(costs)}."
-                    )
-                alarm, miss = (positive_number("A cost", cost) for cost in costs)
-                threshold = alarm / (alarm + miss)
-            else:
-                check_paired(X, y)
-                if X is None or positive_number("recall", recall) > 1:
-                    raise GaussureError("A recall is a share of at most 1, and needs rows X and y.")
-                chances = classes.probabilities(state, X)[:, 1]
-                if not len(
-                    found := np.sort(chances[classes.truth(state, y, len(chances))[0][:, 1] > 0])
-                ):
-                    raise GaussureError(f"No row is of the class {brief(state.names[1])}.")
-                threshold = float(found[-max(math.ceil(recall * len(found) - 1e-9), 1)])
-            self._state = state._with(threshold=threshold)
+            state = self._fitted
+            self._state = state._with(threshold=classes.threshold(state, X, y, recall, costs))
         return self
 
     @property

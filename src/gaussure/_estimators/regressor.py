@@ -221,11 +221,10 @@ class GPRegressor(Predictor):
         spec, stream = spec._replace(seed=processes.leaders(spec.seed)), None
         if sum_by:
             rows = roles.sample(sheet := source.whole())
-            keys = [name for name, kind in roles.inputs.items() if kind == "series"]
-            X, y = series.summed(rows.X, rows.y, keys, sum_by)
+            X, y = series.summed(rows.X, rows.y, roles.series, sum_by)
             rows, roles = (
                 rows._replace(X=X, y=y),
-                roles._replace(inputs=dict.fromkeys(keys, "series")),
+                roles._replace(inputs=dict.fromkeys(roles.series, "series")),
             )
         else:
             rows, sheet, stream = streaming.sampled(source, roles, spec)

@@ -95,7 +95,7 @@ def _leaves(value: Any, names: list[str], spread: Tensor | None) -> Iterator[tup
     if isinstance(value, Scaled) and value.axes:
         names = [f"axis {j}" for j in range(len(value.axes))]
     elif isinstance(value, Scaled) and value._ranker:
-        spread = value._ranker.spread
+        spread = value._ranker.step
     elif getattr(value, "_trains", False) and hasattr(value, "base"):
         names = []  # A network's outputs have only numbers.
     roles = {field.name: field.metadata.get("role") for field in fields_of(value)}

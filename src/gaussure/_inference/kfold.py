@@ -11,7 +11,7 @@ from gaussure._core.data import Array, generator
 from gaussure._core.run import Run
 from gaussure._inference.adamw import AdamW
 from gaussure._models.networks import KFoldEnsemble
-from gaussure.kernels._combination import Ranker
+from gaussure.kernels._scaling import Ranker
 from gaussure.methods._draws import normal
 
 _FOLDS = 5

@@ -16,8 +16,9 @@ from gaussure._core.run import Run
 from gaussure._inference import series as one
 from gaussure._inference.series import Fitted, Hyperprior
 from gaussure._inference.specification import Specification
-from gaussure._models.panel import Panel, codes_of, grouped, labelled
+from gaussure._models.panel import Panel, grouped, histories, labelled
 from gaussure._models.series import Form, Layout
+from gaussure.likelihoods._warps import Warp
 
 _PILOTS, _FEWEST = 32, 4  # series that the shared prior is learned from
 _BATCH, _PARALLEL = 50, 1000  # series in one task, and the fewest that repay more processes
@@ -36,17 +37,10 @@ def _table(rows: Rows) -> Tensor:
     return torch.column_stack([X, y, weight, noise])
 
 
-def histories(layout: Layout, X: Array) -> tuple[Array, list[Any]]:
-    """The series' codes as they first appear, and each one's rows in the order of time."""
-    codes, firsts, places = np.unique(codes_of(layout, X), return_index=True, return_inverse=True)
-    order, ranks = X[:, layout.time].argsort(kind="stable"), firsts.argsort()
-    return codes[ranks], [order[own] for _, own in grouped(ranks.argsort()[places][order])]
-
-
 def fit_panel(spec: Specification, rows: Rows, run: Run) -> Panel:
     layout, scales, table = spec.series, scales_of(spec), _table(rows).numpy(force=True)
     if scales == (1,):
-        spec.warp.rows(rows.labels())  # type: ignore[union-attr]
+        Warp("log").rows(rows.labels())
     codes, owns = histories(layout, table)
     prior = Hyperprior.of(layout)
     if len(owns) >= _FEWEST:
@@ -60,7 +54,7 @@ def fit_panel(spec: Specification, rows: Rows, run: Run) -> Panel:
     forms = _forms(table, owns, settings, run)
     run.log("Fitting the series", len(owns), 0.0)
     shared = np.stack([prior.mean, prior.sigma, 0 * prior.mean + prior.log_odds])
-    return Panel.of(layout, codes, forms, rows.stored.y.new_tensor(table), shared)
+    return Panel.of(layout, codes, forms, rows.stored.y.new_tensor(table), shared, scales)
 
 
 def _forms(table: Array, owns: Sequence[Any], settings: Any, run: Run) -> list[Form]:
@@ -151,6 +145,8 @@ def _learned(usual: Hyperprior, fits: list[Fitted]) -> Hyperprior:
 
 def joined(panel: Panel, rows: Rows, seed: int) -> Panel:
     """With more rows. A series is fitted if it is new, or if its fit rules the rows out."""
+    if panel.scales == (1,):
+        Warp("log").rows(rows.labels())
     layout, table = panel.layout, torch.cat([panel.table, _table(rows)]).numpy(force=True)
     (codes, owns), new = histories(layout, table), labelled(table[len(panel.table) :])
     forms = [panel.form(place) for place in range(len(panel.codes))]
@@ -167,9 +163,9 @@ def joined(panel: Panel, rows: Rows, seed: int) -> Panel:
             stale.add(place)
     mean, sigma, odds = shared = panel.prior.numpy(force=True)
     if todo := sorted(stale):
-        settings = layout, Hyperprior(mean, sigma, odds[0]), (0, 1), len(forms[0].logs), seed
+        settings = layout, Hyperprior(mean, sigma, odds[0]), panel.scales, len(forms[0].logs), seed
         fresh = dict(
             zip(todo, _forms(table, [owns[place] for place in todo], settings, Run()), strict=True)
         )
         forms = [fresh[place] if place in fresh else forms[place] for place in range(len(codes))]
-    return Panel.of(layout, codes, forms, panel.table.new_tensor(table), shared)
+    return Panel.of(layout, codes, forms, panel.table.new_tensor(table), shared, panel.scales)

@@ -1,10 +1,8 @@
 """A fit on its way from a specification to a model, and the state that it starts in."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
-from scipy import stats
 from torch import Tensor
 
 from gaussure._core.data import (
@@ -12,68 +10,26 @@ from gaussure._core.data import (
     Data,
     Marginals,
     Rows,
-    each,
     generator,
     join,
-    moments,
     spreads,
     stacked,
 )
-from gaussure._core.devices import CPU, moved
-from gaussure._core.errors import GaussureError
 from gaussure._core.parameters import Fixed, Scales, at_start, parameter, parameters_of
 from gaussure._core.values import WithConstants, constant
 from gaussure._inference.laplace import Laplace, laplace
+from gaussure._inference.mean import by_precision, least_squares, mean_design, target_moments
 from gaussure._inference.specification import Specification, Split
+from gaussure._inference.validation import Validation
 from gaussure._models.gp import MeanFunction, embedded
 from gaussure._models.sites import Problem
 from gaussure.kernels import Kernel
 from gaussure.kernels._effects import Design, WithEffects, WithMean
-from gaussure.likelihoods._base import Likelihood, Observed
+from gaussure.likelihoods._base import Likelihood
 from gaussure.methods._base import Method, Prior
 
 SAMPLE = 50_000  # the rows that starting values come from
 _UNTRAINED = 8192  # the same for the outputs of a network that is about to train
-_WIDE = 5  # the prior std of the mean's level, in those of the target
-
-
-class Validation(NamedTuple):
-    """Rows, and what a model that did not see them says of each."""
-
-    data: Data
-    f: Marginals
-    likelihood: Likelihood
-
-    @property
-    def residual(self) -> Array:
-        return (self.data.y - self.f.mean).numpy(force=True)
-
-    @property
-    def standardised(self) -> Array:
-        variance = (self.f.variance + self.data.total_noise(self.f.noise)).clamp_min(1e-300)
-        return self.residual / variance.sqrt().numpy(force=True)
-
-    @property
-    def log_density(self) -> Array:
-        data, likelihood = self.data, self.likelihood
-        if likelihood._traits.varies:
-            data = data.divided(self.f.noise / likelihood._noise)
-        return likelihood._log_predictive(data, self.f).numpy(force=True)
-
-    @property
-    def tail_gain(self) -> float:
-        """The nats a row by which a t describes the errors better than a normal does."""
-        if (typical := np.median(np.abs(z := self.standardised))) == 0:
-            return 0.0
-        z, scales = (z / typical).clip(-1e50, 1e50), np.c_[[1, 1.2, 1.4, 1.6]]
-        heavy = stats.t.logpdf(z, np.array([2.1, 4, 8])[:, None, None], scale=scales).mean(-1)
-        return float(heavy.max() - stats.norm.logpdf(z, scale=np.sqrt(np.mean(z**2))).mean())
-
-    @property
-    def cdf(self) -> Array:
-        data, f = each(self.data, Tensor.cpu), each(self.f, Tensor.cpu)
-        predicted = moved(self.likelihood, CPU)._predictive(f, Observed.of(data))
-        return predicted.cdf(data.y.numpy())
 
 
 class Fit(WithConstants):
@@ -121,7 +77,7 @@ class Fit(WithConstants):
     def integrated_evidence(self) -> float:
         """Of the targets in their own units, with the hyperparameters integrated out."""
         z, warp = self.rows.labels().y, self.spec.warp
-        return self.objective + self.laplace.occam - (float(warp.log_slope(z).sum()) if warp else 0)
+        return self.objective + self.laplace.occam + (warp.log_jacobian(z) if warp else 0)
 
     def with_kernel(self, kernel: Kernel) -> "Fit":
         """After its networks have changed."""
@@ -212,7 +168,7 @@ def started(
     labels = rows.labels()
     size, offset = likelihood._traits.size, torch.zeros_like(labels.y)
     if size is None:
-        mean_function = _least_squares(spec.mean, rows, spec.metadata.codes)
+        mean_function = least_squares(spec.mean, rows, spec.metadata.codes)
         offset = torch.cat([mean_function(chunk.X) for chunk in rows.chunks()])
         sites = labels._replace(y=labels.y - offset) if spec.mean != "zero" else labels
     else:
@@ -222,7 +178,8 @@ def started(
         mean_function = MeanFunction(level if level.ndim else float(level))
         sites = Problem(at_start(likelihood), labels, offset + level).first_sites()
 
-    design = None if isinstance(kernel, WithEffects) else _design(spec, rows, size)
+    uncertain = spec.optimize and spec.mean != "zero" and not isinstance(kernel, WithEffects)
+    design = mean_design(spec, rows.sample(SAMPLE, spec.seed), size) if uncertain else None
     if design and method._traits.effects and not (spec.tolerance or kernel._networks()):
         kernel = WithMean(kernel, design.terms, design)
     latent = as_seen(kernel, method, rows, moves).relabelled(sites)
@@ -242,19 +199,6 @@ def started(
     prior = Prior(head._started(scales), _noise(spec, likelihood, scales))
     parts = scales, prior, prior, likelihood, rows, latent, split, moves, design
     return Fit(spec, kernel, method, mean_function, *parts)
-
-
-def _design(spec: Specification, rows: Rows, size: float | None) -> Design | None:
-    """Each coefficient has a wide prior around its least-squares value."""
-    if spec.mean == "zero" or not spec.optimize:
-        return None
-    rows = _by_precision(rows.sample(SAMPLE, spec.seed))
-    std = _WIDE * _target_moments(rows)[1] ** 0.5 if size is None else 2 * size**0.5
-    if spec.mean == "constant":
-        return Design(std)
-    centre, spread = spreads(rows)
-    spread[list(spec.metadata.codes or ())] = torch.inf  # A label has no slope.
-    return Design(std, centre, std / spread)
 
 
 def _noise(spec: Specification, likelihood: Likelihood, scales: Scales) -> Any:
@@ -293,7 +237,7 @@ def _scales(sample: Rows, level: Any, centred: bool, learned: list[bool] | None)
         # A few huge weights, as when a point is pinned, must not set the scale for all.
         weight = batch.weight.clamp_max(batch.weight.quantile(0.9, interpolation="lower"))
         batch, typical_weight = batch._replace(weight=weight), float(weight.mean())
-    mean, variance = _target_moments(_by_precision(Rows(batch)))
+    mean, variance = target_moments(by_precision(Rows(batch)))
     if variance <= (1e-15 * (abs(level) + abs(mean))) ** 2:
         variance = level**2 + mean**2 or 1.0
     return Scales(
@@ -304,52 +248,3 @@ def _scales(sample: Rows, level: Any, centred: bool, learned: list[bool] | None)
         sample=batch,
         learned=None if learned is None else torch.tensor(learned, device=sample.device),
     ).of_columns(None)
-
-
-def _target_moments(rows: Rows) -> tuple[float, float]:
-    """The target's weighted mean and variance."""
-    mean, variance = moments(rows.map(lambda batch: batch._replace(X=batch.y[:, None])))
-    return float(mean), float(variance)
-
-
-def _by_precision(rows: Rows) -> Rows:
-    """The rows, weighted so that those with a large known error count for little."""
-    if rows.stored.noise is None:
-        return rows
-    sample = rows.sample(10_000, seed=0).all()
-    spread = float((sample.y - sample.y.median()).square().median()) or 1.0
-
-    def reweigh(batch: Data) -> Data:
-        assert batch.noise is not None
-        weight = 1.0 if batch.weight is None else batch.weight
-        return batch._replace(weight=weight / (1 + batch.noise / spread))
-
-    return rows.map(reweigh)
-
-
-def _least_squares(kind: str, rows: Rows, codes: tuple[int, ...]) -> MeanFunction:
-    if kind == "zero":
-        return MeanFunction(0.0 if rows.stored.y.ndim == 1 else 0 * rows.stored.y[0].nan_to_num())
-    rows = _by_precision(rows)
-    level = _target_moments(rows)[0]
-    if kind == "constant":
-        return MeanFunction(level)
-
-    if len(rows) <= rows.columns + 1:
-        raise GaussureError(
-            f"mean='linear' needs more than {rows.columns + 1} rows for these columns "
-            f"and has {len(rows)}; use mean='constant'."
-        )
-    centre, spread = spreads(rows)
-    spread[list(codes)] = torch.inf  # The code of a group has no slope.
-    gram, projection = (
-        centre.new_zeros(len(centre), len(centre)),
-        torch.zeros_like(centre),
-    )
-    for X, y, weight, *_ in rows.chunks():
-        standard = (X - centre) / spread
-        weighted = standard if weight is None else standard * weight[:, None]
-        gram += weighted.mT @ standard
-        projection += (y - level) @ weighted
-    inverse = torch.linalg.pinv(gram, rtol=1e-12, atol=1e-20, hermitian=True)
-    return MeanFunction(level, centre, inverse @ projection / spread)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gaussure._core.data import Marginals
 from gaussure._core.values import Value
-from gaussure.kernels._combination import Ranker
+from gaussure.kernels._scaling import Ranker
 from gaussure.methods._base import Posterior
 
 

@@ -38,6 +38,13 @@ def grouped(places: Any) -> Iterator[tuple[int, Any]]:
     return zip(distinct.tolist(), np.split(order, firsts[1:]), strict=True)
 
 
+def histories(layout: Layout, X: Array) -> tuple[Array, list[Any]]:
+    """The series' codes as they first appear, and each one's rows in the order of time."""
+    codes, firsts, places = np.unique(codes_of(layout, X), return_index=True, return_inverse=True)
+    order, ranks = X[:, layout.time].argsort(kind="stable"), firsts.argsort()
+    return codes[ranks], [order[own] for _, own in grouped(ranks.argsort()[places][order])]
+
+
 class Panel(Model, tag="Panel"):
     """Each series is an even mixture of exact GPs. The first series stands for the model."""
 
@@ -46,6 +53,7 @@ class Panel(Model, tag="Panel"):
     forms: dict[str, Tensor]  # the parts of their `Form`s, stacked
     table: Tensor  # the rows as they came, each with its y, weight and known noise last
     prior: Tensor  # what the series learned from each other, for any that joins them
+    scales: tuple[int, ...] = (0, 1)  # that those may take: 0 is y's own, and 1 the log
     grows = holds_rows = True
     additive = _keeps_nothing = False
 
@@ -57,7 +65,13 @@ class Panel(Model, tag="Panel"):
 
     @classmethod
     def of(
-        cls, layout: Layout, codes: Any, forms: Sequence[Form], table: Tensor, prior: Array
+        cls,
+        layout: Layout,
+        codes: Any,
+        forms: Sequence[Form],
+        table: Tensor,
+        prior: Array,
+        scales: tuple[int, ...],
     ) -> Self:
         stacked = {
             name: table.new_tensor(np.array(parts, float))
@@ -65,7 +79,13 @@ class Panel(Model, tag="Panel"):
         }
         scale: Any = {"transform": "log", "knee": float(forms[0].knee)} if forms[0].logs[0] else {}
         return cls(
-            layout, table.new_tensor(codes), stacked, table, table.new_tensor(prior), **scale
+            layout,
+            table.new_tensor(codes),
+            stacked,
+            table,
+            table.new_tensor(prior),
+            scales,
+            **scale,
         )
 
     @constant
@@ -89,8 +109,7 @@ class Panel(Model, tag="Panel"):
     @constant
     def histories(self) -> list[Any]:
         """Each series' rows, in the order of time."""
-        order = self.rows.X[:, self.layout.time].argsort(kind="stable")
-        return [order[own] for _, own in grouped(self.places(self.rows.X)[order])]
+        return histories(self.layout, self.rows.X)[1]
 
     def _closed(self, places: Any, X: Array) -> Any:
         if not self._forms.closed.any():

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._core.data import ColumnMetadata, Rows, generator, spreads
+from gaussure._core.data import ColumnMetadata, generator
 from gaussure._core.devices import moved
 from gaussure._core.errors import GaussureError, brief, one_of
 from gaussure._core.linalg import placed
 from gaussure._core.parameters import Scales, signed_numbers
-from gaussure._core.values import Value
 from gaussure.kernels._base import Binding, Kernel
+from gaussure.kernels._scaling import Ranker
 from gaussure.kernels._stationary import RBF, Matern
 
 
@@ -202,57 +202,14 @@ class Wrapper(Kernel):
         return self._with(base=head)
 
 
-_KNOTS = 256
-
-
-class Ranker(Value, tag="Ranker"):
-    """Standardises columns, and may blend each with its rank among the training rows."""
-
-    centre: Tensor
-    spread: Tensor
-    knots: Tensor | None = None  # (columns, knots), standardised and sorted
-    levels: Tensor | None = None  # their mean ranks, from 0 to 1
-
-    def __post_init__(self) -> None:
-        parts = (part for part in (self.knots, self.levels) if part is not None)
-        if any(part.shape != (len(self.centre), _KNOTS) for part in parts):
-            raise ValueError("the knots of a ranking do not suit its columns")
-
-    @classmethod
-    def of(cls, X: Tensor, ranks: bool = True) -> "Ranker":
-        centre, spread = spreads(Rows.of(X))
-        if not ranks:
-            return cls(centre, spread)
-        # Rounding in the last digits must not split a tie into a step.
-        ordered = ((X - centre) / spread).round(decimals=7).mT.contiguous().sort(1).values
-        knots = ordered[:, torch.linspace(0, len(X) - 1, _KNOTS).round().long()]
-        ends = (torch.searchsorted(ordered, knots, right=right) for right in (False, True))
-        return cls(centre, spread, knots, torch.add(*ends).double() / (2 * len(X)))
-
-    def __call__(self, X: Tensor) -> Tensor:
-        standard = (X - self.centre) / self.spread
-        if self.knots is None or self.levels is None:
-            return standard
-        if X.is_cpu and not X.requires_grad:
-            from gaussure.kernels._ranks import blend  # Numba takes a while to load.
-
-            parts = (standard := standard.contiguous()), self.knots, self.levels
-            blend(*(part.contiguous().numpy() for part in parts))
-            return standard
-        z = standard.mT.contiguous()
-        above = torch.searchsorted(self.knots, z.detach()).clamp(1, _KNOTS - 1)
-        low, high = (self.knots.gather(1, place) for place in (above - 1, above))
-        along = ((z - low) / (high - low).clamp_min(1e-7)).clamp(0, 1)
-        rank = self.levels.gather(1, above - 1).lerp(self.levels.gather(1, above), along).mT
-        return ((rank - 0.5) * 12**0.5 + 4 * (standard / 4).asinh()) / 2
-
-
 class Scaled(Wrapper, tag="Scaled"):
     """`base` applied to rescaled columns, in whose units its length scales are.
 
     With `scaling="standard"` each column has mean 0 and std 1. With "rank" that is averaged
-    with the column's rank, which spreads out crowded values and draws in long tails. The scaling
-    comes from the training rows, so the same text and rows give the same kernel.
+    with the column's rank, which spreads out crowded values and draws in long tails. With "log",
+    a column that is never negative and is skewed to the right is first replaced by its logarithm,
+    which makes a power law a plane. The scaling comes from the training rows, so the same text and
+    rows give the same kernel.
 
     `axes` are directions among the rescaled columns, one list for each. If they are given, `base`
     reads a row's place along them, so its length scales can follow a grain that runs between the
@@ -269,7 +226,7 @@ class Scaled(Wrapper, tag="Scaled"):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(scaling=one_of("scaling", self.scaling, ("rank", "standard")))
+        self._set(scaling=one_of("scaling", self.scaling, ("rank", "standard", "log")))
         if self.axes is not None:
             self._set(axes=signed_numbers("Scaled's axes", np.atleast_2d(self.axes), 2))
 
@@ -281,7 +238,7 @@ class Scaled(Wrapper, tag="Scaled"):
     def _bound(self, binding: Binding) -> Self:
         picking = super()._bound(binding)
         X = picking._pick(binding.X)
-        ranker = self._ranker or Ranker.of(X, ranks=self.scaling == "rank")
+        ranker = self._ranker or Ranker.of(X, self.scaling)
         if len(ranker.centre) != X.shape[1]:
             raise GaussureError(
                 f"This Scaled kernel was fitted to {len(ranker.centre)} columns and the data have "

@@ -48,6 +48,10 @@ class Warp(NamedTuple):
             return -z.abs() - 2 * (-z.abs()).exp().log1p()
         return z if self.knee is None else z.clamp_max(np.log(self.knee))
 
+    def log_jacobian(self, z: Tensor) -> float:
+        """What turns a log density of all these z into that of their y."""
+        return -float(self.log_slope(z).sum())
+
     def variance(self, variance: Tensor, z: Tensor) -> Tensor:
         """A variance in y's units, on the warped scale near z."""
         return (variance * (-2 * self.log_slope(z)).clamp_max(400).exp()).log1p()

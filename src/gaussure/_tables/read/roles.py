@@ -88,6 +88,11 @@ class Roles(NamedTuple):
         return cls({name: kinds.get(name) for name in inputs}, wanted, measures, {}, group)
 
     @property
+    def series(self) -> list[str]:
+        """The columns that the user named as labels of series."""
+        return [name for name, kind in self.inputs.items() if kind == "series"]
+
+    @property
     def types(self) -> dict[str, str] | None:
         return {name: kind for name, kind in self.inputs.items() if kind} or None
 
