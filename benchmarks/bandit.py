@@ -67,7 +67,8 @@ def compare(name, make, grid, X):
     first, setting = min(((run(s, 0), s) for s in grid), key=lambda pair: pair[0][0].sum())
     wrong, seconds = zip(first, *(run(setting, k) for k in range(1, args.seeds)), strict=True)
     regrets = ", ".join(f"{own.sum():,}" for own in wrong)
-    row(name, setting or "defaults", regrets, f"{np.sum(wrong, 1).mean():,.0f}", round(seconds[0]))
+    chosen = ", ".join(f"{key} {value}" for key, value in setting.items() if key != "width")
+    row(name, chosen or "defaults", regrets, f"{np.sum(wrong, 1).mean():,.0f}", round(seconds[0]))
     return np.mean(wrong, 0).cumsum()
 
 

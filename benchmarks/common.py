@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import os
-import platform
 import resource
 import subprocess
 import sys
@@ -75,11 +73,14 @@ def fit_and_score(args, name, settings, folds):
 
 
 def timed(work):
-    began = time.perf_counter()
+    """On one thread it counts CPU time, which other work on the machine hardly changes."""
+    alone = torch.get_num_threads() == 1 and not torch.cuda.is_available()
+    clock = time.process_time if alone else time.perf_counter
+    began = clock()
     result = work()
     if torch.cuda.is_available():
         torch.cuda.synchronize()
-    return time.perf_counter() - began, result
+    return clock() - began, result
 
 
 def median_time(work, repeats=5):
@@ -100,8 +101,7 @@ def in_new_process(*arguments):
 
 
 def header(*names):
-    machine = f"{platform.machine()}, {os.cpu_count()} cores, {torch.get_num_threads()} threads"
-    print(f"\n{machine}, torch {torch.__version__}\n")
+    print()
     row(*names)
     row(*["---"] * len(names))
 

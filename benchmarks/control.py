@@ -30,19 +30,20 @@ arguments.add_argument("--tasks", nargs="+", default=list(EPISODES), choices=lis
 arguments.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
 arguments.add_argument("--picture", help="where to draw the returns in training")
 args = arguments.parse_args()
-header("task", "episodes", "seed", "mean return", "worst", "CPU seconds to learn", "CPU ms a step")
+header("task", "training episodes", "mean return, by seed", "CPU seconds to learn", "CPU ms a step")
 curves = {}
 for task in args.tasks:
+    returns, costs = [], []
     for seed in args.seeds:
         env, began = gymnasium.make(task), time.process_time()
         agent = Agent(env, random_state=seed).learn(EPISODES[task])
         learned = time.process_time()
         tests = [list(rewards(agent, env, 1000 + 10 * seed + k)) for k in range(10)]
         pace = 1e3 * (time.process_time() - learned) / sum(map(len, tests))
-        returns = [sum(test) for test in tests]
-        figures = np.mean(returns), min(returns), learned - began, pace
-        row(task, EPISODES[task], seed, *(f"{figure:.1f}" for figure in figures))
+        returns.append(f"{np.mean([sum(test) for test in tests]):.0f}")
+        costs.append((learned - began, pace))
         curves.setdefault(task, []).append(agent.returns_)
+    row(task, EPISODES[task], ", ".join(returns), *(f"{cost:.1f}" for cost in np.mean(costs, 0)))
 
 if args.picture:
     from matplotlib.figure import Figure

@@ -1,9 +1,12 @@
 """`GPRegressor()` on a map, a series, several targets and a wide table, and its speed."""
 
+from functools import partial
+from operator import itemgetter
+
 import numpy as np
 import pandas as pd
 import torch
-from common import header, median_time, parser, peak_megabytes, row, timed, uci
+from common import header, median_time, parser, peak_megabytes, row, timed
 from sklearn.datasets import make_friedman1
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
@@ -52,12 +55,33 @@ def co2():
     kernel += 0.66**2 * sk.RationalQuadratic(1.2, 0.78) + 0.18**2 * sk.RBF(1.6 / 12)
     theirs = GaussianProcessRegressor(kernel + sk.WhiteKernel(0.19**2))
     y = y - y[past].mean()
-    for name, model in ("gaussure", default()), ("Rasmussen and Williams", theirs):
-        seconds, _ = timed(lambda model=model: model.fit(years[past], y[past]))
-        mean, std = model.predict(years[~past], return_std=True)
+    models = ("gaussure", default(), table.iloc[:, :1]), ("Rasmussen and Williams", theirs, years)
+    for name, model, X in models:
+        seconds, _ = timed(partial(model.fit, X[past], y[past]))
+        mean, std = model.predict(X[~past], return_std=True)
         covered = np.mean(np.abs(y[~past] - mean) <= 1.96 * std)
         scores = f"RMSE {metrics.rmse(y[~past], mean):.2f}, {covered:.1%} covered"
         row("CO₂, 1992 to 2001", name, scores, f"{seconds:.1f}")
+
+
+def airline():
+    from statsforecast.models import AutoETS
+
+    y = pd.read_csv(args.data / "airline_passengers.csv")["passengers"].to_numpy(float)
+    X = pd.DataFrame({"month": pd.date_range("1949", periods=len(y), freq="MS")})
+
+    def ours():
+        gp = default().fit(X[:96], y[:96])
+        return gp.predict(X[96:]), *gp.predict_interval(X[96:])
+
+    def theirs():
+        return itemgetter("mean", "lo-95", "hi-95")(AutoETS(12).forecast(y[:96], 48, level=[95]))
+
+    for name, work in ("gaussure", ours), ("AutoETS", theirs):
+        seconds, (mean, *ends) = timed(work)
+        error, covered = metrics.rmse(y[96:], mean), metrics.coverage(y[96:], *ends)
+        scores = f"RMSE {error:.1f}, {covered:.1%} covered"
+        row("airline, the last four years", name, scores, f"{seconds:.1f}")
 
 
 def sarcos():
@@ -102,18 +126,8 @@ def small():
         row("100 rows", name, "", f"{median_time(lambda model=model: model.fit(X, y))[0]:.3f}")
 
 
-def limits():
-    data = uci(args.data, "protein", 0)
-    power = pd.read_parquet(args.data / "household_power.parquet").select_dtypes("number")
-    power = power.drop(columns="Global_intensity").dropna().to_numpy()[:500_000]
-    tasks = ("protein", data.X, data.y, 10), ("household power", power[:, 1:], power[:, 0], 60)
-    for name, X, y, limit in tasks:
-        seconds, _ = timed(lambda X=X, y=y, limit=limit: default(time_limit=limit).fit(X, y))
-        row(f"{name}, {len(y):,} rows", f"time_limit={limit}", "", f"{seconds:.1f}")
-
-
 # The wide table is first, so that the peak memory is its own.
-TASKS = {task.__name__: task for task in (spectra, modis, co2, sarcos, small, limits)}
+TASKS = {task.__name__: task for task in (spectra, modis, co2, airline, sarcos, small)}
 options = parser(__doc__)
 options.add_argument("--tasks", nargs="+", default=list(TASKS), choices=TASKS)
 args = options.parse_args()

@@ -1,28 +1,104 @@
-"""Runs every benchmark in turn, and writes each one's output to a file. It takes many hours."""
+"""Runs the benchmarks, writes each one's output to `results`, and fills the page from those files.
 
+All of them take about three hours on two cores. Name some to run only those.
+"""
+
+import argparse
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
-from common import parser
+HERE = Path(__file__).resolve().parent
+PAGE, RESULTS = HERE.parent / "docs" / "benchmarks.md", HERE / "results"
+# These compare scores. They use one thread, so that two can run at a time.
+SCORES = {
+    "unseen-tables": "tables.py DATA unseen",
+    "unseen-classes": "tables.py DATA unseen-classes",
+    "unseen-series": "forecasts.py contests M1 Tourism --peers 100",
+    "tables": "tables.py DATA regression",
+    "class-tables": "tables.py DATA classes",
+    "tabarena": "tabarena.py DATA",
+    "uci": "default_scores.py DATA --folds 1",
+    "raw-tables": "raw_tables.py DATA",
+    "tasks": "default_tasks.py DATA --tasks spectra co2 airline sarcos",
+    "few-rows": "few_rows.py DATA",
+    "ablations": "ablations.py DATA abalone computers loan_interest nox_emissions",
+    "classes": "classes.py DATA --sets letter adult yeast",
+    "m3": "forecasts.py contests M3 --peers 100 --all",
+    "experiments": "experiments.py --seeds 7",
+    "point-patterns": "point_patterns.py DATA",
+    "bandit": "bandit.py DATA --seeds 1 --epsilons 0.04 0.1",
+    "control": "control.py --seeds 0 1",
+    "certificates": "certificates.py",
+    "tolerance": "tolerance.py DATA --folds 1",
+    "talk": "talk_table.py DATA --sets elevators protein --folds 1",
+    "talk-sweep": "talk_sweep.py DATA --sets elevators",
+    "lecture": "lecture.py DATA",
+    "airline": "airline.py DATA",
+    "faces": "faces.py DATA",
+}
+# These compare times. They use two threads, and nothing else should run beside them.
+TIMES = {
+    "race": "race.py DATA --again --sets elevators protein series --budget 12",
+    "time-limits": "time_limits.py DATA",
+    "large": "large.py DATA --ways fit --tables canopy_height_harvard",
+    "map": "default_tasks.py DATA --tasks modis small",
+    "long-series": "forecasts.py long",
+    "many-series": "forecasts.py many --series 3000",
+    "from-disk": "from_disk.py --parts sizes",
+    "prediction": "prediction_speed.py DATA",
+    "explanations": "explanations.py DATA",
+    "gradient": "gradient_speed.py DATA",
+    "scaling": "engine_scaling.py",
+    "hot-paths": "hot_paths.py",
+    "rocky": "rocky.py DATA",
+    "sound": "sound.py DATA",
+    "fastfood": "fastfood.py",
+}
+RUNS = SCORES | TIMES
 
-HERE = Path(__file__).parent
-HELPERS = {"common", "download", "everything", "peers", "race_entrants", "race_picture", "trees"}
 
-options = parser(__doc__)
-options.add_argument("--output", type=Path, default=Path("results"), help="the folder to write")
-options.add_argument("--only", nargs="+", help="the names of some of them")
-args = options.parse_args()
-args.output.mkdir(exist_ok=True)
-failed = []
-for script in sorted(HERE.glob("*.py")):
-    if script.stem in HELPERS or script.stem not in (args.only or [script.stem]):
-        continue
-    text = script.read_text("utf-8")
-    data = [args.data] * ("parser(__doc__)" in text)
-    for task in [["m3"], ["long"], ["many"]] if script.stem == "forecasts" else [[]]:
-        print(name := "-".join([script.stem, *task]), flush=True)
-        with (args.output / f"{name}.md").open("w", encoding="utf-8") as file:
-            command = [sys.executable, script, *data, *task]
-            failed += [name] * bool(subprocess.run(command, stdout=file, check=False).returncode)
-sys.exit(f"These failed: {', '.join(failed)}" if failed else 0)
+def run(name, data):
+    """Whether it succeeded. One that fails leaves its earlier results as they were."""
+    script, *words = RUNS[name].split()
+    command = [sys.executable, HERE / script, *(data if w == "DATA" else w for w in words)]
+    threads, said = ("1", "one thread") if name in SCORES else ("2", "two threads")
+    env = os.environ | {"OMP_NUM_THREADS": threads}
+    done = subprocess.run(command, env=env, stdout=subprocess.PIPE, encoding="utf-8", check=False)
+    if done.returncode:
+        print(done.stdout, file=sys.stderr)
+        return False
+    text = f"{done.stdout.strip()}\n\n*From `{RUNS[name]}`, at {said}.*\n"
+    (RESULTS / f"{name}.md").write_text(text, "utf-8")
+    return True
+
+
+def filled(page):
+    """The page, with the file of results NAME between `<!-- NAME -->` and `<!-- end -->`."""
+
+    def block(match):
+        results = (RESULTS / f"{match[1]}.md").read_text("utf-8")
+        return f"<!-- {match[1]} -->\n\n{results}\n<!-- end -->"
+
+    return re.sub(r"<!-- ([\w-]+) -->.*?<!-- end -->", block, page, flags=re.DOTALL)
+
+
+def main():
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("data", type=Path, help="the data folder; see docs/benchmarks.md")
+    options.add_argument("names", nargs="*", help=f"any of {', '.join(RUNS)}")
+    args, failed = options.parse_args(), []
+    if unknown := set(args.names) - RUNS.keys():
+        options.error(f"There is no benchmark named {', '.join(sorted(unknown))}.")
+    for name in args.names or RUNS:
+        print(name, flush=True)
+        if not run(name, args.data):
+            failed.append(name)
+    PAGE.write_text(filled(PAGE.read_text("utf-8")), "utf-8")
+    sys.exit(f"These failed: {', '.join(failed)}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main()

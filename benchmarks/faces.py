@@ -25,7 +25,8 @@ def patch(image, angle):
 which = np.repeat(np.arange(len(faces["person"])), 10)
 angle = random.uniform(-45, 45, len(which))
 images = np.array([patch(*pair) for pair in zip(faces["images"][which], angle, strict=True)])
-test = np.isin(faces["person"][which], random.permutation(np.unique(faces["person"]))[:10])
+person = faces["person"][which]
+test = np.isin(person, random.permutation(np.unique(faces["person"]))[:10])
 
 header("model", "RMSE, degrees", "95% coverage", "seconds")
 for name, kernel, method in [
@@ -33,7 +34,7 @@ for name, kernel, method in [
     ("convolutional deep kernel", "Deep(RBF(), dim=2)", "Fourier(rank=40)"),
 ]:
     gp = GPRegressor(kernel, method, device=args.device)
-    seconds, _ = timed(lambda gp=gp: gp.fit(images[~test], angle[~test]))
+    seconds, _ = timed(lambda gp=gp: gp.fit(images[~test], angle[~test], groups=person[~test]))
     rmse, _, covered = score(angle[test], *gp.predict(images[test], return_std=True))
     row(name, f"{rmse:.2f}", f"{covered:.1%}", f"{seconds:.0f}")
 

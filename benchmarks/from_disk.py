@@ -37,8 +37,8 @@ def shards(folder, rows):
 
 
 def start(files, model, *flags, processes=1, threads=None):
-    processes = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    launch = [*processes, f"--nproc-per-node={processes}"] if processes > 1 else []
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    launch = [*torchrun, f"--nproc-per-node={processes}"] if processes > 1 else []
     line = ["-m", "gaussure", "fit", *files, "--target", "y", "-o", model, "--device", args.device]
     env = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -87,8 +87,6 @@ with tempfile.TemporaryDirectory() as name:
         fit("20 million rows", shards(folder, 20_000_000), folder / "m")
     if "processes" in args.parts:
         for count in 1, 2:
-            fit(
-                f"2 million, {count} at one thread", small, folder / "m", processes=count, threads=1
-            )
+            fit(f"2 million, {count} × 1 thread", small, folder / "m", processes=count, threads=1)
     if "kills" in args.parts:
         kills(folder)

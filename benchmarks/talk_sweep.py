@@ -9,7 +9,7 @@ from common import fit_and_score, header, parser, row
 options = parser(__doc__)
 options.add_argument("--sets", nargs="+", default=["elevators", "protein"])
 args = options.parse_args()
-SIZES = (2, 4, 8, 10, 16, 32)
+SIZES = (2, 8, 32)
 
 header("set", "method", "d", *(f"n = {n}" for n in SIZES))
 for name in args.sets:

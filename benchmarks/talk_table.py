@@ -34,15 +34,14 @@ args = options.parse_args()
 with Path(__file__).with_name("talk_published.csv").open() as file:
     PUBLISHED = {(r.pop("model"), r.pop("set")): r for r in csv.DictReader(file)}
 
-header("set", "model", "RMSE", "published", "NLPD", "published", "seconds", "published", "within")
+header("set", "model", "RMSE", "the talk's", "NLPD", "the talk's", "seconds", "the talk's")
 for name in args.sets:
     if not (args.data / "uci" / f"{name}.parquet").exists():
-        row(name, "not run", *[""] * 7)
+        row(name, "not run", *[""] * 6)
         continue
     for model in args.models:
         rmse, nlpd, _, seconds = fit_and_score(args, name, MODELS[model], args.folds)
-        talk, cells, within = PUBLISHED[model, name], [], True
+        talk, cells = PUBLISHED[model, name], []
         for ours, key in (rmse, "rmse"), (nlpd, "nlpd"):
             cells += [f"{ours:.3f}", f"{talk[key]} ± {talk[key + '_spread']}"]
-            within &= ours <= float(talk[key]) + float(talk[key + "_spread"])
-        row(name, model, *cells, f"{seconds:.0f}", talk["seconds"], "yes" if within else "no")
+        row(name, model, *cells, f"{seconds:.0f}", talk["seconds"])
