@@ -48,15 +48,16 @@ def modis():
 def co2():
     table = pd.read_csv(args.data / "mauna_loa_co2_weekly.csv", parse_dates=[0]).dropna()
     years = 1970 + (table.iloc[:, 0] - pd.Timestamp("1970")).dt.days.to_numpy()[:, None] / 365.25
-    y, past = table["co2"].to_numpy(), years[:, 0] < 1992
+    ppm, past = table["co2"].to_numpy(), years[:, 0] < 1992
     # Rasmussen and Williams, section 5.4.3, started from their fitted values.
     season = sk.ExpSineSquared(1.3, 1.0, periodicity_bounds="fixed")
     kernel = 66**2 * sk.RBF(67) + 2.4**2 * sk.RBF(90) * season
     kernel += 0.66**2 * sk.RationalQuadratic(1.2, 0.78) + 0.18**2 * sk.RBF(1.6 / 12)
     theirs = GaussianProcessRegressor(kernel + sk.WhiteKernel(0.19**2))
-    y = y - y[past].mean()
-    models = ("gaussure", default(), table.iloc[:, :1]), ("Rasmussen and Williams", theirs, years)
-    for name, model, X in models:
+    for name, model, X, y in [
+        ("gaussure", default(), table.iloc[:, :1], ppm),
+        ("Rasmussen and Williams", theirs, years, ppm - ppm[past].mean()),
+    ]:
         seconds, _ = timed(partial(model.fit, X[past], y[past]))
         mean, std = model.predict(X[~past], return_std=True)
         covered = np.mean(np.abs(y[~past] - mean) <= 1.96 * std)

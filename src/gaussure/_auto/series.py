@@ -11,7 +11,7 @@ from gaussure._inference import series as one
 from gaussure._inference.panel import scales_of
 from gaussure._inference.specification import Specification, Training
 from gaussure._models.panel import histories, labelled
-from gaussure._models.series import Layout
+from gaussure._models.series import SeriesLayout
 from gaussure._tables.encode.columns import Date
 from gaussure._tables.encode.pilot import Pilot
 from gaussure._tables.encode.schema import Schema
@@ -29,7 +29,7 @@ def is_open(spec: Specification) -> bool:
 
 def layout_of(
     spec: Specification, schema: Schema, X: Array, y: Array, asked: bool
-) -> Layout | None:
+) -> SeriesLayout | None:
     """None if the usual model suits better. The user may have `asked` for series."""
     columns = [*zip(schema.columns, schema.metadata.spans or (), strict=False)]
     dates = [(column, span) for column, span in columns if isinstance(column, Date)]
@@ -39,7 +39,7 @@ def layout_of(
     others = [(c.name, j) for c, span in columns if c.kind not in ("date", "series") for j in span]
     effects = others + [("holidays", j) for j in marks[2 * len(date.cycles) :]]
     name = date.name if schema.names and len(columns) > 1 else None
-    layout = Layout(
+    layout = SeriesLayout(
         time,
         name,
         keys,
@@ -90,7 +90,7 @@ def _seasons(date: Date, step: float, span: float, rows: int) -> tuple[Season, .
     return tuple(Season(c, count, by=by, zone=date.zone) for suits, c, count, by in listed if suits)
 
 
-def _suits(spec: Specification, layout: Layout, tables: list[Any], has_effects: bool) -> bool:
+def _suits(spec: Specification, layout: SeriesLayout, tables: list[Any], has_effects: bool) -> bool:
     """Not if one series often is zero, or if trees foresee much of what its lasting terms leave."""
     scales, parts = scales_of(spec), []
     for table in tables:
@@ -101,7 +101,7 @@ def _suits(spec: Specification, layout: Layout, tables: list[Any], has_effects: 
             return False
         if has_effects:
             fit = one.fitted(
-                series, one.Hyperprior.of(layout), scales if series.form.knee else (0,), True
+                series, one.SeriesPrior.of(layout), scales if series.form.knee else (0,), True
             )
             best = one.at_mode(series, fit.modes[0])
             rest = (

@@ -68,7 +68,7 @@ def fit(
     check: Annotated[
         bool, typer.Option(help="Whether to end with the error on rows that the fit did not see.")
     ] = True,
-    pattern: flags.Pattern,
+    pattern: flags.PointFlags,
     settings: flags.Settings,
     form: Format,
 ) -> None:

@@ -9,9 +9,9 @@ import pyarrow as pa
 from gaussure._cli import sources
 from gaussure._cli.console import say
 from gaussure._cli.flags import Asked, Case
-from gaussure._cli.tables import Held, TableTask
+from gaussure._cli.tables import Held, TableTask, need_new
 from gaussure._cli.task import Columns, Scores
-from gaussure._core.errors import GaussureError, counted
+from gaussure._core.errors import counted
 from gaussure._estimators import class_scores, classes, conformal, intake
 
 
@@ -63,14 +63,9 @@ class Classification(TableTask):
 
     def update(self, force: bool) -> int:
         rows = self.labelled()[1]
-        if not force and (
-            sign := self.gp._fitted.sketch.seen(
-                intake.more_classed(self.gp._fitted, rows.X, rows.y, None)[1].hashes
-            )
-        ):
-            raise GaussureError(
-                f"{sign}, and would count twice; give only new rows, or --force to add them."
-            )
+        if not force:
+            encoded = intake.more_classed(state := self.gp._fitted, rows.X, rows.y, None)[1]
+            need_new(state.sketch.seen(encoded.hashes))
         self.gp.partial_fit(rows.X, rows.y)
         return int(rows.counted.sum())
 

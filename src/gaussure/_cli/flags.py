@@ -106,7 +106,7 @@ class Columns(NamedTuple):
     noise: Noise = Noise()
 
 
-class Pattern(NamedTuple):
+class PointFlags(NamedTuple):
     """A point pattern, which has no target."""
 
     point: Annotated[list[str] | None, column("A coordinate of the points; repeatable.")] = None
@@ -138,7 +138,7 @@ class Settings(NamedTuple):
     ] = None
     optimize: Annotated[bool, typer.Option(help="Whether hyperparameters are fitted.")] = True
     average: Annotated[
-        bool, typer.Option(help="Whether to average over hyperparameters that are in doubt.")
+        bool, typer.Option(help="Whether to average over the plausible hyperparameters.")
     ] = True
     holidays: Annotated[
         str | None, typer.Option(metavar="COUNTRY", help="Mark its holidays, as in US or DE-BY.")
@@ -192,7 +192,7 @@ class Experiment(NamedTuple):
     seed: Annotated[int, typer.Option(help="The same seed gives the same runs.")] = 0
 
 
-_GROUPS = (Experiment, Format, Noise, Case, Columns, Pattern, Settings, Folds)
+_GROUPS = (Experiment, Format, Noise, Case, Columns, PointFlags, Settings, Folds)
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

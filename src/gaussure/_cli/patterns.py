@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from gaussure._cli import outputs, sources
 from gaussure._cli.console import certify, printable, say
-from gaussure._cli.flags import Format, Pattern, Settings
+from gaussure._cli.flags import Format, PointFlags, Settings
 from gaussure._core.errors import GaussureError, brief, counted
 from gaussure._core.names import fold
 from gaussure._estimators.point_process import GPPointProcess
@@ -20,7 +20,7 @@ from gaussure._tables.read.files import Sheet
 
 
 def fit(
-    settings: Settings, paths: list[Path], form: Format, pattern: Pattern, output: Path
+    settings: Settings, paths: list[Path], form: Format, pattern: PointFlags, output: Path
 ) -> None:
     columns, window, covariates = pattern.point or [], pattern.window, pattern.covariates
     gp = sources.configured(GPPointProcess(cells=pattern.cells), settings, "a point pattern")

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from gaussure._cli import sources
 from gaussure._cli.flags import Asked, Folds
-from gaussure._cli.tables import Held, TableTask
+from gaussure._cli.tables import Held, TableTask, need_new
 from gaussure._cli.task import Columns, Scores
 from gaussure._core.errors import GaussureError, brief, counted
 from gaussure._estimators import answers, forecasting, intake, memory
@@ -108,10 +108,7 @@ class Regression(TableTask):
         if not force:
             state = self.gp._fitted
             encoded = intake.more(state, rows.X, rows.y, Measured(**rows.noise))[1]
-            if sign := memory.seen(state, encoded):
-                raise GaussureError(
-                    f"{sign}, and would count twice; give only new rows, or --force to add them."
-                )
+            need_new(memory.seen(state, encoded))
             self.check_plausible(rows)
         self.gp.partial_fit(rows.X, rows.y, **rows.noise)
         return int(rows.counted.sum())

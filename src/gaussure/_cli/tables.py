@@ -196,3 +196,11 @@ class TableTask(Task):
         say(f"Fitting a fold of {len(rows.X):,} rows.")
         gp = clone(self.gp).set_params(column_types=types)
         return gp.fit(rows.X, rows.y, **rows.noise, groups=rows.groups)._fitted
+
+
+def need_new(sign: str | None) -> None:
+    """`sign` says how the rows were recognised, if they were."""
+    if sign:
+        raise GaussureError(
+            f"{sign}, and would count twice; give only new rows, or --force to add them."
+        )

@@ -25,7 +25,7 @@ from gaussure.kernels._series import InTime
 _CYCLIC = ("period", "frequency")
 
 
-class Design(NamedTuple):
+class EncodedRows(NamedTuple):
     spec: Specification  # with the table's metadata and random effects
     learned: Learned
     blocks: Places | None  # Rows of the same number stay on one side of any split.
@@ -44,7 +44,7 @@ def encoded(
 
 def as_series(
     spec: Specification, given: Inputs, y: Array, guide: Array, names: Any, types: Any
-) -> Design | None:
+) -> EncodedRows | None:
     """For a table that is to get the structural model."""
     kinds = encoding.kinds_of(given, types)
     keys = [name for name, kind in kinds.items() if kind == "series"]
@@ -75,8 +75,8 @@ def as_series(
     if (layout := structural.layout_of(spec, learned.schema, learned.X, y, asked)) is None:
         return None
     columns = tuple(c._with(note=notes.get(c.name, c.note)) for c in learned.schema.columns)
-    schema = learned.schema._with(encoders=columns, columns=columns)
-    return Design(
+    schema = learned.schema.with_columns(columns)
+    return EncodedRows(
         spec._replace(metadata=schema.metadata, series=layout),
         learned._replace(schema=schema),
         None,
@@ -93,7 +93,7 @@ def with_repeats_noted(learned: Learned) -> Learned:
         "to forecast totals, sum the rows first, as --sum-by does."
     )
     columns = tuple(c._with(note=note) if c is date else c for c in learned.schema.columns)
-    return learned._replace(schema=learned.schema._with(encoders=columns, columns=columns))
+    return learned._replace(schema=learned.schema.with_columns(columns))
 
 
 def is_grouped(spec: Specification, groups: Array | None) -> bool:
@@ -107,7 +107,7 @@ def is_grouped(spec: Specification, groups: Array | None) -> bool:
 
 def designed(
     spec: Specification, given: Inputs, y: Array, types: Any, learned: Learned, groups: Array | None
-) -> Design:
+) -> EncodedRows:
     """With an effect for each grouping that needs one, or else with blocks for the splits."""
     asks = any(isinstance(k, Group) and k.columns is None for k in leaves(spec.kernel))
     takes, blocks = _takes_effects(spec, y), None if groups is None else numbered(groups)
@@ -154,7 +154,7 @@ def designed(
                 results.append(found)
             elif matters or auto.can_spare(people):
                 blocks = _half_apart(people, spec.seed)
-    return Design(auto.with_exact_method(so_far(), len(y)), learned, blocks)
+    return EncodedRows(auto.with_exact_method(so_far(), len(y)), learned, blocks)
 
 
 def _takes_effects(spec: Specification, y: Array) -> bool:

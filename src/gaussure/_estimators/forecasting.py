@@ -12,7 +12,6 @@ from gaussure._core.errors import GaussureError, brief, whole_number
 from gaussure._estimators import answers
 from gaussure._estimators.state import State
 from gaussure._models import components
-from gaussure._models.average import Average
 from gaussure._models.ensemble import Fitted
 from gaussure._models.panel import Panel
 from gaussure._tables.encode.arrays import read_inputs
@@ -172,12 +171,7 @@ def _components(model: Fitted, X: Array) -> components.Components:
     if isinstance(model, Panel):
         terms = model.components(X)
     else:
-        pairs = (
-            zip(model.weights, model.gps, strict=True)
-            if isinstance(model, Average)
-            else [(1.0, model.lead)]
-        )
-        weights, gps = zip(*pairs, strict=True)
+        weights, gps = zip(*((weight, part.lead) for weight, part in model.parts), strict=True)
         chunks = as_tensor(X, model.lead.device).split(2048)
         parts = [components.mixed(weights, [components.of_gp(gp, x) for gp in gps]) for x in chunks]
         terms = {name: np.concatenate([part[name] for part in parts], 1) for name in parts[0]}

@@ -212,4 +212,4 @@ def _with_lasts(schema: Schema, dates: list[int], lasts: list[int]) -> Schema:
     columns = tuple(
         c._with(last=latest[j]) if j in latest else c for j, c in enumerate(schema.columns)
     )
-    return schema._with(encoders=columns, columns=columns) if dates else schema
+    return schema.with_columns(columns) if dates else schema

@@ -20,7 +20,7 @@ from gaussure._core.vector import ParameterVector
 from gaussure._inference.specification import Training
 from gaussure.kernels import Deep, Kernel
 from gaussure.kernels._network import Perceptron
-from gaussure.methods._base import ROUND, Traits
+from gaussure.methods._base import ROUND, MethodTraits
 
 LEARNING_RATE = 0.018
 _EPOCHS = 50
@@ -186,7 +186,7 @@ def train(
     kernel: Kernel,
     parameters: V,
     objective: Callable[[V, Rows], Tensor],
-    traits: Traits,
+    traits: MethodTraits,
     rows: Rows,
     training: Training,
     run: Run,

@@ -14,10 +14,10 @@ from gaussure._core.data import Array, Rows
 from gaussure._core.devices import quiet_blas
 from gaussure._core.run import Run
 from gaussure._inference import series as one
-from gaussure._inference.series import Fitted, Hyperprior
+from gaussure._inference.series import Fitted, SeriesPrior
 from gaussure._inference.specification import Specification
 from gaussure._models.panel import Panel, grouped, histories, labelled
-from gaussure._models.series import Form, Layout
+from gaussure._models.series import Form, SeriesLayout
 from gaussure.likelihoods._warps import Warp
 
 _PILOTS, _FEWEST = 32, 4  # series that the shared prior is learned from
@@ -42,7 +42,7 @@ def fit_panel(spec: Specification, rows: Rows, run: Run) -> Panel:
     if scales == (1,):
         Warp("log").rows(rows.labels())
     codes, owns = histories(layout, table)
-    prior = Hyperprior.of(layout)
+    prior = SeriesPrior.of(layout)
     if len(owns) >= _FEWEST:
         run.show("Learning what the series share", 0.0)
         usual = np.median([*map(len, owns[:1000])])
@@ -83,8 +83,8 @@ def _forms(table: Array, owns: Sequence[Any], settings: Any, run: Run) -> list[F
 @quiet_blas()
 def _batch(
     tables: list[Array],
-    layout: Layout,
-    prior: Hyperprior,
+    layout: SeriesLayout,
+    prior: SeriesPrior,
     scales: Any,
     members: int,
     seed: int,
@@ -99,9 +99,11 @@ def _batch(
     return results
 
 
-def _pooled(layout: Layout, pilots: list[Any], scales: Any, run: Run) -> tuple[Layout, Hyperprior]:
+def _pooled(
+    layout: SeriesLayout, pilots: list[Any], scales: Any, run: Run
+) -> tuple[SeriesLayout, SeriesPrior]:
     """Empirical Bayes. A season whose shape the series share joins the others as a term."""
-    prior = Hyperprior.of(layout)
+    prior = SeriesPrior.of(layout)
 
     def fits() -> list[Fitted]:
         return [
@@ -117,10 +119,10 @@ def _pooled(layout: Layout, pilots: list[Any], scales: Any, run: Run) -> tuple[L
             shared.append(season._with(profile=tuple((mean / np.linalg.norm(mean)).tolist())))
     if shared:
         layout = layout._with(seasons=(*layout.seasons, *shared))
-        prior = Hyperprior.of(layout)
+        prior = SeriesPrior.of(layout)
         first = fits()
-    prior = _learned(Hyperprior.of(layout), first)
-    return layout, _learned(Hyperprior.of(layout), fits())
+    prior = _learned(SeriesPrior.of(layout), first)
+    return layout, _learned(SeriesPrior.of(layout), fits())
 
 
 def _seasons(fit: Fitted) -> Array:
@@ -131,7 +133,7 @@ def _seasons(fit: Fitted) -> Array:
     return state[len(state) - count :] / series.form.scales[mode.log, 2]
 
 
-def _learned(usual: Hyperprior, fits: list[Fitted]) -> Hyperprior:
+def _learned(usual: SeriesPrior, fits: list[Fitted]) -> SeriesPrior:
     """One step of expectation–maximisation, in which the usual prior counts as three series."""
     size, count = len(usual.mean), len(fits)
     means = np.array([fit.modes[0].values[:size] for fit in fits])
@@ -140,7 +142,7 @@ def _learned(usual: Hyperprior, fits: list[Fitted]) -> Hyperprior:
     variance = (((means - mean) ** 2 + variances).sum(0) + 3 * usual.sigma**2) / (count + 3)
     both = [fit.modes for fit in fits if len(fit.modes) == 2]
     logs = sum(special.expit((a.evidence - b.evidence) * (a.log - b.log)) for a, b in both)
-    return Hyperprior(mean, np.sqrt(variance), float(special.logit((logs + 1) / (len(both) + 2))))
+    return SeriesPrior(mean, np.sqrt(variance), float(special.logit((logs + 1) / (len(both) + 2))))
 
 
 def joined(panel: Panel, rows: Rows, seed: int) -> Panel:
@@ -163,7 +165,7 @@ def joined(panel: Panel, rows: Rows, seed: int) -> Panel:
             stale.add(place)
     mean, sigma, odds = shared = panel.prior.numpy(force=True)
     if todo := sorted(stale):
-        settings = layout, Hyperprior(mean, sigma, odds[0]), panel.scales, len(forms[0].logs), seed
+        settings = layout, SeriesPrior(mean, sigma, odds[0]), panel.scales, len(forms[0].logs), seed
         fresh = dict(
             zip(todo, _forms(table, [owns[place] for place in todo], settings, Run()), strict=True)
         )

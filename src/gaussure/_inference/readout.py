@@ -18,7 +18,7 @@ from gaussure._inference.start import Fit
 from gaussure.kernels import Kernel
 from gaussure.likelihoods._base import Likelihood
 from gaussure.methods import Fourier
-from gaussure.methods._base import Traits, backward
+from gaussure.methods._base import MethodTraits, backward
 from gaussure.methods._bases.fourier import FourierMap
 
 RANK = 128
@@ -63,7 +63,7 @@ def trained(fit: Fit, run: Run) -> Fit:
     def with_offset(data: Data) -> Data:
         return data._replace(y=torch.stack([data.y, fit.mean_function(data.X)], -1))
 
-    kernel, traits = copy.deepcopy(fit.kernel), Traits(epochs=spec.epochs or _EPOCHS)
+    kernel, traits = copy.deepcopy(fit.kernel), MethodTraits(epochs=spec.epochs or _EPOCHS)
     rows = fit.rows.map(with_offset).subset(rest)
     readout = adamw.train(kernel, start, objective, traits, rows, spec.training, run, spec.seed)
     likelihood = readout.likelihood._with_noise(fit.prior.variance)

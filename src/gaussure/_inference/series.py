@@ -17,8 +17,8 @@ from gaussure._models.series import (
     OTHERS,
     WALK,
     Form,
-    Layout,
     Series,
+    SeriesLayout,
 )
 from gaussure.likelihoods._warped_normals import slope, warped
 
@@ -44,13 +44,13 @@ _DRAWS, _DRAWN_WORK = 128, 1e8  # for importance sampling, and the most that it 
 _STEP, _REACH = 1e-4, 9.0  # in the log of a hyperparameter
 
 
-class Hyperprior(NamedTuple):
+class SeriesPrior(NamedTuple):
     mean: Array  # of the logs
     sigma: Array
     log_odds: float = 0.0  # of the log scale
 
     @classmethod
-    def of(cls, layout: Layout) -> "Hyperprior":
+    def of(cls, layout: SeriesLayout) -> "SeriesPrior":
         """A short cycle has many turns in which to drift, and so drifts less in each."""
         pairs, more = [*PRIOR], max(layout.length / 100, 1)
         # A long series can show that a slope lasts for many steps, or that its level never moves.
@@ -61,12 +61,12 @@ class Hyperprior(NamedTuple):
             pairs += [*SEASON[:2], (median * (season._length / 365) ** 0.25, sigma)]
         return cls(np.log([median for median, _ in pairs]), np.array([sigma for _, sigma in pairs]))
 
-    def with_cycles(self, series: Series) -> "Hyperprior":
+    def with_cycles(self, series: Series) -> "SeriesPrior":
         """A period is known to about one turn in the whole span."""
         span = np.ptp(series.times)
         mean = [*self.mean, *np.log([0.5, 1, 30]).tolist() * len(series.periods)]
         sigma = [*self.sigma, *(s for p in series.periods for s in (1.5, p / span, 3))]
-        return Hyperprior(np.array(mean), np.array(sigma), self.log_odds)
+        return SeriesPrior(np.array(mean), np.array(sigma), self.log_odds)
 
 
 class Mode(NamedTuple):
@@ -83,11 +83,11 @@ class Mode(NamedTuple):
 class Fitted(NamedTuple):
     series: Series  # whose weights discount its outliers
     modes: list[Mode]  # the best first
-    prior: Hyperprior
+    prior: SeriesPrior
     outlying: float  # the mean squared score of its outliers, or 0
 
 
-def started(layout: Layout, rows: Any, scales: tuple[int, ...]) -> tuple[Series, Any]:
+def started(layout: SeriesLayout, rows: Any, scales: tuple[int, ...]) -> tuple[Series, Any]:
     """With no members yet, and which of the rows are not on a day that is always zero."""
     slots, zero = layout.slots(rows.X[:, layout.time]), rows.y == 0
     counts = np.bincount(slots, minlength=layout.slot_count)
@@ -119,7 +119,7 @@ def _scales(z: Array, times: Array, lags: set[int]) -> list[float]:
     return [z.mean(), unit, max(detrended, unit), max(whole, unit)]
 
 
-def _scores(series: Series, prior: Hyperprior) -> Array:
+def _scores(series: Series, prior: SeriesPrior) -> Array:
     """Each member's log posterior density."""
     form, both = series.form, np.array([0, series.form.knee])
     jacobian = -np.log(slope(warped(series.rows.y[:, None], both), both)).sum(0) + [
@@ -133,7 +133,7 @@ def _scores(series: Series, prior: Hyperprior) -> Array:
     return np.where(np.isfinite(total), total, -np.inf)
 
 
-def _ascended(series: Series, modes: list[Mode], prior: Hyperprior, rounds: int) -> list[Mode]:
+def _ascended(series: Series, modes: list[Mode], prior: SeriesPrior, rounds: int) -> list[Mode]:
     """The scales climb side by side, and one that falls far behind is dropped."""
     from gaussure.methods._state_space.chain import information
 
@@ -243,7 +243,7 @@ def _period(series: Series, mode: Mode) -> float | None:
 
 
 def fitted(
-    series: Series, prior: Hyperprior, scales: tuple[int, ...], brief: bool = False
+    series: Series, prior: SeriesPrior, scales: tuple[int, ...], brief: bool = False
 ) -> Fitted:
     """`scales` has 0 for y's own and 1 for the log. A `brief` fit stops at the first mode."""
     logs = [log for log in scales if series.form.knee or not log]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._core.data import Array, Marginals, Rows, each, numpy_generator
+from gaussure._core.data import Array, Marginals, Rows, numpy_generator
 from gaussure._core.linalg import root
 from gaussure._core.values import constant
 from gaussure._models.base import Model
@@ -38,6 +38,10 @@ class Average(Model, tag="Average"):
     @property
     def members(self) -> tuple[GP, ...]:
         return self.gps
+
+    @property
+    def parts(self) -> list[tuple[float, Model]]:
+        return [*zip(self.weights, self.gps, strict=True)]
 
     @property
     def lead(self) -> GP:
@@ -132,8 +136,7 @@ class Average(Model, tag="Average"):
 
     def interval_at(self, x: Tensor, observed: Observed, half: Tensor) -> tuple[Tensor, Tensor]:
         """An end moves as the members' quantiles there do, each by its share of the density."""
-        on_cpu = each(observed, lambda part: part.cpu() if isinstance(part, Tensor) else part)
-        mixture = self.predict(x.numpy(force=True), on_cpu)
+        mixture = self.predict(x.numpy(force=True), observed.on_cpu)
 
         def end(z: Array) -> Tensor:
             y = mixture._at(z)

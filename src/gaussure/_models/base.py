@@ -41,6 +41,11 @@ class Model(WithConstants):
         raise NotImplementedError
 
     @property
+    def parts(self) -> list[tuple[float, "Model"]]:
+        """The models of which it is a mixture, with their weights."""
+        return [(1.0, self)]
+
+    @property
     def grows(self) -> bool:
         """Whether its size follows the number of rows."""
         return all(gp.posterior.grows for gp in self.members)

@@ -41,6 +41,11 @@ def deferred(
     return gp if waits else witnessed(gp)
 
 
+def jittered(jitter: float) -> str:
+    """The reason why such a model has no certificate."""
+    return JITTERED.format(jitter).replace("The", "the", 1)
+
+
 def given_sites(gp: "GP", certificate: Certificate) -> Certificate:
     """A method's certificate, as one for a model that may have another noise than the normal."""
     if gp.likelihood._traits.normal:
@@ -60,7 +65,7 @@ def witnessed(gp: "GP") -> "GP":
     posteriors, certificate = [p._with() for p in gp.posteriors], gp.certificate
     briefly = pending.briefly or not gp.likelihood._traits.normal
     if jitter := max(posterior.jitter for posterior in posteriors):
-        certificate = certificate._with(reason=JITTERED.format(jitter).replace("The", "the", 1))
+        certificate = certificate._with(reason=jittered(jitter))
     else:
         pairs = zip(posteriors[:_OUTPUTS], pending.sites.outputs(), strict=False)
         first, *_ = (posterior.certify(rows, pending.seed, briefly) for posterior, rows in pairs)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gaussure._core.data import Data, Marginals, Rows, generator, join, stacked
 from gaussure._core.errors import GaussureError
-from gaussure._core.linalg import JITTERED, root
+from gaussure._core.linalg import root
 from gaussure._core.values import Transient, Value, constant
 from gaussure._models import certification, updating
 from gaussure._models.base import Model
@@ -327,7 +327,7 @@ class GP(Model, tag="GP"):
         if old.kind == "none":  # Whatever left the old rows without a bound still does.
             new = old._with(rows=count, rank=posterior.width)
         elif posterior.jitter:
-            reason = JITTERED.format(posterior.jitter).replace("The", "the", 1)
+            reason = certification.jittered(posterior.jitter)
             new = Certificate("none", reason, count, posterior.width)
         elif (new := posterior.certificate(count)).kind == "exact" and old.kind == "bound":
             reason = "its earlier rows were moved onto a grid, which the new ones have left"

@@ -9,7 +9,7 @@ from torch import Tensor
 from gaussure._core.data import Array, Rows
 from gaussure._core.errors import warn
 from gaussure._core.values import constant, items_of
-from gaussure._models.average import Average, mixed
+from gaussure._models.average import mixed
 from gaussure._models.base import Model
 from gaussure._models.gp import GP
 from gaussure.likelihoods._averaged import Averaged
@@ -76,10 +76,7 @@ class Limited(Model, tag="Limited"):
     @constant
     def _parts(self) -> list[tuple[float, Model]]:
         """Each has one shape. A cap lies below any knee, and so hides it."""
-        free = self._free
-        pairs = (
-            zip(free.weights, free.gps, strict=True) if isinstance(free, Average) else [(1, free)]
-        )
+        pairs = self._free.parts
         return [(w, part if self.high is None else part._with(knee=None)) for w, part in pairs]
 
     def _moments(self, moments: Sequence[tuple[Tensor, Tensor]]) -> Moments:

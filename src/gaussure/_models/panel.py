@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaussure._core.data import Array, Data, Marginals, Rows, each
+from gaussure._core.data import Array, Data, Marginals, Rows
 from gaussure._core.errors import GaussureError
 from gaussure._core.values import constant
 from gaussure._models.average import Average
 from gaussure._models.base import Model
 from gaussure._models.components import Components, in_own_units
 from gaussure._models.gp import GP
-from gaussure._models.series import Form, Layout, Series
+from gaussure._models.series import Form, Series, SeriesLayout
 from gaussure.likelihoods._base import LATENT, PLAIN, Moments, Observed
 from gaussure.likelihoods._warped_normals import WarpedNormals, slope, unwarped
 from gaussure.methods import StateSpace
@@ -26,7 +26,7 @@ _NEW = "A series that the fit never saw can only be predicted; add its rows with
 _KEPT = 16  # series whose filters are remembered
 
 
-def codes_of(layout: Layout, X: Array) -> Array:
+def codes_of(layout: SeriesLayout, X: Array) -> Array:
     """A number that the rows of one series share. Each label's own is a hash."""
     return sum((X[:, j] * (1 + i * 0.618) for i, j in enumerate(layout.keys)), np.zeros(len(X)))
 
@@ -38,7 +38,7 @@ def grouped(places: Any) -> Iterator[tuple[int, Any]]:
     return zip(distinct.tolist(), np.split(order, firsts[1:]), strict=True)
 
 
-def histories(layout: Layout, X: Array) -> tuple[Array, list[Any]]:
+def histories(layout: SeriesLayout, X: Array) -> tuple[Array, list[Any]]:
     """The series' codes as they first appear, and each one's rows in the order of time."""
     codes, firsts, places = np.unique(codes_of(layout, X), return_index=True, return_inverse=True)
     order, ranks = X[:, layout.time].argsort(kind="stable"), firsts.argsort()
@@ -48,7 +48,7 @@ def histories(layout: Layout, X: Array) -> tuple[Array, list[Any]]:
 class Panel(Model, tag="Panel"):
     """Each series is an even mixture of exact GPs. The first series stands for the model."""
 
-    layout: Layout
+    layout: SeriesLayout
     codes: Tensor  # of the series
     forms: dict[str, Tensor]  # the parts of their `Form`s, stacked
     table: Tensor  # the rows as they came, each with its y, weight and known noise last
@@ -66,7 +66,7 @@ class Panel(Model, tag="Panel"):
     @classmethod
     def of(
         cls,
-        layout: Layout,
+        layout: SeriesLayout,
         codes: Any,
         forms: Sequence[Form],
         table: Tensor,
@@ -221,8 +221,7 @@ class Panel(Model, tag="Panel"):
         return self.mean(X, LATENT)
 
     def moments_at(self, x: Tensor, observed: Observed) -> Moments:
-        on_cpu = each(observed, lambda part: part.cpu() if isinstance(part, Tensor) else part)
-        predicted = self.predict(x.numpy(force=True), on_cpu)
+        predicted = self.predict(x.numpy(force=True), observed.on_cpu)
         return Moments(x.new_tensor(predicted.mean), x.new_tensor(predicted.std))
 
     def exact_mean_bounds(self, x: Tensor, observed: Observed, scores: float) -> Tensor:

@@ -34,7 +34,7 @@ MOST_STEPS, MOST_CYCLES = 8, 3
 _NAMES = {"year": "yearly", "months": "yearly", "weekday": "weekly", "day": "daily"}
 
 
-class Layout(Value, tag="SeriesLayout"):
+class SeriesLayout(Value, tag="SeriesLayout"):
     """What the series of a table share. Columns are places among the encoded ones."""
 
     time: int
@@ -76,7 +76,7 @@ class Form(NamedTuple):
     factors: Array  # (members,), on all variances
 
 
-class Term(NamedTuple):
+class SeriesTerm(NamedTuple):
     name: str  # of the component that it belongs to
     kernel: Any
     numbers: dict[str, Array]  # each with a first axis for the members
@@ -89,7 +89,7 @@ _STEPS, _CYCLE = Steps(), Oscillator()
 class Series:
     """`rows` are arrays in the order of time, with a weight and a known noise for each."""
 
-    def __init__(self, layout: Layout, form: Form, rows: Any, features: Any = None) -> None:
+    def __init__(self, layout: SeriesLayout, form: Form, rows: Any, features: Any = None) -> None:
         self.layout, self.form, self.rows = layout, form, rows
         self.times = rows.X[:, layout.time]
         self.features = self.features_at(rows.X) if features is None else features
@@ -120,14 +120,14 @@ class Series:
         return (unit * np.exp(self.form.values[:, NOISE])) ** 2 * self.form.factors
 
     @functools.cached_property
-    def terms(self) -> list[Term]:
+    def terms(self) -> list[SeriesTerm]:
         """First those that are blocks of the state, and then those that are weights."""
         form, layout, step = self.form, self.layout, self.layout.step
         stds = form.scales[form.logs.astype(int), 1:] * np.sqrt(form.factors)[:, None]
         (unit, spread, whole), a, terms = stds.T, np.exp(form.values).T, []
 
         def add(name: str, kernel: Kernel, std: Array, **numbers: Array) -> None:
-            terms.append(Term(name, kernel, {"variance": std**2, **numbers}))
+            terms.append(SeriesTerm(name, kernel, {"variance": std**2, **numbers}))
 
         add("trend", _WALK, unit * a[WALK] / step**0.5)
         add("trend", _TREND, unit * a[DAMPED] / step, lengthscale=step * a[DAMPING])
@@ -179,7 +179,7 @@ class Series:
 
     @functools.cached_property
     def chain(self) -> Any:
-        from gaussure.methods._state_space.chain import Chain, Observed  # Numba loads slowly.
+        from gaussure.methods._state_space.chain import Chain, Measurements  # Numba loads slowly.
 
         blocks, origin = (
             [term.numbers for term in self.terms[: 3 + len(self.periods)]],
@@ -200,7 +200,9 @@ class Series:
             both, np.log1p(self.rows.noise[:, None] / slope(z, both) ** 2), self.rows.noise[:, None]
         )
         noise = self.noise / self.rows.weight[:, None] + known[:, scale]
-        return Chain(system, Observed(self.times, self.features, z[:, scale] - self.levels, noise))
+        return Chain(
+            system, Measurements(self.times, self.features, z[:, scale] - self.levels, noise)
+        )
 
     def at(self, X: Array, mask: Any = 1.0) -> Array:
         """(2, n, members): the mean less the level, and the variance, on each member's scale."""

@@ -61,6 +61,10 @@ class Observed(NamedTuple):
         parts = ((name, getattr(data, name)) for name in ("weight", "noise", "exposure"))
         return cls(**{name: part for name, part in parts if part is not None})
 
+    @property
+    def on_cpu(self) -> "Observed":
+        return each(self, lambda part: part.cpu() if isinstance(part, Tensor) else part)
+
     def take(self, rows: slice, like: Tensor) -> "Observed":
         return each(self, lambda part: part[rows].to(like) if isinstance(part, Tensor) else part)
 

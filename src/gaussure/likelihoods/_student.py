@@ -74,7 +74,7 @@ class StudentT(Additive, tag="StudentT"):
         error, (normal, heavy, df, *_) = self._parts(data, f)
         noises = []
         for rows in (slice(i, i + _BLOCK) for i in range(0, len(error), _BLOCK)):
-            mixture = Mixture.of(normal[rows], heavy[rows], df)
+            mixture = ScaleMixture.of(normal[rows], heavy[rows], df)
             pull = special.softmax(mixture.densities(error[rows]), axis=1) / mixture.variance
             noise = (pull * (mixture.variance - normal[rows, None])).sum(1) / pull.sum(1)
             noises.append(noise.clip(1e-3 * heavy[rows]))
@@ -115,7 +115,7 @@ def need_noise(likelihood: Any) -> None:
         )
 
 
-class Mixture(NamedTuple):
+class ScaleMixture(NamedTuple):
     """t is normal given a Gamma precision τ; the trapezoid rule runs over log τ."""
 
     weight: Array  # (..., nodes)
@@ -123,7 +123,7 @@ class Mixture(NamedTuple):
     edge: Array  # the τ below which there is no node
 
     @classmethod
-    def of(cls, normal: Array, heavy: Array, df: Array) -> "Mixture":
+    def of(cls, normal: Array, heavy: Array, df: Array) -> "ScaleMixture":
         """From the variances of the two parts."""
         half = df[..., None] / 2
         step = 0.65 / np.sqrt(half)
@@ -155,11 +155,11 @@ class Parts(NamedTuple):
     wide: Array = np.ones(())
     chance: Array = np.zeros(())
 
-    def mixture(self) -> Mixture:
-        weight, variance, edge = Mixture.of(self.normal, self.heavy, self.df)
+    def mixture(self) -> ScaleMixture:
+        weight, variance, edge = ScaleMixture.of(self.normal, self.heavy, self.df)
         weight = np.broadcast_to(weight, variance.shape) * (1 - self.chance[..., None])
         chance, wide = (np.broadcast_to(a, len(weight)).clip(1e-200) for a in self[:2:-1])
-        return Mixture(np.c_[weight, chance], np.c_[variance, wide], edge)
+        return ScaleMixture(np.c_[weight, chance], np.c_[variance, wide], edge)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -174,7 +174,7 @@ class Student(Distribution):
         normal, heavy, wide = (part / total for part in (parts.normal, parts.heavy, usual + added))
         return cls(mean, np.sqrt(total), Parts(normal, heavy, parts.df, wide, np.array(chance)))
 
-    def _by_block(self, z: Array, answer: Callable[[Mixture, Array, Parts], Array]) -> Array:
+    def _by_block(self, z: Array, answer: Callable[[ScaleMixture, Array, Parts], Array]) -> Array:
         """Answers at unit variance, in blocks that stay in cache."""
         shape = np.broadcast_shapes(z.shape, self.mean.shape)
         z = np.broadcast_to(z, shape).ravel()
@@ -186,7 +186,7 @@ class Student(Distribution):
         return np.concatenate(results).reshape(shape)
 
     def _log_prob(self, y: Array) -> Array:
-        def density(mixture: Mixture, z: Array, parts: Parts) -> Array:
+        def density(mixture: ScaleMixture, z: Array, parts: Parts) -> Array:
             # Past the last node the normal part is negligible, and the rest has a closed form.
             df = parts.df
             width, power = (parts.heavy * (df - 2)).clip(1e-100), (df + 1) / 2
@@ -205,7 +205,7 @@ class Student(Distribution):
         return self._by_block(self._standard(y), lambda mixture, z, *_: mixture.cdf(z)).clip(0, 1)
 
     def _standard_quantile(self, q: Array) -> Array:
-        def solve(mixture: Mixture, q: Array, parts: Parts) -> Array:
+        def solve(mixture: ScaleMixture, q: Array, parts: Parts) -> Array:
             # Either part alone is narrower, and Newton's steps on a convex tail never overshoot.
             tail = np.minimum(q, 1 - q)
             start = (tail / (1 - parts.chance)).clip(max=0.5)
@@ -224,7 +224,7 @@ class Student(Distribution):
         return self._by_block(q, solve)
 
     def _crps(self, y: Array) -> Array:
-        def score(mixture: Mixture, z: Array, _: Parts) -> Array:
+        def score(mixture: ScaleMixture, z: Array, _: Parts) -> Array:
             """E|X − y| − ½ E|X − X'|."""
             weight, variance = mixture.weight, mixture.variance
             ratio = z[:, None] / np.sqrt(2 * variance)

@@ -59,7 +59,7 @@ class Draws(NamedTuple):
     rank: int
 
 
-class Traits(NamedTuple):
+class MethodTraits(NamedTuple):
     """What training needs to know of a method."""
 
     adapts: bool = False  # Its objective freezes a choice that depends on the hyperparameters.
@@ -80,8 +80,8 @@ class Method(Value):
     """A way to solve a Gaussian problem. It sees embedded rows and a zero-mean target."""
 
     @property
-    def _traits(self) -> Traits:
-        return Traits()
+    def _traits(self) -> MethodTraits:
+        return MethodTraits()
 
     def _expand(self, X: Tensor) -> Tensor:
         """What the kernel's head is to see of embedded rows."""

@@ -12,7 +12,7 @@ from gaussure._core.data import Marginals, Rows, generator
 from gaussure._core.errors import GaussureError, whole_number
 from gaussure._core.values import items_of
 from gaussure.methods import _weight_space as weight_space
-from gaussure.methods._base import Draws, Posterior, Prior, Shares, Step, Traits
+from gaussure.methods._base import Draws, MethodTraits, Posterior, Prior, Shares, Step
 from gaussure.methods._bases.base import Features
 from gaussure.methods._bases.layers import LayeredMap
 from gaussure.methods._certificate import Certificate
@@ -40,7 +40,7 @@ class DeepGP(FiniteMethod, tag="DeepGP"):
     width: int = 4
     _rank_step = 2
     _learns = True
-    _traits = Traits(epochs=25, collapsed=False, stateful=True)
+    _traits = MethodTraits(epochs=25, collapsed=False, stateful=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -15,11 +15,11 @@ from gaussure.kernels._effects import WithEffects
 from gaussure.methods._base import (
     Draws,
     Method,
+    MethodTraits,
     Objective,
     Posterior,
     Prior,
     Shares,
-    Traits,
     backward,
 )
 from gaussure.methods._bases.base import Features
@@ -43,8 +43,8 @@ class Exact(Method, tag="Exact"):
     """
 
     @property
-    def _traits(self) -> Traits:
-        return Traits(effects=True)
+    def _traits(self) -> MethodTraits:
+        return MethodTraits(effects=True)
 
     def _check(self, prior: Prior, rows: Rows) -> None:
         self._need_memory(

@@ -5,7 +5,7 @@ import dataclasses
 from gaussure._core.data import Rows, moments
 from gaussure._core.errors import GaussureError, one_of
 from gaussure.kernels import RBF, Matern
-from gaussure.methods._base import Prior, Traits
+from gaussure.methods._base import MethodTraits, Prior
 from gaussure.methods._bases.base import FeatureMap
 from gaussure.methods._bases.fastfood import FastfoodMap
 from gaussure.methods._bases.fourier import FourierMap
@@ -80,7 +80,7 @@ class Mercer(FiniteMethod, tag="Mercer"):
     """
 
     @property
-    def _traits(self) -> Traits:
+    def _traits(self) -> MethodTraits:
         return super()._traits._replace(adapts=True)
 
     def _default_rank(self, columns: int, learned: bool) -> int:
@@ -128,7 +128,7 @@ class Inducing(FiniteMethod, tag="Inducing"):
         return 128 if learned else 512
 
     @property
-    def _traits(self) -> Traits:
+    def _traits(self) -> MethodTraits:
         # Fixed points make a kernel give up columns that moving ones could have used.
         return super()._traits._replace(adapts=True, warm_start=not self.learn)
 

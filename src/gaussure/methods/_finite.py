@@ -19,13 +19,13 @@ from gaussure.methods import _weight_space as weight_space
 from gaussure.methods._base import (
     Draws,
     Method,
+    MethodTraits,
     Objective,
     Posterior,
     Prior,
     Shares,
     Smoother,
     Step,
-    Traits,
 )
 from gaussure.methods._bases.base import EffectsMap, FeatureMap, Features, whiten
 from gaussure.methods._bases.fourier import FourierMap
@@ -68,8 +68,8 @@ class FiniteMethod(Method):
         return getattr(self, "learn", False)
 
     @property
-    def _traits(self) -> Traits:
-        return Traits(streams=True, open_rank=self.rank is None and not self._learns)
+    def _traits(self) -> MethodTraits:
+        return MethodTraits(streams=True, open_rank=self.rank is None and not self._learns)
 
     def _placed(self, prior: Prior, rows: Rows, seed: int) -> FeatureMap:
         """The prior's own basis, or else one for these rows."""

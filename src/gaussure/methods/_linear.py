@@ -13,7 +13,7 @@ from torch import Tensor
 from gaussure._core.data import Rows, as_tensor
 from gaussure._core.errors import GaussureError, brief, whole_number
 from gaussure.kernels import Linear
-from gaussure.methods._base import Prior, Traits
+from gaussure.methods._base import MethodTraits, Prior
 from gaussure.methods._bases.base import FeatureMap
 from gaussure.methods._finite import FiniteMethod
 
@@ -56,7 +56,7 @@ class Basis(FiniteMethod, tag="Basis"):
     features: Callable[[np.ndarray], Any] | None = None
     degree: int = 1
 
-    _traits = Traits(streams=True, warm_start=False)
+    _traits = MethodTraits(streams=True, warm_start=False)
 
     def __post_init__(self) -> None:
         if not (self.features is None or callable(self.features)):

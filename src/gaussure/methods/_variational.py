@@ -11,7 +11,7 @@ from gaussure._core.data import Data, Rows, generator, spreads
 from gaussure._core.linalg import normal_log_density
 from gaussure._core.parameters import at_start
 from gaussure.kernels._stationary import even_draws
-from gaussure.methods._base import Prior, Step, Traits, backward
+from gaussure.methods._base import MethodTraits, Prior, Step, backward
 from gaussure.methods._bases.base import FeatureMap, Features
 from gaussure.methods._bases.inducing import InducingMap
 from gaussure.methods._bases.pivots import choose_points
@@ -84,7 +84,7 @@ class Variational(FiniteMethod, tag="Variational"):
     _: dataclasses.KW_ONLY
     learn: bool = True
     _holds_rows = True
-    _traits = Traits(epochs=40, stateful=True, streams=True)
+    _traits = MethodTraits(epochs=40, stateful=True, streams=True)
 
     def _resolved(self, columns: int, learned: bool) -> Self:
         return self._with(rank=self.rank or (64 if learned else 256))

@@ -15,7 +15,7 @@ from gaussure._core.data import Array
 from gaussure._core.devices import quiet_blas
 from gaussure._core.errors import GaussureError, brief, whole_number
 from gaussure._inference.specification import seed
-from gaussure.optimize._space import Integer, Real, Row, Space, is_number
+from gaussure.optimize._space import Integer, Real, Row, SearchSpace, is_number
 from gaussure.optimize._surrogate import Scored, Surrogate
 
 MAX_RUNS, _MAX_BATCH = 3000, 1000
@@ -50,7 +50,7 @@ class Optimizer:
         constraints: Mapping[str, Any] | None = None,
         random_state: int | None = 0,
     ) -> None:
-        self._space, self._seed = Space(space), seed(random_state)
+        self._space, self._seed = SearchSpace(space), seed(random_state)
         self._limits = {name: _limits(name, pair) for name, pair in (constraints or {}).items()}
         self.runs_: list[tuple[Row, float | None, dict[str, float | None]]] = []
         self.pending_: list[Row] = []

@@ -75,7 +75,7 @@ class Integer(Real):
         return super()._values(unit).round().astype(int)
 
 
-class Space:
+class SearchSpace:
     """A point has one coordinate in [0, 1] for each input. A model sees flags for a category."""
 
     def __init__(self, inputs: Any) -> None:

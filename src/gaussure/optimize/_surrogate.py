@@ -39,7 +39,7 @@ class Surrogate:
         with torch.inference_mode(False), torch.enable_grad():
             rows = Rows(Data(torch.tensor(X), torch.tensor(self.y)))
             model: Any = averaged(fit(spec, [rows], Run()), Run())
-        shares = np.cumsum(getattr(model, "weights", [1.0]))
+        shares = np.cumsum([weight for weight, _ in model.parts])
         places = np.unique([0, *np.searchsorted(shares, np.arange(1, _MEMBERS) / _MEMBERS)])
         gps = [model.members[place] for place in places]
         numbers = (

@@ -13,7 +13,7 @@ _MAX_EXTEND = 100
 
 
 @dataclass(frozen=True)
-class Column:
+class PlottedColumn:
     """Values are NumPy arrays: numbers, dates as the clock on the wall shows them, or levels."""
 
     name: str
@@ -68,7 +68,7 @@ class Column:
             return pa.nulls(1, self.cells.type)
         if self.is_ordered:
             return present.sort().take([len(present) // 2]).combine_chunks()
-        return pa.array(Column(self.name, self.title, present).levels(1), self.cells.type)
+        return pa.array(PlottedColumn(self.name, self.title, present).levels(1), self.cells.type)
 
     def grid(self, count: int, extend: Any = 0, trim: float = 0.0) -> np.ndarray:
         """At most `count` even values across the column, less a share `trim` at each end."""

@@ -11,7 +11,7 @@ from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.regressor import GPRegressor
 from gaussure.plot import _canvas as canvas
 from gaussure.plot._chance import either
-from gaussure.plot._columns import Column
+from gaussure.plot._columns import PlottedColumn
 from gaussure.plot._subject import Key, Subject
 
 _POINTS, _SIDE, _DOTS, _MAX_DRAWS = 1000, 70, 3000, 200
@@ -52,7 +52,7 @@ def fit(
 
 
 def draw_fit(
-    subject: Subject, along: Column, extend: Any, level: float, latent: bool, ax: Axes | None
+    subject: Subject, along: PlottedColumn, extend: Any, level: float, latent: bool, ax: Axes | None
 ) -> Axes:
     grid = along.grid(_POINTS, extend)
     rows = subject.typical_rows((along, grid))
@@ -144,11 +144,11 @@ def surface(
     return ax
 
 
-def _one(subject: Subject, column: Key | None) -> Column:
+def _one(subject: Subject, column: Key | None) -> PlottedColumn:
     return subject.along(None if column is None else [column], 1)[0]
 
 
-def _finished(ax: Axes, subject: Subject, along: Column, grid: np.ndarray) -> Axes:
+def _finished(ax: Axes, subject: Subject, along: PlottedColumn, grid: np.ndarray) -> Axes:
     if not np.isnan(subject.y).all():
         some = subject.scored().sample(_DOTS)
         places = some.column(along.name).values

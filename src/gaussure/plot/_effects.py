@@ -12,7 +12,7 @@ from gaussure._estimators.intake import Measured
 from gaussure._estimators.regressor import GPRegressor
 from gaussure.plot import _canvas as canvas
 from gaussure.plot._chance import Chance, either
-from gaussure.plot._columns import Column
+from gaussure.plot._columns import PlottedColumn
 from gaussure.plot._subject import Key, Subject, with_cells
 
 MAX_COLUMNS = 300
@@ -54,7 +54,7 @@ def effect(
     return draw_effect(subject, subject.column(column), level, ax)
 
 
-def draw_effect(subject: Subject, column: Column, level: float, ax: Axes | None) -> Axes:
+def draw_effect(subject: Subject, column: PlottedColumn, level: float, ax: Axes | None) -> Axes:
     if not column.is_ordered:
         values = np.array(column.levels(_LEVELS), object)
     else:
@@ -90,7 +90,9 @@ def draw_effect(subject: Subject, column: Column, level: float, ax: Axes | None)
     return ax
 
 
-def _accumulated(subject: Subject, column: Column, values: Any, count: int, level: float) -> Any:
+def _accumulated(
+    subject: Subject, column: PlottedColumn, values: Any, count: int, level: float
+) -> Any:
     """The curve and its band. Its mean over the rows is that of their predictions."""
     some, middles = subject.sample(20_000), (values[1:] + values[:-1]) / 2
     own = some.column(column.name).values

@@ -12,7 +12,7 @@ from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.regressor import GPRegressor
 from gaussure.plot import _canvas as canvas
 from gaussure.plot._chance import Chance, either
-from gaussure.plot._columns import Column
+from gaussure.plot._columns import PlottedColumn
 from gaussure.plot._report.words import cell, number
 from gaussure.plot._subject import Key, Subject
 
@@ -77,7 +77,7 @@ def components(
     return draw_components(subject, along.ordered(), ax)
 
 
-def draw_components(subject: Subject, along: Column, ax: Axes | None) -> Axes:
+def draw_components(subject: Subject, along: PlottedColumn, ax: Axes | None) -> Axes:
     ax, order = canvas.axes(ax), np.argsort(along.values, kind="stable")
     terms, times = (
         forecasting.components_of(subject.state, subject.table.take(order)),

@@ -16,7 +16,7 @@ from gaussure._estimators.intake import Measured
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._tables.encode.arrays import check_paired, read_targets
 from gaussure.likelihoods._distribution import Distribution
-from gaussure.plot._columns import Column
+from gaussure.plot._columns import PlottedColumn
 
 Key = str | int
 
@@ -98,16 +98,18 @@ class Subject:
         """Each row's miss. Squares would let a few wild predictions for shuffled rows decide."""
         return np.abs(self.y - answers.mean(self.state, self.table, False, self.measured))
 
-    def column(self, key: Key) -> Column:
+    def column(self, key: Key) -> PlottedColumn:
         """A place counts among all the columns that the model was fitted to."""
         columns = self.state.schema.columns
         column = columns[_place("column", key, [each.name for each in columns])]
         name = column.name
         if column.kind == "ignore":
             raise GaussureError(f"The model leaves out column {brief(name)}; choose another.")
-        return Column(name, name if self.state.schema.names else f"column {name}", self.table[name])
+        return PlottedColumn(
+            name, name if self.state.schema.names else f"column {name}", self.table[name]
+        )
 
-    def along(self, keys: Sequence[Key] | None, count: int) -> list[Column]:
+    def along(self, keys: Sequence[Key] | None, count: int) -> list[PlottedColumn]:
         """The columns asked for, or else the only ones that have an order."""
         if keys is not None:
             return [self.column(key) for key in keys]
@@ -123,13 +125,13 @@ class Subject:
             f"{'column' if count == 1 else 'columns'}=."
         )
 
-    def typical_rows(self, *settings: tuple[Column, np.ndarray]) -> pa.Table:
+    def typical_rows(self, *settings: tuple[PlottedColumn, np.ndarray]) -> pa.Table:
         """Rows with these values in some columns, and the typical one in each of the rest."""
         given = {column.name: column.as_cells(values) for column, values in settings}
         same = np.zeros(len(settings[0][1]), int)
         some = self.sample(10_000).table
         for name in set(some.column_names) - set(given):
-            given[name] = Column(name, name, some[name]).typical().take(same)
+            given[name] = PlottedColumn(name, name, some[name]).typical().take(same)
         return pa.table(given).select(some.column_names)
 
 

@@ -23,7 +23,7 @@ from gaussure.kernels._base import Binding
 from gaussure.methods import Fourier
 from gaussure.rl._arms import Arms
 from gaussure.rl._checks import finite
-from gaussure.rl._contexts import Layout
+from gaussure.rl._contexts import ContextLayout
 from gaussure.rl._storing import on_cpu
 
 _FIRST_FIT, _LAST_FIT = 16, 4096
@@ -40,7 +40,7 @@ class BanditState(Value, tag="BanditState"):
     seed: int
     acts: int = 0
     updates: int = 0
-    layout: Layout | None = None
+    layout: ContextLayout | None = None
     arms: Arms | None = None
     early: Tensor | None = None  # (n, d + 2): context, arm and reward, until the last fit
     next_fit: int | None = _FIRST_FIT  # at this many early rows
@@ -224,7 +224,7 @@ def _labels(arms: Any) -> tuple[Any, ...]:
 
 
 def _read(state: BanditState, context: Any) -> tuple[BanditState, Tensor]:
-    layout = state.layout or Layout.of(context)
+    layout = state.layout or ContextLayout.of(context)
     x = torch.from_numpy(layout.row(context))
     if state.layout is None:  # A kernel that does not suit these columns is refused at once.
         kernel = _bound(state._with(layout=layout), x[None])

@@ -12,14 +12,14 @@ from gaussure._core.values import Value
 from gaussure.rl._checks import finite
 
 
-class Layout(Value, tag="Layout"):
+class ContextLayout(Value, tag="Layout"):
     """The columns of the first context, which later ones must have too."""
 
     count: int
     names: tuple[str, ...] | None
 
     @classmethod
-    def of(cls, context: Any) -> "Layout":
+    def of(cls, context: Any) -> "ContextLayout":
         named = _by_name(context)
         count = len(finite("The context", context) if named is None else named)
         if not count:

@@ -43,7 +43,7 @@ class Waves(Value, tag="Waves"):
         return (a - 1j * b) * np.exp(-1j * shift)
 
 
-class Functions(NamedTuple):
+class DrawnFunctions(NamedTuple):
     """Several functions in float32. Each pair of waves is one shifted cosine: half the work."""
 
     frequencies: Floats  # (functions × count, d + 1); the last column is the shift

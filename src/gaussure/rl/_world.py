@@ -10,7 +10,7 @@ from gaussure._core.data import Array
 from gaussure._core.values import Value, items_of
 from gaussure.rl._fitting import MOTION, REWARD, log_odds, novelty, regression
 from gaussure.rl._spaces import Spaces
-from gaussure.rl._waves import Floats, Functions, Waves
+from gaussure.rl._waves import DrawnFunctions, Floats, Waves
 
 _REACH = 1.5  # how far an imagined state may go, where those seen run from −1 to 1
 _MISS = 0.1  # of the largest reward
@@ -45,11 +45,11 @@ class Experience(Value, tag="Experience"):
 class World(NamedTuple):
     """One world, on scaled states and rewards."""
 
-    change: Functions  # of (state, code)
-    reward: Functions  # of (state, code), for a step that goes on
-    ending: Functions | None  # the log odds that a state is terminal
-    last_reward: Functions | None  # of the terminal state
-    lure: Functions | None  # of the state; its size is paid on top of the reward
+    change: DrawnFunctions  # of (state, code)
+    reward: DrawnFunctions  # of (state, code), for a step that goes on
+    ending: DrawnFunctions | None  # the log odds that a state is terminal
+    last_reward: DrawnFunctions | None  # of the terminal state
+    lure: DrawnFunctions | None  # of the state; its size is paid on top of the reward
     low: Floats  # (d, 1)
     high: Floats
 
@@ -94,9 +94,12 @@ class Beliefs(Value, tag="Beliefs"):
 
     def world(self, spaces: Spaces, random: np.random.Generator | None) -> World:
         """A draw from the posterior, or else its mean."""
-        change, reward = Functions.of(self.change, random), Functions.of([self.reward], random)
+        change, reward = (
+            DrawnFunctions.of(self.change, random),
+            DrawnFunctions.of([self.reward], random),
+        )
         ending, last, lure = (
-            None if part is None else Functions.of([part], random)
+            None if part is None else DrawnFunctions.of([part], random)
             for part in (self.ending, self.last_reward, None if random is None else self.lure)
         )
         low = self.scaled(spaces.low.numpy()).clip(-_REACH, -1)[:, None]

@@ -64,6 +64,9 @@ class Schema(Value, tag="Schema"):
     def columns(self) -> tuple[Column, ...]:
         return self.encoders or tuple(map(Number, self.names or map(str, range(self.count))))
 
+    def with_columns(self, columns: tuple[Column, ...]) -> "Schema":
+        return self._with(encoders=columns, columns=columns)
+
     @property
     def written(self) -> dict[str, Notation]:
         """The notation of each column and target, by name."""

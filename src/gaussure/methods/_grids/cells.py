@@ -21,7 +21,7 @@ _MAX_FACTORED = 10_000
 _PROBES = 16
 
 
-class Evidence(NamedTuple):
+class GridEvidence(NamedTuple):
     alpha: Tensor  # A⁻¹y, zero on missing cells
     log_determinant: Tensor
     error: float  # the standard error of that, if it is a stochastic estimate
@@ -94,7 +94,7 @@ class Cells:
                 diagonal = diagonal - self.spread(part).square().sum(0)
         return diagonal
 
-    def evidence(self, y: Tensor, final: bool, seed: int) -> Evidence:
+    def evidence(self, y: Tensor, final: bool, seed: int) -> GridEvidence:
         """Exact while the odd cells are few, and else by iterations and probes."""
         known = self.complete.log_determinant.detach() - 2 * self.scale.log().sum()
         known = known - self.slack[self.slack > 0].log().sum()
@@ -103,16 +103,16 @@ class Cells:
             factor = self.factor if len(self.odd) else eye
             half = eye[:0] if final else linalg.solve_upper(factor, eye)
             total = known + linalg.log_determinant(factor)
-            return Evidence(self.solve(y[None])[0], total, 0.0, half, half)
+            return GridEvidence(self.solve(y[None])[0], total, 0.0, half, half)
         solved, signs = self.complete.solve(y[None]), probes(_PROBES, self.scale, seed)
         gaps = y.new_tensor([1e-12 if final else 1e-3] + [1e-2 * len(self.odd)] * _PROBES)
         iterated = self._iterate(torch.cat([solved[:, self.odd] * self.scale, signs]), gaps)
         solution = iterated.checked() if final else iterated.solution
         alpha = (solved - self.spread(solution[:1]))[0] * self.filled
         estimate, error = iterated.log_determinant(_PROBES)
-        return Evidence(alpha, known + estimate, error, solution[1:], signs / _PROBES)
+        return GridEvidence(alpha, known + estimate, error, solution[1:], signs / _PROBES)
 
-    def corrections(self, evidence: Evidence) -> Iterator[tuple[Tensor, Tensor]]:
+    def corrections(self, evidence: GridEvidence) -> Iterator[tuple[Tensor, Tensor]]:
         """Vectors p and q with B − A⁻¹ = Σ p qᵀ, a few at a time."""
         for i in range(0, len(evidence.left), self.at_once):
             left, right = evidence.left[i : i + self.at_once], evidence.right[i : i + self.at_once]

@@ -13,12 +13,12 @@ from gaussure._core.errors import GaussureError, warn, whole_number
 from gaussure.methods import _weight_space as weight_space
 from gaussure.methods._base import (
     Method,
+    MethodTraits,
     Objective,
     Posterior,
     Prior,
     Smoother,
     Step,
-    Traits,
     appended,
     noisy,
 )
@@ -58,7 +58,7 @@ class Kiss(Method, tag="Kiss"):
 
     grid: Any = None
 
-    _traits = Traits(adapts=True, local=True, latent_columns=2)
+    _traits = MethodTraits(adapts=True, local=True, latent_columns=2)
 
     def __post_init__(self) -> None:
         if self.grid is not None:

@@ -12,11 +12,11 @@ from gaussure._core.errors import GaussureError
 from gaussure._core.linalg import EPS
 from gaussure.methods._base import (
     Method,
+    MethodTraits,
     Objective,
     Posterior,
     Prior,
     Shares,
-    Traits,
     appended,
     backward,
     cavity,
@@ -26,7 +26,7 @@ from gaussure.methods._certificate import Certificate, Gap
 from gaussure.methods._draws import normal
 from gaussure.methods._exact import Exact
 from gaussure.methods._grids import layout, structure
-from gaussure.methods._grids.cells import Cells, Evidence
+from gaussure.methods._grids.cells import Cells, GridEvidence
 from gaussure.methods._grids.complete import Complete, KroneckerMatrix, ToeplitzMatrix
 from gaussure.methods._grids.layout import Layout
 from gaussure.methods._grids.posterior import ESTIMATED, GridPosterior
@@ -57,7 +57,7 @@ class Structured(Method):
     _cure: ClassVar[str]
     _layout: ClassVar[Any]  # from X to its `Layout`
     _suits: ClassVar[Any]  # from a kernel and the axes to whether it has that structure
-    _traits = Traits(local=True)
+    _traits = MethodTraits(local=True)
 
     def _snapped(self, X: Tensor, axes: tuple[Tensor, ...]) -> Tensor:
         """New rows, with those that count as lying on the grid put exactly there."""
@@ -81,7 +81,7 @@ class Structured(Method):
 
     def _solve(
         self, prior: Prior, batch: Data, grid: Layout, final: bool, seed: int
-    ) -> tuple[Tensor, _Pooled, Cells, Evidence]:
+    ) -> tuple[Tensor, _Pooled, Cells, GridEvidence]:
         pooled = _Pooled.of(prior, batch, grid)
         cells = self._cells(prior, grid.axes, pooled.precision.detach())
         with torch.no_grad():

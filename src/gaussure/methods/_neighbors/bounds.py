@@ -30,13 +30,13 @@ _ALL_ROWS, _SAMPLED = 1000, (16, 400)  # Up to the first, Vecchia's KL is summed
 _WORK, _MOST_WORK = 2**29, 2**35  # kernel values for it, and with a tolerance
 
 
-class Weights(NamedTuple):
+class KrigingWeights(NamedTuple):
     places: Tensor  # (n, m)
     weights: Tensor  # (n, m)
     variance: Tensor  # of the error that they make
 
     @classmethod
-    def of(cls, width: int, near: Near, solved: Local) -> "Weights":
+    def of(cls, width: int, near: Near, solved: Local) -> "KrigingWeights":
         parts = near.places, solved.weights * (solved.precision > 0)
         places, weights = (torch.nn.functional.pad(t, (0, width - t.shape[1])) for t in parts)
         return cls(places, weights, solved.variance)
@@ -71,7 +71,11 @@ class Residuals:
         return X if self.prior.basis is None else self.prior.basis(X)
 
     def least_variance(
-        self, X: Tensor, wide: Weights, without: Tensor | None = None, ends: Tensor | None = None
+        self,
+        X: Tensor,
+        wide: KrigingWeights,
+        without: Tensor | None = None,
+        ends: Tensor | None = None,
     ) -> Tensor:
         """A lower bound on the exact variance at each row.
 
@@ -134,12 +138,12 @@ def vecchia(
     )
     X = locations.X[which]
 
-    def weights(count: int) -> Weights:
+    def weights(count: int) -> KrigingWeights:
         places = earlier(space, locations.X, which, count)
         parts, step = [], local.block_rows(places.shape[1], X.device)
         for rows, some in zip(X.split(step), places.split(step), strict=True):
             near = local.gather(prior, locations, Found(None, some))
-            parts.append(Weights.of(some.shape[1], near, local.solve(prior, rows, near)))
+            parts.append(KrigingWeights.of(some.shape[1], near, local.solve(prior, rows, near)))
         return join(parts)
 
     own, least = weights(count).variance, residuals.least_variance(X, weights(width), ends=which)

@@ -13,10 +13,10 @@ from gaussure._core.errors import GaussureError, brief, one_of, whole_number
 from gaussure._core.parameters import at_start
 from gaussure.methods._base import (
     Method,
+    MethodTraits,
     Objective,
     Prior,
     Step,
-    Traits,
 )
 from gaussure.methods._neighbors import local
 from gaussure.methods._neighbors.local import Found
@@ -63,11 +63,13 @@ class Neighbors(Method, tag="Neighbors"):
             raise GaussureError(f"learn must be True or False, not {brief(self.learn)}.")
 
     @property
-    def _traits(self) -> Traits:
+    def _traits(self) -> MethodTraits:
         if self.objective == "vecchia":
-            return Traits(adapts=True, local=True, batch_size=128, open_rank=self.count is None)
+            return MethodTraits(
+                adapts=True, local=True, batch_size=128, open_rank=self.count is None
+            )
         # A sample often shows no noise, and minibatches do not climb back from there.
-        return Traits(
+        return MethodTraits(
             adapts=True,
             warm_start=False,
             epochs=1,

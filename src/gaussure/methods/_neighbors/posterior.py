@@ -17,7 +17,7 @@ from gaussure.methods._base import Draws, Posterior, appended
 from gaussure.methods._certificate import Certificate, Gap
 from gaussure.methods._draws import normal, prior_draws
 from gaussure.methods._neighbors import bounds, local
-from gaussure.methods._neighbors.bounds import Residuals, Weights, combined
+from gaussure.methods._neighbors.bounds import KrigingWeights, Residuals, combined
 from gaussure.methods._neighbors.local import Found, Local, Near
 from gaussure.methods._neighbors.locations import Index, Space, shuffle
 
@@ -127,9 +127,9 @@ class NeighborsPosterior(Posterior, WithConstants, tag="NeighborsPosterior"):
         diagnostics = torch.stack([signs[name] for name in self.diagnostics], 1)
         return Marginals(solved.mean, solved.variance, diagnostics=diagnostics)
 
-    def _weights(self, X: Tensor, levels: Levels, without: Data | None = None) -> Weights:
+    def _weights(self, X: Tensor, levels: Levels, without: Data | None = None) -> KrigingWeights:
         width = min(levels[0][1], len(self.X)) + sum(min(n, i.tree.count) for i, n in levels[1:])
-        return self._each_solved(X, levels, functools.partial(Weights.of, width), without)
+        return self._each_solved(X, levels, functools.partial(KrigingWeights.of, width), without)
 
     def left_out(self, rows: Rows, which: Tensor) -> Marginals:
         """A row of a map lies among others, so where there are many its closest few will do."""

@@ -13,17 +13,17 @@ from gaussure.methods._state_space import compiled
 from gaussure.methods._state_space.system import SIZES, System
 
 
-class Observed(NamedTuple):
+class Measurements(NamedTuple):
     times: Array  # (n,), in order
     features: Array  # (n, weights)
     y: Array  # (n, sets) or (n, 1), as is the noise
     noise: Array
 
-    def take(self, which: Any) -> "Observed":
-        return Observed(*(part[which] for part in self))
+    def take(self, which: Any) -> "Measurements":
+        return Measurements(*(part[which] for part in self))
 
 
-class State(NamedTuple):
+class FilterState(NamedTuple):
     """The filter's covariance and mean after a time, or the smoother's N and r before one."""
 
     time: float
@@ -36,7 +36,9 @@ class Chain:
     The states between segments of rows are kept, so a question costs only its own segment.
     """
 
-    def __init__(self, system: System, rows: Observed, start: State | None = None) -> None:
+    def __init__(
+        self, system: System, rows: Measurements, start: FilterState | None = None
+    ) -> None:
         self.system, self.rows, self.sets = system, rows, len(system.values)
         self._lanes = np.minimum(np.arange(-(-self.sets // LANES) * LANES), self.sets - 1)
         self._values = self._in_lanes(np.moveaxis(system.values, 0, -1))
@@ -46,7 +48,9 @@ class Chain:
         )
         d = self._size = system.size
         self._length = max(math.isqrt(len(rows.times) * d), 2**14 // (d + 1), 512)
-        self._start = start or State(-math.inf, np.zeros((len(self._values), d + 1, d, LANES)))
+        self._start = start or FilterState(
+            -math.inf, np.zeros((len(self._values), d + 1, d, LANES))
+        )
 
     def _in_lanes(self, array: Array) -> Array:
         """From (..., sets) to (groups, ..., lanes)."""
@@ -56,8 +60,12 @@ class Chain:
         return np.ascontiguousarray(np.moveaxis(wide, -2, 0))
 
     def _run(
-        self, rows: Observed, start: State, end: State | None = None, mask: Any = 1.0
-    ) -> tuple[Array, State, Array, State | None]:
+        self,
+        rows: Measurements,
+        start: FilterState,
+        end: FilterState | None = None,
+        mask: Any = 1.0,
+    ) -> tuple[Array, FilterState, Array, FilterState | None]:
         """The filter's answers and last state; and from an `end`, the smoother's too."""
         system, d, (count, groups) = self.system, self._size, (len(rows.times), len(self._values))
         loadings = np.empty((count, d))
@@ -86,8 +94,13 @@ class Chain:
                 compiled.backward(
                     *blocks, *given, end.time, back[g], gains, answers[g], spare, solved[g]
                 )
-        first = None if back is None else State(float(times[0]), back)
-        return self._by_set(answers), State(float(times[-1]), state), self._by_set(solved), first
+        first = None if back is None else FilterState(float(times[0]), back)
+        return (
+            self._by_set(answers),
+            FilterState(float(times[-1]), state),
+            self._by_set(solved),
+            first,
+        )
 
     def _by_set(self, array: Array) -> Array:
         """From (groups, rows, k, lanes) to (k, rows, sets)."""
@@ -95,12 +108,12 @@ class Chain:
             ..., : self.sets
         ]
 
-    def _segments(self) -> Iterator[Observed]:
+    def _segments(self) -> Iterator[Measurements]:
         starts = range(0, len(self.rows.times), self._length)
         return (self.rows.take(slice(i, i + self._length)) for i in starts)
 
     @functools.cached_property
-    def _filtered(self) -> tuple[Array, list[State]]:
+    def _filtered(self) -> tuple[Array, list[FilterState]]:
         parts, states = [], [self._start]
         for rows in self._segments():
             answers, state, *_ = self._run(rows, states[-1])
@@ -109,7 +122,7 @@ class Chain:
         return np.concatenate(parts, 1), states
 
     @property
-    def last(self) -> State:
+    def last(self) -> FilterState:
         return self._filtered[1][-1]
 
     @property
@@ -124,8 +137,8 @@ class Chain:
         return -(error**2 / variance + np.log(math.tau * variance)) / 2
 
     @functools.cached_property
-    def _smoothed(self) -> tuple[Array, list[State]]:
-        parts, ends = [], [State(math.inf, np.zeros_like(self._start.numbers))]
+    def _smoothed(self) -> tuple[Array, list[FilterState]]:
+        parts, ends = [], [FilterState(math.inf, np.zeros_like(self._start.numbers))]
         for rows, start in reversed([*zip(self._segments(), self._filtered[1], strict=False)]):
             *_, solved, first = self._run(rows, start, ends[-1])
             parts.append(solved)
@@ -137,7 +150,7 @@ class Chain:
         """(4, n, sets): A⁻¹y, the diagonal of A⁻¹, and r and N for the first state."""
         return self._smoothed[0]
 
-    def after(self, last: State, times: Array, features: Array, mask: Any = 1.0) -> Array:
+    def after(self, last: FilterState, times: Array, features: Array, mask: Any = 1.0) -> Array:
         """The mean and the variance (2, n, sets) at times that are no earlier than that state."""
         order = times.argsort(kind="stable")
         answers = self._run(_asked(times, features).take(order), last, None, mask)[0]
@@ -155,7 +168,7 @@ class Chain:
             own = self.rows.take(slice(home * self._length, (home + 1) * self._length))
             asked = _asked(times[homes == home], features[homes == home])
             pairs = zip(own, asked, strict=True)
-            both = Observed(
+            both = Measurements(
                 *(
                     np.concatenate([a, np.broadcast_to(b, b.shape[:1] + a.shape[1:])])
                     for a, b in pairs
@@ -168,8 +181,10 @@ class Chain:
         return answers
 
 
-def _asked(times: Array, features: Array) -> Observed:
-    return Observed(times, features, np.zeros((len(times), 1)), np.full((len(times), 1), math.inf))
+def _asked(times: Array, features: Array) -> Measurements:
+    return Measurements(
+        times, features, np.zeros((len(times), 1)), np.full((len(times), 1), math.inf)
+    )
 
 
 def information(errors: Array, variances: Array, variance: Array) -> Array:

@@ -16,7 +16,7 @@ from gaussure._core.parameters import map_parameters
 from gaussure._core.values import WithConstants, constant
 from gaussure.kernels import Kernel
 from gaussure.kernels._effects import WithEffects
-from gaussure.methods._base import Draws, Method, Objective, Posterior, Prior, Shares, Traits
+from gaussure.methods._base import Draws, Method, MethodTraits, Objective, Posterior, Prior, Shares
 from gaussure.methods._certificate import Certificate, Gap
 from gaussure.methods._draws import normal, pivoted_features, prior_draws
 from gaussure.methods._state_space.system import MOST_HARMONICS, System, Terms
@@ -26,9 +26,12 @@ _PIECE = 4096  # An update copies no more rows than this.
 
 
 def _chain(system: System, *rows: Array, start: Any = None) -> Any:
-    from gaussure.methods._state_space.chain import Chain, Observed  # Numba takes a while to load.
+    from gaussure.methods._state_space.chain import (  # Numba takes a while to load.
+        Chain,
+        Measurements,
+    )
 
-    return Chain(system, Observed(*rows), start)
+    return Chain(system, Measurements(*rows), start)
 
 
 class StateSpace(Method, tag="StateSpace"):
@@ -45,7 +48,7 @@ class StateSpace(Method, tag="StateSpace"):
     array([0., 2.])
     """
 
-    _traits = Traits(adapts=True, local=True, effects=True)
+    _traits = MethodTraits(adapts=True, local=True, effects=True)
 
     def _resolved(self, columns: int, learned: bool) -> Self:
         if learned:
@@ -168,9 +171,11 @@ class StateSpacePosterior(Posterior, WithConstants, tag="StateSpacePosterior"):
     @property
     def _last(self) -> Any:
         from gaussure._core.lanes import LANES
-        from gaussure.methods._state_space.chain import State
+        from gaussure.methods._state_space.chain import FilterState
 
-        return State(self.time, self.state.numpy(force=True)[None, ..., None].repeat(LANES, -1))
+        return FilterState(
+            self.time, self.state.numpy(force=True)[None, ..., None].repeat(LANES, -1)
+        )
 
     def _filtered(self, piece: Tensor | None = None) -> Self:
         """With its state after all the rows, or after these later ones."""

@@ -13,7 +13,7 @@ from gaussure.plot._canvas import percent
 from gaussure.plot._chance import Chance, draw_reliability
 from gaussure.plot._reasons import draw_lift
 from gaussure.plot._report import document, model, table, words
-from gaussure.plot._report.document import Block, Cell, Picture, Pictures, Row, Table, Text
+from gaussure.plot._report.document import Block, Cell, Paragraph, Picture, Pictures, Row, Table
 from gaussure.plot._subject import Subject
 
 _EFFECTS, _CLASSES, _CONFUSED = 4, 40, 10
@@ -45,10 +45,10 @@ def page(gp: GPClassifier, X: Any, y: Any, *, title: str, level: float = 0.95) -
         "model is surer than it should be.",
     )
     blocks = [
-        Text(_verdict(state, chances, truth, theirs, level), "lead"),
+        Paragraph(_verdict(state, chances, truth, theirs, level), "lead"),
         table.used(given, len(usable), len(subject)),
         *_scores(ours, theirs),
-        Text("Can the probabilities be trusted?", "heading"),
+        Paragraph("Can the probabilities be trusted?", "heading"),
         Pictures([reliability, *_lift(subject)]),
         *_classes(state, chances, truth),
         *_confusion(state, chances, truth),
@@ -93,7 +93,7 @@ def _scores(ours: dict[str, float], theirs: dict[str, float]) -> list[Block]:
         "method achieves. The better of the two is in bold."
     )
     head = ["Score", "This model", "Linear model"]
-    return [Text("Scores", "heading"), Text(text), Table(head, rows)]
+    return [Paragraph("Scores", "heading"), Paragraph(text), Table(head, rows)]
 
 
 def _called(state: Any, chances: Array) -> Any:
@@ -108,8 +108,8 @@ def _classes(state: Any, chances: Array, truth: Array) -> list[Block]:
         shares = (Cell(f"{hits / size:.1%}" if size else "none") for size in sizes)
         rows.append(Row([Cell(words.short(state.names[j])), Cell(f"{sizes[0]:,.0f}"), *shares]))
     head = ["Class", "Rows", "Found", "Right when named"]
-    text = [Text(f"The {_CLASSES} commonest are shown.")] * (len(state.names) > _CLASSES)
-    return [Text("Class by class", "heading"), *text, Table(head, rows)]
+    text = [Paragraph(f"The {_CLASSES} commonest are shown.")] * (len(state.names) > _CLASSES)
+    return [Paragraph("Class by class", "heading"), *text, Table(head, rows)]
 
 
 def _lift(subject: Any) -> list[Picture]:
@@ -135,7 +135,11 @@ def _confusion(state: Any, chances: Array, truth: Array) -> list[Block]:
         for i, own in enumerate(counts)
     ]
     text = "Each line is an actual class, and each column the class that was named."
-    return [Text("The confusion matrix", "heading"), Text(text), Table(["Actual", *names], rows)]
+    return [
+        Paragraph("The confusion matrix", "heading"),
+        Paragraph(text),
+        Table(["Actual", *names], rows),
+    ]
 
 
 def _worst(state: Any, subject: Subject, chances: Array, truth: Array) -> list[Block]:

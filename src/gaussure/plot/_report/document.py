@@ -17,7 +17,7 @@ from gaussure.plot._report.words import short
 _INCHES, _DPI = (4.4, 3.1), 170
 
 
-class Text(NamedTuple):
+class Paragraph(NamedTuple):
     words: str
     kind: str = "text"  # or "lead", "aside" or "heading"
 
@@ -69,7 +69,7 @@ class Pictures(NamedTuple):
     kind: str = "pictures"
 
 
-Block = Text | Facts | Table | Pictures
+Block = Paragraph | Facts | Table | Pictures
 
 
 class Section(NamedTuple):

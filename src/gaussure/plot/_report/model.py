@@ -11,12 +11,12 @@ from gaussure._models.limited import Limited
 from gaussure._models.two_part import TwoPart
 from gaussure.methods._certificate import Certificate
 from gaussure.plot._report import words
-from gaussure.plot._report.document import Block, Facts, Section, Text
+from gaussure.plot._report.document import Block, Facts, Paragraph, Section
 
 _KINDS = {"number": "Numbers", "category": "Categories", "boolean": "Yes or no", "date": "Dates"}
 _KINDS |= {"text": "Free text"}
 _LONGEST = 1500
-_LIMIT = Text(
+_LIMIT = Paragraph(
     "Nothing here holds for rows of another kind than those that the model was fitted to, or "
     "after the world that made them has changed.",
     "aside",
@@ -25,7 +25,7 @@ _LIMIT = Text(
 
 def section(state: State) -> Section:
     blocks: list[Block] = [
-        Text(
+        Paragraph(
             "The model is a Gaussian process. It predicts a row from the rows that it was fitted "
             "to, and has learned from them which rows count as alike. Each prediction comes with "
             "an interval, which is wider where it has seen few such rows or they disagree."
@@ -35,7 +35,7 @@ def section(state: State) -> Section:
     facts.append(("Intervals", _promise(0 if state.scores is None else len(state.scores))))
     blocks.append(Facts(facts))
     for name, model in zip(state.names, state.fits, strict=True):
-        blocks += [Text(f"How {words.short(name)} is predicted", "heading"), _of_target(model)]
+        blocks += [Paragraph(f"How {words.short(name)} is predicted", "heading"), _of_target(model)]
         blocks += specification(model)
     return Section("The model and its guarantees", [*blocks, _LIMIT])
 
@@ -56,7 +56,7 @@ def class_section(state: State) -> Section:
         )
     facts = _table_facts(state)
     facts += [("Promise", promise), ("Exactness", _exactness(model.certified.certificate))]
-    blocks: list[Block] = [Text(text), Facts(facts), *specification(model), _LIMIT]
+    blocks: list[Block] = [Paragraph(text), Facts(facts), *specification(model), _LIMIT]
     return Section("The model and its guarantees", blocks)
 
 
@@ -90,7 +90,7 @@ def _traits(model: Any) -> list[str]:
     if isinstance(model, Average):
         traits.append(
             f"It averages {len(model.members)} Gaussian processes, since the rows leave its "
-            "settings in doubt. The kernel and the likelihood below are those of the best one."
+            "settings uncertain. The kernel and the likelihood below are those of the best one."
         )
     elif len(model.members) > 1:
         traits.append(
@@ -124,7 +124,7 @@ def specification(model: Fitted, choices: Any = ("kernel", "likelihood", "method
     texts = {choice.title(): summary.text(model, choice) for choice in choices}
     pairs = [(name, words.short(words.rounded(text), _LONGEST)) for name, text in texts.items()]
     pairs.append(("Certificate", str(model.certified.certificate)))
-    return [Text("For a specialist:"), Facts(pairs, small=True)]
+    return [Paragraph("For a specialist:"), Facts(pairs, small=True)]
 
 
 def _promise(rows: int) -> str:

@@ -11,7 +11,7 @@ from gaussure._estimators.points.cox import Cox
 from gaussure.plot import _points as plots
 from gaussure.plot._canvas import percent
 from gaussure.plot._report import document, model, words
-from gaussure.plot._report.document import Cell, Picture, Pictures, Row, Section, Table, Text
+from gaussure.plot._report.document import Cell, Paragraph, Picture, Pictures, Row, Section, Table
 
 
 def page(gp: GPPointProcess, points: Any, title: str, level: float) -> str:
@@ -54,7 +54,7 @@ def _scores(cox: Cox, points: Any, level: float) -> Section:
     table = Table(["", "Log likelihood"], rows)
     return Section(
         "How well it predicts",
-        [Text(lead, "lead"), table, document.Facts(facts), Text(aside, "aside")],
+        [Paragraph(lead, "lead"), table, document.Facts(facts), Paragraph(aside, "aside")],
     )
 
 
@@ -94,7 +94,7 @@ def _effects(gp: GPPointProcess, level: float) -> Section:
         "Right of the line, more of the covariate goes with more points.",
     )
     table = Table(["Covariate", "Factor", "Slope"], rows)
-    return Section("What the covariates do", [Text(text), table, Pictures([picture])])
+    return Section("What the covariates do", [Paragraph(text), table, Pictures([picture])])
 
 
 def _model(gp: GPPointProcess) -> Section:
@@ -112,4 +112,4 @@ def _model(gp: GPPointProcess) -> Section:
         ("Mean intensity", words.short(f"{rate} {unit}.", 400)),
     ]
     details = model.specification(cox.model, ("kernel", "method"))
-    return Section("The model", [Text(text), document.Facts(facts), *details])
+    return Section("The model", [Paragraph(text), document.Facts(facts), *details])

@@ -17,14 +17,14 @@ from gaussure.plot import _checks as checks
 from gaussure.plot import _curves as curves
 from gaussure.plot._canvas import percent
 from gaussure.plot._report import document, model, series, table, words
-from gaussure.plot._report.document import Block, Cell, Picture, Pictures, Row, Table, Text
+from gaussure.plot._report.document import Block, Cell, Paragraph, Picture, Pictures, Row, Table
 from gaussure.plot._subject import Subject
 
 _EFFECTS = 7
 _SCORES = {
     "Typical error (RMSE)": "Large misses count most.",
     "Average miss (MAE)": "All misses count by their size.",
-    "Error with its doubt (CRPS)": "Like the average miss, but it also rewards honest intervals.",
+    "Error with intervals (CRPS)": "Like the average miss, but it also rewards honest intervals.",
     "Surprise (NLPD)": "How unlikely the actual values were thought. Only differences matter.",
 }
 
@@ -68,7 +68,7 @@ def _of_target(given: Subject, level: float) -> document.Section:
         ends = baseline.quantile((1 - level) / 2), baseline.quantile((1 + level) / 2)
         linear = _Judged(subject.y, baseline, *ends)
     blocks = [
-        Text(_verdict(ours, linear, level), "lead"),
+        Paragraph(_verdict(ours, linear, level), "lead"),
         table.used(given, len(usable), len(subject)),
         *_scores(ours, linear, level),
         *_checks(subject, ours, level),
@@ -132,7 +132,7 @@ def _scores(ours: _Judged, linear: _Judged | None, level: float) -> list[Block]:
             "what a simple method achieves. The better of the two is in bold."
         )
     head = ["Score", "This model", "Linear model"][: 1 + len(models)]
-    return [Text("Scores", "heading"), Text(text), Table(head, rows)]
+    return [Paragraph("Scores", "heading"), Paragraph(text), Table(head, rows)]
 
 
 def _checks(subject: Subject, ours: _Judged, level: float) -> list[Block]:
@@ -155,7 +155,7 @@ def _checks(subject: Subject, ours: _Judged, level: float) -> list[Block]:
         "Each mark is a row. The nearer it lies to the dashed line, the better its prediction.",
     )
     return [
-        Text("Can the intervals be trusted?", "heading"),
+        Paragraph("Can the intervals be trusted?", "heading"),
         Pictures([calibration, residuals, actual]),
     ]
 

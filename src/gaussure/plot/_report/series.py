@@ -13,7 +13,7 @@ from gaussure.kernels._season import local_days
 from gaussure.plot import _canvas as canvas
 from gaussure.plot._reasons import draw_components
 from gaussure.plot._report import words
-from gaussure.plot._report.document import Block, Cell, Picture, Pictures, Row, Table, Text
+from gaussure.plot._report.document import Block, Cell, Paragraph, Picture, Pictures, Row, Table
 from gaussure.plot._subject import Subject
 
 _SHOWN, _BANDS = 3, 6
@@ -61,9 +61,9 @@ def blocks(subject: Subject, level: float) -> list[Block]:
                     f"The parts that add up to the forecast of {name}.",
                 ),
             ]
-    shown = [Text(f"The first {_SHOWN} series are shown.")] * (len(panel.codes) > _SHOWN)
+    shown = [Paragraph(f"The first {_SHOWN} series are shown.")] * (len(panel.codes) > _SHOWN)
     return [
-        Text("History and forecast", "heading"),
+        Paragraph("History and forecast", "heading"),
         *shown,
         Pictures(pictures),
         *(_backtest(*np.concatenate(tested, 1)) if tested else []),
@@ -107,7 +107,7 @@ def _backtest(steps: Array, error: Array, naive: Array, inside: Array) -> list[B
         "the last season (the seasonal naive forecast)."
     )
     return [
-        Text("Backtest", "heading"),
-        Text(text),
+        Paragraph("Backtest", "heading"),
+        Paragraph(text),
         Table(["Steps ahead", "This model", "Last season", "Inside"], rows),
     ]

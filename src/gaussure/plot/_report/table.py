@@ -10,15 +10,15 @@ from gaussure._core.errors import counted
 from gaussure._estimators.explaining import explained
 from gaussure.plot import _effects as effects
 from gaussure.plot._report import words
-from gaussure.plot._report.document import Block, Cell, Picture, Pictures, Row, Table, Text
+from gaussure.plot._report.document import Block, Cell, Paragraph, Picture, Pictures, Row, Table
 from gaussure.plot._subject import Subject
 
 SCORED, WORST = 100_000, 10
-DRIVERS = Text("What drives the predictions", "heading")
+DRIVERS = Paragraph("What drives the predictions", "heading")
 _BARS, _CELLS = 12, 20
 
 
-def used(given: Subject, usable: int, scored: int) -> Text:
+def used(given: Subject, usable: int, scored: int) -> Paragraph:
     """Which rows the model is judged on."""
     sample = f"a random {scored:,} of " if scored < usable else ""
     text = f"The model is judged on {sample}{counted(usable, 'row')}"
@@ -35,13 +35,13 @@ def used(given: Subject, usable: int, scored: int) -> Text:
             "That is just as many as it was fitted to. If they are the same rows, this page "
             "flatters it: expect larger errors on new ones."
         )
-    return Text(f"{text}. {fairness}", "aside")
+    return Paragraph(f"{text}. {fairness}", "aside")
 
 
 def drivers(subject: Subject, level: float, loss: str, most: int) -> list[Block]:
     """Every column's importance for the `loss`, and the effects of the `most` important."""
     if (count := len(subject.names)) > effects.MAX_COLUMNS:
-        return [DRIVERS, Text(f"With {count:,} columns, there are too many to try in turn.")]
+        return [DRIVERS, Paragraph(f"With {count:,} columns, there are too many to try in turn.")]
     ranked = effects.importances(subject)
     bars = ranked[:_BARS]
     pictures = [
@@ -62,10 +62,10 @@ def drivers(subject: Subject, level: float, loss: str, most: int) -> list[Block]
     text = (
         "The first picture ranks the columns. Each of the others shows how the prediction "
         "changes along one column, among rows that have about that value. The shading is the "
-        "model's doubt, and ticks at the foot split the rows into tenths. These are patterns in "
-        "the data, and need not be causes."
+        "model's uncertainty, and ticks at the foot split the rows into tenths. These are "
+        "patterns in the data, and need not be causes."
     )
-    return [DRIVERS, Text(text), Pictures(pictures)]
+    return [DRIVERS, Paragraph(text), Pictures(pictures)]
 
 
 def reasons(subject: Subject, places: Any) -> list[str]:
@@ -98,4 +98,4 @@ def worst(subject: Subject, text: str, head: list[str], rows: list[Row]) -> list
     text += " Rows count from 1, not counting a header."
     if len(subject.names) > _CELLS:
         text += f" The first {_CELLS} columns are shown."
-    return [Text("The worst rows", "heading"), Text(text), Table(["Row", *head], rows)]
+    return [Paragraph("The worst rows", "heading"), Paragraph(text), Table(["Row", *head], rows)]
