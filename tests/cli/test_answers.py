@@ -2,10 +2,12 @@
 
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 
 def table(said):
@@ -30,7 +32,8 @@ def test_transactions_are_summed_forecast_and_backtested(command):
     scores = json.loads(command("evaluate m t.csv --horizon 3 --json").out)
     assert ([*scores["by_step"]], [*scores["by_series"]]) == (["1", "2", "3"], ["a", "b"])
     command("report t.csv --target paid --sum-by month --type shop=series")
-    assert "Backtest" in Path("report.html").read_text("utf-8")
+    page = Path("report.html").read_text("utf-8")
+    assert all(words in page for words in ("Backtest", "It adds up a trend"))
 
 
 def test_a_table_is_judged_explained_and_reported(command):
@@ -46,7 +49,7 @@ def test_a_table_is_judged_explained_and_reported(command):
     command("report t.csv --target up --drop y --title <Churn>")
     assert all(
         words in Path("report.html").read_text("utf-8")
-        for words in ("&lt;Churn&gt;", "12 rows", "(AUC)", "confusion")
+        for words in ("&lt;Churn&gt;", "12 rows", "(AUC)", "confusion", "has no proven limit")
     )
     command("fit t.csv --target up --drop y --no-average --no-check -o c")
     assert "chance of 0.2." in command("threshold c --costs 1 4").err
@@ -61,3 +64,17 @@ def test_suggest_starts_and_then_follows_the_results(command):
     assert "11 finished runs and 1 pending" in said.err
     assert abs(table(said).temp[0] - 55) < 6
     assert "lower first" in command("suggest runs.csv --target yield --range temp=80:20", 2).err
+
+
+@pytest.mark.parametrize(
+    ("columns", "where"),
+    [(1, "On each row when it is left out"), (15, "On 100 rows that were held out of 5 more fits")],
+)
+def test_a_fit_claims_no_less_error_than_the_noise(command, columns, where):
+    random = np.random.default_rng(0)
+    rows, noise = pd.DataFrame(random.normal(size=(100, columns))), random.normal(size=100)
+    rows.add_prefix("x").assign(y=3 * rows[0] + noise).to_csv("t.csv", index=False)
+    said = command("fit t.csv --target y --kernel RBF --no-average -o m").err
+    stated, linear = re.search(rf"{where}, .* is ([\d.]+), against ([\d.]+)", said).groups()
+    assert noise.std() < float(stated) < 1.3 * noise.std()
+    assert noise.std() < float(linear) < 1.3 * noise.std()

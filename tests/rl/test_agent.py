@@ -15,7 +15,7 @@ from gaussure.rl import Agent
 from gaussure.rl import _fitting as fitting
 from gaussure.rl import _planner as planner
 from gaussure.rl import _world as world
-from gaussure.rl._waves import Functions
+from gaussure.rl._waves import DrawnFunctions
 
 MODELS = Path(__file__).parents[1] / "models"
 
@@ -48,9 +48,9 @@ def test_fast_functions_are_draws_from_the_posterior():
     cross = there @ phi.T
     known = (cross * np.linalg.solve(phi @ phi.T + 0.01 * np.eye(40), cross.T).T).sum(1)
     given = np.vstack([new.T, np.ones(600)]).astype(np.float32)
-    mean = Functions.of([waves], None)(given)[0]
+    mean = DrawnFunctions.of([waves], None)(given)[0]
     np.testing.assert_allclose(mean, 3 + there @ waves.weights.numpy(), atol=1e-5)
-    spread = Functions.of([waves] * 1000, random)(given).std(0)
+    spread = DrawnFunctions.of([waves] * 1000, random)(given).std(0)
     np.testing.assert_allclose(spread, np.sqrt((there**2).sum(1) - known), rtol=0.1)
 
 

@@ -39,14 +39,18 @@ def splits(asked: Folds, sheet: Sheet, rows: Any) -> list[tuple[Any, Any]]:
     return [(rows[train], rows[test]) for train, test in pairs]
 
 
-def held_out(rows: Sample, most: int | None = None) -> tuple[Any, Any, str]:
-    """Training and test places, a fifth of them for the test, and those rows in words."""
+def held_out(rows: Sample, most: int | None = None, turn: int = 0) -> tuple[Any, Any, str]:
+    """Training and test places, a fifth of them for the test, and those rows in words.
+
+    Each of five turns tests another fifth, except that dates are always tested on their last.
+    """
     places, random, dates = rows.counted.nonzero()[0], np.random.default_rng(0), dates_of(rows.X)
     keys, words = np.arange(len(places)), "a random fifth of the rows"
     if rows.groups is not None:
         keys, words = label_codes(rows.groups)[places], "a fifth of the groups"
     distinct, ranks = np.unique(keys, return_inverse=True)
-    ranks = random.permutation(len(distinct))[ranks]
+    shift = turn * max(len(distinct) // 5, 1)
+    ranks = (random.permutation(len(distinct))[ranks] + shift) % len(distinct)
     if rows.groups is None and len(dates) == 1 and not rows.X[dates[0]].null_count:
         times = np.unique(days(rows.X[dates[0]])[places], return_inverse=True)[1]
         if times.max() >= 4:

@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from gaussure._auto.thresholds import ROWS_PER_PARAMETER
 from gaussure._cli.folds import held_out
 from gaussure._core.errors import GaussureError, brief
 from gaussure._estimators import answers, class_scores, classes, explaining
 from gaussure._estimators.intake import Measured
-from gaussure._models.ensemble import Ensemble
 from gaussure._models.panel import Panel
 from gaussure._tables.read.roles import Sample
 from gaussure.methods import Exact, StateSpace
 from gaussure.plot._report.words import listed, number
 
 _FEWEST, _REFITTED, _EXPLAINED, _SERIES = 20, 3000, 24, 200
+_TESTED = 100  # A small table is split several times, until so many rows have been tested.
 
 
 def lines(gp: Any, rows: Sample, seconds: float) -> list[str]:
-    """The fit took these `seconds`, and a second one gets half of them."""
+    """The fit took these `seconds`, and any further ones get half of them."""
     state, rows = gp._fitted, rows.take(rows.counted.nonzero()[0])
     if len(rows.X) < _FEWEST:
         return ["There are too few rows to tell its error on new ones."]
@@ -35,47 +36,72 @@ def lines(gp: Any, rows: Sample, seconds: float) -> list[str]:
 
 
 def _scores(gp: Any, rows: Sample, limit: float) -> Iterator[str]:
-    """Leaving one row out would flatter a network or a stack, so those are fitted again."""
     state = gp._fitted
     if isinstance(state.fits[0], Panel):
         yield from map(_of_series, state.fits, state.names)
         return
-    plain = not (state.labels or state.groups or state.copies) and state.pieces.content
-    plain = plain and all(
-        isinstance(m.method, Exact | StateSpace)
-        and not (isinstance(m, Ensemble) or m.lead.kernel._trains)
-        for m in state.fits
-    )
-    if plain and not any(column.kind == "date" for column in state.schema.columns):
-        predicted, where = gp.loo(), "On each row when it is left out"
+    if _can_leave_out(state):
+        where = "On each row when it is left out"
+        y, mean, inside = _compared(rows, gp.loo())
+        linear = state.baseline and state.baseline.stds.numpy(force=True)
     else:
-        train, test, words = held_out(rows, _REFITTED)
-        part, rows = rows.take(train), rows.take(test)
-        twin = clone(gp).set_params(time_limit=limit)
-        state = twin.fit(part.X, part.y, **part.noise, groups=part.groups)._fitted
-        where = f"On {words}, after a quick second fit to {len(train):,} others"
+        parts, where = _refitted(gp, rows, limit)
         if state.labels:
-            yield _of_classes(state, rows, where)
+            yield _of_classes(parts, where)
             return
-        predicted = answers.distribution(state, rows.X, False, Measured(**rows.noise))
-    y = rows.truth.reshape(len(rows.X), -1)
-    mean, lower, upper = (
-        a.reshape(y.shape) for a in (predicted.mean, *map(predicted.quantile, (0.025, 0.975)))
-    )
+        y, mean, inside, line = np.concatenate([_tested(*part) for part in parts], 1)
+        linear = np.sqrt(np.nanmean((y - line) ** 2, 0))
     for j, name in enumerate(state.names):
         if not (known := ~np.isnan(y[:, j])).any():
             continue
         error, beside = np.sqrt(np.mean((y - mean)[known, j] ** 2)), ""
-        if state.baseline is not None and "exposure" not in rows.noise:
-            line = state.baseline.distribution(state.schema.inputs(rows.X)).mean.reshape(y.shape)
-            theirs = (
-                state.baseline.stds[j]
-                if rows.X.num_rows == state.rows
-                else np.sqrt(np.mean((y - line)[known, j] ** 2))
-            )
-            beside = f", against {number(float(theirs))} for a linear model"
+        if linear is not None and np.isfinite(linear[j]) and "exposure" not in rows.noise:
+            beside = f", against {number(float(linear[j]))} for a linear model"
         yield f"{where}, the typical error in {brief(name)} is {number(float(error))}{beside}."
-        yield _held(((lower <= y) & (y <= upper))[known, j])
+        yield _held(inside[known, j])
+
+
+def _can_leave_out(state: Any) -> bool:
+    """Leave-one-out errors flatter a model whose many parameters have seen the row."""
+    if state.labels or state.groups or state.copies or not state.pieces.content:
+        return False
+    return not any(column.kind == "date" for column in state.schema.columns) and all(
+        isinstance(model.method, Exact | StateSpace)
+        and not model.lead.kernel._trains
+        and state.rows >= ROWS_PER_PARAMETER * len(model.lead.estimates or ())
+        for model in state.fits
+    )
+
+
+def _refitted(gp: Any, rows: Sample, limit: float) -> tuple[list[tuple[Any, Sample]], str]:
+    """The states of further fits, each with rows that it did not see; and those in words."""
+    parts, untested = [], np.ones(len(rows.X), bool)
+    for turn in range(5):
+        train, test, words = held_out(rows, _REFITTED, turn)
+        if (~untested).sum() >= _TESTED or not len(test := test[untested[test]]):
+            break
+        part, untested[test] = rows.take(train), False
+        twin = clone(gp).set_params(time_limit=limit)
+        twin.fit(part.X, part.y, **part.noise, groups=part.groups)
+        parts.append((twin._fitted, rows.take(test)))
+    if len(parts) > 1:
+        return parts, f"On {(~untested).sum():,} rows that were held out of {len(parts)} more fits"
+    return parts, f"On {words}, after a quick second fit to {len(part.X):,} others"
+
+
+def _compared(rows: Sample, predicted: Any) -> Any:
+    """The targets, the means, and whether the intervals hold: (3, rows, targets)."""
+    y, (lower, upper) = rows.truth, map(predicted.quantile, (0.025, 0.975))
+    return np.stack([y, predicted.mean, (lower <= y) & (y <= upper)]).reshape(3, len(y), -1)
+
+
+def _tested(state: Any, rows: Sample) -> Any:
+    """The same, and then the linear model's means."""
+    ours = _compared(rows, answers.distribution(state, rows.X, False, Measured(**rows.noise)))
+    line = np.full_like(ours[:1], np.nan)
+    if state.baseline is not None:
+        line.flat = state.baseline.distribution(state.schema.inputs(rows.X)).mean
+    return np.concatenate([ours, line])
 
 
 def _held(inside: Any) -> str:
@@ -84,10 +110,13 @@ def _held(inside: Any) -> str:
     return f"The 95% intervals held {inside.mean():.0%} of those values{verdict}."
 
 
-def _of_classes(state: Any, rows: Sample, where: str) -> str:
-    truth, several = classes.truth(state, rows.y, len(rows.X))[0], state.labels.several
+def _of_classes(parts: list[tuple[Any, Sample]], where: str) -> str:
+    def claims(state: Any, rows: Sample, chances: Any) -> Any:
+        truth = classes.truth(state, rows.y, len(rows.X))[0]
+        return class_scores.claims(chances(state, rows.X), truth, state.labels.several)
+
     (sure, right), (_, theirs) = (
-        class_scores.claims(chances(state, rows.X), truth, several)
+        np.concatenate([claims(*part, chances) for part in parts], 1)
         for chances in (classes.probabilities, classes.baseline)
     )
     return (

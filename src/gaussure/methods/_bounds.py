@@ -17,7 +17,7 @@ from gaussure.methods import _weight_space as weight_space
 from gaussure.methods._base import Prior
 from gaussure.methods._bases.base import FeatureMap, Features
 from gaussure.methods._bases.pivots import choose_points
-from gaussure.methods._certificate import Certificate, Gap
+from gaussure.methods._certificate import Certificate, Gap, kl_from_trace
 from gaussure.methods._weight_space import Solution, Statistics
 
 _NEGLIGIBLE = 1e-4  # nats
@@ -81,7 +81,7 @@ def _trace_bound(basis: FeatureMap, stats: Statistics) -> float:
     if not basis.dominated or basis.absorbed:
         return math.inf
     tau = safe_tau(stats)
-    return min((tau - math.log1p(tau)) / 2 if tau > 1e-3 else math.inf, tau**2 / 4)
+    return kl_from_trace(tau)
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """How far a model is from the exact GP: as a whole, and at one row."""
 
+import math
 from decimal import ROUND_UP, Context
 from typing import Any, NamedTuple, Self
 
@@ -120,3 +121,8 @@ class Gap(NamedTuple):
     def reach(self, scores: float) -> Tensor:
         """How far the exact mean may be, at so many standard scores."""
         return self.shift + scores * root(self.variance)
+
+
+def kl_from_trace(tau: float) -> float:
+    """The trace bound. For a small trace its quadratic bound keeps more digits."""
+    return min((tau - math.log1p(tau)) / 2 if tau > 1e-3 else math.inf, tau**2 / 4)

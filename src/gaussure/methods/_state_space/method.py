@@ -1,7 +1,6 @@
 """`StateSpace` as a method, and its posterior."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -17,7 +16,7 @@ from gaussure._core.values import WithConstants, constant
 from gaussure.kernels import Kernel
 from gaussure.kernels._effects import WithEffects
 from gaussure.methods._base import Draws, Method, MethodTraits, Objective, Posterior, Prior, Shares
-from gaussure.methods._certificate import Certificate, Gap
+from gaussure.methods._certificate import Certificate, Gap, kl_from_trace
 from gaussure.methods._draws import normal, pivoted_features, prior_draws
 from gaussure.methods._state_space.system import MOST_HARMONICS, System, Terms
 
@@ -287,7 +286,7 @@ class StateSpacePosterior(Posterior, WithConstants, tag="StateSpacePosterior"):
             ends = (self.plain_evidence,) * 2
             return Certificate("exact", "by a Kalman filter and smoother", count, count, 0.0, ends)
         reason = f"from the variance of a season's harmonics beyond the first {MOST_HARMONICS}"
-        kl = min((tau - math.log1p(tau)) / 2 if tau > 1e-3 else math.inf, tau**2 / 4)
+        kl = kl_from_trace(tau)
         return Certificate("bound", reason, count, self.width, kl)
 
 

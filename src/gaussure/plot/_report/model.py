@@ -8,6 +8,7 @@ from gaussure._estimators.state import State
 from gaussure._models.average import Average
 from gaussure._models.ensemble import Ensemble, Fitted
 from gaussure._models.limited import Limited
+from gaussure._models.panel import Panel
 from gaussure._models.two_part import TwoPart
 from gaussure.methods._certificate import Certificate
 from gaussure.plot._report import words
@@ -55,7 +56,7 @@ def class_section(state: State) -> Section:
             "at least their stated share of new rows."
         )
     facts = _table_facts(state)
-    facts += [("Promise", promise), ("Exactness", _exactness(model.certified.certificate))]
+    facts += [("Promise", promise), ("Exactness", _exactness(model))]
     blocks: list[Block] = [Paragraph(text), Facts(facts), *specification(model), _LIMIT]
     return Section("The model and its guarantees", blocks)
 
@@ -72,7 +73,7 @@ def _of_target(model: Fitted) -> Facts:
     return Facts(
         [
             ("In words", " ".join(_traits(model))),
-            ("Exactness", _exactness(model.certified.certificate)),
+            ("Exactness", _exactness(model)),
         ]
     )
 
@@ -87,7 +88,12 @@ def _traits(model: Any) -> list[str]:
         stops = [f"It predicts no value {' or '.join(limits)}, as the values seem to stop there."]
         return [*_traits(model.model), *(stops if limits else ())]
     lead, traits = model.lead, []
-    if isinstance(model, Average):
+    if isinstance(model, Panel):
+        traits.append(
+            "It adds up a trend, any seasons and the effects of other columns, and carries them "
+            "into the future. The kernel and the likelihood below are its best guess at them."
+        )
+    elif isinstance(model, Average):
         traits.append(
             f"It averages {len(model.members)} Gaussian processes, since the rows leave its "
             "settings uncertain. The kernel and the likelihood below are those of the best one."
@@ -140,7 +146,20 @@ def _promise(rows: int) -> str:
     )
 
 
-def _exactness(certificate: Certificate) -> str:
+def _exactness(model: Any) -> str:
+    certificate = model.certified.certificate
+    if certificate.kind == "none" or model.lead.likelihood._traits.normal:
+        return _of_certificate(certificate)
+    sites = (
+        "Its scatter is not that of a bell curve, so a standard approximation is used, whose error "
+        "has no proven limit."
+    )
+    if certificate.mean_gap == 0:
+        return f"{sites} Everything else is computed in full."
+    return f"{_of_certificate(certificate)} {sites}"
+
+
+def _of_certificate(certificate: Certificate) -> str:
     if certificate.kind == "exact":
         return "The model is computed in full, with no shortcut."
     if certificate.mean_gap is not None:

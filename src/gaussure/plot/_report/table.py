@@ -96,6 +96,9 @@ def quoted(subject: Subject, place: int, cells: Sequence[Cell], reason: str) -> 
 
 def worst(subject: Subject, text: str, head: list[str], rows: list[Row]) -> list[Block]:
     text += " Rows count from 1, not counting a header."
+    if 1 < len(subject.names) <= effects.MAX_COLUMNS:
+        moved = "the chance of the likeliest class" if subject.state.labels else "the prediction"
+        text += f" “What mattered” is how far a column moved {moved} from that of a typical row."
     if len(subject.names) > _CELLS:
         text += f" The first {_CELLS} columns are shown."
     return [Paragraph("The worst rows", "heading"), Paragraph(text), Table(["Row", *head], rows)]
