@@ -10,7 +10,8 @@ from scipy import ndimage
 from gaussure import GPRegressor
 
 options = parser(__doc__)
-options.add_argument("--picture", type=Path, default=Path("faces-embedding.png"))
+folder = Path(__file__).resolve().parents[1] / "docs" / "images"
+options.add_argument("--picture", type=Path, default=folder / "faces-embedding.png")
 args = options.parse_args()
 faces = np.load(args.data / "olivetti_faces.npz")
 random = np.random.default_rng(0)

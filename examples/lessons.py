@@ -52,7 +52,7 @@ def evidence():
     lengths = np.geomspace(0.05, 4, 60)
     evidences = [conditioned(RBF(length, 1)).log_evidence_ for length in lengths]
     curve.semilogx(lengths, evidences, color=BLUE)
-    curve.set(xlabel="length scale", title="log evidence", ylim=(-60, 0))
+    curve.set(xlabel="length scale", title="log marginal likelihood", ylim=(-60, 0))
     chosen = {"too short": 0.1, "best": lengths[np.argmax(evidences)], "too long": 2.2}
     for axes, (name, length) in zip(fits, chosen.items(), strict=True):
         gp = conditioned(RBF(length, 1))

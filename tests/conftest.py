@@ -1,3 +1,4 @@
+import gc
 import shlex
 import sys
 
@@ -27,6 +28,11 @@ def pytest_configure(config):
             raise pytest.UsageError(error) from None
         patch.setattr(devices, "automatic", lambda: chosen)
         config.add_cleanup(patch.undo)
+
+
+def pytest_collection_finish():
+    """The imported libraries live to the end, so the garbage collector need not scan them."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
