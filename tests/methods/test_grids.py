@@ -267,3 +267,12 @@ def test_rows_that_toeplitz_moves_get_a_bound_which_updates_keep():
     assert gp.partial_fit([[20_003.37]], [0.0]).certificate_.kind == "none"
     hours = 20_000 + np.arange(80.0)[:, None] / 24
     assert gp.fit(hours, y).certificate_.kind == "exact"
+
+
+@pytest.mark.parametrize("method", ["Toeplitz", "Neighbors"])
+def test_a_pause_in_the_middle_of_a_sound_does_not_make_all_of_it_noise(method):
+    t = np.arange(20_000.0)
+    sound = np.sin(0.3 * t + 3 * np.sin(t / 90)) * np.clip(np.abs(t - 10_000) / 300 - 1, 0, 1)
+    y = sound + np.random.default_rng(0).normal(0, 0.1, len(t))
+    gp = gs.GPRegressor("RBF", method).fit(t[:, None], y)
+    assert np.std(gp.predict(t[::50, None]) - sound[::50]) < 0.06

@@ -164,10 +164,11 @@ class Rows:
         shift = torch.rand(count, generator=generator(seed), dtype=torch.float64)
         return Rows(self.subset(ends[:-1] + (shift * ends.diff()).long()).all())
 
-    def patch(self, count: int) -> "Rows":
-        """The `count` rows nearest to the middle of the data, with columns in their spreads."""
+    def patch(self, count: int, middle: Tensor | None = None) -> "Rows":
+        """The `count` rows nearest to a point, by default the median. Units are the spreads."""
         sample = self.sample(10_000, seed=0)
-        middle, spread = sample.all().X.median(0).values, spreads(sample)[1]
+        middle = sample.all().X.median(0).values if middle is None else middle
+        spread = spreads(sample)[1]
         far = torch.cat([((chunk.X - middle) / spread).abs().amax(1) for chunk in self.chunks()])
         return Rows(self.subset(far.argsort(stable=True)[:count]).all())
 

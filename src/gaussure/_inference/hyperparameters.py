@@ -12,7 +12,7 @@ from scipy import optimize
 from torch import Tensor
 
 from gaussure._core.checkpoints import Entry
-from gaussure._core.data import Rows, spreads
+from gaussure._core.data import Rows, join, spreads
 from gaussure._core.errors import GaussureError
 from gaussure._core.parameters import (
     Parameter,
@@ -31,6 +31,7 @@ from gaussure.methods._base import Method, Objective, Prior, backward
 _ITERATIONS = 200
 _TYPICAL_ITERATIONS = 40
 _WARM_ROWS = 1000
+_PATCHES = 4
 _ROUNDS = 3
 
 # From a prior whose tensors may later change in place, to the objective at their current values.
@@ -64,16 +65,23 @@ def evidence(
 
 
 def warm_start(prior: Prior, method: Method, rows: Rows, run: Run, seed: int) -> Prior:
-    """Values for what is unset, from the exact GP on an even sample or a patch of close rows."""
+    """Values for what is unset, from the exact GP on an even sample or on patches of close rows.
+
+    Any one patch may show nothing but noise, as a pause in a sound does.
+    """
     if not any(parameter.guessed for parameter in parameters_of(prior)):
         return prior
     if not method._traits.local or len(rows) <= _WARM_ROWS:
         return _from_sample(prior, rows.sample(_WARM_ROWS, seed), len(rows), run, seed)
-    wide, patch = rows.sample(_WARM_ROWS // 2, seed), rows.patch(_WARM_ROWS // 2)
-    shrunk = float((spreads(patch)[1] / spreads(wide)[1]).min())
+    wide, middles = rows.sample(_WARM_ROWS // 2, seed), rows.sample(_PATCHES, seed).all().X
+    patches = [rows.patch(len(wide) // _PATCHES, middle) for middle in middles]
+    shrunk = float(
+        torch.stack([(spreads(p)[1] / spreads(wide)[1]).min() for p in patches]).median()
+    )
+    close = Rows(join([patch.all() for patch in patches]))
     starts = [
         _from_sample(prior, wide, len(rows), run, seed),
-        _from_sample(_scaled(prior, {"length": shrunk}), patch, len(rows), run, seed),
+        _from_sample(_scaled(prior, {"length": shrunk}), close, len(rows), run, seed),
     ]
     return max(starts, key=lambda start: _value(evidence(method, rows, seed), start))
 
