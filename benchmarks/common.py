@@ -53,7 +53,7 @@ def uci(folder, name, fold):
 def our_model(X, lengthscale, variance, noise):
     """An RBF model below the estimator, for timing one objective."""
     scales = Scales(X.new_tensor(lengthscale), variance, noise)
-    return Prior(kernels.RBF()._started(scales), likelihoods.Gaussian()._started(scales))
+    return Prior(kernels.RBF()._started(scales), likelihoods.Gaussian()._started(scales)._noise)
 
 
 def score(y, mean, std):

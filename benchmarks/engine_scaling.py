@@ -6,7 +6,7 @@ import torch
 from common import header, in_new_process, median_time, our_model, parser, peak_megabytes, row
 
 from gaussure._core.data import Data, Rows
-from gaussure._core.parameters import ParameterVector
+from gaussure._core.vector import ParameterVector
 from gaussure.methods import Fourier, Inducing, Mercer
 
 METHODS = {"fourier": Fourier(rank=128), "mercer": Mercer(rank=128), "inducing": Inducing(rank=128)}

@@ -11,7 +11,8 @@ import torch
 from common import header, in_new_process, median_time, our_model, parser, peak_megabytes, row, uci
 
 from gaussure._core.data import Data, Rows
-from gaussure._core.parameters import ParameterVector, at_start
+from gaussure._core.parameters import at_start
+from gaussure._core.vector import ParameterVector
 from gaussure.methods import Exact, Inducing
 
 START = LENGTHSCALE, VARIANCE, NOISE = [2.0] * 9, 1.0, 0.3
