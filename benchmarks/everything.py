@@ -1,6 +1,6 @@
 """Runs the benchmarks, writes each one's output to `results`, and fills the page from those files.
 
-All of them take about three hours on two cores. Name some to run only those.
+All of them take about three hours. Name some to run only those.
 """
 
 import argparse

@@ -48,3 +48,11 @@ def test_examples_draw_the_manuals_pictures(script, monkeypatch):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_benchmark_page_is_made_from_the_files_of_results():
+    everything = runpy.run_path(str(ROOT / "benchmarks" / "everything.py"))
+    page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+    assert page == everything["filled"](page)
+    for command in everything["RUNS"].values():
+        assert f"*From `{command}`" in page
