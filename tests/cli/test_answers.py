@@ -78,3 +78,13 @@ def test_a_fit_claims_no_less_error_than_the_noise(command, columns, where):
     stated, linear = re.search(rf"{where}, .* is ([\d.]+), against ([\d.]+)", said).groups()
     assert noise.std() < float(stated) < 1.3 * noise.std()
     assert noise.std() < float(linear) < 1.3 * noise.std()
+
+
+@pytest.mark.parametrize(("most", "cautioned"), [(150, True), (3000, False)])
+def test_a_verdict_from_a_small_share_of_the_rows_says_so(command, monkeypatch, most, cautioned):
+    monkeypatch.setattr("gaussure._cli.verdict._REFITTED", most)
+    x = np.random.default_rng(0).normal(size=(600, 2))
+    pd.DataFrame({"x": x[:, 0], "y": x.sum(1)}).to_csv("t.csv", index=False)
+    said = command("fit t.csv --target y --kernel RBF --method Inducing(10) -o m").err
+    assert "after a quick second fit" in said
+    assert ("the saved model has far more rows" in said) == cautioned

@@ -86,7 +86,10 @@ def _refitted(gp: Any, rows: Sample, limit: float) -> tuple[list[tuple[Any, Samp
         parts.append((twin._fitted, rows.take(test)))
     if len(parts) > 1:
         return parts, f"On {(~untested).sum():,} rows that were held out of {len(parts)} more fits"
-    return parts, f"On {words}, after a quick second fit to {len(part.X):,} others"
+    words = f"On {words}, after a quick second fit to {len(part.X):,} others"
+    if 2 * len(part.X) < gp._fitted.rows:
+        words += " (the saved model has far more rows, and probably does better)"
+    return parts, words
 
 
 def _compared(rows: Sample, predicted: Any) -> Any:
