@@ -78,12 +78,14 @@ def _refitted(gp: Any, rows: Sample, limit: float) -> tuple[list[tuple[Any, Samp
     parts, untested = [], np.ones(len(rows.X), bool)
     for turn in range(5):
         train, test, words = held_out(rows, _REFITTED, turn)
-        if (~untested).sum() >= _TESTED or not len(test := test[untested[test]]):
+        if not len(test := test[untested[test]]):
             break
         part, untested[test] = rows.take(train), False
         twin = clone(gp).set_params(time_limit=limit)
         twin.fit(part.X, part.y, **part.noise, groups=part.groups)
         parts.append((twin._fitted, rows.take(test)))
+        if (~untested).sum() >= _TESTED:
+            break
     if len(parts) > 1:
         return parts, f"On {(~untested).sum():,} rows that were held out of {len(parts)} more fits"
     words = f"On {words}, after a quick second fit to {len(part.X):,} others"

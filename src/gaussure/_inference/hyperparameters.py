@@ -75,9 +75,8 @@ def warm_start(prior: Prior, method: Method, rows: Rows, run: Run, seed: int) ->
         return _from_sample(prior, rows.sample(_WARM_ROWS, seed), len(rows), run, seed)
     wide, middles = rows.sample(_WARM_ROWS // 2, seed), rows.sample(_PATCHES, seed).all().X
     patches = [rows.patch(len(wide) // _PATCHES, middle) for middle in middles]
-    shrunk = float(
-        torch.stack([(spreads(p)[1] / spreads(wide)[1]).min() for p in patches]).median()
-    )
+    narrow = torch.stack([spreads(patch)[1] for patch in patches])
+    shrunk = float((narrow / spreads(wide)[1]).amin(1).median())
     close = Rows(join([patch.all() for patch in patches]))
     starts = [
         _from_sample(prior, wide, len(rows), run, seed),
