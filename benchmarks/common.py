@@ -62,14 +62,11 @@ def score(y, mean, std):
     return metrics.rmse(y, mean), metrics.nlpd(y, mean, std), covered
 
 
-def fit_and_score(args, name, settings, folds):
-    """The three scores and the seconds of a fit, as means over the first folds of a UCI set."""
-    results = []
-    for data in (uci(args.data, name, k) for k in range(folds)):
-        gp = GPRegressor(**settings, device=args.device)
-        seconds, _ = timed(lambda gp=gp, data=data: gp.fit(data.X, data.y))
-        results.append((*score(data.y_test, *gp.predict(data.X_test, return_std=True)), seconds))
-    return np.mean(results, 0)
+def fit_and_score(folder, name, fold, settings):
+    """The three scores on one fold of a UCI set, and the seconds of the fit."""
+    data, gp = uci(folder, name, fold), GPRegressor(**settings)
+    seconds, _ = timed(lambda: gp.fit(data.X, data.y))
+    return *score(data.y_test, *gp.predict(data.X_test, return_std=True)), seconds
 
 
 def timed(work):

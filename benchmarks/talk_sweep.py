@@ -19,6 +19,7 @@ for name in args.sets:
             for n in SIZES:
                 rank = 2 * n if method == "Fourier" else min(n**d, n * d)
                 settings = {"kernel": f"Deep(RBF(), dim={d})", "method": f"{method}(rank={rank})"}
-                _, nlpd, _, seconds = fit_and_score(args, name, settings, folds=1)
+                settings["device"] = args.device
+                _, nlpd, _, seconds = fit_and_score(args.data, name, 0, settings)
                 cells.append(f"{nlpd:.3f} ({seconds:.0f})")
             row(name, method, d, *cells)

@@ -1,11 +1,14 @@
 """The main table of Dellaportas, Daskalakis and Panos, beside their figures.
 
-talk_published.csv holds those figures, which are from their own splits and machine.
+talk_published.csv holds those figures, which are from their own splits and machine. Each cell
+is a mean and a standard deviation over the folds. The ten folds of all models take hours.
 """
 
 import csv
 from pathlib import Path
 
+import joblib
+import numpy as np
 from common import DEEP_FOURIER, DEEP_MERCER, fit_and_score, header, parser, row
 from download import TALK
 
@@ -29,8 +32,10 @@ for name in "SGPR", "SGPR+":
 options = parser(__doc__)
 options.add_argument("--sets", nargs="+", default=TALK, choices=TALK)
 options.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
-options.add_argument("--folds", type=int, default=3)
+options.add_argument("--folds", type=int, default=10)
+options.add_argument("--keep", help="a folder of finished folds, so that a stopped run can go on")
 args = options.parse_args()
+one_fold = joblib.Memory(args.keep, verbose=0).cache(fit_and_score)
 with Path(__file__).with_name("talk_published.csv").open() as file:
     PUBLISHED = {(r.pop("model"), r.pop("set")): r for r in csv.DictReader(file)}
 
@@ -40,8 +45,11 @@ for name in args.sets:
         row(name, "not run", *[""] * 6)
         continue
     for model in args.models:
-        rmse, nlpd, _, seconds = fit_and_score(args, name, MODELS[model], args.folds)
+        settings = MODELS[model] | {"device": args.device}
+        folds = [one_fold(args.data, name, fold, settings) for fold in range(args.folds)]
+        rmse, nlpd, _, seconds = np.transpose(folds)
         talk, cells = PUBLISHED[model, name], []
         for ours, key in (rmse, "rmse"), (nlpd, "nlpd"):
-            cells += [f"{ours:.3f}", f"{talk[key]} ± {talk[key + '_spread']}"]
-        row(name, model, *cells, f"{seconds:.0f}", talk["seconds"])
+            cells.append(f"{ours.mean():.3f} ± {ours.std():.3f}")
+            cells.append(f"{talk[key]} ± {talk[key + '_spread']}")
+        row(name, model, *cells, f"{seconds.mean():.0f}", talk["seconds"])
