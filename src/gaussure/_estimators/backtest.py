@@ -12,6 +12,7 @@ from gaussure._core.errors import GaussureError, whole_number
 from gaussure._estimators import answers
 from gaussure._estimators.forecasting import axes
 from gaussure._estimators.measures import Measured
+from gaussure._estimators.naive import Beat
 from gaussure._estimators.state import State
 from gaussure._models.series.layout import group_rows
 from gaussure._tables.encode.columns import Column
@@ -20,9 +21,6 @@ from gaussure._tables.read import calendar
 from gaussure._tables.read.samples import Sample
 
 _FEWEST_DATES = 5  # before the first origin
-_WORKDAYS, _WEEKDAYS = 5, 7
-_SHORTEST_DAY, _LONGEST_DAY = 0.9, 2  # the steps of daily rows lie between these, in days
-_YEAR = 365.25
 
 
 class Backtest(NamedTuple):
@@ -49,28 +47,13 @@ class Backtest(NamedTuple):
         return {str(distinct[place]): self.scores(rows) for place, rows in group_rows(places)}
 
 
-def count_season(step: float, unit: str) -> int:
-    """Returns the number of rows in a day, a week or a year, if they are `step` days apart."""
-    if step < _SHORTEST_DAY:
-        return round(1 / step)
-    if step < _LONGEST_DAY:
-        return _WORKDAYS if unit == "workday" else _WEEKDAYS
-    return max(round(_YEAR / step), 1)
-
-
-def naive_forecast(past: Array, count: int, step: float, unit: str) -> Array:
-    """Returns the last day, week or year again, for rows that are `step` days apart."""
-    season = count_season(step, unit)
-    return np.resize(past[-season:] if len(past) >= season else past[-1:], count)
-
-
 class _Timeline(NamedTuple):
     """Where the rows of a history lie in time."""
 
     by_series: list[Positions]  # the rows of each series, in order
     steps: Positions  # of each row, from 0
-    step_days: float
-    unit: str  # of the dates' pace
+    days: Array  # of each row
+    beat: Beat
     names: NDArray[np.str_]  # of each row's series
 
     @classmethod
@@ -86,8 +69,8 @@ class _Timeline(NamedTuple):
         return cls(
             by_series=by_series,
             steps=_number_steps(days, by_series, step_days),
-            step_days=step_days,
-            unit=date.pace.unit,
+            days=days,
+            beat=Beat(date.pace, step_days or date.pace.days, date.zone),
             names=_series_names(table, keys),
         )
 
@@ -148,9 +131,9 @@ def _test(
 ) -> Backtest:
     """Returns the errors of a fit to the rows before one origin, on the later ones of `pairs`."""
     truth = rows.truth
+    days = timeline.days
     naive = [
-        naive_forecast(truth[past], len(later), timeline.step_days, timeline.unit)
-        for past, later in pairs
+        truth[past[timeline.beat.find_sources(days[past], days[later])]] for past, later in pairs
     ]
     places = np.concatenate([later for _, later in pairs])
     held = rows.take(places)

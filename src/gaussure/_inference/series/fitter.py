@@ -17,7 +17,7 @@ from gaussure._inference.series.response import add_response
 from gaussure._inference.series.sharing import learn_shared_terms
 from gaussure._inference.series.single import Settings, fit_one
 from gaussure._inference.series.sites import check_targets
-from gaussure._inference.series.start import Peers
+from gaussure._inference.series.start import KNEE, Peers
 from gaussure._inference.specification import SeriesSpecification
 from gaussure._models.series.batch import Batch, Fitter, SeriesFit
 from gaussure._models.series.form import LOG_SCALE, OWN_SCALE
@@ -65,6 +65,7 @@ def learn_prior(spec: SeriesSpecification, history: History, run: Run) -> tuple[
     )
     if settings.count_prior is not None:
         fitter = fitter._with(
+            knee_of_counts=KNEE,
             count_prior_mean=tuple(settings.count_prior.mean.tolist()),
             count_prior_sigma=tuple(settings.count_prior.sigma.tolist()),
         )

@@ -13,7 +13,7 @@ from gaussure._models.series.structure import Series
 
 FEWEST_ROWS = 4  # that show how much a series changes from step to step
 SHORT_SHARE = 0.5  # of the length of the series that a typical row is in, below which one is short
-_KNEE = 1.2  # times the largest y; growth beyond it is linear
+KNEE = 1.2  # times the largest y; growth beyond it is linear
 _SMALLEST = 1e-145  # A variance is a square, and must stay well above the smallest float.
 _BY_CHANCE = 0.003  # A slot is closed if its zeros are less likely than this among the others.
 _FLAT_STD = 1e-3  # of a constant series, as a share of its size
@@ -179,7 +179,7 @@ def start_in_own_units(
     """
     y = rows.y
     times = rows.X[:, layout.time]
-    knee = _KNEE * y.max() if LOG_SCALE in scales and y.min() > 0 else 0.0
+    knee = KNEE * y.max() if LOG_SCALE in scales and y.min() > 0 else 0.0
     sites = Sites.of_rows(rows, knee)
     on_own_scale = on_log_scale = Units.of(y, times, layout)
     if knee:

@@ -1,5 +1,6 @@
 """The latent functions of a table's series, of which there may be only one."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
@@ -21,7 +22,7 @@ from gaussure._models.latent import Latent, StepAhead
 from gaussure._models.model import Model
 from gaussure._models.series.counts import converge
 from gaussure._models.series.estimates import estimate_hyperparameters
-from gaussure._models.series.form import Form, Sites
+from gaussure._models.series.form import NO_KNEE, Form, Sites, observe_counts
 from gaussure._models.series.layout import Flags, History, SeriesRows, group_rows
 from gaussure._models.series.odd_end import ODD, OddEnd
 from gaussure._models.series.pooled import PooledSource, StandIn
@@ -66,6 +67,8 @@ class Fitter(Value):
     """What a batch keeps of its fit, so that a series which joins later is fitted alike."""
 
     likelihood: Likelihood  # as the user gave it
+    # The knee of a series of small counts is at least this many times its largest count.
+    knee_of_counts: float = dataclasses.field(default=NO_KNEE, kw_only=True)
 
     def check(self, labels: Data) -> None:
         """Refuses targets that no series could have."""
@@ -331,6 +334,18 @@ class Batch(Latent, tag="Batch"):
         return bool(self._forms["dispersion"].any())
 
     @constant
+    def rate_knees(self) -> Array:
+        """The rate past which each series of small counts grows linearly. The last is for `NEW`.
+
+        A short or a quiet series has yet to show its largest count, so it has at least that of the
+        typical one. They are powers of two, since series with the same knee share their work.
+        """
+        largest = np.array([self.history.rows.y[rows].max() for rows in self.history.by_series])
+        typical = np.median(largest[self._forms["dispersion"] > 0])
+        reach = np.append(largest, largest.max()).clip(max(typical, 1))
+        return np.exp2(np.ceil(np.log2(self.fitter.knee_of_counts * reach)))
+
+    @constant
     def has_closed_slots(self) -> bool:
         return bool(self._forms["closed"].any())
 
@@ -437,7 +452,7 @@ class Batch(Latent, tag="Batch"):
         start = len(rows.y) // 2
         later = rows.take(slice(start, None))
         mean, variance, noise = torch.tensor(source.filtered()[:, start:, 0])
-        member = self._member(source, 0, CPU)
+        member = self._member(place, source, 0, CPU)
         f = Marginals(mean + source.series.log_knee(0), variance, noise)
         observed = Observed.of(Data(*map(torch.tensor, later)))
         predicted = member.observation.distribution([f], observed)
@@ -452,7 +467,7 @@ class Batch(Latent, tag="Batch"):
         def build(place: int) -> Model:
             device = self.history.y.device
             members = [
-                self._member(source, member, device)
+                self._member(place, source, member, device)
                 for source, _, taken in self._pieces(np.array([place]))
                 for member in range(len(source.series.scales))[taken]
             ]
@@ -460,17 +475,20 @@ class Batch(Latent, tag="Batch"):
 
         return functools.lru_cache(KEPT)(build)
 
-    def _member(self, source: Source, member: int, device: torch.device) -> Model:
+    def _member(self, place: int, source: Source, member: int, device: torch.device) -> Model:
+        """Returns a member of the series at this place, for which the source answers."""
         series = source.series
         knee = float(series.form.knee * series.scales[member])
         function = source.member(member, self.fitter.likelihood, device)
+        if dispersion := series.form.dispersion:
+            return Model((function,), observe_counts(dispersion, self.rate_knees[place], device))
         return Model.of(function, Warp("log", knee) if knee else None)
 
     @constant
     def lead(self) -> GP:
         """The first member of the first series, with the certificate of them all."""
         source = self.source(0, False)
-        gp = self._member(source, 0, self.history.y.device).lead
+        gp = self._member(0, source, 0, self.history.y.device).lead
         reason = f"{EXACT_REASON} for each series" if self.history.layout.keys else EXACT_REASON
         if self.shared is not None:
             reason += _GIVEN_SHARED

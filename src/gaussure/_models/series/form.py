@@ -1,6 +1,6 @@
 """The numbers that are fitted to one series, and the rows that its members condition on."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from gaussure._models.series.layout import Flags, SeriesRows
 from gaussure._models.series.odd_end import OddEnd
 from gaussure.likelihoods import NegativeBinomial
 from gaussure.likelihoods._base import Likelihood
+from gaussure.likelihoods._kneed_counts import KneedCounts
+from gaussure.likelihoods._observations.small_counts import SmallCounts
 from gaussure.likelihoods._warps import Warp
 
 # The places of the hyperparameters. Each season has three more, and then so has each cycle.
@@ -21,6 +23,7 @@ MOST_STEPS, MOST_CYCLES = 8, 3
 # The scales that a member may be on. On the second, z is this warp of y / knee.
 OWN_SCALE, LOG_SCALE = 0, 1
 LOG = Warp("log", knee=1.0)
+NO_KNEE = 1e15  # a rate that no count reaches
 
 
 class Form(NamedTuple):
@@ -80,9 +83,14 @@ def with_values(likelihood: Likelihood, values: Array, device: torch.device) -> 
     return map_parameters(likelihood, lambda *_: next(tensors))
 
 
-def likelihood_of_counts(dispersion: float, device: torch.device) -> Likelihood:
+def likelihood_of_counts(dispersion: float, device: torch.device) -> NegativeBinomial:
     """Returns the likelihood that the default gives to a series of small counts."""
-    return with_values(NegativeBinomial(), np.array([dispersion]), device)
+    return cast(NegativeBinomial, with_values(NegativeBinomial(), np.array([dispersion]), device))
+
+
+def observe_counts(dispersion: float, knee: float, device: torch.device) -> SmallCounts:
+    """Returns how such a series is predicted, with a rate that grows linearly past the `knee`."""
+    return SmallCounts(KneedCounts(likelihood_of_counts(dispersion, device), float(knee)))
 
 
 class Sites(NamedTuple):

@@ -16,7 +16,7 @@ from gaussure._core.sampling import Plan
 from gaussure._core.values import constant
 from gaussure._models.model import Model
 from gaussure._models.series.batch import KEPT, NEW, Batch, stand_ins
-from gaussure._models.series.form import LOG, likelihood_of_counts, with_values
+from gaussure._models.series.form import LOG, NO_KNEE, observe_counts, with_values
 from gaussure._models.series.joint import (
     common_loadings,
     draw_common,
@@ -41,12 +41,12 @@ from gaussure.likelihoods._observations.base import (
 )
 from gaussure.likelihoods._observations.clipped import Clipped
 from gaussure.likelihoods._observations.direct import Direct
-from gaussure.likelihoods._observations.small_counts import SmallCounts
 from gaussure.likelihoods._observations.warped import RoughlyWarped
 from gaussure.likelihoods._warps import Warp
 
 _SEED_STEP = 7919  # between the seeds of the series' draws
 _LEAST_STD = 1e-150
+_MIXED = -1  # the kind of a series whose members differ
 
 
 def observe(batch: Batch) -> Model:
@@ -62,6 +62,7 @@ def _observation_of(batch: Batch) -> Observation:
         knees=forms["knee"][:, None] * forms["scales"],
         floors=forms["floor"],
         dispersions=forms["dispersion"] if batch.has_counts else None,
+        rate_knees=forms["knee"].new_tensor(batch.rate_knees) if batch.has_counts else None,
     )
     return ClosedDays(if_open) if batch.has_closed_slots else if_open
 
@@ -88,6 +89,7 @@ class BySeries(Observation, tag="BySeries"):
     knees: Tensor  # (series, members), or 0 for a member on y's own scale
     floors: Tensor  # (series,), 0 or −∞
     dispersions: Tensor | None = None  # (series,), which are above 0 for small counts
+    rate_knees: Tensor | None = None  # (series + 1,), as `Batch` has them
 
     def follow(self, functions: Sequence[Function]) -> Observation:
         return _observation_of(_batch(functions))
@@ -142,25 +144,29 @@ class BySeries(Observation, tag="BySeries"):
         return self.dispersions.numpy(force=True)[self._sources]
 
     @constant
+    def _rate_knees(self) -> Array:
+        knees = NO_KNEE if self.rate_knees is None else self.rate_knees.numpy(force=True)[:, None]
+        return knees * (self._dispersions > 0)
+
+    @constant
     def _kinds(self) -> tuple[Array, Positions]:
         """The distinct ways to observe a member, and the place of each member's among those.
 
-        Each is whether it is on the log scale, its floor, any dispersion of small counts, and the
-        values of its likelihood.
+        Each is whether it is on the log scale, its floor, any dispersion and knee of small counts,
+        and the values of its likelihood.
         """
         floors = self._floors.repeat(self._knees.shape[1])
         values = self.likelihood_values.numpy(force=True)[self._sources.ravel()]
-        settings = np.column_stack(
-            [self._knees.ravel() > 0, floors, self._dispersions.ravel(), values]
-        )
+        of_counts = self._dispersions.ravel(), self._rate_knees.ravel()
+        settings = np.column_stack([self._knees.ravel() > 0, floors, *of_counts, values])
         kinds, places = np.unique(settings, axis=0, return_inverse=True)
         return kinds, places.reshape(self._knees.shape)
 
     def _observe_kind(self, kind: Array, device: torch.device) -> Observation:
-        is_on_log_scale, floor, dispersion = kind[:3]
+        is_on_log_scale, floor, dispersion, rate_knee = kind[:4]
         if dispersion:
-            return SmallCounts(likelihood_of_counts(dispersion, device))
-        observation: Observation = Direct(with_values(self.given, kind[3:], device))
+            return observe_counts(dispersion, rate_knee, device)
+        observation: Observation = Direct(with_values(self.given, kind[4:], device))
         if is_on_log_scale:
             return RoughlyWarped(observation, LOG)
         return observation if floor == -math.inf else Clipped(observation, float(floor), None)
@@ -197,20 +203,21 @@ class BySeries(Observation, tag="BySeries"):
         """The members of a known series of small counts are all the same, so the first answers."""
         (f,) = fs
         places = f.series.numpy()
-        dispersions = self._dispersions[places.clip(NEW), 0] * (places >= 0)
-        if not dispersions.any():
+        are_counts = (places >= 0) & (self._dispersions[places.clip(NEW), 0] > 0)
+        if not are_counts.any():
             return self._mix_members(f, observed)
-        groups = list(group_rows(dispersions))
+        kinds, kind_of_member = self._kinds
+        groups = list(group_rows(np.where(are_counts, kind_of_member[places.clip(NEW), 0], _MIXED)))
         parts = []
-        for dispersion, rows in groups:
+        for kind, rows in groups:
             index = _as_index(rows, f.mean)
             own, seen = f.take(index), observed.take(index, f.mean)
-            if dispersion:
-                first = Marginals(own.mean[:, 0], own.variance[:, 0])
-                counts = SmallCounts(likelihood_of_counts(dispersion, f.mean.device))
-                parts.append(counts.distribution([first], seen))
-            else:
+            if kind == _MIXED:
                 parts.append(self._mix_members(own, seen))
+            else:
+                first = Marginals(own.mean[:, 0], own.variance[:, 0])
+                counts = self._observe_kind(kinds[kind], f.mean.device)
+                parts.append(counts.distribution([first], seen))
         return Gathered.of(parts, np.concatenate([rows for _, rows in groups]).argsort())
 
     def _mix_members(self, f: Marginals, observed: Observed) -> Distribution:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import special
 
 from gaussure._core.data import Array, Marginals
-from gaussure.likelihoods._base import Observed
+from gaussure.likelihoods._base import Likelihood, Observed
 from gaussure.likelihoods._distribution import Distribution
+from gaussure.likelihoods._kneed_counts import KneedCounts
 from gaussure.likelihoods._mixtures import DiscreteCompound
 from gaussure.likelihoods._observations.base import Terms, in_target_units
 from gaussure.likelihoods._observations.direct import Direct
@@ -24,11 +26,17 @@ _BLOCK = 512  # rows whose nodes stay in the cache
 class SmallCounts(Direct):
     """y is negative binomial. It is built for a question, and never stored."""
 
+    given: KneedCounts
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.given.counts
+
     def distribution(self, fs: Sequence[Marginals], observed: Observed) -> Distribution:
         predicted = super().distribution(fs, observed)
         if observed.latent:
             return predicted
-        return Tabulated(**vars(predicted), dispersion=float(self.given.dispersion))  # type: ignore[attr-defined]
+        return Tabulated(**vars(predicted), likelihood=self.given)
 
     def components(self, f: Marginals, terms: Terms, observed: Observed) -> Terms:
         """They add up to the mean of y, as those of the table's other series do."""
@@ -39,9 +47,9 @@ class SmallCounts(Direct):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Tabulated(DiscreteCompound):
-    """Negative binomial counts with a log-normal mean, whose small quantiles come from a table."""
+    """Negative binomial counts around a normal f, whose small quantiles come from a table."""
 
-    dispersion: float
+    likelihood: KneedCounts
 
     @functools.cached_property
     def _table(self) -> Array:
@@ -51,8 +59,9 @@ class Tabulated(DiscreteCompound):
 
     def _masses(self, rows: slice) -> Array:
         """Returns each count's probability, by p(k + 1) = p(k) · chance · (k + size) / (k + 1)."""
-        size = 1 / self.dispersion
-        logits = self.centre[rows, None] + self.spread[rows, None] * _NODES - np.log(size)
+        size = 1 / float(self.likelihood.counts.dispersion)
+        f = torch.from_numpy(self.centre[rows, None] + self.spread[rows, None] * _NODES)
+        logits = self.likelihood.log_rate(f).numpy() - np.log(size)
         chance = special.expit(logits)
         at_nodes = np.exp(-size * np.logaddexp(0, logits))
         masses = []
