@@ -65,6 +65,15 @@ def test_a_backtest_counts_each_series_own_steps(command):
     assert naive_errors == {"1": 1, "2": 2, "3": 3}
 
 
+@pytest.mark.parametrize("workdays", ["1111110", "1111001", "1010100"])
+def test_a_backtest_repeats_the_same_weekday(command, workdays):
+    dates = pd.bdate_range("2021", periods=40, freq="C", weekmask=workdays).delete(28)
+    pd.DataFrame({"date": dates, "y": 20 + dates.day_of_week**2}).to_csv("t.csv", index=False)
+    command("fit t.csv --target y --no-check --no-average -o m")
+    scores = json.loads(command("evaluate m t.csv --horizon 8 --folds 1 --json").out)
+    assert {own["naive_mae"] for own in scores["by_step"].values()} == {0}
+
+
 @BOTH_MODELS
 @pytest.mark.parametrize("year", [2204, 1923, 2032])
 def test_a_mistyped_year_is_named_in_a_fit_and_in_an_update(settings, year):

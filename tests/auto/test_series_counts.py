@@ -5,10 +5,15 @@ import copy
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import optimize, special, stats
 
 import gaussure as gs
+from gaussure._core.data import Marginals
+from gaussure._core.devices import CPU
 from gaussure._inference.series.counts import find_pauses
+from gaussure._models.series.form import observe_counts
+from gaussure.likelihoods._base import LATENT, PLAIN
 
 DATES = pd.DataFrame({"date": pd.date_range("2023-01-02", periods=140)})
 
@@ -93,3 +98,31 @@ def test_a_pause_is_a_run_of_zeros_that_no_season_explains():
     assert find_pauses(np.r_[idle, selling, selling, idle, idle, idle]).tolist() == [80]
     assert find_pauses(np.r_[idle, selling, selling]).tolist() == [20]
     assert not len(find_pauses(np.r_[selling, idle, selling, idle]))
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(0, 0.3), (2, 1), (-6, 4), (9, 2)])
+def test_a_rate_with_a_knee_has_the_moments_of_its_quantiles(centre, spread):
+    counts = observe_counts(0.5, knee=8, device=CPU)
+    f = Marginals(*torch.tensor([[centre], [spread**2]], dtype=torch.float64))
+    logs = stats.norm(centre, spread).ppf((np.arange(200_000) + 0.5) / 200_000)
+    rates = np.where(logs < np.log(8), np.exp(logs), 8 * (1 + logs - np.log(8)))
+    of_rate, of_count = (counts.distribution([f], observed) for observed in (LATENT, PLAIN))
+    assert (*of_rate.mean, *of_rate.std) == pytest.approx((rates.mean(), rates.std()), rel=2e-3)
+    assert of_count.std**2 == pytest.approx(rates.var() + np.mean(rates + rates**2 / 2), rel=5e-3)
+    upper = of_count.quantile(0.97)[0]
+    below, within = (
+        stats.nbinom.cdf(k, 2, 2 / (2 + rates[::20])).mean() for k in (upper - 1, upper)
+    )
+    assert below - 1e-3 < 0.97 < within + 1e-3
+
+
+def test_a_rising_rate_goes_on_linearly_in_means_draws_and_totals():
+    y = np.random.default_rng(0).poisson(np.geomspace(0.3, 6, 60))
+    gp = gs.GPRegressor().fit(DATES[:60], y)
+    far = pd.DataFrame({"date": pd.date_range("2023-06-01", periods=6, freq="90D")})
+    mean = gp.predict(far)
+    assert y.max() < mean[0] < mean[-1] < 8 * mean[0] < 200 * y.max()
+    draws = gp.sample_y(far, 4000, random_state=0)
+    np.testing.assert_allclose(draws.mean(1), mean, rtol=0.04)
+    total = gp.total(far)
+    assert (*total.mean, *total.std) == pytest.approx((mean.sum(), draws.sum(0).std()), rel=0.06)

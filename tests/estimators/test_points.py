@@ -278,3 +278,37 @@ def test_the_window_flag(command):
         ("calibrate model calls.csv", "no targets"),
     ]:
         assert message in command(line, 2).err
+
+
+def on_the_earth(count, longitudes=(-180, 180), latitudes=(-90, 90)):
+    """Returns places that are even over a box of the sphere."""
+    random = np.random.default_rng(0)
+    sines = random.uniform(*np.sin(np.radians(latitudes)), count)
+    east = (random.uniform(*longitudes, count) + 180) % 360 - 180
+    return pd.DataFrame({"lon": east, "lat": np.degrees(np.arcsin(sines))})
+
+
+def test_an_even_pattern_across_the_date_line_has_one_intensity_per_square_kilometre(tmp_path):
+    points = on_the_earth(1500, (160, 200), (10, 80))
+    quick("RBF(100, 0.5)").fit(points, [(160, -160), (10, 80)]).save(tmp_path / "m")
+    gp = gs.load(tmp_path / "m")
+    area = 6371**2 * np.radians(40) * np.ptp(np.sin(np.radians([10, 80])))
+    places = pd.DataFrame({"lon": [-175, 185, 170], "lat": [20, 20, 70]})
+    intensity = gp.predict(places)
+    assert intensity[0] == pytest.approx(intensity[1])
+    np.testing.assert_allclose(intensity, 1500 / area, rtol=0.15)
+    east_of_it = gp.expected_count([(-180, -160), (10, 80)])
+    assert east_of_it == pytest.approx((points.lon < 0).sum(), rel=0.08)
+    assert gp.simulate()[:, 1].mean() == pytest.approx(points.lat.mean(), abs=2.5)
+    with pytest.raises(gs.GaussureError, match="latitudes up to"):
+        gp.expected_count([(160, 170), (10, 100)])
+
+
+def test_the_globe_has_no_seam_at_the_date_line_or_the_pole():
+    points = on_the_earth(500)
+    points = points[(points.lon > 90) | (points.index % 6 == 0)]
+    gp = gs.GPPointProcess(cells=64, average=False).fit(points, [(-180, 180), (-90, 90)])
+    places = {"lon": [179.99, -179.99, 0, 120, 135, -45], "lat": [0, 0, 90, 90, 0, 0]}
+    west, east, pole, same_pole, dense, sparse = gp.predict(places)
+    assert (west, pole) == pytest.approx((east, same_pole), rel=0.01)
+    assert dense > 2.5 * sparse

@@ -305,3 +305,19 @@ def test_a_streamed_fit_checks_new_rows():
     gp = gs.GPRegressor(**HELD | {"method": "Fourier(40)"}).fit_files("one.csv", target="y")
     assert gp.check(TEST) == []
     assert [finding.column for finding in gp.check(TEST.assign(b=100 * TEST["b"]))] == ["b"]
+
+
+def test_a_skewed_target_gets_a_log_scale_that_a_stray_refund_does_not_stop(monkeypatch):
+    monkeypatch.setattr(source, "WIDEST_ROWS", 0)
+    skewed = DATA.assign(y=np.exp(2 * DATA["y"]))
+    skewed.loc[len(DATA) - 1, "y"] = -5  # The sample does not draw this row.
+    skewed.to_csv("skewed.csv", index=False)
+    gp = gs.GPRegressor(training="Training(3, 512)").fit_files("skewed.csv", "y")
+    assert gp.target_transform_ == "log"
+    assert gp.certificate_.rows == len(DATA)
+    assert "Moved the target of 1 row" in gp.notes_[-1]
+    assert gs.metrics.rmse(TEST["y"], np.log(gp.predict(TEST)) / 2) < 0.15
+    with pytest.raises(gs.GaussureError, match="needs every target above zero"):
+        gs.GPRegressor(**HELD, method="Fourier(20)", target_transform="log").fit_files(
+            "skewed.csv", "y"
+        )

@@ -25,8 +25,13 @@ def test_coregional_is_the_dense_gp_before_and_after_an_update(method, error):
     cross, y = np.kron(base(T, X), B)[:, seen], Y.ravel()[seen]
     if method == "Exact":
         gp.fit(X[:9], Y[:9]).partial_fit(X[9:], Y[9:])
-        left_out = y - inverse @ y / inverse.diagonal()
-        np.testing.assert_allclose(gp.loo().mean.ravel()[seen], left_out, atol=error)
+        A, row_of = np.linalg.inv(inverse), np.flatnonzero(seen) // 2
+        left_out = gp.loo()
+        for j, row in enumerate(row_of):  # A row's other target is left out with it.
+            rest = row_of != row
+            gain = np.linalg.solve(A[rest][:, rest], A[rest, j])
+            found = left_out.mean.ravel()[seen][j], left_out.std.ravel()[seen][j] ** 2
+            assert found == pytest.approx((gain @ y[rest], A[j, j] - gain @ A[rest, j]), abs=error)
     else:
         assert gp.fit(X, Y).certificate_[0].kl < 1e-3
     mean, std = gp.predict(T, True, latent=True)

@@ -43,8 +43,8 @@ def left_open(request: Request) -> Freedom:
 
     nothing_named = optimize and any_kernel and any_method and any_likelihood
     whole_default = nothing_named and no_tolerance and in_memory and constant_mean
-    # Numbers that the user gave are in the target's own units, and later rows may be negative.
-    any_units = request.mean != "zero" and not request.table.known_errors and in_memory
+    # Numbers that the user gave are in the target's own units.
+    any_units = request.mean != "zero" and not request.table.known_errors
     may_be_exact = no_tolerance and in_memory and not request.has_network
     usual_training = optimize and request.options.training == Training()
     all_measured = not request.table.censored  # Else a later row differs by its shorter follow-up.

@@ -19,7 +19,7 @@ from torch import Tensor
 from gaussure._core.checkpoints import Entry, checksum
 from gaussure._core.data import Data, Rows, drop_missing_targets, join
 from gaussure._core.devices import CPU, moved
-from gaussure._core.errors import GaussureError
+from gaussure._core.errors import GaussureError, counted
 from gaussure._core.processes import ProcessGroup
 from gaussure._core.run import Run
 from gaussure._estimators import intake, update
@@ -39,6 +39,7 @@ _PIECES_PER_ROUND = 4
 # What some rows add up to, under the names by which a checkpoint holds it:
 #   "rows" and "skipped", how many have some target and how many have none;
 #   "rows of J", how many have target J, and "statistics of J", what they give its leader;
+#   "off scale", how many have a target that its scale rules out;
 #   "buckets", how many fall into each bucket of the sketch;
 #   "copies", how many are copies of each of the stream's `originals`, and in no other sum.
 Sums = dict[str, Tensor]
@@ -95,6 +96,7 @@ class _Reader:
         sums = {
             "rows": torch.tensor(0),
             "skipped": torch.tensor(0),
+            "off scale": torch.tensor(0),
             "buckets": torch.zeros(len(self._filter.counts()), dtype=torch.int64),
         }
         if originals := self._stream.originals:
@@ -146,8 +148,10 @@ class _Reader:
             rows = rows.take(places < 0)
         sums["rows"] += len(rows.X)
         sums["buckets"] += torch.from_numpy(self._filter.counts(rows.keys.hashes))
+        y = self._stream.put_on_scales(rows.y, [model.warp for model in state.fits])
+        sums["off scale"] += int((np.abs(y - rows.y) > 0).any(1).sum())
 
-        targets = map(drop_missing_targets, rows.targets(state.device))
+        targets = map(drop_missing_targets, rows._replace(y=y).targets(state.device))
         for place, (model, target) in enumerate(zip(state.fits, targets, strict=True)):
             sums[f"rows of {place}"] += len(target)
             if place in self.kept_rows:
@@ -164,11 +168,19 @@ class _Reader:
         new_filter = self._filter.plus(self._totals["buckets"].numpy(), int(self._totals["rows"]))
         return state._with(
             fits=models,
-            schema=self._schema,
+            schema=self._schema._with(notes=(*self._schema.notes, *self._note_off_scale())),
             copies=state.copies + self._count_copies(models),
             skipped=state.skipped + int(self._totals["skipped"]),
             sketch=state.sketch._with(filters=(new_filter,)),
         )
+
+    def _note_off_scale(self) -> list[str]:
+        count = int(self._totals["off scale"])
+        note = (
+            f"Moved the target of {counted(count, 'row')} to the nearer end of the sample's range, "
+            "since the scale that suits the other rows has no place for it."
+        )
+        return [note] if count else []
 
     def _count_copies(self, models: tuple[Model, ...]) -> int:
         """Returns how many of the rows that were read are not counted by the finished models."""

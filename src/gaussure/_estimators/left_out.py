@@ -17,10 +17,10 @@ from gaussure.likelihoods._gathered import Gathered
 def predict_left_out(state: State, given: LabelledRows | None, refitter: Refitter) -> Distribution:
     """Returns the distributions of the `given` training rows, or else of the remembered ones."""
     rows, places = find_distinct_rows(state, given)
-    if any(state.fits[place].has_networks for place in state.outputs.fitted_places):
-        by_target = refitter.cross_validate(state, rows)
-    else:
+    if state.outputs.can_leave_out:
         by_target = state.outputs.left_out(rows.targets(state.device))
+    else:
+        by_target = refitter.cross_validate(state, rows)
     return Several.of([Gathered.of([predicted], places) for predicted in by_target])
 
 

@@ -32,7 +32,8 @@ class GPPointProcess(Estimator):
 
     The log of the intensity is a level, plus a slope on each covariate, plus a GP over the
     coordinates. Intensities are points per unit of the coordinates' product, such as per square
-    metre. A date counts in days.
+    metre. A date counts in days. Columns that are named longitude and latitude are places on the
+    Earth, and their intensity is per square kilometre.
 
     Args:
         kernel: the GP's, as a value from `gaussure.kernels` or its text. "auto" is a `Matern`
@@ -236,7 +237,10 @@ class GPPointProcess(Estimator):
         return settings.read_request(self.get_params(deep=False) | _IMPLIED)
 
     def _region(self, region: UserData) -> Window | None:
-        return None if region is None else Window.read(region, self._cox.axes, "region")
+        if region is None:
+            return None
+        cox = self._cox
+        return Window.read(region, cox.axes, "region").turn_towards(cox.window)
 
     def _predictions(self, X: UserData, level: float = 0.95) -> dict[str, Array]:
         cox = self._cox

@@ -4,6 +4,7 @@ The shared sample goes through the usual fit. If it is small, minibatches come f
 each process keeps to itself. Every other row then joins the leading GP, in `last_pass`.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,13 +15,14 @@ from gaussure._core.data import Array, Rows
 from gaussure._core.run import Run
 from gaussure._estimators import intake
 from gaussure._estimators.copies import Originals
-from gaussure._estimators.intake import LabelledRows
+from gaussure._estimators.intake import Intake, LabelledRows
 from gaussure._estimators.measures import Measured
 from gaussure._tables.encode.schema import Schema
 from gaussure._tables.read.files import Sheet
 from gaussure._tables.read.samples import FileColumns, Sample
 from gaussure._tables.read.source import Source
 from gaussure.likelihoods._base import Traits
+from gaussure.likelihoods._warps import Warp
 
 # The most that a process keeps to train on.
 FED_ROWS = 1_500_000
@@ -37,6 +39,31 @@ class Stream(NamedTuple):
     columns: FileColumns  # with the notations that the sample showed
     traits: Traits
     originals: Originals | None = None  # the sample's rows, if it has copies beyond chance
+    ends: Array | None = None  # (2, targets): the sample's least and greatest
+    names_scale: bool = False  # whether the user chose that of the targets
+
+    def beside(self, sample: Intake) -> "Stream":
+        """Returns the stream with what it needs to know of its sample."""
+        rows = sample.rows
+        origins = sample.origins
+        return self._replace(
+            originals=None if origins is None else Originals.of(rows.keys.hashes[origins]),
+            ends=np.stack([np.nanmin(rows.y, 0), np.nanmax(rows.y, 0)]),
+            names_scale=sample.request.scale != "auto",
+        )
+
+    def put_on_scales(self, y: Array, warps: Sequence[Warp | None]) -> Array:
+        """Returns the targets, with the sample's nearer end for any that their scales rule out.
+
+        The sample chose a scale and had no such row, so they are about one in its size.
+        """
+        assert self.ends is not None
+        y = y.copy()
+        for values, ends, warp in zip(y.T, self.ends.T, warps, strict=True):
+            if warp is not None and not self.names_scale:
+                is_off = ~warp.holds(torch.from_numpy(values)).numpy()
+                values[is_off] = values[is_off].clip(*ends)
+        return y
 
     def type_sheet(self, schema: Schema, sheet: Sheet) -> Sample:
         """Returns the sheet's rows, as the kinds that the sample showed."""
@@ -60,6 +87,8 @@ class Stream(NamedTuple):
 
     def _read_own_rows(self, schema: Schema, run: Run) -> "_Buffer":
         """Returns this process's part of the rows that are drawn next after the sample's."""
+        assert self.ends is not None
+        lowest, highest = self.ends
         source = self.source
         wanted = min(FED_ROWS, FED_CELLS // schema.width)
         last_share = source.share + wanted * source.processes.size / source.rows
@@ -72,8 +101,9 @@ class Stream(NamedTuple):
             if sample.is_usable.any():
                 measured = Measured(**sample.noise)
                 rows = intake.encode_rows(schema, sample.X, sample.y, measured, self.traits)
-                # Targets may share their minibatches, so a row needs them all.
-                is_fed = ~np.any(np.isnan(rows.y), 1)
+                # Targets may share their minibatches, so a row needs them all. Within the sample's
+                # range they suit any scale that the search may choose.
+                is_fed = np.all((lowest <= rows.y) & (rows.y <= highest), 1)
                 if self.originals:  # A copy would show the network a row that is held out.
                     is_fed &= self.originals.find(rows.keys.hashes) < 0
                 buffer.append(rows.take(is_fed))

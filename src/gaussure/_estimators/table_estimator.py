@@ -19,7 +19,6 @@ from gaussure._core.sampling import Plan
 from gaussure._core.version import __version__
 from gaussure._estimators import fitting, memory, monotonic, summary, update
 from gaussure._estimators.base import Estimator
-from gaussure._estimators.copies import Originals
 from gaussure._estimators.intake import Intake, LabelledRows
 from gaussure._estimators.last_pass import add_other_rows
 from gaussure._estimators.questions import Subject
@@ -50,10 +49,7 @@ class TableEstimator(Estimator):
         """Returns the state of a new fit. `stream` has the other rows, if these are a sample."""
         device = resolve(self.device)
         intake = monotonic.prepare(intake)
-        if stream and intake.origins is not None:
-            stream = stream._replace(
-                originals=Originals.of(intake.rows.keys.hashes[intake.origins])
-            )
+        stream = stream and stream.beside(intake)
         with self._training(processes) as run:
             if checkpoint is not None:
                 run.checkpoint = self._open_checkpoint(checkpoint, intake, processes, stream)

@@ -11,7 +11,7 @@ from gaussure._core.names import find_coordinates
 from gaussure.kernels._base import Binding, Kernel
 from gaussure.kernels._stationary import Matern, Stationary
 
-_RADIUS = 6371.0088  # The mean radius in kilometres, by the IUGG.
+RADIUS = 6371.0088  # The mean radius in kilometres, by the IUGG.
 
 
 class Sphere(Kernel, tag="Sphere"):
@@ -50,7 +50,7 @@ class Sphere(Kernel, tag="Sphere"):
             )
         ring = latitude.cos()
         direction = [ring * longitude.cos(), ring * longitude.sin(), latitude.sin()]
-        return _RADIUS * torch.stack(direction, 1)
+        return RADIUS * torch.stack(direction, 1)
 
     @property
     def _head(self) -> Kernel:

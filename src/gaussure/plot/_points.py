@@ -11,6 +11,7 @@ from gaussure._core.data import Array
 from gaussure._core.errors import GaussureError, positive_number
 from gaussure._estimators.point_process import GPPointProcess
 from gaussure._estimators.points.cox import Cox
+from gaussure._estimators.points.window import Window
 from gaussure.plot import _canvas as canvas
 
 _MOST_DOTS = 5000
@@ -70,7 +71,11 @@ def unit_of(cox: Cox, axes: list[int]) -> str:
     """What an intensity over these axes is counted in."""
     plain = [cox.axes.names[j] for j in axes if j not in cox.axes.dates]
     sizes = [[], [f"unit of {''.join(plain)}"], ["unit area"], ["unit volume"]]
-    units = sizes[len(plain)] + ["day"] * (len(axes) - len(plain))
+    units = sizes[len(plain)]
+    if cox.axes.degrees and {*cox.axes.degrees} <= {*axes}:
+        others = {*plain} - {cox.axes.names[j] for j in cox.axes.degrees}
+        units = ["km²", *(f"unit of {name}" for name in others)]
+    units += ["day"] * (len(axes) - len(plain))
     return "points per " + " per ".join(units)
 
 
@@ -124,7 +129,7 @@ def _map(cox: Cox, X: Array, ax: Axes) -> None:
         mesh.set_clip_path(ax.add_patch(edge))
     east, north = (axes.for_display(j, X[:, j]) for j in plane)
     ax.scatter(east, north, color=canvas.ALERT, linewidths=0, s=np.clip(1500 / (len(X) + 1), 1, 8))
-    ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]], aspect="equal" if to_scale else "auto")
+    ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]], aspect=_aspect(window, plane) if to_scale else "auto")
     canvas.label(ax.xaxis, axes.names[first], x)
     canvas.label(ax.yaxis, axes.names[first + 1], y)
     if np.abs(window.low[first]) > 10 * across and first not in axes.dates:
@@ -132,3 +137,12 @@ def _map(cox: Cox, X: Array, ax: Axes) -> None:
     bar = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
     bar.ax.yaxis.set_major_formatter(ticker.FormatStrFormatter("%.3g"))
     canvas.label(bar.ax.yaxis, unit_of(cox, plane))
+
+
+def _aspect(window: Window, plane: list[int]) -> float:
+    """The length of a unit up over that of one across. Meridians draw together at the poles."""
+    if window.degrees is None or {*window.degrees} != {*plane}:
+        return 1.0
+    north = window.degrees[1]
+    shrinkage = float(np.cos(np.radians(window.middle[north])))
+    return 1 / shrinkage if north == plane[1] else shrinkage

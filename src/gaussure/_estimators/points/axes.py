@@ -15,6 +15,8 @@ from gaussure._core.values import Value
 from gaussure._tables.encode.arrays import UserData, read_inputs, to_arrow
 from gaussure._tables.encode.columns import Column, Number
 from gaussure._tables.encode.dates import Date
+from gaussure._tables.encode.globe import TURN, Longitude, are_degrees, shortest_arc
+from gaussure._tables.encode.roles import find_degrees
 from gaussure._tables.read import calendar
 from gaussure._tables.read.kinds import parse_columns, type_columns
 from gaussure._tables.read.origin import Notation, Origin
@@ -59,6 +61,40 @@ class Coordinates(Value):
     def dates(self) -> tuple[int, ...]:
         """The axes that are dates."""
         return tuple(j for j, column in enumerate(self.columns) if isinstance(column, Date))
+
+    @property
+    def degrees(self) -> tuple[int, int] | None:
+        """The axes of the longitude and the latitude, if the points lie on the Earth."""
+        is_on_earth = any(isinstance(column, Longitude) for column in self.columns)
+        return find_degrees(self.columns)[0] if is_on_earth else None
+
+    def find_earth(self, points: Array) -> Self:
+        """Returns the coordinates with a `Longitude`, if their names and these values show one.
+
+        Points within half a turn stay together, even across the date line.
+        """
+        for east, north in find_degrees(self.columns):
+            longitudes = points[:, east]
+            if are_degrees(longitudes, np.abs(points[:, north]).max()):
+                start, span = shortest_arc(longitudes)
+                highest = longitudes.max()
+                middle = highest - np.ptp(longitudes) / 2
+                if span < TURN / 2:
+                    middle = start + span / 2 + TURN * round((highest - start - span / 2) / TURN)
+                return self.with_middle(east, middle)
+        return self
+
+    def with_middle(self, axis: int, middle: float) -> Self:
+        """Returns the coordinates that count that axis' longitudes within half a turn of this."""
+        columns = list(self.columns)
+        columns[axis] = Longitude(self.names[axis], middle=float(middle))
+        return self._with(columns=tuple(columns))
+
+    @property
+    def as_written(self) -> Self:
+        """The same coordinates, in which a longitude keeps its number."""
+        columns = (Number(c.name) if isinstance(c, Longitude) else c for c in self.columns)
+        return self._with(columns=tuple(columns))
 
     @property
     def metadata(self) -> ColumnMetadata:

@@ -39,6 +39,10 @@ class Domain(Value, tag="Domain"):
     def window(self) -> Window:
         return self.mesh.window
 
+    @property
+    def mean_intensity(self) -> float:
+        return self.points / float(self.mesh.pieces(self.mesh.cuts).volume.sum())
+
 
 class Design(Domain):
     """A domain with its coordinates, which turns places into a model's rows.
@@ -155,7 +159,8 @@ class Cox(Design):
         pieces = self._pieces(region)
         factors = self._draw_factors(pieces, random)
         sides = pieces.high - pieces.low
-        means = self.intensity(pieces.X) * factors[pieces.cell] * (sides * window.extent).prod(1)
+        volumes = window.measure(pieces.low, pieces.high)
+        means = self.intensity(pieces.X) * factors[pieces.cell] * volumes
         if not means.sum() <= _MOST_POINTS:
             raise GaussureError(
                 f"That is about {means.sum():.2g} points; ask for a smaller region."
@@ -212,7 +217,7 @@ class Cox(Design):
     def compare_with_uniform(self, points: Array) -> dict[str, float]:
         """Returns a pattern's score, beside that of an even intensity with the same total."""
         score = self.log_likelihood(points)
-        uniform = len(points) * math.log(self.points / self.window.volume) - self.points
+        uniform = len(points) * math.log(self.mean_intensity) - self.points
         count, count_std = self.count(None)
         return {
             "log_likelihood": score,

@@ -1,8 +1,9 @@
 """The fit of a Cox process, as Poisson counts in cells whose volumes are their exposures."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ from gaussure._estimators.points.covariates import Covariate, evaluate_covariate
 from gaussure._estimators.points.cox import Cox, Design
 from gaussure._estimators.points.mesh import Mesh
 from gaussure._estimators.points.ties import spread_ties
-from gaussure._estimators.points.window import Window
+from gaussure._estimators.points.window import DEGREE, Window
 from gaussure._inference import averaging
 from gaussure._inference.fit import finish, train
 from gaussure._inference.settings import Request
@@ -30,7 +31,8 @@ from gaussure._inference.state import Fit
 from gaussure._models.gp import GP
 from gaussure._models.model import Model
 from gaussure._tables.encode.arrays import UserData
-from gaussure.kernels import RBF, Kernel, Linear, Matern
+from gaussure.kernels import RBF, Kernel, Linear, Matern, Sphere
+from gaussure.kernels._combination import Product
 from gaussure.kernels._effects import WithEffects
 from gaussure.likelihoods import Poisson
 from gaussure.methods import Basis, Exact, Mercer
@@ -61,8 +63,14 @@ class Pattern(NamedTuple):
     def read(cls, points: UserData, window: UserData, covariates: UserData) -> Self:
         """Returns the arguments of `GPPointProcess.fit`, checked and as numbers."""
         axes = Coordinates.of(points)
+        axes = axes.find_earth(axes.read(points))
+        observed = (
+            Window.around(axes.read(points), axes) if window is None else Window.read(window, axes)
+        )
+        if axes.degrees:
+            east, _ = axes.degrees
+            axes = axes.with_middle(east, observed.middle[east])
         X = axes.read(points)
-        observed = Window.around(X) if window is None else Window.read(window, axes)
         observed.check(X, axes)
         return cls(axes, X, observed, read_covariates(covariates, axes))
 
@@ -90,7 +98,7 @@ def fit_cox_process(
 
     lengths = window.extent
     if has_pilot:
-        lengths = _field_of(at_start(fit.prior)).lengthscale.cpu().numpy()
+        lengths = _read_field(at_start(fit.prior), window).lengths.cpu().numpy()
         size = cells or _count_cells(method, len(points), window.volume / (lengths / 2).prod())
     if size > len(mesh):
         mesh, cell = Mesh.of(window, points, size, lengths)
@@ -167,7 +175,7 @@ def _count_points(design: Design, cell: Positions) -> Rows:
 class _Hyperprior:
     """A weak one for the kernel of "auto", since few points say little of it."""
 
-    extent: Array  # of the window
+    window: Window
     finest: float  # the product of the length scales, below which no mesh could follow the field
     points: int
 
@@ -175,26 +183,39 @@ class _Hyperprior:
     def of(cls, design: Design, cells: int) -> Self:
         window = design.window
         finest = window.volume / max(cells, _MOST_CELLS) / 2 ** len(window.extent)
-        return cls(window.extent, finest, design.points)
+        return cls(window, finest, design.points)
 
     def __call__(self, prior: Prior) -> Tensor:
         """Returns its log density, which favours length scales near a fifth of the window."""
-        field = _field_of(prior)
-        logs = (field.lengthscale / field.lengthscale.new_tensor(self.extent / 5)).log()
+        field = _read_field(prior, self.window)
+        logs = (field.lengths / field.lengths.new_tensor(self.window.extent / 5)).log()
         size = logs.mean() / 1.5
         shape = (logs - logs.mean()) / 0.5
         # Points at one place gain a nat each for every step down, which this has to outweigh.
-        shortfall = (math.log(self.finest) - field.lengthscale.log().sum()).clamp_min(0)
+        shortfall = (math.log(self.finest) - field.lengths.log().sum()).clamp_min(0)
         shortfall = shortfall * math.sqrt(100 + 4 * self.points)
         squares = size**2 + shortfall**2 + (field.variance.log() / 3) ** 2
         return -squares / 2 - (shape @ shape).log1p()
 
 
-def _field_of(prior: Prior) -> Matern | RBF:
-    """Returns the kernel that "auto" gave the field."""
+class _Field(NamedTuple):
+    variance: Tensor
+    lengths: Tensor  # along each axis, in its own units
+
+
+def _read_field(prior: Prior, window: Window) -> _Field:
+    """Returns the hyperparameters of the kernel that "auto" gave the field."""
     assert isinstance(prior.kernel, WithEffects)
-    assert isinstance(prior.kernel.field, Matern | RBF)
-    return prior.kernel.field
+    field = prior.kernel.field
+    first, *others = cast(Sequence[Matern], field.parts if isinstance(field, Product) else [field])
+    if window.is_flat:
+        return _Field(first.variance, first.lengthscale)
+    assert window.degrees is not None
+    lengths = [
+        first.lengthscale / DEGREE if axis in window.degrees else others[0].lengthscale
+        for axis in range(len(window.extent))
+    ]
+    return _Field(first.variance, torch.cat([length.view(1) for length in lengths]))
 
 
 def _train_best_kernel(
@@ -206,7 +227,7 @@ def _train_best_kernel(
     run: Run,
 ) -> Fit:
     """Returns the trained fit of the kernel with the highest evidence."""
-    fields = _list_fields(request.kernel, method)
+    fields = _list_fields(request.kernel, method, design.window)
     if not request.options.optimize:
         fields = fields[:1]
     options = request.options._replace(hyperprior=hyperprior)
@@ -219,17 +240,28 @@ def _train_best_kernel(
     return select(candidates, EVIDENCE, run)[0].fits[0]
 
 
-def _list_fields(given: Kernel | None, method: Method) -> list[Kernel]:
+def _list_fields(given: Kernel | None, method: Method, window: Window) -> list[Kernel]:
     """Returns the kernels to try for the field, the usual one first."""
     if given is not None:
         return [given]
     if isinstance(method, Mercer):
-        return [RBF(variance=_SPREAD)]
+        return [_over(window, RBF(variance=_SPREAD))]
     if isinstance(method, Basis):
         return [Linear()]
     # A basis of few functions cannot follow a rough field.
     orders = (1.5, 0.5, 2.5) if isinstance(method, Exact) else (2.5,)
-    return [Matern(nu, variance=_SPREAD) for nu in orders]
+    return [_over(window, Matern(nu, variance=_SPREAD)) for nu in orders]
+
+
+def _over(window: Window, kernel: Matern | RBF) -> Kernel:
+    """Returns the kernel, on the sphere if the window is too much of the Earth to be flat."""
+    if window.is_flat:
+        return kernel
+    assert window.degrees is not None
+    field: Kernel = Sphere(kernel, columns=list(window.degrees))
+    for axis in {*range(len(window.extent))} - {*window.degrees}:
+        field *= replace(kernel, variance=Fixed(1), columns=axis)
+    return field
 
 
 # The posterior.

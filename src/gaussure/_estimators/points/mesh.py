@@ -67,7 +67,7 @@ class Mesh(Value, tag="Mesh"):
         sides = (cell_high - cell_low)[cell] / cuts
         low = cell_low[cell] + sides * np.tile(steps, (len(self), 1))
         high = low + sides
-        volume = window.share(low, high) * (sides * window.extent).prod(1)
+        volume = window.share(low, high) * window.measure(low, high)
         is_inside = volume > 0
         centres = (low + sides / 2)[is_inside]
         return Pieces(

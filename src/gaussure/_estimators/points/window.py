@@ -1,5 +1,6 @@
 """Where points were looked for: a box, two of whose axes a polygon may cut down."""
 
+import math
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,10 @@ from gaussure._core.errors import GaussureError, brief, counted
 from gaussure._core.values import Value
 from gaussure._estimators.points.axes import Coordinates, as_table
 from gaussure._tables.encode.arrays import UserData
+from gaussure._tables.encode.globe import POLE, TURN, is_flat
+from gaussure.kernels._sphere import RADIUS
 
+DEGREE = math.radians(RADIUS)  # in kilometres along a meridian
 _SLACK = 1e-7  # of the window's width, so that rounding puts no point outside
 _POINTS_AT_ONCE = 1000  # that are moved onto the window, so that a wrong one is refused early
 _FORMS = {
@@ -29,6 +33,7 @@ class Window(Value, tag="Window"):
     ends: Tensor  # (2, d)
     outline: Tensor | None = None  # (k, 2), the polygon's corners in unit coordinates
     first: int = 0  # the first of the outline's two axes
+    degrees: tuple[int, int] | None = None  # as `Coordinates` has them
 
     @classmethod
     def read(cls, given: UserData, axes: Coordinates, what: str = "window") -> Self:
@@ -56,17 +61,21 @@ class Window(Value, tag="Window"):
                 ends[:, axis] = _read_interval(part, axes, axis)
                 axis += 1
             else:
-                ends[:, axis : axis + 2], outline = _read_outline(part, axes, axis)
+                ends[:, axis : axis + 2], outline = _read_outline(part, axes.as_written, axis)
                 first = axis
                 axis += 2
-        return cls(torch.from_numpy(ends), outline, first)
+        if axes.degrees:
+            longitudes, latitudes = ends.T[list(axes.degrees)]
+            if np.ptp(longitudes) > TURN or np.abs(latitudes).max() > POLE:
+                raise GaussureError("it may span 360° of longitude, and latitudes up to ±90°.")
+        return cls(torch.from_numpy(ends), outline, first, axes.degrees)
 
     @classmethod
-    def around(cls, points: Array) -> Self:
+    def around(cls, points: Array, axes: Coordinates) -> Self:
         """Returns the smallest box that holds the points."""
         if not np.ptp(points, axis=0).all():
             raise GaussureError("The points span no box; give the window that they were seen in.")
-        return cls(torch.from_numpy(np.stack([points.min(0), points.max(0)])))
+        return cls(torch.from_numpy(np.stack([points.min(0), points.max(0)])), degrees=axes.degrees)
 
     @property
     def low(self) -> Array:
@@ -89,7 +98,40 @@ class Window(Value, tag="Window"):
         return slice(self.first, self.first + 2)
 
     @property
+    def middle(self) -> Array:
+        """The box's centre."""
+        return self.low + self.extent / 2
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether a length scale along each axis can describe its distances."""
+        if self.degrees is None:
+            return True
+        east, north = self.degrees
+        return is_flat(self.extent[east], float(self.ends[:, north].abs().max()))
+
+    def turn_towards(self, other: "Window") -> Self:
+        """Returns the same part of the Earth, with longitudes that are counted as the other's."""
+        if self.degrees is None:
+            return self
+        east, _ = self.degrees
+        ends = self.ends.clone()
+        ends[:, east] += TURN * round((other.middle - self.middle)[east] / TURN)
+        return self._with(ends=ends)
+
+    def measure(self, low: Array, high: Array) -> Array:
+        """Returns the volume of each box from its unit corners. On the Earth, areas are in km²."""
+        sides = (high - low) * self.extent
+        if self.degrees is not None:
+            east, north = self.degrees
+            bottom, top = (np.radians(self.from_unit(corner)[:, north]) for corner in (low, high))
+            sides[:, east] *= DEGREE
+            sides[:, north] = RADIUS * (np.sin(top) - np.sin(bottom))
+        return sides.prod(1)
+
+    @property
     def volume(self) -> float:
+        """In the units of the coordinates, even if those are degrees."""
         share = 1.0 if self.outline is None else self._polygon().area
         return float(self.extent.prod()) * share
 
@@ -186,7 +228,9 @@ def _is_outline(given: UserData) -> bool:
 
 def _read_interval(pair: UserData, axes: Coordinates, axis: int) -> tuple[float, float]:
     # One at a time, as they may be written in different ways.
-    low, high = (_read_end(end, axes, axis) for end in pair)
+    low, high = (_read_end(end, axes.as_written, axis) for end in pair)
+    if axes.degrees and axis == axes.degrees[0] and high < low - TURN / 2:
+        high += TURN  # It crosses the date line.
     if not low < high:
         name = brief(axes.names[axis])
         raise GaussureError(f"{name} must run from low to high, not {brief(tuple(pair))}.")

@@ -41,6 +41,11 @@ class Outputs:
         """The places of the targets that have kernels of their own."""
         return range(len(self.fits))
 
+    @property
+    def can_leave_out(self) -> bool:
+        """Whether `left_out` rids a prediction of all that its row taught."""
+        return not any(self.fits[place].has_networks for place in self.fitted_places)
+
     def map_models(self, change: Callable[[Model], Model]) -> Fits:
         """Returns the fits with a change to each model that was fitted."""
         return tuple(map(change, self.fits))
@@ -87,10 +92,15 @@ def stack_draws(by_model: Sequence[Draws]) -> Draws:
 
 
 def _leave_out(model: Model, rows: Rows) -> Distribution:
+    present = drop_missing_targets(rows)
+    of_present = model.left_out(present, Observed.of(each(present.labels(), Tensor.cpu)))
+    return add_missing_rows(of_present, model, rows)
+
+
+def add_missing_rows(of_present: Distribution, model: Model, rows: Rows) -> Distribution:
     """A row that lacks this target is left out already, so it gets its ordinary prediction."""
     is_missing = rows.stored.y.isnan()
-    present = drop_missing_targets(rows)
-    parts = [model.left_out(present, Observed.of(each(present.labels(), Tensor.cpu)))]
+    parts = [of_present]
     if is_missing.any():
         missing = each(rows.stored.take(is_missing), Tensor.cpu)
         parts.append(model.predict(missing.X.numpy(), Observed.of(missing)))

@@ -10,8 +10,8 @@ from gaussure._core.errors import GaussureError, brief
 from gaussure._tables.encode.columns import Column, Number
 from gaussure._tables.encode.roles import find_degrees
 
-_TURN = 360  # degrees
-_POLE = 90
+TURN = 360  # degrees
+POLE = 90
 _FLAT = 120  # degrees of longitude that a region may span and still be taken as flat
 _POLAR = 85  # Past this latitude, meridians meet.
 
@@ -23,7 +23,7 @@ class Longitude(Number, tag="Longitude"):
 
     def encode(self, cells: pa.ChunkedArray) -> Array:
         degrees = super().encode(cells)
-        return degrees - _TURN * np.round((degrees - self.middle) / _TURN)
+        return degrees - TURN * np.round((degrees - self.middle) / TURN)
 
 
 class Globe(Column, tag="Globe"):
@@ -63,21 +63,31 @@ def with_places(columns: Sequence[Column], table: pa.Table) -> list[Column]:
         latitude = columns[north].name
         longitudes = table[longitude].drop_null().to_numpy()
         farthest = np.abs(table[latitude].drop_null().to_numpy()).max()
-        if farthest > _POLE or longitudes.min() < -_TURN / 2 or longitudes.max() > _TURN:
+        if not are_degrees(longitudes, farthest):
             continue
-        start, span = _shortest_arc(longitudes)
-        if span > _FLAT or farthest > _POLAR:
+        start, span = shortest_arc(longitudes)
+        if not is_flat(span, farthest):
             encoders[east] = Globe(longitude, latitude=latitude)
             encoders[north] = Globe(latitude, latitude=latitude)
         else:
             middle = start + span / 2
-            turns = round((middle - longitudes[0]) / _TURN)  # The first row keeps its number.
-            encoders[east] = Longitude(longitude, middle=middle - _TURN * turns)
+            turns = round((middle - longitudes[0]) / TURN)  # The first row keeps its number.
+            encoders[east] = Longitude(longitude, middle=middle - TURN * turns)
     return encoders
 
 
-def _shortest_arc(longitudes: Array) -> tuple[float, float]:
+def are_degrees(longitudes: Array, farthest: float) -> bool:
+    """Whether these can be longitudes, of places that lie at most so far from the equator."""
+    return bool(farthest <= POLE and longitudes.min() >= -TURN / 2 and longitudes.max() <= TURN)
+
+
+def is_flat(span: float, farthest: float) -> bool:
+    """Whether a region of so many degrees of longitude may be taken for a plane."""
+    return bool(span <= _FLAT and farthest <= _POLAR)
+
+
+def shortest_arc(longitudes: Array) -> tuple[float, float]:
     """Returns the western end and the length of the shortest arc that holds all the longitudes."""
-    around = np.unique(longitudes % _TURN)
-    gaps = np.diff(around, append=around[0] + _TURN)
-    return around[(gaps.argmax() + 1) % len(around)], _TURN - gaps.max()
+    around = np.unique(longitudes % TURN)
+    gaps = np.diff(around, append=around[0] + TURN)
+    return around[(gaps.argmax() + 1) % len(around)], TURN - gaps.max()

@@ -123,7 +123,7 @@ def _model(gp: GPPointProcess) -> Section:
         "to place or over time. A Gaussian process learns that rate from the pattern, along with "
         "how quickly it changes, and says how sure it is."
     )
-    rate = words.number(cox.points / cox.window.volume)
+    rate = words.number(cox.mean_intensity)
     unit = plots.unit_of(cox, [*range(len(cox.lengths))])
     facts = [
         ("Fitted to", f"{counted(cox.points, 'point')}, counted in {len(cox.mesh):,} cells."),
