@@ -85,7 +85,7 @@ def train(fit: Fit, run: Run) -> Fit:
 
 
 def _choose_start(fit: Fit, prior: Prior, sites: Rows, run: Run) -> Prior:
-    if fit.spec.search.rough and isinstance(fit.method, Exact) and has_useful_part(sites):
+    if fit.spec.search.rough and isinstance(fit.method, Exact) and has_useful_part(prior, sites):
         return start_on_part(prior, sites, run, fit.spec.seed)
     _, columns = prior.without_effects(sites)
     return choose_start(_goal(fit, prior, sites), prior, lengths_to_try(columns), run)

@@ -87,9 +87,14 @@ def maximise_evidence(
 # Where to start.
 
 
-def has_useful_part(rows: Rows) -> bool:
-    """Whether a part of the rows shows their scales. In one column it would hide cycles."""
-    return _PART * len(rows) >= _FEWEST_PART_ROWS and rows.columns > 1
+def has_useful_part(prior: Prior, rows: Rows) -> bool:
+    """Whether a part of the rows shows their scales.
+
+    It would hide the finer of two scales, and in one column it would hide cycles.
+    """
+    field, _ = prior.without_effects(rows.outputs()[0])
+    scales = sum(parameter.role == "length" for parameter in parameters_of(field))
+    return _PART * len(rows) >= _FEWEST_PART_ROWS and rows.columns > 1 and scales <= 1
 
 
 def start_on_part(prior: Prior, rows: Rows, run: Run, seed: int) -> Prior:

@@ -94,7 +94,7 @@ def _train_kernel(fit: Fit, run: Run) -> Fit:
     traits = fit.method._traits
     is_free = any_free(prior)
     if is_free and traits.warm_start and fit.is_untrained:
-        if fit.spec.search.rough and has_useful_part(sites):
+        if fit.spec.search.rough and has_useful_part(prior, sites):
             prior = start_on_part(prior, sites, run, fit.spec.seed)
         else:
             prior = warm_start(prior, fit.method, sites, run, fit.spec.seed)
