@@ -37,7 +37,7 @@ def axes(state: State) -> tuple[Date, list[Column]]:
         raise GaussureError(
             f"A forecast needs a model with one column of dates, and this one reads "
             f"{brief([column.name for column in used])}; give future rows to predict, or fit with "
-            "the type date for one column."
+            "the type date for one column, into which any year and month are joined as 2015-07."
         )
     return dates[0], find_keys(used, state.schema.descriptions)
 

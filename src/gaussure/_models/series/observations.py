@@ -146,7 +146,7 @@ class BySeries(Observation, tag="BySeries"):
     @constant
     def _rate_knees(self) -> Array:
         knees = NO_KNEE if self.rate_knees is None else self.rate_knees.numpy(force=True)[:, None]
-        return knees * (self._dispersions > 0)
+        return np.where(self._dispersions > 0, knees, 0.0)
 
     @constant
     def _kinds(self) -> tuple[Array, Positions]:
