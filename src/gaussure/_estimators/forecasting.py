@@ -37,7 +37,7 @@ def axes(state: State) -> tuple[Date, list[Column]]:
         raise GaussureError(
             f"A forecast needs a model with one column of dates, and this one reads "
             f"{brief([column.name for column in used])}; give future rows to predict, or fit with "
-            "the type date for one column, into which any year and month are joined as 2015-07."
+            "the type date for one column, or the type series for the labels of several series."
         )
     return dates[0], find_keys(used, state.schema.descriptions)
 
@@ -146,7 +146,7 @@ def _read_columns(schema: Schema, future: UserData, names: list[str]) -> pa.Tabl
     """Returns these columns of the user's table, each typed as it was for the fit."""
     kinds = {column.name: column.kind for column in schema.used_columns if column.name in names}
     kinds |= {name: "number" for name in names if name not in kinds}  # measures
-    table = read_inputs(future, list(kinds)).table()
+    table = read_inputs(future, [*kinds, *schema.date_parts_among(column_names(future))]).table()
     return type_columns(table, kinds, Origin(notations=schema.notations_by_name))
 
 

@@ -8,10 +8,11 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from gaussure._auto.freedom import left_open
 from gaussure._auto.groups import keeps_copies
 from gaussure._core.data import Array, Data, Mask, Positions, Rows, UnitsOfRows, as_tensor
 from gaussure._core.errors import GaussureError, brief
-from gaussure._estimators import absent, censoring, copies, design, grouping
+from gaussure._estimators import absent, calendars, censoring, copies, design, grouping
 from gaussure._estimators.measures import Measured
 from gaussure._estimators.sketch import RowKeys
 from gaussure._estimators.state import State
@@ -187,6 +188,23 @@ def read_fit_rows(
     inputs = read_inputs(X)
     if groups is not None and request.table.absent == "zero":
         raise GaussureError("A date with no row has no group; give groups or absent, not both.")
+    may_be_series = groups is None and left_open(request).series
+    if may_be_series and (dated := calendars.join_dates(inputs, column_types)):
+        intake = _fill_and_encode(dated.inputs, y, measured, dated.column_types, request, groups)
+        if intake.request.table.series is not None:
+            return intake._replace(schema=dated.record_in(intake.schema))
+    return _fill_and_encode(inputs, y, measured, column_types, request, groups)
+
+
+def _fill_and_encode(
+    inputs: Inputs,
+    y: UserData,
+    measured: Measured,
+    column_types: UserData,
+    request: Request,
+    groups: UserData,
+) -> Intake:
+    """Returns the intake of the rows, with a zero for any date whose absence means that."""
     filled = absent.fill_fit(request, inputs, y, measured, column_types) if groups is None else None
     if filled is None:
         return _encode_fit_rows(inputs, y, measured, column_types, request, groups)

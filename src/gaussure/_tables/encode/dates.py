@@ -15,6 +15,7 @@ from gaussure._tables.encode.columns import Column
 from gaussure._tables.encode.marks import Marks
 from gaussure._tables.read import calendar
 from gaussure._tables.read.calendar import Times
+from gaussure._tables.read.origin import DateParts
 from gaussure._tables.read.pace import Pace
 
 _HORIZON = 7000 * YEAR  # in days since 1970; Python's dates end in the year 9999
@@ -33,6 +34,7 @@ class Date(Column, tag="Date"):
     regular: bool = False  # whether the rows of a series come at its pace
     recent: Tensor | None = None  # the latest dates of each labelled series, after its codes
     marks: Marks | None = None  # which a dated series has in place of flags for `holidays`
+    parts: DateParts = ()  # if the user's column holds only years
     kind = "date"
 
     @classmethod

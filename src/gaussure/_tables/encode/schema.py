@@ -6,7 +6,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -28,6 +28,7 @@ from gaussure._tables.encode.groups import row_codes
 from gaussure._tables.encode.ledger import Ledger
 from gaussure._tables.encode.lookup import Lookup
 from gaussure._tables.encode.roles import assign_roles
+from gaussure._tables.read.date_parts import find_other_parts
 from gaussure._tables.read.kinds import type_columns
 from gaussure._tables.read.origin import Notation, Origin
 
@@ -142,7 +143,7 @@ class Schema(WithConstants, tag="Schema"):
 
     @property
     def notations_by_name(self) -> dict[str, Notation]:
-        """The notation of each column and target. A category's knows its levels."""
+        """The notation of each column and target. A category's has levels, and a date's parts."""
         notations = {column.name: Notation(column.name) for column in self.columns}
         notations |= {notation.name: notation for notation in self.notations}
         for column in self.columns:
@@ -150,7 +151,18 @@ class Schema(WithConstants, tag="Schema"):
                 notations[column.name] = notations[column.name].with_labels(
                     column.levels + column.late
                 )
+            if isinstance(column, Date):
+                notations[column.name] = notations[column.name]._with(parts=column.parts)
         return notations
+
+    def date_parts_among(self, given: Sequence[str]) -> list[str]:
+        """Returns the columns that are read only as parts of a date, among the names `given`."""
+        dates = (column for column in self.columns if isinstance(column, Date))
+        return [name for date in dates for name in find_other_parts(date.parts, given)]
+
+    @property
+    def _joins_dates(self) -> bool:
+        return any(isinstance(column, Date) and column.parts for column in self.encoders or ())
 
     @property
     def is_plain(self) -> bool:
@@ -209,6 +221,8 @@ class Schema(WithConstants, tag="Schema"):
     def _lookup(self) -> Lookup | None:
         """None unless the columns go by their names, and a row holds all that it is encoded by."""
         if not self.names or self.numbered or self.optional or self.descriptions:
+            return None
+        if self._joins_dates:
             return None
         return Lookup(self.used_columns, self.notations_by_name)
 
@@ -312,8 +326,9 @@ class Schema(WithConstants, tag="Schema"):
     def _wanted_names(self, X: UserData) -> tuple[str, ...] | None:
         """Returns the names that a table must have, or None if columns go by position."""
         if self.names and self.encoders:
-            given = column_names(X) if self.optional else ()
-            return tuple(column.name for column in self.needed_columns(given))
+            given = column_names(X) if self.optional or self._joins_dates else ()
+            needed = [column.name for column in self.needed_columns(given)]
+            return (*needed, *self.date_parts_among(given))
         return self.names
 
     def _type_columns(self, inputs: Inputs) -> pa.Table:

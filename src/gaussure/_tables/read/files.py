@@ -13,6 +13,7 @@ from gaussure._core.data import Mask
 from gaussure._core.errors import GaussureError, brief, counted, one_of
 from gaussure._core.names import find_columns, fold
 from gaussure._tables.read import dates, layout, storage, totals
+from gaussure._tables.read.date_parts import find_other_parts
 from gaussure._tables.read.formats import name_of_path, read_pieces
 from gaussure._tables.read.kinds import Kinds, parse_columns
 from gaussure._tables.read.origin import Notation, Origin, Piece, Reading
@@ -105,6 +106,8 @@ class Sheet(NamedTuple):
     ) -> tuple[pa.Table, tuple[Notation, ...]]:
         """Returns the typed table and its notations, given those that a model was `fitted` with."""
         names = [name for name, kind in kinds.items() if kind != "ignore"]
+        for name in fitted.keys() & names:
+            names += find_other_parts(fitted[name].parts, self.names)
         with_hints = Sheet([*self.pieces, *self.hints], self.reading)
         saved = pa.table(with_hints._columns(names), names)
         table, notations = parse_columns(saved, kinds, with_hints.origin._replace(notations=fitted))

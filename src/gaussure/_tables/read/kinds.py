@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussure._core.errors import GaussureError, brief, one_of
-from gaussure._tables.read import booleans, codes, dates, numbers, spelling, storage
+from gaussure._tables.read import booleans, codes, date_parts, dates, numbers, spelling, storage
 from gaussure._tables.read.headings import names_a_key
 from gaussure._tables.read.marks import Marks, find_marks
 from gaussure._tables.read.origin import Notation, Origin, RawColumn
@@ -75,10 +75,25 @@ def _decide_kinds(table: pa.Table, kinds: Kinds, origin: Origin) -> list[tuple[R
             continue
         field = schema.field(name)
         column = _raw_column(field, table.column(name), origin)
+        if column.notation.parts and _infer_kind(column) == "number":
+            column = column._replace(cells=_join_date(table, column))
         if kind == "text" or (not kind and _holds_labels(field)):
             kind = "category"  # Free text is read as labels are.
         columns.append((column, kind or _infer_kind(column)))
     return columns
+
+
+def _join_date(table: pa.Table, years: RawColumn) -> pa.ChunkedArray:
+    """Returns the times of rows whose other parts, such as the month, are in their own columns."""
+    parts = {}
+    for unit, name in years.notation.parts:
+        if name not in table.column_names:
+            raise GaussureError(
+                f"The dates need the column {brief(name)} beside {brief(years.name)}; add it, or "
+                f"give whole dates in {brief(years.name)}."
+            )
+        parts[unit] = _raw_column(table.schema.field(name), table.column(name), years.origin)
+    return date_parts.join_parts(parts)
 
 
 def _raw_column(field: pa.Field, cells: pa.ChunkedArray, origin: Origin) -> RawColumn:

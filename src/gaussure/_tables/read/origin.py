@@ -14,6 +14,8 @@ from gaussure._tables.read.text import find_first, is_text
 
 _MOST_NOTES = 10
 
+DateParts = tuple[tuple[str, str], ...]  # each unit of a date, such as "month", and its column
+
 
 class Reading(NamedTuple):
     """The flags that settle what a file leaves open."""
@@ -43,6 +45,7 @@ class Notation(Value, tag="Notation"):
     first_year: int = 1969  # of the hundred in which a two-digit year lies
     verbatim: bool = False  # whether labels keep their spelling, so that 007 is not 7
     labels: tuple[str, ...] = ()  # A fit lists only those that look missing, such as NA.
+    parts: DateParts = ()  # if it holds only the years of its dates
 
     def with_labels(self, labels: Iterable[str]) -> Self:
         """Returns a notation that also knows these labels, such as a model's levels."""
