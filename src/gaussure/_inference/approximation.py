@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gaussure._core.data import Data, Marginals, Rows, join, stacked
 from gaussure._core.errors import warn
-from gaussure._core.parameters import any_free, at_start, moved_to, parameters_of
+from gaussure._core.parameters import any_free, at_start, moved_to, parameter, parameters_of
 from gaussure._core.run import Run
 from gaussure._inference import minibatches
 from gaussure._inference.hyperparameters import (
@@ -63,7 +63,10 @@ def train(fit: Fit, run: Run) -> Fit:
     if not any_free((prior, fit.likelihood)):
         return fit._with(prior=prior)
     if fit.method._traits.collapsed and fit.is_untrained:
-        prior = _choose_start(fit, prior, sites, run)
+        if _has_unknown_noise(fit):
+            prior, sites = _start_with_noise(fit, prior, sites, run)
+        else:
+            prior = _choose_start(fit, prior, sites, run)
 
     turns = _turn_count(fit)
     score = -math.inf
@@ -89,6 +92,26 @@ def _choose_start(fit: Fit, prior: Prior, sites: Rows, run: Run) -> Prior:
         return start_on_part(prior, sites, run, fit.spec.seed)
     _, columns = prior.without_effects(sites)
     return choose_start(_goal(fit, prior, sites), prior, lengths_to_try(columns), run)
+
+
+def _has_unknown_noise(fit: Fit) -> bool:
+    """Whether the sites hold a noise in y's units, whose size is only a guess so far."""
+    is_guessed = any(own.free and own.guessed for own in parameters_of(fit.likelihood))
+    return is_guessed and not fit.likelihood._traits.linked
+
+
+def _start_with_noise(fit: Fit, prior: Prior, sites: Rows, run: Run) -> tuple[Prior, Rows]:
+    """Returns the prior after a turn in which more noise competes with it, and sites with that.
+
+    Beside too little noise a kernel turns rough to explain the scatter, and later turns keep it so.
+    """
+    labels = sites.labels()
+    weighted = labels._replace(weight=fit.problem(fit.training_places).data.weight)
+    rows = sites.relabelled(weighted)
+    noisy = prior._with(variance=parameter(None, "noise", fit.start.scales, None))
+    noisy = _step_hyperparameters(fit, _choose_start(fit, noisy, rows, run), rows, run)
+    labels = labels._replace(noise=weighted.total_noise(noisy.variance.start))
+    return noisy._with(variance=prior.variance), sites.relabelled(labels)
 
 
 def _turn_count(fit: Fit) -> int:
