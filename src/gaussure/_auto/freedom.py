@@ -17,7 +17,7 @@ class Freedom(NamedTuple):
     noise: bool  # a heavy or a varying one, or that of a stack
     scale: bool  # the log or the logit of the target
     lifetimes: bool  # the scale and the likelihood of a target with censored rows
-    limits: bool  # a hurdle or censoring, where the target piles up
+    limits: bool  # a hurdle or censoring where the target piles up, and a floor at zero
     coupling: bool  # one model of several targets
     components: bool  # models of the principal components of many targets
     spatial_method: bool  # one for maps, grids and long series
@@ -28,7 +28,7 @@ class Freedom(NamedTuple):
     levels: bool  # the same terms beside any other model
     series: bool  # the structural model of dated series
     drift: bool  # a term for what changes after the last date, beside any model but that one
-    counts: bool  # a likelihood for those of its series that are small counts
+    counts: bool  # a likelihood for counts, in a table or in those of its series that have them
 
 
 def left_open(request: Request) -> Freedom:

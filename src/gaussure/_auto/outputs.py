@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gaussure._auto import tasks
+from gaussure._auto.floors import stop_at_zero
 from gaussure._auto.principal import components_if_as_good, suits_components
 from gaussure._auto.search import find_models
 from gaussure._core.data import Rows, drop_missing_targets
@@ -33,11 +34,12 @@ def find_outputs(request: Request, targets: Sequence[Rows], run: Run) -> Outputs
     others = [place for place in range(len(targets)) if place not in by_place]
     by_place |= _fit_apart(request, targets, others, run)
     apart = tuple(by_place[place] for place in range(len(targets)))
-    if len(targets) == 1 or not request.options.optimize:
-        return Outputs(apart)
-    if coupled := tasks.couple_if_better(request, targets, apart, run):
+    are_related = len(targets) > 1 and request.options.optimize
+    if are_related and (coupled := tasks.couple_if_better(request, targets, apart, run)):
         return outputs_of(coupled)
-    return Outputs(apart, fit_copula(apart, targets, request.seed))
+    copula = fit_copula(apart, targets, request.seed) if are_related else None
+    pairs = zip(apart, targets, strict=True)
+    return Outputs(tuple(stop_at_zero(request, model, rows) for model, rows in pairs), copula)
 
 
 def _fit_apart(

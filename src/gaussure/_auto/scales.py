@@ -29,7 +29,7 @@ def _propose_pilots(search: Search, _: Run) -> list[Candidate[Fit]]:
     if not warps:
         return []
     sample = search.target.sample(at.LOG_ROWS, search.request.seed)
-    margin = at.LOG._replace(error_ratio=at.LOG.error_ratio + at.ERROR_DOUBT / len(sample))
+    margin = margin_of_scale(sample)
     request = search.request.with_options(tolerance=None, training=shorten_training(search.request))
 
     def candidate(scale: Scale) -> Candidate[Fit]:
@@ -42,6 +42,11 @@ def _propose_pilots(search: Search, _: Run) -> list[Candidate[Fit]]:
         return Candidate(fit_to(rows, spec), margin=margin, vital=True)
 
     return [candidate("none"), *map(candidate, warps)]
+
+
+def margin_of_scale(sample: Rows) -> at.Margin:
+    """Returns what a pilot on another scale must gain, over one on the target's own."""
+    return at.LOG._replace(error_ratio=at.LOG.error_ratio + at.ERROR_DOUBT / len(sample))
 
 
 def _keep_scale(search: Search, ranking: list[Judged[Fit]], run: Run) -> Search:

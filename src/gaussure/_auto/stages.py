@@ -4,11 +4,13 @@ A row gives the kinds of table that the stage is for, its candidates, their judg
 are held out from them. A stage that has no candidates for a table is passed over.
 
 Two comparisons are not about one target's model, and so stand outside the table. `effects.py` finds
-random effects before the rows are encoded, and `outputs.py` chooses how targets share a model.
+random effects before the rows are encoded, and `outputs.py` chooses how targets share a model. It
+then has `floors.py` stop at zero those that stay apart.
 """
 
 from gaussure._auto import (
     counts,
+    floors,
     large,
     lifetimes,
     limits,
@@ -33,6 +35,7 @@ OBSERVATIONS: tuple[OwnStage, ...] = (
     Stage(Kind.ANY, limits.LONE_HURDLE, by.NOTHING),
     Stage(Kind.ANY, limits.CENSORING_OR_HURDLE, limits.BY_LEFT_OUT),
     Stage(Kind.LINKED | Kind.STATIONS, counts.OVERDISPERSION, counts.BY_DISPERSION),
+    Stage(Kind.SMALL | Kind.LARGE, floors.COUNTS, by.EVIDENCE_OF_OWN_UNITS),
     Stage(Kind.ANY, scales.WARPS, by.EVIDENCE_OF_OWN_UNITS),
     Stage(Kind.ANY, lifetimes.DISTRIBUTIONS, by.INTEGRATED_EVIDENCE),
 )

@@ -181,7 +181,8 @@ def fit_with_gradients(request: Request, rows: Rows, gradients: Tensor, run: Run
 def _is_plain(model: Model) -> bool:
     """Whether it is a function plus noise on some scale, with no limits, hurdle or dates."""
     has_limits = model.observation.limits != (None, None)
-    return model.history is None and not has_limits and len(model.factors) == 1
+    is_additive = len(model.factors) == 1 and model.likelihood._traits.additive
+    return model.history is None and not has_limits and is_additive
 
 
 def _level(request: Request, data: Data) -> float:

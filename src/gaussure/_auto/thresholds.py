@@ -124,6 +124,11 @@ FEW_EVENTS = 50  # Fewer zeros, or amounts, show a trend in their chance but no 
 AMOUNTS_PER_COLUMN = 10  # With fewer, a length scale for each column fits the noise.
 TOTAL_ROWS = 50_000  # enough to compare the total of the amounts with the model's
 
+# Targets that are never negative.
+FLOOR_REACH = 2  # If the least is so many stds above zero, no model puts a row below that.
+NEGATIVE_ROWS = 3.0  # Where a model expects so many, one table in twenty has none by chance.
+NEGATIVE_COUNTS = 0.05  # the same for whole numbers or an exact zero, which seldom come by chance
+
 # Dilution series.
 DILUTIONS = 4  # Fewer levels are in steps of a factor by chance.
 DILUTION_FACTOR = 1.45  # the least step, which lets a rounded one of 3 to 2 pass
