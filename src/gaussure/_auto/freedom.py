@@ -79,7 +79,7 @@ def left_open(request: Request) -> Freedom:
             and not traits.classes
         ),
         levels=optimize and no_tolerance and in_memory and takes_any_noise and has_place_for_levels,
-        drift=any_parts and all_measured and request.table.series is None,
+        drift=optimize and all_measured and request.table.series is None,
         counts=any_likelihood and no_tolerance and any_units and request.scale == "auto",
         series=(
             usual_training

@@ -190,6 +190,10 @@ def contrast(
     change: Annotated[
         tuple[str, str, str], typer.Option(metavar="COL FROM TO", help="A column and two values.")
     ],
+    until: Annotated[
+        float | None,
+        typer.Option(metavar="TIME", help="Count a lifetime up to here; else the longest seen."),
+    ] = None,
     by: flags.By = None,
     question: flags.QuestionFlags,
     device: flags.Device = "auto",
@@ -198,7 +202,8 @@ def contrast(
     """Give the average effect on the rows of changing one column, with an interval."""
     from gaussure._cli.commands.ask import write_contrast
 
-    write_contrast(Job(model, data, device=device, form=form), question, by=by or [], change=change)
+    job = Job(model, data, device=device, form=form)
+    write_contrast(job, question, by=by or [], change=change, until=until)
 
 
 @app.command(cls=OnceEach)

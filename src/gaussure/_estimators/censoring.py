@@ -25,6 +25,13 @@ def check_fit_rows(y: Array, sides: Array) -> None:
         )
 
 
+def find_follow_up(y: Array, sides: Array | None) -> float | None:
+    """Returns the largest target, if the targets may be lifetimes and some were cut short."""
+    if sides is None or sides.max() <= 0 or y.min() < 0:
+        return None
+    return float(y.max()) or None
+
+
 def expected_ranks(y: Array, sides: Array) -> Array:
     """Returns the share of all real values that is expected below each row's (Prentice, 1978).
 

@@ -61,7 +61,7 @@ def prepare_encoder(
     needs = ModelNeeds(
         labels=terms.labels,
         inputs=terms.inputs,
-        cycles=not _keeps_time(request.kernel),
+        cycles=not keeps_time(request.kernel),
         places=not (request.kernel or request.method),
         few_units=left_open(request).kernel_and_method,
         holidays=request.table.holidays,
@@ -145,7 +145,7 @@ def _find_named_columns(term: Kernel, names: list[str]) -> set[str]:
     return by_position | by_name
 
 
-def _keeps_time(kernel: Kernel | None) -> bool:
+def keeps_time(kernel: Kernel | None) -> bool:
     """Returns whether a kernel has cycles or durations of its own, and so wants plain dates."""
     signs: list[object] = [isinstance(term, InTime) for term in leaves(kernel)]
     if kernel is not None:

@@ -20,6 +20,8 @@ from gaussure._core.run import Run
 from gaussure._core.values import Transient
 from gaussure._estimators import monotonic
 from gaussure._estimators.baselines import Baseline, Logistic
+from gaussure._estimators.censoring import find_follow_up
+from gaussure._estimators.design import keeps_time
 from gaussure._estimators.folds import Recipe
 from gaussure._estimators.intake import Intake
 from gaussure._estimators.measures import MeasureColumns
@@ -52,7 +54,7 @@ def fit_models(intake: Intake, device: torch.device, run: Run, stream: Stream | 
     if intake.gradients is not None:
         gradients = torch.tensor(intake.gradients, device=device)
         outputs = Outputs((tasks.fit_with_gradients(request, targets[0], gradients, run),))
-    elif left_open(request).drift and (clock := find_clock(intake.schema.columns, intake.rows.X)):
+    elif _may_drift(intake) and (clock := find_clock(intake.schema.columns, intake.rows.X)):
         outputs = find_outputs(request, targets, run.part(SHARE_BEFORE_DRIFT))
         run.show("Testing on later rows", 0.0)
         outputs = add_drifts(outputs, targets, clock, request)
@@ -60,6 +62,13 @@ def fit_models(intake: Intake, device: torch.device, run: Run, stream: Stream | 
         outputs = find_outputs(request, targets, run)
     outputs = monotonic.constrain(intake, outputs, targets[0].stored.X)
     return _take_leaders_outputs(outputs, run.processes, device)
+
+
+def _may_drift(intake: Intake) -> bool:
+    """A kernel with durations or cycles, or of a date alone, says itself what time will bring."""
+    kernel = intake.request.kernel
+    is_of_time = keeps_time(kernel) or (kernel is not None and len(intake.schema.used_columns) == 1)
+    return left_open(intake.request).drift and not is_of_time
 
 
 def _rows_by_target(intake: Intake, device: torch.device) -> list[Rows]:
@@ -113,6 +122,7 @@ def build_state(intake: Intake, outputs: Outputs, run: Run, stream: Stream | Non
         profile=profile,
         leaks=leaks,
         censored_rows=None if rows.censored is None else int(np.count_nonzero(rows.censored)),
+        follow_up=find_follow_up(rows.y, rows.censored),
     )
     units = intake.units
     if units is not None and intake.origins is not None:

@@ -197,12 +197,16 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator):  # type: igno
         *,
         by: UserData = None,
         exposure: UserData = None,
+        until: float | None = None,
     ) -> Distribution:
         """The `Distribution` of the change in the mean of y, averaged over the rows of X.
 
         `changes` has two values for each column that changes: from which, and to which. Either may
         have a value for each row. `by` is as in `total`. If the kernel is "auto", those columns
         get a wide prior for this question, so that a weak effect is not shrunk towards zero.
+
+        For lifetimes that were cut short it is the change in the mean of min(y, `until`), where
+        `until` is by default the longest time of the fit. `math.inf` gives the whole mean.
 
         >>> from gaussure import GPRegressor
         >>> X = np.random.default_rng(0).normal(size=(30, 2))
@@ -211,7 +215,7 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator):  # type: igno
         """
         subject = self._subject()
         measured = subject.state.measures.for_prediction(X, Measured(exposure=exposure))
-        return questions.contrast(subject, X, changes, by, measured)
+        return questions.contrast(subject._replace(until=until), X, changes, by, measured)
 
     def sobol(self, inputs: Mapping[str | int, UserData]) -> questions.SobolIndices:
         """The share of the variance of y's mean that is due to each input, with its uncertainty.

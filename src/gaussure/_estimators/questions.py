@@ -1,5 +1,6 @@
 """From a fitted state and a question as the user put it, to totals, contrasts and indices."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from gaussure._core.data import Array, Positions
-from gaussure._core.errors import GaussureError, brief
+from gaussure._core.errors import GaussureError, brief, positive_number
 from gaussure._core.names import find_columns
 from gaussure._estimators.answers import USUAL, Query
 from gaussure._estimators.class_draws import Chance, Occurrence
@@ -17,6 +18,7 @@ from gaussure._estimators.forecasting import state_table
 from gaussure._estimators.measures import Measured
 from gaussure._estimators.state import State
 from gaussure._models.free_slopes import free_slopes
+from gaussure._models.lifetimes import Restricted
 from gaussure._models.quantities import Change, Expected, Predicted, Quantity
 from gaussure._models.sobol import estimate_indices
 from gaussure._models.totals import add_up
@@ -41,6 +43,7 @@ class Subject(NamedTuple):
     seed: int
     place: int | None = None  # of the class
     has_own_kernel: bool = True  # False if the user named one, which is then a prior to respect
+    until: float | None = None  # the horizon of a lifetime's mean, if not the end of its follow-up
 
     @classmethod
     def of_class(cls, state: State, seed: int, target: UserData, has_own_kernel: bool) -> "Subject":
@@ -52,6 +55,18 @@ class Subject(NamedTuple):
             )
         return cls(state, seed, place, has_own_kernel)
 
+    @property
+    def horizon(self) -> float:
+        """The time at which a lifetime is cut off before its mean is taken, or else infinity."""
+        if self.until is None:
+            return self.state.follow_up or math.inf
+        if self.state.follow_up is None:
+            raise GaussureError(
+                "until is for lifetimes, and this model's fit had none that were cut short; leave "
+                "it out, or fit with censored= (--event on the command line)."
+            )
+        return math.inf if self.until == math.inf else positive_number("until", self.until)
+
     def observations(self, rows: EncodedRows, latent: bool, measured: Measured) -> list[Quantity]:
         """Returns the new observations of each target, or with `latent` its function."""
         if self.place is not None:
@@ -60,10 +75,13 @@ class Subject(NamedTuple):
         return [Predicted(model, rows.X, observed) for model, observed in query.targets()]
 
     def expectations(self, rows: EncodedRows, measured: Measured) -> list[Quantity]:
-        """Returns the mean of each target, given its function."""
+        """Returns the mean of each target, given its function. A lifetime's is restricted."""
+        horizon = self.horizon
         if self.place is not None:
             return [Chance(self.state, rows, self.place)]
         query = Query.of_encoded(self.state, rows, False, measured)
+        if horizon < math.inf:
+            return [Restricted(model, rows.X, seen, horizon) for model, seen in query.targets()]
         return [Expected.of(model, rows.X, observed) for model, observed in query.targets()]
 
     def add_up(self, quantities: Sequence[Quantity], weights: sparse.csr_array) -> Distribution:

@@ -53,6 +53,7 @@ class State(Value, tag="State"):
     profile: Profile | None = None  # of the columns, which files of earlier formats lack
     leaks: tuple[str, ...] = ()  # a sentence on each column that gives a target away
     censored_rows: int | None = None  # of the first fit, if it was told which those are
+    follow_up: float | None = None  # the longest time of that fit, if lifetimes were cut short
     pieces: ClassVar[Transient] = Transient()  # the training rows, as each call brought them
     units: ClassVar[Transient] = Transient()  # the `UnitsOfRows` of the fit, copies included
 
@@ -124,6 +125,8 @@ class State(Value, tag="State"):
             notes.append(f"Skipped {counted(self.skipped, 'row')} with no target.")
         if self.censored_rows is not None:
             notes.append(f"Took the target of {counted(self.censored_rows, 'row')} for a bound.")
+        if self.follow_up is not None:
+            notes.append(f"A contrast counts the time up to {self.follow_up:g}, the longest seen.")
         if self.copies:
             copies = counted(self.copies, "row")
             notes.append(f"Left out {copies} that copied another, target and all.")

@@ -10,9 +10,12 @@ import torch
 from scipy import optimize
 from torch import Tensor
 
+from gaussure._core.linalg import root
 from gaussure._core.values import WithConstants, constant
 
 _RANK_SHARE = 2 / 3  # of the knots follow the rows' ranks, and the rest are even in the column
+_ROUNDS = 3  # of corrections to the draws
+_MOST_GAIN = 3.0  # A point between two well-known ones cannot move, however far it is pushed.
 
 
 class Resolution(NamedTuple):
@@ -139,6 +142,24 @@ def make_rising(table: Tensor, weights: Tensor) -> Tensor:
         above = above.cummax(dim).values
         below = below.flip(dim).cummin(dim).values.flip(dim)
     return (above + below) / 2
+
+
+def draw_rising(mean: Tensor, errors: Tensor, pilots: Tensor, weights: Tensor) -> Tensor:
+    """Returns rising tables with about this mean, and the spread of the `errors`, at each point.
+
+    Where the mean is level, the projection narrows a draw and tilts it. So each point is first
+    shifted and stretched by what undoes that for the `pilots`, which are more such errors.
+    """
+    pilots = torch.cat([pilots, -pilots], -1)
+    std = root(pilots.var(-1, keepdim=True))
+    centre = mean
+    gain = torch.ones_like(mean)
+    for _ in range(_ROUNDS):
+        projected = make_rising(centre + gain * pilots, weights)
+        reached = root(projected.var(-1, keepdim=True))
+        centre = centre + mean - projected.mean(-1, keepdim=True)
+        gain = (gain * std / reached.clamp_min(1e-150)).clamp(1 / _MOST_GAIN, _MOST_GAIN)
+    return make_rising(centre + gain * errors, weights)
 
 
 def _pool_violators(lines: Tensor, weights: Tensor) -> Tensor:

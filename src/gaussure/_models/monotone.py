@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 
 from gaussure._core.answers import Draws, Gap
-from gaussure._core.data import Marginals, Rows
+from gaussure._core.data import Marginals, Rows, numpy_generator
 from gaussure._core.linalg import root
 from gaussure._models.gp import GP
 from gaussure._models.latent import Latent
-from gaussure._models.lattice import Axis, Lattice, Resolution, make_rising
+from gaussure._models.lattice import Axis, Lattice, Resolution, draw_rising, make_rising
 from gaussure._models.workspace import Workspace
 from gaussure.kernels import Kernel
 from gaussure.likelihoods._base import PLAIN, Likelihood, Moments
@@ -38,6 +38,7 @@ _RESOLUTIONS = {
     3: Resolution(6, (1.0,)),
 }
 _POINTS_AT_ONCE = 2048
+_PILOT_DRAWS = 16  # that show what the projection does to the others
 _LEAST_CHANCE = 1e-13
 _LEAST_WEIGHT = 1e-12  # of a point, beside the best known one
 _REACH = 10  # stds, within which the mean that gives a level is sought,
@@ -98,14 +99,22 @@ class Monotone(Latent, tag="Monotone"):
 
     def draws(self, count: int, seed: int) -> Draws:
         """Each draw of `base` is moved as the level was, and is then projected itself."""
-        free = self.base.draws(count, seed)
+        free = self.base.draws(count + _PILOT_DRAWS, seed)
+        scores = numpy_generator(seed).standard_normal(count + _PILOT_DRAWS)
 
         def tabulate(lattice: Lattice, x: Tensor) -> Tensor:
             levels, weights = self._tabulate_levels(lattice, x)
-            values = free.at(lattice.points(x)).view(len(x), *lattice.shape, count)
-            return make_rising(values + make_rising(levels, weights) - levels, weights)
+            move = make_rising(levels, weights) - levels
+            points = lattice.points(x)
+            mean = self.base.mean(points).view_as(levels)
+            errors = free.at(points).view(len(x), *lattice.shape, -1) - mean
+            errors = errors + move * x.new_tensor(scores)
+            return draw_rising(mean + move, *errors.split([count, _PILOT_DRAWS], -1), weights)
 
-        return Draws(lambda x: self._read_tables(x, tabulate, free.at), free.rank)
+        def untouched(x: Tensor) -> Tensor:
+            return free.at(x)[:, :count]
+
+        return Draws(lambda x: self._read_tables(x, tabulate, untouched), free.rank)
 
     @property
     def is_sum(self) -> bool:

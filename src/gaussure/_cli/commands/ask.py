@@ -1,5 +1,6 @@
 """The commands that put one question about all the rows: totals, contrasts and Sobol indices."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from gaussure._cli import outputs
 from gaussure._cli.commands.predict import check_output, join_columns
+from gaussure._cli.console import say
 from gaussure._cli.flags import Job, PredictionFlags, QuestionFlags, SumFlags, refuse
 from gaussure._cli.tasks.base import Columns
 from gaussure._cli.tasks.loading import load_task
@@ -70,14 +72,22 @@ def write_totals(
 
 
 def write_contrast(
-    job: Job, flags: QuestionFlags, *, by: list[str], change: tuple[str, str, str]
+    job: Job,
+    flags: QuestionFlags,
+    *,
+    by: list[str],
+    change: tuple[str, str, str],
+    until: float | None,
 ) -> None:
     task, subject = _load(job, flags)
+    subject = subject._replace(until=until)
     rows = _Rows.read(task, by)
     labels, groups = rows.groups(by)
     column, *values = change
     measured = Measured(**rows.sample.noise)
     changes = questions.contrast(subject, rows.sample.X, {column: values}, groups, measured)
+    if subject.horizon < math.inf:
+        say(f"This is the change in the mean time up to {subject.horizon:g}; --until sets another.")
     _write(labels, _describe(subject, changes, flags.level), flags.output)
 
 
