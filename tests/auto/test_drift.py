@@ -110,6 +110,20 @@ def test_the_variance_ahead_is_near_that_of_the_walk(wandering):
     assert torch.equal(latent.marginals(x).variance, latent.base.marginals(x).variance)
 
 
+@pytest.mark.parametrize(
+    ("settings", "has_drift"),
+    [
+        ({"method": "Exact"}, True),
+        ({"kernel": "Linear"}, True),
+        ({"kernel": "RBF('9d', columns='date') + Linear(columns='a')"}, False),
+    ],
+)
+def test_only_a_kernel_that_models_time_turns_the_drift_off(settings, has_drift):
+    X, y = drifting(300)
+    gp = gs.GPRegressor(likelihood="Gaussian", average=False, **settings).fit(X[:270], y[:270])
+    assert bool(drifts(gp)) == has_drift
+
+
 def test_an_update_moves_the_drift_on(wandering, tmp_path):
     gp, X, y = wandering
     gp.save(tmp_path / "model")

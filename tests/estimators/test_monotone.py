@@ -163,3 +163,11 @@ def test_the_default_follows_a_curve_between_dilutions(factor, levels):
         y = curve(x) + 0.02 * np.random.default_rng(seed).normal(size=len(x))
         predicted = gs.GPRegressor().fit(x[:, None], y).predict(between[:, None])
         assert np.abs(predicted - curve(between)).max() < 0.15
+
+
+def test_draws_on_a_plateau_spread_as_the_std_says():
+    X, random = table(80, "a")
+    gp = fit(X, 3 * X.a.clip(upper=0.4) + 0.2 * random.normal(size=80), {"a": 1}, "Matern")
+    plateau = pd.DataFrame({"a": np.linspace(0.55, 0.95, 9)})
+    _, std = gp.predict(plateau, return_std=True, latent=True)
+    assert (gp.sample_functions(500)(plateau).std(0) / std).mean() == pytest.approx(1, abs=0.17)

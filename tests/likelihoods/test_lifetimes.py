@@ -184,3 +184,39 @@ def test_no_call_takes_a_bound_for_the_value():
         plain.partial_fit([[2]], [3], censored=[True])
     with pytest.raises(gs.GaussureError, match="no known error to calibrate"):
         plain.calibrate([[2], [3]], [3, 4], censored=[True, False])
+
+
+@pytest.mark.parametrize("settings", [("Weibull(1.5)",), ("Censored(variance=0.5)", "log")])
+def test_a_contrast_is_of_the_time_within_the_follow_up(settings):
+    X, life, _ = machines(40)
+    end = float(np.median(life))
+    gp = held(*settings, kernel="RBF(1, 4)").fit(X, life.clip(max=end), censored=life > end)
+    both = np.r_[X[:3], X[:3]]
+    both[:, 0] = np.repeat([0.1, 0.6], 3)
+    draws = gp.sample_y(both, 40_000).reshape(2, 3, -1)
+    for until in None, end / 2:
+        before, after = draws.clip(max=until or end).mean((1, 2))
+        change = gp.contrast(X[:3], {0: (0.1, 0.6)}, until=until)
+        assert change.mean[0] == pytest.approx(after - before, abs=0.01 * end)
+        assert 0 < change.std[0] < (until or end) / 2
+    whole = gp.contrast(X[:3], {0: (0.1, 0.6)}, until=np.inf)
+    assert whole.mean[0] == pytest.approx(np.diff(gp.predict(both).reshape(2, 3).mean(1))[0])
+
+
+def test_a_horizon_far_past_every_lifetime_gives_the_whole_mean_and_its_doubt():
+    X, life, bound = machines(60)
+    gp = held("Weibull(2)", kernel="RBF(1, 4)").fit(X, life.clip(max=bound), censored=life > bound)
+    far, whole = (gp.contrast(X[:5], {0: (0.1, 0.6)}, until=t) for t in (8 * life.max(), np.inf))
+    np.testing.assert_allclose([far.mean, far.std], [whole.mean, whole.std], rtol=0.08)
+    with pytest.raises(gs.GaussureError, match="until must be"):
+        gp.contrast(X, {0: (0, 1)}, until=-1)
+    with pytest.raises(gs.GaussureError, match="until is for lifetimes"):
+        held("Gaussian").fit(X, life).contrast(X, {0: (0, 1)}, until=1)
+
+
+def test_a_rough_kernel_does_not_take_the_scatter_of_censored_rows():
+    random = np.random.default_rng(1)
+    X = random.normal(size=(100, 4))
+    y = X[:, 0] / 2 + 2 * random.normal(size=100)
+    gp = gs.GPRegressor(average=False).fit(X, y.clip(max=0.5), censored=y > 0.5)
+    assert gp.likelihood_.variance == pytest.approx(4, rel=0.45)
