@@ -109,7 +109,7 @@ class Monotone(Latent, tag="Monotone"):
             mean = self.base.mean(points).view_as(levels)
             errors = free.at(points).view(len(x), *lattice.shape, -1) - mean
             errors = errors + move * x.new_tensor(scores)
-            return draw_rising(mean + move, *errors.split([count, _PILOT_DRAWS], -1), weights)
+            return draw_rising(mean + move, errors[..., :count], errors[..., count:], weights)
 
         def untouched(x: Tensor) -> Tensor:
             return free.at(x)[:, :count]
