@@ -91,3 +91,11 @@ def test_newtons_method_corrects_a_curvature_that_is_too_great_along_a_ridge():
     passes = sum(1 for _ in newton.ascend(lambda positions, _: [*map(ridge, positions)], [climb]))
     np.testing.assert_allclose(climb.position, peak, atol=0.05)
     assert passes < 100  # The stated curvature alone gains a fiftieth of the way in each.
+
+
+def test_a_climb_ends_when_a_bound_turns_its_step_downhill():
+    climb = newton.Climb(np.zeros(2), np.full(2, -9.0), np.array([1e-9, 9.0]), 1e-8)
+    level = newton.Quadratic(0.0, np.array([1.0, 0.5]), np.array([[100.0, 99], [99, 100]]))
+    for _ in range(50):
+        climb.consider(level)
+    assert climb.is_over

@@ -68,7 +68,8 @@ class Climb:
     def _adapt_reach(self, before: Quadratic, gain: float) -> None:
         step = self.trial - self.position
         expected = before.gradient @ step - step @ self._curvature @ step / 2
-        if not gain > _POOR * expected:
+        # A step that a bound has cut may be expected to lose, and must not be tried again.
+        if not gain > max(_POOR * expected, 0):
             self._reach = min(self._reach, np.abs(step).max()) / 3
         elif gain > _GOOD * expected:
             self._reach = min(2 * self._reach, _MOST_REACH)
