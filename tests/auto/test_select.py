@@ -59,9 +59,9 @@ def test_candidates_get_the_held_out_rows():
     ("settings", "still_open"),
     [
         ({}, " ".join(Freedom._fields).replace("lifetimes", "")),  # No row is censored.
-        ({"kernel": "RBF"}, "noise spatial_method exact_method effects levels counts"),
-        ({"kernel": "Deep(RBF())"}, "noise network levels counts"),
-        ({"method": "Exact"}, "noise effects levels counts"),
+        ({"kernel": "RBF"}, "noise spatial_method exact_method effects levels drift counts"),
+        ({"kernel": "Deep(RBF())"}, "noise network levels drift counts"),
+        ({"method": "Exact"}, "noise effects levels drift counts"),
         ({"tolerance": 0.1}, "kernel_and_method scale spatial_method series drift"),
         ({"optimize": False}, "noise exact_method counts"),
     ],

@@ -69,7 +69,7 @@ class Climb:
         step = self.trial - self.position
         expected = before.gradient @ step - step @ self._curvature @ step / 2
         # A step that a bound has cut may be expected to lose, and must not be tried again.
-        if not gain > max(_POOR * expected, 0):
+        if not gain > _POOR * max(float(expected), 0):
             self._reach = min(self._reach, np.abs(step).max()) / 3
         elif gain > _GOOD * expected:
             self._reach = min(2 * self._reach, _MOST_REACH)
