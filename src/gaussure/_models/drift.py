@@ -1,7 +1,6 @@
 """Any latent function, plus what may have changed since the last of its training rows."""
 
 import math
-from collections.abc import Callable
 from typing import Self
 
 import torch
@@ -11,14 +10,9 @@ from gaussure._core.answers import Draws, Gap
 from gaussure._core.data import Marginals, Rows, generator
 from gaussure._core.linalg import root
 from gaussure._core.values import Value
-from gaussure._models.gp import GP
-from gaussure._models.latent import Latent
-from gaussure._models.workspace import Workspace
-from gaussure.kernels import Kernel
-from gaussure.likelihoods._base import Likelihood, Moments
-from gaussure.likelihoods._observations.base import Observation, Terms
-from gaussure.methods._base import Method
-from gaussure.methods._certificate import Certificate
+from gaussure._models.wrapper import Wrapper
+from gaussure.likelihoods._base import Moments
+from gaussure.likelihoods._observations.base import Terms
 from gaussure.methods._draws import normal
 
 DRIFT = "drift"  # the name of its term
@@ -110,23 +104,13 @@ class Drift(Value, tag="Drift"):
         return self.height * lag.abs().where(is_apart, 1) ** self.exponent * is_apart
 
 
-class WithDrift(Latent, tag="WithDrift"):
-    """f = g(x) + d(x). The drift d is zero at the training rows, so it is independent of g."""
+class WithDrift(Wrapper, tag="WithDrift"):
+    """f = g(x) + d(x), with `base` as g.
 
-    base: Latent  # g
+    The drift d is zero at the training rows, so it is independent of g.
+    """
+
     drift: Drift
-
-    @property
-    def likelihood(self) -> Likelihood:
-        return self.base.likelihood
-
-    @property
-    def method(self) -> Method:
-        return self.base.method
-
-    @property
-    def certificate(self) -> Certificate:
-        return self.base.certificate
 
     @property
     def description(self) -> list[str]:
@@ -156,10 +140,6 @@ class WithDrift(Latent, tag="WithDrift"):
         d = self.drift.draws(count, seed)
         return Draws(lambda x: g.at(x) + d.at(x), g.rank)
 
-    @property
-    def is_sum(self) -> bool:
-        return self.base.is_sum
-
     def terms(self, x: Tensor) -> Terms:
         if not self.is_sum:
             return super().terms(x)
@@ -167,10 +147,6 @@ class WithDrift(Latent, tag="WithDrift"):
         zeros = torch.zeros_like(next(iter(terms.values())).mean)
         drift = self._widen(x, Marginals(zeros, zeros))
         return terms | {DRIFT: Moments(drift.mean, root(drift.variance))}
-
-    @property
-    def term_kernels(self) -> dict[str, Kernel]:
-        return self.base.term_kernels
 
     def exact_gap(self, x: Tensor) -> Gap:
         gap = self.base.exact_gap(x)
@@ -182,37 +158,7 @@ class WithDrift(Latent, tag="WithDrift"):
         added = self.drift.variance(x)
         return g._replace(variance=g.variance + (added if g.mean.ndim == 1 else added[:, None]))
 
-    # Its training rows, and more.
-
-    def left_out(self, rows: Rows) -> Marginals:
-        return self.base.left_out(rows)
+    # More rows.
 
     def update(self, rows: Rows, seed: int) -> Self:
         return self._with(base=self.base.update(rows, seed), drift=self.drift.advance(rows.all().X))
-
-    # What it is made of.
-
-    @property
-    def members(self) -> tuple[GP, ...]:
-        return self.base.members
-
-    def lead_inputs(self, x: Tensor) -> Tensor:
-        return self.base.lead_inputs(x)
-
-    def observe_members(self, observation: Observation) -> list[tuple[Latent, Observation]]:
-        members = self.base.observe_members(observation)
-        return [(self._with(base=member), own) for member, own in members]
-
-    def map_members(self, change: Callable[[GP], GP]) -> Self:
-        return self._with(base=self.base.map_members(change))
-
-    def with_lead(self, lead: GP) -> Self:
-        return self._with(base=self.base.with_lead(lead))
-
-    @property
-    def guide(self) -> Latent:
-        return self.base.guide
-
-    @property
-    def workspace(self) -> Workspace:
-        return self.base.workspace

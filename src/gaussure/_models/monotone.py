@@ -17,16 +17,13 @@ from torch import Tensor
 from gaussure._core.answers import Draws, Gap
 from gaussure._core.data import Marginals, Rows
 from gaussure._core.linalg import root
-from gaussure._models.gp import GP
 from gaussure._models.latent import Latent
 from gaussure._models.lattice import Axis, Lattice, Resolution, make_rising
-from gaussure._models.workspace import Workspace
-from gaussure.kernels import Kernel
-from gaussure.likelihoods._base import PLAIN, Likelihood, Moments
+from gaussure._models.wrapper import Wrapper
+from gaussure.likelihoods._base import PLAIN, Moments
 from gaussure.likelihoods._classes import Classes
 from gaussure.likelihoods._mixtures import crossing
 from gaussure.likelihoods._observations.base import Observation, Terms
-from gaussure.methods._base import Method
 from gaussure.methods._certificate import Certificate
 
 CORRECTION = "monotone correction"  # the name of its term
@@ -56,32 +53,21 @@ class _Projection(NamedTuple):
     move: Tensor  # from the free level to that
 
 
-class Monotone(Latent, tag="Monotone"):
+class Monotone(Wrapper, tag="Monotone"):
     """Its mean of y is monotone along each axis, and so is each of its draws.
 
     With d the distance that the projection has moved a row, its covariance is that of `base` plus
     d dᵀ. So rows that contradict the constraint widen its error bars.
+
+    Its left-out marginals are those of `base`, since leaving a row out would change a whole table.
     """
 
-    base: Latent
     axes: tuple[Axis, ...]
     seen_through: Observation  # of this function alone
 
     @property
-    def likelihood(self) -> Likelihood:
-        return self.base.likelihood
-
-    @property
-    def method(self) -> Method:
-        return self.base.method
-
-    @property
     def certificate(self) -> Certificate:
-        certificate = self.base.certificate
-        reason = "before it is made monotone"
-        if certificate.kind == "predictions":
-            reason = f"{certificate.reason}, and {reason}"
-        return certificate._of_predictions(reason)
+        return self._qualify_certificate("before it is made monotone")
 
     @property
     def description(self) -> list[str]:
@@ -107,20 +93,12 @@ class Monotone(Latent, tag="Monotone"):
 
         return Draws(lambda x: self._read_tables(x, tabulate, free.at), free.rank)
 
-    @property
-    def is_sum(self) -> bool:
-        return self.base.is_sum
-
     def terms(self, x: Tensor) -> Terms:
         if not self.is_sum:
             return super().terms(x)
         projection = self._project(x)
         shift = self._constrain(projection).mean - projection.free.mean
         return self.base.terms(x) | {CORRECTION: Moments(shift, projection.move.abs())}
-
-    @property
-    def term_kernels(self) -> dict[str, Kernel]:
-        return self.base.term_kernels
 
     def exact_gap(self, x: Tensor) -> Gap:
         gap = self.base.exact_gap(x)
@@ -230,35 +208,12 @@ class Monotone(Latent, tag="Monotone"):
         shortfall = level - level_at(mean)
         return f._replace(mean=mean + (shortfall - shortfall.detach()) / slope.clamp_min(1e-100))
 
-    # Its training rows, and more.
-
-    def left_out(self, rows: Rows) -> Marginals:
-        """Those of `base`, since a row that is left out would change its whole table."""
-        return self.base.left_out(rows)
+    # More rows, and other changes.
 
     def update(self, rows: Rows, seed: int) -> Self:
         X = rows.all().X
         axes = tuple(axis.extend(X) for axis in self.axes)
         return self._with(base=self.base.update(rows, seed), axes=axes)
-
-    # What it is made of.
-
-    @property
-    def members(self) -> tuple[GP, ...]:
-        return self.base.members
-
-    def lead_inputs(self, x: Tensor) -> Tensor:
-        return self.base.lead_inputs(x)
-
-    def observe_members(self, observation: Observation) -> list[tuple[Latent, Observation]]:
-        members = self.base.observe_members(observation)
-        return [(self._with(base=member, seen_through=own), own) for member, own in members]
-
-    def map_members(self, change: Callable[[GP], GP]) -> Self:
-        return self._with(base=self.base.map_members(change))
-
-    def with_lead(self, lead: GP) -> Self:
-        return self._with(base=self.base.with_lead(lead))
 
     def with_observation(self, observation: Observation) -> Self:
         return self._with(seen_through=observation)
@@ -266,11 +221,3 @@ class Monotone(Latent, tag="Monotone"):
     def with_column(self, place: int, widen: Callable[[Latent], Latent]) -> Self:
         axes = tuple(axis._with(column=axis.column + (axis.column >= place)) for axis in self.axes)
         return self._with(base=widen(self.base), axes=axes)
-
-    @property
-    def guide(self) -> Latent:
-        return self.base.guide
-
-    @property
-    def workspace(self) -> Workspace:
-        return self.base.workspace

@@ -1,6 +1,6 @@
 """Any latent function, plus the levels and slopes of the units that its rows belong to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, NamedTuple, Self
 
@@ -22,14 +22,13 @@ from gaussure._models.backfitting import (
     logit_gain,
     take_out,
 )
-from gaussure._models.gp import GP
 from gaussure._models.latent import Latent
 from gaussure._models.levels import Grouping, Levels, Residuals, evidence_of_variances
 from gaussure._models.workspace import Workspace
+from gaussure._models.wrapper import Wrapper
 from gaussure.kernels import Group, Kernel
 from gaussure.likelihoods._base import Likelihood, Moments
-from gaussure.likelihoods._observations.base import Observation, Terms
-from gaussure.methods._base import Method
+from gaussure.likelihoods._observations.base import Terms
 from gaussure.methods._certificate import Certificate
 
 _MOST_GROWTH = 8  # powers of ten, of the variance of late levels in one update
@@ -48,16 +47,15 @@ class Record(NamedTuple):
         return Record(join([self.taken_out, later.taken_out]), residuals)
 
 
-class WithUnits(Latent, tag="WithUnits"):
-    """f = g(x) + Σ (hᵀβ + zᵀuₖ), with a term of `Levels` for each grouping.
+class WithUnits(Wrapper, tag="WithUnits"):
+    """f = g(x) + Σ (hᵀβ + zᵀuₖ), with `base` as g and a term of `Levels` for each grouping.
 
     g is conditioned on the rows less their levels, so its posterior is about the one that it would
     have if those were known. What it lacks is the doubt that the levels add, which each β supplies.
     The terms are taken as independent.
     """
 
-    base: Latent  # g
-    inputs: tuple[int, ...]  # the columns that it reads; the others only label units
+    inputs: tuple[int, ...]  # the columns that g reads; the others only label units
     levels: tuple[Levels, ...]
     is_marginal: bool = False  # g is the logit of the mean chance over units, and is scaled up.
 
@@ -65,20 +63,9 @@ class WithUnits(Latent, tag="WithUnits"):
     record: ClassVar[Transient] = Transient()
 
     @property
-    def likelihood(self) -> Likelihood:
-        return self.base.likelihood
-
-    @property
-    def method(self) -> Method:
-        return self.base.method
-
-    @property
     def certificate(self) -> Certificate:
-        own = self.base.certificate
         reason = "given the levels of the units, which are fitted in turn with the function"
-        if own.kind == "predictions":
-            reason = f"{own.reason}, and {reason}"
-        return own._of_predictions(reason)
+        return self._qualify_certificate(reason)
 
     @property
     def description(self) -> list[str]:
@@ -213,22 +200,8 @@ class WithUnits(Latent, tag="WithUnits"):
 
     # What it is made of.
 
-    @property
-    def members(self) -> tuple[GP, ...]:
-        return self.base.members
-
     def lead_inputs(self, x: Tensor) -> Tensor:
         return self.base.lead_inputs(self._for_base(x))
-
-    def observe_members(self, observation: Observation) -> list[tuple[Latent, Observation]]:
-        members = self.base.observe_members(observation)
-        return [(self._with(base=member), own) for member, own in members]
-
-    def map_members(self, change: Callable[[GP], GP]) -> Self:
-        return self._with(base=self.base.map_members(change))
-
-    def with_lead(self, lead: GP) -> Self:
-        return self._with(base=self.base.with_lead(lead))
 
     @property
     def guide(self) -> Latent:
