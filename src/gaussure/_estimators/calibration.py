@@ -5,8 +5,8 @@ import torch
 from gaussure._core.data import Array
 from gaussure._core.devices import CPU
 from gaussure._core.errors import GaussureError, brief, positive_number
-from gaussure._estimators import answers, classes, conformal, intake, memory
-from gaussure._estimators.intake import LabelledRows
+from gaussure._estimators import answers, classes, conformal, later_rows, memory
+from gaussure._estimators.labelled_rows import LabelledRows
 from gaussure._estimators.measures import Measured
 from gaussure._estimators.sketch import Repeat
 from gaussure._estimators.state import State
@@ -20,7 +20,7 @@ def calibrate_regression(
     state: State, X: UserData, y: UserData, measured: Measured, level: float | None, force: bool
 ) -> State:
     """Returns the state with these rows' scores, and with no inferred limit that they go past."""
-    _, rows = intake.read_update_rows(state, X, y, measured)
+    _, rows = later_rows.read_update_rows(state, X, y, measured)
     if rows.censored is not None and rows.censored.any():
         raise GaussureError(
             "A censored row has no known error to calibrate by, and the others alone are no fair "
@@ -58,7 +58,7 @@ def calibrate_classes(
             f"No row of y has one of the classes {brief(list(state.label_set.values))}."
         )
     if not force:
-        _refuse_training_rows(state.sketch.find_repeat(intake.class_keys(state, X, y)))
+        _refuse_training_rows(state.sketch.find_repeat(later_rows.class_keys(state, X, y)))
     return _with_scores(state, conformal.class_scores(chances[labels.present], codes), level)
 
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 from gaussure._core.data import Array, Mask, Positions
 from gaussure._core.errors import brief, counted
 from gaussure._estimators import classes, memory, misfit
-from gaussure._estimators.intake import NoTargetsError
 from gaussure._estimators.measures import Measured
+from gaussure._estimators.outcomes import NoTargetsError
 from gaussure._estimators.state import State
 from gaussure._tables.compare.cells import NEW_LEVEL, read_cells
 from gaussure._tables.compare.changes import Change, contrast_value, find_changes

@@ -1,8 +1,7 @@
 """`GPClassifier`."""
 
-import warnings
 from collections.abc import Mapping
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,8 +10,7 @@ from sklearn.utils import Tags
 
 from gaussure._core.container import Path
 from gaussure._core.data import Array, Mask
-from gaussure._core.devices import CPU
-from gaussure._core.errors import GaussureError, brief, positive_number
+from gaussure._core.errors import positive_number
 from gaussure._estimators import (
     calibration,
     checking,
@@ -24,31 +22,29 @@ from gaussure._estimators import (
     summary,
 )
 from gaussure._estimators.class_draws import sample_classes
-from gaussure._estimators.intake import (
+from gaussure._estimators.class_intake import (
     ClassOptions,
-    Intake,
-    LabelledRows,
+    choose_likelihood,
+    need_every_class,
     read_fit_classes,
-    read_update_classes,
+    warn_of_a_quantity,
 )
+from gaussure._estimators.intake import Intake
 from gaussure._estimators.late_levels import make_room
+from gaussure._estimators.later_rows import read_update_classes
 from gaussure._estimators.measures import Measured
 from gaussure._estimators.state import State
 from gaussure._estimators.summary import Summary
 from gaussure._estimators.table_estimator import TableEstimator
 from gaussure._inference import settings
-from gaussure._inference.settings import Request
 from gaussure._inference.specification import Training
 from gaussure._tables.compare.findings import Findings
 from gaussure._tables.encode.arrays import UserData, check_paired, read_row_values
-from gaussure._tables.encode.labels import LabelCells, LabelSet, read_labels
+from gaussure._tables.encode.labels import LabelCells, read_labels
 from gaussure.kernels import Kernel
-from gaussure.likelihoods import Bernoulli, Categorical, Ordinal
 from gaussure.likelihoods._base import Likelihood
 from gaussure.likelihoods._distribution import Distribution
 from gaussure.methods._base import Method
-
-_FEW_CLASSES = 20
 
 
 class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
@@ -158,10 +154,10 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         intake = read_fit_classes(X, y, weight, options, self.column_types, request, groups)
         assert intake.labels is not None
         request = intake.request._replace(
-            likelihood=_likelihood(request, intake.labels, intake.rows)
+            likelihood=choose_likelihood(request, intake.labels, intake.rows)
         )
         settings.refuse_conflicts(request)
-        _warn_of_a_quantity(intake.labels, len(intake.rows.y))
+        warn_of_a_quantity(intake.labels, len(intake.rows.y))
         return intake._replace(request=request)
 
     def partial_fit(
@@ -185,7 +181,7 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         """
         with self._lock:
             if not self.__sklearn_is_fitted__():
-                _need_every_class(classes, y)
+                need_every_class(classes, y)
                 return self.fit(X, y, sample_weight)
             weight = self._state.measures.find(X, Measured(sample_weight)).sample_weight
             state = make_room(self._state, X)
@@ -440,37 +436,3 @@ class GPClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         tags.classifier_tags.multi_label = True
         tags.target_tags.multi_output = True
         return tags
-
-
-def _likelihood(request: Request, labels: LabelSet, rows: LabelledRows) -> Likelihood:
-    """Returns the one that was asked for if it suits these labels, or for "auto" the usual one."""
-    if labels.ordered:
-        ordinal = cast(Ordinal, request.likelihood or Ordinal(laplace=not request.options.optimize))
-        return ordinal._for_rows(labels.values, rows.targets(CPU, classes=True)[0].labels())
-    count = len(labels.values)
-    kind = Categorical if count > 2 and not labels.several else Bernoulli
-    if request.likelihood is None or request.traits.classes == "ordered":  # as for two grades
-        return kind(laplace=not request.options.optimize)
-    if request.traits.classes != kind._traits.classes:
-        raise GaussureError(
-            f"{count} {'labels' if labels.several else 'classes'} need the likelihood "
-            f"{kind.__name__}, not {brief(request.likelihood)}; leave it as 'auto'."
-        )
-    return request.likelihood
-
-
-def _warn_of_a_quantity(labels: LabelSet, rows: int) -> None:
-    """Warns if most rows have a class of their own."""
-    if not labels.several and len(labels.values) > max(rows / 2, _FEW_CLASSES):
-        many = f"{len(labels.values):,} classes in {rows:,} rows"
-        warnings.warn(f"y has {many}; if it is a quantity, use GPRegressor.", stacklevel=4)
-
-
-def _need_every_class(wanted: UserData, y: UserData) -> None:
-    """Refuses first rows that lack one of the classes which `partial_fit` was told of."""
-    if wanted is None or np.ndim(y) != 1:
-        return
-    if lacking := set(np.ravel(wanted).tolist()) - set(np.ravel(y).tolist()):
-        raise GaussureError(
-            f"The first rows lack the class {brief(min(lacking))}; include one of each."
-        )

@@ -12,7 +12,8 @@ import torch
 
 from gaussure._core.data import Positions, numpy_generator
 from gaussure._core.devices import CPU
-from gaussure._estimators.intake import Intake, LabelledRows
+from gaussure._estimators.intake import Intake
+from gaussure._estimators.labelled_rows import LabelledRows
 from gaussure._estimators.state import State
 from gaussure._inference.settings import Request
 from gaussure._models.outputs.base import Outputs

@@ -1,20 +1,22 @@
-"""From what a user passes with known targets to rows that a model can take."""
+"""From what a user passes to `fit` to the rows that it begins with, and their encoding."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import torch
-from torch import Tensor
 
 from gaussure._auto.groups import keeps_copies
-from gaussure._core.data import Array, Data, Mask, Positions, Rows, UnitsOfRows, as_tensor
+from gaussure._core.data import Array, Positions, UnitsOfRows
 from gaussure._core.errors import GaussureError, brief
 from gaussure._estimators import absent, censoring, copies, design, grouping
+from gaussure._estimators.labelled_rows import LabelledRows
 from gaussure._estimators.measures import Measured
+from gaussure._estimators.outcomes import (
+    NoTargetsError,
+    Outcomes,
+    read_usable_rows,
+)
 from gaussure._estimators.sketch import RowKeys
-from gaussure._estimators.state import State
 from gaussure._estimators.station_design import design_dated
 from gaussure._inference.settings import Request
 from gaussure._tables.encode.arrays import (
@@ -23,133 +25,14 @@ from gaussure._tables.encode.arrays import (
     check_paired,
     detach,
     read_inputs,
-    read_row_values,
-    read_targets,
 )
 from gaussure._tables.encode.encoding import Encoding, TableEncoder
-from gaussure._tables.encode.groups import number_codes, read_groups, row_codes
-from gaussure._tables.encode.labels import LabelCells, Labels, LabelSet, read_labels
+from gaussure._tables.encode.groups import number_codes, row_codes
+from gaussure._tables.encode.labels import LabelSet
 from gaussure._tables.encode.schema import Schema
 from gaussure.kernels import RBF
-from gaussure.likelihoods import Bernoulli, Ordinal
 from gaussure.likelihoods._base import Traits
 from gaussure.likelihoods._distribution import as_floats
-
-_NO_KEYS = RowKeys.of(np.zeros((0, 1)), np.zeros((0, 1)))
-
-
-class NoTargetsError(GaussureError):
-    """Every row lacks its target."""
-
-
-class LabelledRows(NamedTuple):
-    """Encoded rows that have some target and a weight above zero."""
-
-    X: Array
-    y: Array  # (rows, targets), with NaN where a row lacks one of several
-    weight: Array | None = None
-    known: Array | None = None  # the user's known noise, (rows,)
-    imputation: Array | None = None  # (rows, targets), what missing inputs add to it
-    skipped: int = 0  # rows with no target
-    exposure: Array | None = None
-    keys: RowKeys = _NO_KEYS  # by which the same rows are recognised later
-    censored: Array | None = None
-
-    def take(self, which: Mask | Positions) -> "LabelledRows":
-        """Returns some of the rows."""
-        return self._replace(
-            X=self.X[which],
-            y=self.y[which],
-            keys=self.keys.take(which) if len(self.keys.hashes) else self.keys,
-            weight=_take(self.weight, which),
-            known=_take(self.known, which),
-            imputation=_take(self.imputation, which),
-            exposure=_take(self.exposure, which),
-            censored=_take(self.censored, which),
-        )
-
-    def without_keys(self) -> "LabelledRows":
-        """Returns the rows as a model remembers them, once its sketch holds their keys."""
-        return self._replace(keys=_NO_KEYS)
-
-    def noise(self, target: int) -> Array | None:
-        """Returns all of a target's known noise: the user's, and that of filled gaps."""
-        if self.imputation is None:
-            return self.known
-        return self.imputation[:, target] + (0.0 if self.known is None else self.known)
-
-    def full_arrays(self) -> list[Array]:
-        """Returns X, y, weight, known, imputation, exposure and censored, with none as None."""
-        count = len(self.X)
-        return [
-            self.X,
-            self.y,
-            np.ones(count) if self.weight is None else self.weight,
-            np.zeros(count) if self.known is None else self.known,
-            np.zeros_like(self.y) if self.imputation is None else self.imputation,
-            np.ones(count) if self.exposure is None else self.exposure,
-            np.zeros(count) if self.censored is None else self.censored,
-        ]
-
-    def targets(self, device: torch.device, classes: bool = False) -> list[Rows]:
-        """Returns the rows under each target. The outputs of `classes` are together one."""
-
-        def to_device(array: Array | None) -> Tensor | None:
-            return None if array is None else as_tensor(array, device)
-
-        X = as_tensor(self.X, device)
-        y = as_tensor(self.y, device)
-        shared = Data(
-            X,
-            y,
-            weight=to_device(self.weight),
-            exposure=to_device(self.exposure),
-            censored=to_device(self.censored),
-        )
-        return [
-            Rows(shared._replace(y=target.contiguous(), noise=to_device(self.noise(j))))
-            for j, target in enumerate([y] if classes else y.mT)
-        ]
-
-
-class _Outcomes(NamedTuple):
-    """All that is known of the usable rows besides their inputs."""
-
-    y: Array  # (rows, targets); for classes, 0 or 1 for each latent function
-    identities: LabelCells  # y as the rows' keys hold it; for classes, their positions
-    skipped: int  # rows with no target
-    weight: Array | None = None
-    known: Array | None = None
-    exposure: Array | None = None
-    censored: Array | None = None
-    groups: Array | None = None  # the code of each row's group
-
-    def take(self, keep: Mask) -> "_Outcomes":
-        return self._replace(
-            y=self.y[keep],
-            identities=self.identities[keep],
-            weight=_take(self.weight, keep),
-            known=_take(self.known, keep),
-            exposure=_take(self.exposure, keep),
-            censored=_take(self.censored, keep),
-            groups=_take(self.groups, keep),
-        )
-
-    def keys(self, cells: Array) -> RowKeys:
-        """Returns the keys of the rows whose inputs are encoded as `cells`, with NaN for gaps."""
-        return RowKeys.of(cells, self.identities)
-
-    def with_inputs(self, X: Array, keys: RowKeys) -> LabelledRows:
-        return LabelledRows(
-            X,
-            self.y,
-            keys=keys,
-            weight=self.weight,
-            known=self.known,
-            exposure=self.exposure,
-            censored=self.censored,
-            skipped=self.skipped,
-        )
 
 
 class Intake(NamedTuple):
@@ -165,13 +48,6 @@ class Intake(NamedTuple):
     gradients: Array | None = None  # shaped like X
     units: UnitsOfRows | None = None
     cells: pa.Table | Array | None = None  # the rows' inputs as they were typed
-
-
-class ClassOptions(NamedTuple):
-    """A classifier's own arguments."""
-
-    class_weight: UserData = None
-    positive: UserData = None
 
 
 def read_fit_rows(
@@ -204,7 +80,7 @@ def _encode_fit_rows(
     request: Request,
     groups: UserData,
 ) -> Intake:
-    inputs, outcomes, targets = _read_usable_rows(inputs, y, measured, request.traits, groups)
+    inputs, outcomes, targets = read_usable_rows(inputs, y, measured, request.traits, groups)
     _refuse_empty_targets(outcomes.y, targets)
     if outcomes.censored is not None:
         censoring.check_fit_rows(outcomes.y, outcomes.censored)
@@ -213,7 +89,7 @@ def _encode_fit_rows(
 
     panel = design_dated(request, encoder, outcomes.y) if groups is None else None
     if panel is None:
-        intake, encoding = _design_table(request, encoder, outcomes)
+        intake, encoding = design_table(request, encoder, outcomes)
         intake = intake._replace(schema=design.note_repeated_dates(encoding).schema)
     else:
         encoding = panel.encoding
@@ -261,98 +137,8 @@ def read_fit_gradients(
     )
 
 
-def read_fit_classes(
-    X: UserData,
-    y: UserData,
-    weight: UserData,
-    options: ClassOptions,
-    column_types: UserData,
-    request: Request,
-    groups: UserData,
-) -> Intake:
-    """Returns a classifier's rows, whose classes become 0/1 columns, and their encoding."""
-    check_paired(X, y, weight, groups)
-    inputs = read_inputs(X)
-    labels = read_labels(y, len(inputs.cells))
-    weight = read_row_values("sample_weight", weight, len(labels.cells))
-    usable = _find_usable(labels.present, weight)
-    label_set = _find_classes(labels.cells[usable], labels.order, request)
-    label_set = _weigh_classes(
-        label_set, labels.cells[usable], _take(weight, usable), options, request
-    )
-
-    outcomes, usable = _class_outcomes(label_set, labels, weight)
-    if groups is not None:
-        outcomes = outcomes._replace(groups=read_groups(groups, len(usable))[usable])
-    if not usable.all():
-        inputs = inputs.take(usable)
-
-    # This likelihood stands for any that is yet to be chosen.
-    of_classes = request._replace(likelihood=Ordinal() if label_set.ordered else Bernoulli())
-    encoder = design.prepare_encoder(of_classes, inputs, column_types, outcomes.y, labels.names)
-    intake, _ = _design_table(of_classes, encoder, outcomes)
-    return intake._replace(
-        request=intake.request._replace(likelihood=request.likelihood), labels=label_set
-    )
-
-
-def read_update_rows(
-    state: State, X: UserData, y: UserData, measured: Measured, groups: UserData = None
-) -> tuple[Schema, LabelledRows]:
-    """Returns a fitted regression's schema if these rows were to join it, and the rows."""
-    schema = state.schema
-    inputs, outcomes = _match_rows(schema, X, y, measured, state.traits, groups)
-    schema = schema.extend(inputs)
-    cells = schema.encode_with_gaps(inputs)
-    encoded = schema.complete(cells)
-    rows = outcomes.with_inputs(encoded.X, outcomes.keys(schema.as_fitted(cells)))
-    if schema.grouped:
-        codes = outcomes.groups
-        if codes is None:  # A row with no label is a group of its own, which no other joins.
-            codes = row_codes(rows.X, rows.y, state.rows + np.arange(len(rows.y), dtype=float))
-        rows = rows._replace(X=np.column_stack([rows.X[:, :-1], codes]))
-    if encoded.gappy is not None:
-        models = state.outputs.models()
-        variances = [encoded.imputation_variance(model.guide_mean) for model in models]
-        rows = rows._replace(imputation=np.stack(variances, 1))
-    return schema, rows
-
-
-def read_update_classes(
-    state: State, X: UserData, y: UserData, weight: UserData
-) -> tuple[Schema, LabelledRows]:
-    """Returns a fitted classifier's schema if these rows were to join it, and the rows."""
-    check_paired(X, y, weight)
-    schema = state.schema
-    inputs, labels = _match_labels(schema, X, y)
-    weight = read_row_values("sample_weight", weight, len(labels.cells))
-    _refuse_new_classes(state.label_set, labels.cells[_find_usable(labels.present, weight)])
-    outcomes, usable = _class_outcomes(state.label_set, labels, weight)
-    inputs = inputs.take(usable)
-    cells = schema.encode_with_gaps(inputs)
-    rows = outcomes.with_inputs(schema.complete(cells).X, outcomes.keys(schema.as_fitted(cells)))
-    return schema.extend(inputs), rows
-
-
-def encode_rows(
-    schema: Schema, X: UserData, y: UserData, measured: Measured, traits: Traits
-) -> LabelledRows:
-    """Returns the usable rows in a known encoding, with no variance for their gaps."""
-    inputs, outcomes = _match_rows(schema, X, y, measured, traits, groups=None)
-    cells = schema.encode_with_gaps(inputs)
-    return outcomes.with_inputs(schema.complete(cells).X, outcomes.keys(schema.as_fitted(cells)))
-
-
-def class_keys(state: State, X: UserData, y: UserData) -> RowKeys:
-    """Returns the keys of the rows that have a label, whether or not the fit saw their class."""
-    inputs, labels = _match_labels(state.schema, X, y)
-    usable = _find_usable(labels.present, weight=None)
-    cells = state.schema.as_fitted(state.schema.encode_with_gaps(inputs))[usable]
-    return RowKeys.of(cells, _class_codes(state.label_set, labels.cells[usable]))
-
-
-def _design_table(
-    request: Request, encoder: TableEncoder, outcomes: _Outcomes
+def design_table(
+    request: Request, encoder: TableEncoder, outcomes: Outcomes
 ) -> tuple[Intake, Encoding]:
     """Returns the intake of rows that are no series, and their encoding.
 
@@ -394,7 +180,7 @@ def _design_table(
 
 
 def _find_copies(
-    request: Request, cells: Array, outcomes: _Outcomes, keys: RowKeys
+    request: Request, cells: Array, outcomes: Outcomes, keys: RowKeys
 ) -> Positions | None:
     """Returns each row's number among the distinct rows, if there are copies beyond chance."""
     if not request.options.optimize or len(np.unique(keys.hashes)) == len(cells):
@@ -407,71 +193,6 @@ def _find_copies(
     return origins if copies.beyond_chance(cells[telling], outcomes.y[telling], numbers) else None
 
 
-def _read_usable_rows(
-    inputs: Inputs,
-    y: UserData,
-    measured: Measured,
-    traits: Traits,
-    groups: UserData,
-    verbatim_groups: bool = True,
-) -> tuple[Inputs, _Outcomes, tuple[str | None, ...]]:
-    """Returns the rows that have a target, a weight and an exposure, and the targets' names."""
-    y, targets = read_targets(y, len(inputs.cells))
-    weight, known, exposure, censored = measured.read(len(y), traits)
-    present = ~np.isnan(y).all(1)
-    usable = _find_usable(present, weight)
-    if exposure is not None:
-        usable = _find_exposed(usable, y, exposure)
-    outcomes = _Outcomes(
-        y,
-        identities=y,
-        skipped=int((~present).sum()),
-        weight=weight,
-        known=known,
-        exposure=exposure,
-        censored=censored,
-        groups=None if groups is None else read_groups(groups, len(y), verbatim_groups),
-    )
-    if usable.all():
-        return inputs, outcomes, targets
-    return inputs.take(usable), outcomes.take(usable), targets
-
-
-def _match_rows(
-    schema: Schema, X: UserData, y: UserData, measured: Measured, traits: Traits, groups: UserData
-) -> tuple[Inputs, _Outcomes]:
-    """Returns the usable rows, with their columns and targets matched to the schema's."""
-    check_paired(X, y, *measured, groups)
-    verbatim = schema.verbatim_groups or not schema.grouped
-    inputs = schema.match_columns(X)
-    inputs, outcomes, targets = _read_usable_rows(inputs, y, measured, traits, groups, verbatim)
-    y = schema.order_targets(outcomes.y, targets)
-    return inputs, outcomes._replace(y=y, identities=y)
-
-
-def _find_usable(present: Mask, weight: Array | None) -> Mask:
-    """Returns whether each row has a target and a weight above zero. Some row must."""
-    if not present.any():
-        raise NoTargetsError("Every row's target is missing (NaN), so no rows are left.")
-    usable = present if weight is None else present & (weight > 0)
-    if not usable.any():
-        raise GaussureError("Every sample_weight is zero, so no rows are left.")
-    return usable
-
-
-def _find_exposed(usable: Mask, y: Array, exposure: Array) -> Mask:
-    """Returns whether each row is usable and has an exposure. One that has none has no count."""
-    impossible = usable & (exposure == 0) & np.nan_to_num(y).any(1)
-    if impossible.any():
-        raise GaussureError(
-            f"Row index {impossible.argmax()} has a count and an exposure of zero; fix or drop it."
-        )
-    exposed = usable & (exposure > 0)
-    if not exposed.any():
-        raise GaussureError("Every exposure is zero, so no rows are left.")
-    return exposed
-
-
 def _refuse_empty_targets(y: Array, targets: tuple[str | None, ...]) -> None:
     for position, values in enumerate(y.T):
         if np.isnan(values).all():
@@ -479,7 +200,7 @@ def _refuse_empty_targets(y: Array, targets: tuple[str | None, ...]) -> None:
             raise NoTargetsError(f"The target {name} is missing (NaN) in every row; leave it out.")
 
 
-def _guide_for_encoding(outcomes: _Outcomes, traits: Traits) -> Array:
+def _guide_for_encoding(outcomes: Outcomes, traits: Traits) -> Array:
     """Returns the targets that an encoding learns from, with even noise and with no gaps."""
     guide = outcomes.y
     if outcomes.censored is not None:
@@ -506,79 +227,3 @@ def _read_gradients(gradients: UserData, inputs: Inputs) -> Array:
     if set(names) == set(inputs.names):
         return slopes[:, [names.index(name) for name in inputs.names]]
     return slopes
-
-
-def _find_classes(
-    cells: LabelCells, order: Sequence[UserData] | None, request: Request
-) -> LabelSet:
-    """Returns the classes, as grades if the likelihood or else y's own `order` says so."""
-    label_set = LabelSet.of(cells)
-    if request.traits.classes == "ordered":
-        return label_set.in_order(cast(Ordinal, request.likelihood).grades or order)
-    return label_set.in_order(order) if order and request.likelihood is None else label_set
-
-
-def _weigh_classes(
-    label_set: LabelSet,
-    cells: LabelCells,
-    weight: Array | None,
-    options: ClassOptions,
-    request: Request,
-) -> LabelSet:
-    """Returns the classes with their weights, and with the class of interest."""
-    if options.positive is None:
-        label_set = label_set._with(positive=label_set.usual_positive(cells, weight))
-    else:
-        label_set = label_set._with(positive=label_set.place_of(options.positive))
-    if options.class_weight is None:
-        return label_set
-    row_weights = np.ones(len(cells)) if weight is None else weight
-    factors = tuple(label_set.weights(cells, options.class_weight, row_weights).tolist())
-    # Rows that count many times would make a fitted kernel rough.
-    return (
-        label_set._with(odds=factors)
-        if request.options.optimize
-        else label_set._with(repeats=factors)
-    )
-
-
-def _class_outcomes(
-    label_set: LabelSet, labels: Labels, weight: Array | None
-) -> tuple[_Outcomes, Mask]:
-    """Returns the outcomes of the usable rows, weighted by their classes, and which those are."""
-    if label_set.repeats is not None:
-        factors = np.array(label_set.repeats)[label_set.codes(labels.cells)]
-        weight = factors if weight is None else factors * weight
-    usable = _find_usable(labels.present, weight)
-    outcomes = _Outcomes(
-        y=label_set.outputs(labels.cells[usable]),
-        identities=_class_codes(label_set, labels.cells[usable]),
-        skipped=int((~labels.present).sum()),
-        weight=_take(weight, usable),
-    )
-    return outcomes, usable
-
-
-def _match_labels(schema: Schema, X: UserData, y: UserData) -> tuple[Inputs, Labels]:
-    """Returns a classifier's rows, with their columns and targets matched to the schema's."""
-    inputs = schema.match_columns(X, "GPClassifier")
-    labels = read_labels(y, len(inputs.cells))
-    return inputs, labels._replace(cells=schema.order_targets(labels.cells, labels.names))
-
-
-def _refuse_new_classes(label_set: LabelSet, cells: LabelCells) -> None:
-    is_new = (_class_codes(label_set, cells) < 0).any(1)
-    if is_new.any():
-        raise GaussureError(
-            f"{brief(cells.tolist()[is_new.argmax()][0])} is a class that the fit never saw; fit "
-            "again on all the rows."
-        )
-
-
-def _class_codes(label_set: LabelSet, cells: LabelCells) -> LabelCells:
-    """Returns (rows, targets): the position of each row's class or −1, or each of its labels."""
-    return label_set.outputs(cells) if label_set.several else label_set.codes(cells)[:, None]
-
-
-def _take(values: Array | None, which: Mask | Positions) -> Array | None:
-    return None if values is None else values[which]

@@ -22,7 +22,7 @@ from gaussure._core.devices import CPU, moved
 from gaussure._core.errors import GaussureError
 from gaussure._core.processes import ProcessGroup
 from gaussure._core.run import Run
-from gaussure._estimators import intake, update
+from gaussure._estimators import later_rows, update
 from gaussure._estimators.copies import first_rows
 from gaussure._estimators.measures import Measured
 from gaussure._estimators.state import State
@@ -138,7 +138,7 @@ class _Reader:
             return
         state = self._state._with(schema=self._schema)
         measured = Measured(**sample.noise)
-        self._schema, rows = intake.read_update_rows(state, sample.X, sample.y, measured)
+        self._schema, rows = later_rows.read_update_rows(state, sample.X, sample.y, measured)
         if originals := self._stream.originals:
             places = originals.find(rows.keys.hashes)
             found = np.bincount(places[places >= 0], minlength=len(originals.hashes))

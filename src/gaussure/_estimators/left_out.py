@@ -6,7 +6,7 @@ from gaussure._core.data import Positions
 from gaussure._core.errors import GaussureError
 from gaussure._estimators.copies import first_rows
 from gaussure._estimators.folds import Refitter
-from gaussure._estimators.intake import LabelledRows
+from gaussure._estimators.labelled_rows import LabelledRows
 from gaussure._estimators.sketch import digest
 from gaussure._estimators.state import State
 from gaussure._tables.encode.groups import number_codes, row_codes

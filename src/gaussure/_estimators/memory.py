@@ -5,8 +5,8 @@ import copy
 import numpy as np
 
 from gaussure._core.values import Transient
-from gaussure._estimators import intake
-from gaussure._estimators.intake import LabelledRows
+from gaussure._estimators import later_rows
+from gaussure._estimators.labelled_rows import LabelledRows
 from gaussure._estimators.measures import Measured
 from gaussure._estimators.sketch import Repeat, digest
 from gaussure._estimators.state import State
@@ -63,7 +63,9 @@ def describe_training_rows(
 ) -> str | None:
     """Returns a warning for whoever would judge the model on these rows, if it has seen them."""
     if state.labels:
-        repeat = state.sketch.find_repeat(intake.class_keys(state, X, y))
+        repeat = state.sketch.find_repeat(later_rows.class_keys(state, X, y))
     else:
-        repeat = find_repeat(state, intake.encode_rows(state.schema, X, y, measured, state.traits))
+        repeat = find_repeat(
+            state, later_rows.encode_rows(state.schema, X, y, measured, state.traits)
+        )
     return None if repeat is None else repeat.warning

@@ -4,22 +4,19 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-import sklearn
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from torch import Tensor
 
-from gaussure import metrics
 from gaussure._core.data import Array
 from gaussure._core.errors import GaussureError, whole_number
 from gaussure._core.processes import ProcessGroup
 from gaussure._estimators import (
     answers,
-    censoring,
     checking,
     explaining,
     fitting,
     forecasting,
-    intake,
+    later_rows,
     questions,
 )
 from gaussure._estimators.answers import Functions, Result
@@ -31,6 +28,7 @@ from gaussure._estimators.inverse import invert
 from gaussure._estimators.left_out import predict_left_out
 from gaussure._estimators.measures import Measured
 from gaussure._estimators.new_observations import sample_observations
+from gaussure._estimators.regression_scores import concordance, mean_r2
 from gaussure._estimators.state import State
 from gaussure._estimators.table_estimator import TableEstimator
 from gaussure._inference import settings
@@ -325,11 +323,11 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator):  # type: igno
         measured = state.measures.for_targets(X, Measured(exposure=exposure, censored=censored))
         if measured.censored is not None:
             medians = self.predict_distribution(X).quantile(0.5)
-            return _concordance(medians, y, Measured(sample_weight, censored=measured.censored))
+            return concordance(medians, y, Measured(sample_weight, censored=measured.censored))
         predicted = np.asarray(self.predict(X, exposure=measured.exposure))
         truth = state.schema.order_targets(*read_targets(y, len(predicted)))
         weight = read_row_values("sample_weight", sample_weight, len(truth))
-        return _mean_r2(truth, predicted.reshape(truth.shape), weight)
+        return mean_r2(truth, predicted.reshape(truth.shape), weight)
 
     def check(
         self,
@@ -387,7 +385,7 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator):  # type: igno
             return predict_left_out(state, None, self._refitter(state))
         given = Measured(sample_weight, noise_variance, exposure, censored)
         measured = state.measures.for_targets(X, given)
-        _, rows = intake.read_update_rows(state, X, y, measured)
+        _, rows = later_rows.read_update_rows(state, X, y, measured)
         return predict_left_out(state, rows, self._refitter(state))
 
     def _specification(self, has_exposure: bool, is_censored: bool) -> Request:
@@ -495,30 +493,3 @@ class Predictor(MultiOutputMixin, RegressorMixin, TableEstimator):  # type: igno
         True
         """
         return answers.exact_std_bounds(self._fitted_state, X)
-
-
-def _mean_r2(truth: Array, predicted: Array, weight: Array | None) -> float:
-    """Returns the mean of the targets' R², each on the rows that have it."""
-    weight = np.ones(len(truth)) if weight is None else weight
-    scores = []
-    for actual, mean in zip(truth.T, predicted.T, strict=True):
-        present = ~np.isnan(actual)
-        if present.any():
-            scores.append(
-                sklearn.metrics.r2_score(
-                    actual[present], mean[present], sample_weight=weight[present]
-                )
-            )
-    if not scores:
-        raise GaussureError("Every row's target is missing (NaN), so there is nothing to score.")
-    return float(np.mean(scores))
-
-
-def _concordance(medians: Array, y: UserData, measured: Measured) -> float:
-    """Returns that of the rows which have a target and a weight."""
-    truth, _ = read_targets(y, len(medians))
-    censoring.need_one_target(max(truth.size, medians.size) // len(medians))
-    weight, _, _, sides = measured.as_arrays(len(medians))
-    assert sides is not None
-    counts = ~np.isnan(truth[:, 0]) & (True if weight is None else weight > 0)
-    return metrics.concordance(truth[counts], medians[counts], censored=sides[counts])

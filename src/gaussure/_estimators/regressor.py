@@ -16,15 +16,11 @@ from gaussure._core.parameters import as_numbers
 from gaussure._core.processes import ProcessGroup
 from gaussure._estimators import calibration, file_rows, summary
 from gaussure._estimators.absent import fill_update
-from gaussure._estimators.intake import (
-    Intake,
-    NoTargetsError,
-    read_fit_gradients,
-    read_fit_rows,
-    read_update_rows,
-)
+from gaussure._estimators.intake import Intake, read_fit_gradients, read_fit_rows
 from gaussure._estimators.late_levels import make_room
+from gaussure._estimators.later_rows import read_update_rows
 from gaussure._estimators.measures import Measured
+from gaussure._estimators.outcomes import NoTargetsError
 from gaussure._estimators.predictor import Predictor
 from gaussure._estimators.state import PerTarget, State
 from gaussure._estimators.summary import Summary

@@ -12,9 +12,9 @@ import torch
 
 from gaussure._core.data import Array, Rows
 from gaussure._core.run import Run
-from gaussure._estimators import intake
+from gaussure._estimators import later_rows
 from gaussure._estimators.copies import Originals
-from gaussure._estimators.intake import LabelledRows
+from gaussure._estimators.labelled_rows import LabelledRows
 from gaussure._estimators.measures import Measured
 from gaussure._tables.encode.schema import Schema
 from gaussure._tables.read.files import Sheet
@@ -71,7 +71,7 @@ class Stream(NamedTuple):
             sample = self.type_sheet(schema, sheet)
             if sample.is_usable.any():
                 measured = Measured(**sample.noise)
-                rows = intake.encode_rows(schema, sample.X, sample.y, measured, self.traits)
+                rows = later_rows.encode_rows(schema, sample.X, sample.y, measured, self.traits)
                 # Targets may share their minibatches, so a row needs them all.
                 is_fed = ~np.any(np.isnan(rows.y), 1)
                 if self.originals:  # A copy would show the network a row that is held out.

@@ -20,7 +20,8 @@ from gaussure._core.version import __version__
 from gaussure._estimators import fitting, memory, monotonic, summary, update
 from gaussure._estimators.base import Estimator
 from gaussure._estimators.copies import Originals
-from gaussure._estimators.intake import Intake, LabelledRows
+from gaussure._estimators.intake import Intake
+from gaussure._estimators.labelled_rows import LabelledRows
 from gaussure._estimators.last_pass import add_other_rows
 from gaussure._estimators.questions import Subject
 from gaussure._estimators.saving import Path

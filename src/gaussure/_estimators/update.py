@@ -9,7 +9,7 @@ from gaussure._core.data import Array
 from gaussure._core.errors import ApproximationWarning, GaussureError
 from gaussure._core.linalg import JITTERED
 from gaussure._estimators import memory
-from gaussure._estimators.intake import LabelledRows
+from gaussure._estimators.labelled_rows import LabelledRows
 from gaussure._estimators.sketch import Repeat
 from gaussure._estimators.state import State
 from gaussure._models.gp import GP

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from gaussure._core.errors import GaussureError, brief, whole_number
-from gaussure._estimators import answers, intake
+from gaussure._estimators import answers, later_rows
 from gaussure._estimators.measures import Measured
 from gaussure._estimators.regressor import GPRegressor
 from gaussure._inference import settings
@@ -106,7 +106,7 @@ def certificate(
         )
     family = sweep.family(model.lead, settings.choice("method", method))
     tried = sorted({whole_number("Each rank", rank) for rank in np.ravel(ranks).tolist()})
-    encoded = intake.read_update_rows(some.state, some.table, some.y, some.measured)[1]
+    encoded = later_rows.read_update_rows(some.state, some.table, some.y, some.measured)[1]
     (rows,) = encoded.targets(model.lead.device)
     rows = rows.map(lambda data: data._replace(X=model.lead_inputs(data.X)))
     curve = list(

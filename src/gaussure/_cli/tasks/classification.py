@@ -12,7 +12,7 @@ from gaussure._cli.tasks.base import Columns, Scores
 from gaussure._cli.tasks.table import TableTask
 from gaussure._core.data import Array, Positions
 from gaussure._core.errors import counted
-from gaussure._estimators import class_scores, classes, conformal, intake, update
+from gaussure._estimators import class_scores, classes, conformal, later_rows, update
 from gaussure._estimators.classifier import GPClassifier
 from gaussure._estimators.decisions import Detection, decide, mark_decisions
 from gaussure._estimators.late_levels import make_room
@@ -103,7 +103,7 @@ class Classification(TableTask):
         weight = Measured(**rows.noise).sample_weight
         if not force:
             roomy = make_room(self.state, rows.X)
-            _, encoded_rows = intake.read_update_classes(roomy, rows.X, rows.y, weight)
+            _, encoded_rows = later_rows.read_update_classes(roomy, rows.X, rows.y, weight)
             update.need_new(self.state, encoded_rows)
         self.gp.partial_fit(rows.X, rows.y, sample_weight=weight, force=True)
         return int(rows.is_usable.sum())

@@ -14,7 +14,7 @@ from gaussure._cli.tasks.reader import with_groups
 from gaussure._cli.tasks.table import TableTask
 from gaussure._core.data import Array, Mask
 from gaussure._core.names import fold
-from gaussure._estimators import answers, forecasting, intake, update
+from gaussure._estimators import answers, forecasting, later_rows, update
 from gaussure._estimators.backtest import Backtest, backtest
 from gaussure._estimators.components import components_of
 from gaussure._estimators.late_levels import make_room
@@ -142,7 +142,9 @@ class Regression(TableTask):
             rows = with_groups(rows, sheet, group)
         if not force:
             roomy = make_room(state, rows.X)
-            _, encoded_rows = intake.read_update_rows(roomy, rows.X, rows.y, Measured(**rows.noise))
+            _, encoded_rows = later_rows.read_update_rows(
+                roomy, rows.X, rows.y, Measured(**rows.noise)
+            )
             update.need_new(state, encoded_rows)
             check_plausible(state, rows)
         self.gp.partial_fit(rows.X, rows.y, **rows.noise, groups=rows.groups, force=True)
