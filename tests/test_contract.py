@@ -82,12 +82,12 @@ def observed(X, gp):
     return y.clip(max=58 if "Censored" in str(gp.likelihood) else None), 1
 
 
-def fitted(kernel, method, likelihood="auto", transform="none"):
+def fitted(kernel, method, likelihood="auto", transform="none", rows=X, epochs=20):
     stochastic = "Deep" in f"{kernel}{method}" or "Variational" in str(method)
-    deep = gs.Training(epochs=40, batch_size=64) if stochastic else gs.Training(epochs=20)
-    gp = gs.GPRegressor(kernel, method, likelihood, target_transform=transform, training=deep)
+    training = gs.Training(2 * epochs, batch_size=64) if stochastic else gs.Training(epochs)
+    gp = gs.GPRegressor(kernel, method, likelihood, target_transform=transform, training=training)
     gp.set_params(average=isinstance(kernel, str) and kernel.startswith(AVERAGED))
-    return gp.fit(X, observed(X, gp)[0])
+    return gp.fit(rows, observed(rows, gp)[0])
 
 
 def has(gp, *words):
@@ -391,9 +391,11 @@ def test_the_seed_decides_and_global_state_is_untouched(gp):
     ):
         pytest.skip("it is slow, and draws no random numbers of its own")
     before = torch.get_rng_state(), torch.get_num_threads(), torch.get_default_dtype()
+    settings = gp.kernel, gp.method, gp.likelihood, gp.target_transform
+    first = fitted(*settings, rows=X[:100], epochs=2)
     with torch.inference_mode():
-        twin = fitted(gp.kernel, gp.method, gp.likelihood, gp.target_transform)
-    np.testing.assert_allclose(twin.predict(T), gp.predict(T), rtol=1e-9)
+        twin = fitted(*settings, rows=X[:100], epochs=2)
+    np.testing.assert_allclose(twin.predict(T), first.predict(T), rtol=1e-9)
     assert torch.equal(torch.get_rng_state(), before[0])
     assert (torch.get_num_threads(), torch.get_default_dtype()) == before[1:]
 

@@ -29,12 +29,19 @@ def frame(rows, seed=0):
     return pd.DataFrame({"a": a, "shop": [f"s{i}" for i in shop], "y": y.round(2)})
 
 
+FIT = "fit train.csv --target y --kernel RBF --method Exact -o m.gaussure"
+SAVED = {}  # the bytes of the model, once a test has fitted it
+
+
 @pytest.fixture
 def model(command):
     frame(150).to_csv("train.csv", index=False)
-    done = command("fit train.csv --target y --kernel RBF --method Exact -o m.gaussure")
-    assert "holds training rows" in done.err
-    return Path("m.gaussure")
+    path = Path("m.gaussure")
+    if not SAVED:
+        assert "holds training rows" in command(FIT).err
+        SAVED[path] = path.read_bytes()
+    path.write_bytes(SAVED[path])
+    return path
 
 
 def rows_in(path):

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -22,33 +23,40 @@ from gaussure._tables.read import formats, source
 from gaussure._tables.read.origin import Reading
 
 DATA, TEST = frame(20_000), frame(200, 1)
+ROUGH = {"kernel": "Matern(0.5)", "likelihood": "Gaussian", "training": "Training(6)"}
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("originals")
+    DATA.to_csv(folder / "one.csv", index=False)
+    for name, cut in ("even", 10_000), ("uneven", 300):
+        DATA[:cut].to_parquet(folder / f"{name}-0.parquet")
+        DATA[cut:].to_parquet(folder / f"{name}-1.parquet")
+    return folder
 
 
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
+def files(originals, tmp_path, monkeypatch):
     for limit in streamed.LIMITS:
         monkeypatch.setattr(*limit)
-    monkeypatch.chdir(tmp_path)
-    DATA.to_csv("one.csv", index=False)
-    for name, cut in ("even", 10_000), ("uneven", 300):
-        DATA[:cut].to_parquet(f"{name}-0.parquet")
-        DATA[cut:].to_parquet(f"{name}-1.parquet")
+    monkeypatch.chdir(shutil.copytree(originals, tmp_path, dirs_exist_ok=True))
 
 
-@pytest.mark.parametrize("pattern", ["one.csv", "uneven-*.parquet"])
 @pytest.mark.parametrize("method", ["Fourier(40)", "Basis(degree=3)"])
-def test_streamed_rows_give_the_posterior_of_one_fit(pattern, method):
+def test_streamed_rows_give_the_posterior_of_one_fit(method):
     given = (
         HELD
         | {"method": method, "mean": "zero"}
         | ({"kernel": "Linear(1)"} if "B" in method else {})
     )
     whole = gs.GPRegressor(**given).fit(DATA[["a", "b"]], DATA["y"])
-    gp = gs.GPRegressor(**given).fit_files(pattern, target="Y")
-    np.testing.assert_allclose(gp.predict(TEST, True), whole.predict(TEST, True), atol=1e-8)
-    assert gp.log_evidence_ == pytest.approx(whole.log_evidence_, rel=1e-9)
-    assert gp.certificate_.rows == 20_000
-    assert gp.certificate_.kl == pytest.approx(whole.certificate_.kl, rel=0.01)
+    for pattern in "one.csv", "uneven-*.parquet":
+        gp = gs.GPRegressor(**given).fit_files(pattern, target="Y")
+        np.testing.assert_allclose(gp.predict(TEST, True), whole.predict(TEST, True), atol=1e-8)
+        assert gp.log_evidence_ == pytest.approx(whole.log_evidence_, rel=1e-9)
+        assert gp.certificate_.rows == 20_000
+        assert gp.certificate_.kl == pytest.approx(whole.certificate_.kl, rel=0.01)
 
 
 def test_a_small_file_is_fitted_as_its_table_is():
@@ -81,9 +89,7 @@ def test_a_rough_series_gets_neighbours_on_every_row(monkeypatch):
     rough = pd.DataFrame({"t": np.arange(8000.0) ** 1.01, "y": walk})
     test = np.arange(8000) % 20 == 7
     rough[~test].assign(note="n" * 20).to_csv("rough.csv", index=False)
-    gp = gs.GPRegressor("Matern(0.5)", likelihood="Gaussian").fit_files(
-        "rough.csv", "y", drop="note"
-    )
+    gp = gs.GPRegressor(**ROUGH).fit_files("rough.csv", "y", drop="note")
     # Between two known steps of a random walk the best error is √½.
     assert gs.metrics.rmse(walk[test], gp.predict(rough[test])) < 0.78
     assert gp.certificate_.rows == 7600
@@ -295,7 +301,7 @@ def test_a_rough_series_keeps_one_of_its_copied_rows(monkeypatch):
     walk = random.normal(size=4500).cumsum() + random.normal(size=4500)
     once = pd.DataFrame({"a": np.sort(random.random(4500)), "y": walk})
     pd.concat([once] * 2, ignore_index=True).to_csv("copies.csv", index=False)
-    gp = gs.GPRegressor("Matern(0.5)", likelihood="Gaussian").fit_files("copies.csv", "y")
+    gp = gs.GPRegressor(**ROUGH).fit_files("copies.csv", "y")
     assert gp._state.fits[0].lead.posterior.grows
     assert gp.certificate_.rows == 4500
     assert 0.7 < gp.likelihood_.variance < 2

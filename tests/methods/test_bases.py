@@ -48,6 +48,7 @@ def test_agrees_with_dense_algebra_on_its_own_features(method, columns):
         ("Matern(2.5, 1, 1)", "Fourier", (10, 100, 2000), 0.1),
     ],
 )
+@pytest.mark.usefixtures("no_witness")
 def test_converges_to_exact(kernel, method, ranks, final):
     X, y, T = table()
     exact = np.array(held(kernel, "Exact").fit(X, y).predict(T, return_std=True))
@@ -60,6 +61,7 @@ def test_converges_to_exact(kernel, method, ranks, final):
 
 
 @pytest.mark.parametrize("nu", [None, 0.5, 1.5, 2.5])
+@pytest.mark.usefixtures("no_witness")
 def test_fourier_spectrum_is_the_kernels(nu):
     X, y, _ = table(20, 3)
     kernel = Matern(nu, [1, 2, 3], 1.0) if nu else RBF([1, 2, 3], 1.0)

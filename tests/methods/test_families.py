@@ -95,6 +95,7 @@ def test_the_fast_transform_is_hadamards(length):
 
 @pytest.mark.parametrize("nu", [None, 0.5, 2.5])
 @pytest.mark.parametrize("columns", [3, 100])
+@pytest.mark.usefixtures("no_witness")
 def test_fastfood_converges_to_the_kernel(nu, columns):
     X, y, _ = table(20, columns)
     lengthscale = np.linspace(1, 2, columns) * columns**0.5

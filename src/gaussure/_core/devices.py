@@ -18,6 +18,7 @@ from gaussure._core.errors import GaussureError, brief, cause
 
 T = TypeVar("T", bound=Callable[..., Any])
 CPU = torch.device("cpu")
+_ALWAYS_FREE = 2**22  # bytes, for which asking the system would be much of the time
 _PROCESS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -48,6 +49,11 @@ def resolve(given: Any) -> torch.device:
             "use 'cpu'."
         ) from None
     return probe.device
+
+
+def has_room(need: float, device: torch.device) -> bool:
+    """Whether so many bytes can be allocated."""
+    return need <= _ALWAYS_FREE or need <= free_memory(device)
 
 
 def free_memory(device: torch.device) -> int:

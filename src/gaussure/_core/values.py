@@ -1,6 +1,5 @@
 """The base of every kernel, likelihood, method and fitted part."""
 
-import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
@@ -55,8 +54,8 @@ class Value:
 
     def _with(self, **changes: object) -> Self:
         """A copy with other fields, unchecked: in a fit they hold tensors."""
-        twin = copy.copy(self)
-        twin.__dict__.update(changes)
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__getstate__() or {}, **changes)  # type: ignore[call-overload]
         return twin
 
 

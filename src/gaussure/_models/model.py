@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gaussure._core.answers import Draws
 from gaussure._core.data import Array, Marginals, Rows, as_tensor, each, join
-from gaussure._core.devices import CPU, free_memory, moved
+from gaussure._core.devices import CPU, has_room, moved
 from gaussure._core.errors import GaussureError
 from gaussure._core.sampling import Plan
 from gaussure._core.values import WithConstants, constant
@@ -38,7 +38,6 @@ from gaussure.methods._base import Method
 from gaussure.methods._certificate import Certificate
 
 _ROWS_AT_ONCE = 1024  # of those that a function never saw, among left-out rows
-_ALWAYS_FREE = 2**22  # bytes, for which asking the system would be much of the time
 
 
 class Model(WithConstants, tag="Model"):
@@ -290,7 +289,7 @@ class Model(WithConstants, tag="Model"):
         """Returns the mean and the covariance."""
         device, width, *_ = self.workspace
         need = 8 * len(X) * (5 * len(X) + 3 * width)  # bytes, with the temporary matrices
-        if need > _ALWAYS_FREE and need > free_memory(device):
+        if not has_room(need, device):
             raise GaussureError(
                 f"The covariance of {len(X):,} rows needs {need / 1e9:,.1f} GB, more "
                 "than is free; ask for fewer rows, or use return_std=True."
@@ -311,7 +310,7 @@ class Model(WithConstants, tag="Model"):
         """Returns joint draws of y, (draws, n)."""
         device = self.workspace.device
         need = 8 * 4 * len(X) * plan.size
-        if need > _ALWAYS_FREE and need > free_memory(device):
+        if not has_room(need, device):
             raise GaussureError(
                 f"{plan.size:,} draws of {len(X):,} rows need {need / 1e9:,.1f} GB, more than is "
                 "free; ask for fewer, or use total."

@@ -10,7 +10,7 @@ from torch import Tensor
 from gaussure._core import linalg
 from gaussure._core.answers import Draws, Gap
 from gaussure._core.data import Data, Marginals, Rows, join
-from gaussure._core.devices import free_memory
+from gaussure._core.devices import free_memory, has_room
 from gaussure._core.errors import GaussureError
 from gaussure._core.parameters import Hyper, hyper
 from gaussure._core.values import Value
@@ -137,11 +137,11 @@ class Method(Value):
             )
 
     def _need_memory(self, numbers: float, device: torch.device, cure: str) -> None:
-        need, free = 8 * numbers, free_memory(device)
-        if need > free:
+        need = 8 * numbers
+        if not has_room(need, device):
             raise GaussureError(
                 f"{self!r} needs {need / 1e9:,.1f} GB of memory for these data and "
-                f"{free / 1e9:,.1f} GB is free; {cure}."
+                f"{free_memory(device) / 1e9:,.1f} GB is free; {cure}."
             )
 
 

@@ -12,6 +12,7 @@ from scipy import fft
 from torch import Tensor
 
 from gaussure._core.iterative import RELATIVE_GAP, Iterated, conjugate_gradients, probes
+from gaussure._core.linalg import in_cache
 from gaussure._core.repeatable import add_at
 from gaussure.kernels import Kernel
 from gaussure.methods._base import backward
@@ -97,9 +98,12 @@ class Circulant:
         return total
 
     def _iterate(self, sides: Tensor, gap: Tensor | float) -> Iterated:
-        def multiply(weights: Tensor) -> Tensor:
+        def multiply_block(weights: Tensor) -> Tensor:
             image = self._hartley(self.banded(self._values(weights))).mul_(self.root)
             return image.addcmul_(weights, self.floor)
+
+        def multiply(weights: Tensor) -> Tensor:
+            return torch.cat([multiply_block(block) for block in in_cache(weights)])
 
         return conjugate_gradients(multiply, sides, self.floor, gap)
 
