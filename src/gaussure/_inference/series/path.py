@@ -9,7 +9,7 @@ from gaussure._core.data import Array, Data, Positions
 from gaussure._inference.series.prior import SeriesPrior
 from gaussure._inference.series.single import Settings, fit_one
 from gaussure._inference.series.start import FEWEST_ROWS
-from gaussure._models.series.batch import REFIT_GROWTH
+from gaussure._models.series.fits import REFIT_GROWTH
 from gaussure._models.series.form import OWN_SCALE
 from gaussure._models.series.layout import History
 from gaussure._models.series.shared import Path

@@ -22,7 +22,7 @@ from gaussure._inference.series.start import (
     refuse_underflow,
     start_in_own_units,
 )
-from gaussure._models.series.batch import SeriesFit
+from gaussure._models.series.fits import SeriesFit
 from gaussure._models.series.form import OWN_SCALE, Sites
 from gaussure._models.series.layout import Flags, SeriesLayout, SeriesRows
 from gaussure.likelihoods import Gaussian

@@ -1,8 +1,9 @@
 """The latent functions of a table's series, of which there may be only one."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -21,12 +22,11 @@ from gaussure._models.latent import Latent, StepAhead
 from gaussure._models.model import Model
 from gaussure._models.series.counts import converge
 from gaussure._models.series.estimates import estimate_hyperparameters
-from gaussure._models.series.form import Form, Sites
-from gaussure._models.series.layout import Flags, History, SeriesRows, group_rows
-from gaussure._models.series.odd_end import ODD, OddEnd
+from gaussure._models.series.fits import SeriesFit, extend_fit
+from gaussure._models.series.form import NO_KNEE, Form, Sites, observe_counts
+from gaussure._models.series.layout import Flags, History, group_rows
 from gaussure._models.series.pooled import PooledSource, StandIn
 from gaussure._models.series.shared import Shared
-from gaussure._models.series.sites import find_new_sites
 from gaussure._models.series.source import Source
 from gaussure._models.series.structure import Series, sort_components
 from gaussure._models.workspace import Workspace
@@ -39,33 +39,19 @@ from gaussure.methods._state_space.posterior import EXACT_REASON
 
 KEPT = 16  # series whose filters are remembered
 NEW = -1  # the place that stands for every series which the fit never saw
-REFIT_GROWTH = 1.5  # A series among others is fitted again once it has so many times its rows.
-_RELEARN_GROWTH = 1.01  # the same for the table, and what its series share
+_RELEARN_GROWTH = 1.01  # What series share is learned again once there are so many times the rows.
 _GIVEN_SHARED = (
     ", given the estimates of what the series share; the shocks that they have in common tie "
     "their errors together, and move no mean"
 )
 
 
-class SeriesFit(NamedTuple):
-    """What a fit finds for one series. Its rows are in the order of time."""
-
-    form: Form
-    weight: Array  # of each row, which is less than it was given for an outlier
-    sites: Array | None  # as `Sites.as_table` gives them, unless the rows are their own
-
-    @property
-    def site_table(self) -> Array:
-        """The sites, or zeros in their place."""
-        return (
-            np.zeros((len(self.weight), len(Sites._fields))) if self.sites is None else self.sites
-        )
-
-
 class Fitter(Value):
     """What a batch keeps of its fit, so that a series which joins later is fitted alike."""
 
     likelihood: Likelihood  # as the user gave it
+    # The knee of a series of small counts is at least this many times its largest count.
+    knee_of_counts: float = dataclasses.field(default=NO_KNEE, kw_only=True)
 
     def check(self, labels: Data) -> None:
         """Refuses targets that no series could have."""
@@ -157,7 +143,7 @@ class Batch(Latent, tag="Batch"):
         history = self.history.extend(self.fitter.likelihood._canonical(rows.all()))
         fits = {}
         for place in range(self.series_count):
-            if fit := self._extend(place, history):
+            if fit := extend_fit(self, place, history):
                 fits[place] = fit
         places = range(history.series_count)
         if stale := [place for place in places if place not in fits]:
@@ -184,70 +170,6 @@ class Batch(Latent, tag="Batch"):
         kept = self._forms.keys() - {"correction"}
         is_same = all(np.array_equal(self._forms[key], batch._forms[key], True) for key in kept)
         return bool(new.layout is old.layout and is_same and later.all())
-
-    def _extend(self, place: int, history: History) -> SeriesFit | None:
-        """Returns a series' fit to its rows in a longer history, or None if it needs a new one.
-
-        It does if it rules a row out, meets a new level of a category, has been outgrown, or has
-        moved far from its forecast. Small counts always do, since they may have stopped, or be
-        small counts no longer.
-        """
-        layout = history.layout
-        form = self.form(place).with_effects(len(layout.effects))
-        rows = history.by_series[place]
-        is_new = rows >= len(self.history.y)
-        weight = history.rows.weight[rows]
-        sites = None
-        if self._sites is not None and form.has_sites:
-            sites = np.zeros((len(rows), self._sites.shape[1]))
-            sites[~is_new] = self._sites[rows[~is_new]]
-        if not is_new.any():
-            return SeriesFit(form, weight, sites)
-
-        if form.dispersion:
-            return None
-
-        added = history.rows.take(rows[is_new])
-        is_open = ~self._is_closed(np.full(len(added.y), place), added.X)
-        new_levels = layout.effects[len(self.history.layout.effects) :]
-        is_outgrown = layout.keys and len(rows) >= REFIT_GROWTH * form.row_count
-        if is_outgrown or added.X[:, [*new_levels]].any() or _rules_out(form, added.y, is_open):
-            return None
-        if sites is not None and is_open.any():
-            series = self.series(place)
-            new_sites, correction = find_new_sites(
-                series, self.fitter.likelihood, added.take(is_open)
-            )
-            sites[np.flatnonzero(is_new)[is_open]] = new_sites.as_table()
-            form = form._replace(correction=form.correction + correction)
-        elif is_open.any():
-            odd_end = self._find_odd_end(place, added.take(is_open), weight)
-            if odd_end is None:
-                return None
-            form = form._replace(odd_end=np.array(odd_end))
-        return SeriesFit(form, weight, sites)
-
-    def _find_odd_end(self, place: int, added: SeriesRows, weight: Array) -> OddEnd | None:
-        """Returns that of a series with these rows too, or None if only a new fit can tell.
-
-        That is so if more than its last row is odd, or if it has had an odd end before.
-        """
-        series = self.series(place)
-        last = added.take(slice(-2, None))
-        times = last.X[:, series.layout.time]
-        if times[-1] <= series.times[-1]:
-            return series.odd_end
-        scale = series.scales[0]
-        sites = Sites.of_rows(last, series.form.knee)
-        mean, variance, noise = self.source(place, False).at(last.X)[..., 0]
-        errors = sites.y[:, scale] - mean
-        is_odd = errors**2 > ODD**2 * (variance + noise / sites.weight + sites.noise[:, scale])
-        if not is_odd[-1]:
-            return series.odd_end
-        if is_odd[:-1].any() or series.odd_end.exists:
-            return None
-        size = errors[-1] / series.form.change[scale]
-        return OddEnd.of(times[-1:], size, len(series.step_times), weight)
 
     # Its series.
 
@@ -329,6 +251,18 @@ class Batch(Latent, tag="Batch"):
     def has_counts(self) -> bool:
         """Whether the default took any series for small counts."""
         return bool(self._forms["dispersion"].any())
+
+    @constant
+    def rate_knees(self) -> Array:
+        """The rate past which each series of small counts grows linearly. The last is for `NEW`.
+
+        A short or a quiet series has yet to show its largest count, so it has at least that of the
+        typical one. They are powers of two, since series with the same knee share their work.
+        """
+        largest = np.array([self.history.rows.y[rows].max() for rows in self.history.by_series])
+        typical = np.median(largest[self._forms["dispersion"] > 0])
+        reach = np.append(largest, largest.max()).clip(max(typical, 1))
+        return np.exp2(np.ceil(np.log2(self.fitter.knee_of_counts * reach)))
 
     @constant
     def has_closed_slots(self) -> bool:
@@ -437,7 +371,7 @@ class Batch(Latent, tag="Batch"):
         start = len(rows.y) // 2
         later = rows.take(slice(start, None))
         mean, variance, noise = torch.tensor(source.filtered()[:, start:, 0])
-        member = self._member(source, 0, CPU)
+        member = self._member(place, source, 0, CPU)
         f = Marginals(mean + source.series.log_knee(0), variance, noise)
         observed = Observed.of(Data(*map(torch.tensor, later)))
         predicted = member.observation.distribution([f], observed)
@@ -452,7 +386,7 @@ class Batch(Latent, tag="Batch"):
         def build(place: int) -> Model:
             device = self.history.y.device
             members = [
-                self._member(source, member, device)
+                self._member(place, source, member, device)
                 for source, _, taken in self._pieces(np.array([place]))
                 for member in range(len(source.series.scales))[taken]
             ]
@@ -460,17 +394,20 @@ class Batch(Latent, tag="Batch"):
 
         return functools.lru_cache(KEPT)(build)
 
-    def _member(self, source: Source, member: int, device: torch.device) -> Model:
+    def _member(self, place: int, source: Source, member: int, device: torch.device) -> Model:
+        """Returns a member of the series at this place, for which the source answers."""
         series = source.series
         knee = float(series.form.knee * series.scales[member])
         function = source.member(member, self.fitter.likelihood, device)
+        if dispersion := series.form.dispersion:
+            return Model((function,), observe_counts(dispersion, self.rate_knees[place], device))
         return Model.of(function, Warp("log", knee) if knee else None)
 
     @constant
     def lead(self) -> GP:
         """The first member of the first series, with the certificate of them all."""
         source = self.source(0, False)
-        gp = self._member(source, 0, self.history.y.device).lead
+        gp = self._member(0, source, 0, self.history.y.device).lead
         reason = f"{EXACT_REASON} for each series" if self.history.layout.keys else EXACT_REASON
         if self.shared is not None:
             reason += _GIVEN_SHARED
@@ -539,9 +476,3 @@ class Batch(Latent, tag="Batch"):
 def stand_ins(series_count: int, member_count: int) -> Positions:
     """Returns the series that each member of a new series is taken from, evenly over the table."""
     return np.arange(member_count) * series_count // member_count
-
-
-def _rules_out(form: Form, y: Array, is_open: Flags) -> bool:
-    """Whether a target is not zero on a closed day, or is below the floor or off the log scale."""
-    is_off_scale = form.scales.any() and (y[is_open] <= 0).any()
-    return bool(y[~is_open].any() or (y < form.floor).any() or is_off_scale)
