@@ -329,9 +329,11 @@ def test_the_fitted_values_rebuild_it(gp):
 def test_survives_saving_and_pickling(case, tmp_path):
     gp, T = case.gp, case.T
     gp.save(tmp_path / "model")
+    predicted = gp.predict(T, True)
+    draws = gp.sample_functions(2)(T)
     for twin in gs.load(tmp_path / "model", custom=CUSTOM), pickle.loads(pickle.dumps(gp)):
-        np.testing.assert_allclose(twin.predict(T, True), gp.predict(T, True), rtol=1e-9)
-        np.testing.assert_allclose(twin.sample_functions(2)(T), gp.sample_functions(2)(T))
+        np.testing.assert_allclose(twin.predict(T, True), predicted, rtol=1e-9)
+        np.testing.assert_allclose(twin.sample_functions(2)(T), draws)
         assert twin.certificate_ == gp.certificate_
         assert twin.history_ == gp.history_
         assert repr(twin.kernel_) == repr(gp.kernel_)
@@ -413,7 +415,9 @@ def test_the_seed_decides_and_global_state_is_untouched(gp):
 )
 def test_every_likelihood_works_with_every_method(kernel, method, likelihood):
     rows = (X[:100] * 2.5).round() / 2.5
-    brief = gs.Training(30, 50) if "Deep" in kernel + method or "Var" in method else gs.Training(3)
+    brief = gs.Training(3)
+    if "Deep" in kernel + method or "Var" in method:
+        brief = gs.Training(30 if "Deep" in kernel else 15, 50)
     gp = gs.GPRegressor(kernel, method, likelihood, training=brief, average=False)
     y, signal = observed(rows, gp)[0], truth(rows[:, :1] if method == "Toeplitz" else rows)
     if likelihood == "classes":

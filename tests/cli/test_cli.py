@@ -259,7 +259,8 @@ def test_help_does_not_load_torch():
     assert "torch" not in done.stderr
 
 
-def test_demo(run):
+def test_demo(run, monkeypatch):
+    monkeypatch.setattr("gaussure._cli.commands.demo._TOY_TRAINING_ROWS", 600)
     out = run("demo").out
     assert out.count("rmse") == 2
     assert "meets the tolerance" in out

@@ -121,15 +121,20 @@ def test_a_network_is_honest_forgets_far_away_and_survives_a_class_of_one_row(tm
     np.testing.assert_allclose(gs.load(tmp_path / "m").predict_proba(T), gp.predict_proba(T))
 
 
+@pytest.fixture(scope="module")
+def plain():
+    """A fit to the positions of the labels, without the row that lacks one."""
+    return held().fit(X[1:], np.array([2, 0, 1])[y[1:]])
+
+
 @pytest.mark.parametrize(
     "wrap", [list, np.array, pd.Series, pd.Categorical, pl.Series, lambda v: pd.DataFrame({"k": v})]
 )
-def test_text_labels_in_any_container_with_gaps(wrap):
+def test_text_labels_in_any_container_with_gaps(wrap, plain):
     names = np.array(["cat", "ant", "bee"])
     gp = held().fit(X, wrap([None, *names[y[1:]].tolist()]))
     assert list(gp.classes_) == ["ant", "bee", "cat"]
     assert gp.notes_ == ["Skipped 1 row with no target."]
-    plain = held().fit(X[1:], np.array([2, 0, 1])[y[1:]])
     np.testing.assert_allclose(gp.predict_proba(T), plain.predict_proba(T))
     assert list(gp.predict(T)) == list(gp.classes_[plain.predict(T)])
 

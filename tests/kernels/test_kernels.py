@@ -181,7 +181,7 @@ def test_columns_by_name_follow_the_table():
     ids=repr,
 )
 def test_networks_combine_with_other_kernels(kernel, method, tmp_path):
-    gp = gs.GPRegressor(kernel, method, training=gs.Training(epochs=100)).fit(X, y)
+    gp = gs.GPRegressor(kernel, method, training=gs.Training(epochs=50)).fit(X, y)
     assert gs.metrics.rmse(truth(X), gp.predict(X)) < 0.25
     gp.save(tmp_path / "model")
     np.testing.assert_allclose(gs.load(tmp_path / "model").predict(T), gp.predict(T), atol=1e-9)

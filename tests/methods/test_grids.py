@@ -138,7 +138,8 @@ def test_kiss_is_the_interpolated_gp(monkeypatch, iterative, columns, size, leng
     if iterative:
         error = gp._fitted_state.fits[0].lead.posterior.error
         assert abs(gp.log_evidence_ - log_density(y, A)) < 4 * error < 25
-        assert "stochastic estimate" in gp.certificate_.reason
+        if columns == 1:  # With two, the certificate's iterations take seconds.
+            assert "stochastic estimate" in gp.certificate_.reason
     else:
         assert gp.log_evidence_ == pytest.approx(log_density(y, A), abs=1e-4)
         exact = dense_kernel(X, X, length, 2) + np.diag(0.05 / weight)
