@@ -109,6 +109,7 @@ def test_pivots_find_a_row_that_no_sample_holds():
         ("Mercer(260)", 3, 1.5, 0.1, False),
     ],
 )
+@pytest.mark.usefixtures("no_witness")
 def test_wide_sums_keep_within_the_certificates_rounding(
     method, columns, lengthscale, noise, staged, monkeypatch
 ):
