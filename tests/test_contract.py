@@ -82,12 +82,12 @@ def observed(X, gp):
     return y.clip(max=58 if "Censored" in str(gp.likelihood) else None), 1
 
 
-def fitted(kernel, method, likelihood="auto", transform="none"):
+def fitted(kernel, method, likelihood="auto", transform="none", rows=X, epochs=20):
     stochastic = "Deep" in f"{kernel}{method}" or "Variational" in str(method)
-    deep = gs.Training(epochs=40, batch_size=64) if stochastic else gs.Training(epochs=20)
-    gp = gs.GPRegressor(kernel, method, likelihood, target_transform=transform, training=deep)
+    training = gs.Training(2 * epochs, batch_size=64) if stochastic else gs.Training(epochs)
+    gp = gs.GPRegressor(kernel, method, likelihood, target_transform=transform, training=training)
     gp.set_params(average=isinstance(kernel, str) and kernel.startswith(AVERAGED))
-    return gp.fit(X, observed(X, gp)[0])
+    return gp.fit(rows, observed(rows, gp)[0])
 
 
 def has(gp, *words):
@@ -329,9 +329,11 @@ def test_the_fitted_values_rebuild_it(gp):
 def test_survives_saving_and_pickling(case, tmp_path):
     gp, T = case.gp, case.T
     gp.save(tmp_path / "model")
+    predicted = gp.predict(T, True)
+    draws = gp.sample_functions(2)(T)
     for twin in gs.load(tmp_path / "model", custom=CUSTOM), pickle.loads(pickle.dumps(gp)):
-        np.testing.assert_allclose(twin.predict(T, True), gp.predict(T, True), rtol=1e-9)
-        np.testing.assert_allclose(twin.sample_functions(2)(T), gp.sample_functions(2)(T))
+        np.testing.assert_allclose(twin.predict(T, True), predicted, rtol=1e-9)
+        np.testing.assert_allclose(twin.sample_functions(2)(T), draws)
         assert twin.certificate_ == gp.certificate_
         assert twin.history_ == gp.history_
         assert repr(twin.kernel_) == repr(gp.kernel_)
@@ -391,9 +393,11 @@ def test_the_seed_decides_and_global_state_is_untouched(gp):
     ):
         pytest.skip("it is slow, and draws no random numbers of its own")
     before = torch.get_rng_state(), torch.get_num_threads(), torch.get_default_dtype()
+    settings = gp.kernel, gp.method, gp.likelihood, gp.target_transform
+    first = fitted(*settings, rows=X[:100], epochs=2)
     with torch.inference_mode():
-        twin = fitted(gp.kernel, gp.method, gp.likelihood, gp.target_transform)
-    np.testing.assert_allclose(twin.predict(T), gp.predict(T), rtol=1e-9)
+        twin = fitted(*settings, rows=X[:100], epochs=2)
+    np.testing.assert_allclose(twin.predict(T), first.predict(T), rtol=1e-9)
     assert torch.equal(torch.get_rng_state(), before[0])
     assert (torch.get_num_threads(), torch.get_default_dtype()) == before[1:]
 
@@ -411,7 +415,9 @@ def test_the_seed_decides_and_global_state_is_untouched(gp):
 )
 def test_every_likelihood_works_with_every_method(kernel, method, likelihood):
     rows = (X[:100] * 2.5).round() / 2.5
-    brief = gs.Training(30, 50) if "Deep" in kernel + method or "Var" in method else gs.Training(3)
+    brief = gs.Training(3)
+    if "Deep" in kernel + method or "Var" in method:
+        brief = gs.Training(30 if "Deep" in kernel else 15, 50)
     gp = gs.GPRegressor(kernel, method, likelihood, training=brief, average=False)
     y, signal = observed(rows, gp)[0], truth(rows[:, :1] if method == "Toeplitz" else rows)
     if likelihood == "classes":

@@ -13,9 +13,10 @@ import torch
 
 from gaussure._core.data import Array, Rows
 from gaussure._core.run import Run
-from gaussure._estimators import intake
+from gaussure._estimators import later_rows
 from gaussure._estimators.copies import Originals
-from gaussure._estimators.intake import Intake, LabelledRows
+from gaussure._estimators.intake import Intake
+from gaussure._estimators.labelled_rows import LabelledRows
 from gaussure._estimators.measures import Measured
 from gaussure._tables.encode.schema import Schema
 from gaussure._tables.read.files import Sheet
@@ -100,7 +101,7 @@ class Stream(NamedTuple):
             sample = self.type_sheet(schema, sheet)
             if sample.is_usable.any():
                 measured = Measured(**sample.noise)
-                rows = intake.encode_rows(schema, sample.X, sample.y, measured, self.traits)
+                rows = later_rows.encode_rows(schema, sample.X, sample.y, measured, self.traits)
                 # Targets may share their minibatches, so a row needs them all. Within the sample's
                 # range they suit any scale that the search may choose.
                 is_fed = np.all((lowest <= rows.y) & (rows.y <= highest), 1)

@@ -19,7 +19,8 @@ from gaussure._inference.series.single import Settings, fit_one
 from gaussure._inference.series.sites import check_targets
 from gaussure._inference.series.start import KNEE, Peers
 from gaussure._inference.specification import SeriesSpecification
-from gaussure._models.series.batch import Batch, Fitter, SeriesFit
+from gaussure._models.series.batch import Batch, Fitter
+from gaussure._models.series.fits import SeriesFit
 from gaussure._models.series.form import LOG_SCALE, OWN_SCALE
 from gaussure._models.series.layout import History, SeriesRows
 from gaussure._models.series.shared import Shared

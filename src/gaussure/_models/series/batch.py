@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -22,12 +22,11 @@ from gaussure._models.latent import Latent, StepAhead
 from gaussure._models.model import Model
 from gaussure._models.series.counts import converge
 from gaussure._models.series.estimates import estimate_hyperparameters
+from gaussure._models.series.fits import SeriesFit, extend_fit
 from gaussure._models.series.form import NO_KNEE, Form, Sites, observe_counts
-from gaussure._models.series.layout import Flags, History, SeriesRows, group_rows
-from gaussure._models.series.odd_end import ODD, OddEnd
+from gaussure._models.series.layout import Flags, History, group_rows
 from gaussure._models.series.pooled import PooledSource, StandIn
 from gaussure._models.series.shared import Shared
-from gaussure._models.series.sites import find_new_sites
 from gaussure._models.series.source import Source
 from gaussure._models.series.structure import Series, sort_components
 from gaussure._models.workspace import Workspace
@@ -40,27 +39,11 @@ from gaussure.methods._state_space.posterior import EXACT_REASON
 
 KEPT = 16  # series whose filters are remembered
 NEW = -1  # the place that stands for every series which the fit never saw
-REFIT_GROWTH = 1.5  # A series among others is fitted again once it has so many times its rows.
-_RELEARN_GROWTH = 1.01  # the same for the table, and what its series share
+_RELEARN_GROWTH = 1.01  # What series share is learned again once there are so many times the rows.
 _GIVEN_SHARED = (
     ", given the estimates of what the series share; the shocks that they have in common tie "
     "their errors together, and move no mean"
 )
-
-
-class SeriesFit(NamedTuple):
-    """What a fit finds for one series. Its rows are in the order of time."""
-
-    form: Form
-    weight: Array  # of each row, which is less than it was given for an outlier
-    sites: Array | None  # as `Sites.as_table` gives them, unless the rows are their own
-
-    @property
-    def site_table(self) -> Array:
-        """The sites, or zeros in their place."""
-        return (
-            np.zeros((len(self.weight), len(Sites._fields))) if self.sites is None else self.sites
-        )
 
 
 class Fitter(Value):
@@ -160,7 +143,7 @@ class Batch(Latent, tag="Batch"):
         history = self.history.extend(self.fitter.likelihood._canonical(rows.all()))
         fits = {}
         for place in range(self.series_count):
-            if fit := self._extend(place, history):
+            if fit := extend_fit(self, place, history):
                 fits[place] = fit
         places = range(history.series_count)
         if stale := [place for place in places if place not in fits]:
@@ -187,70 +170,6 @@ class Batch(Latent, tag="Batch"):
         kept = self._forms.keys() - {"correction"}
         is_same = all(np.array_equal(self._forms[key], batch._forms[key], True) for key in kept)
         return bool(new.layout is old.layout and is_same and later.all())
-
-    def _extend(self, place: int, history: History) -> SeriesFit | None:
-        """Returns a series' fit to its rows in a longer history, or None if it needs a new one.
-
-        It does if it rules a row out, meets a new level of a category, has been outgrown, or has
-        moved far from its forecast. Small counts always do, since they may have stopped, or be
-        small counts no longer.
-        """
-        layout = history.layout
-        form = self.form(place).with_effects(len(layout.effects))
-        rows = history.by_series[place]
-        is_new = rows >= len(self.history.y)
-        weight = history.rows.weight[rows]
-        sites = None
-        if self._sites is not None and form.has_sites:
-            sites = np.zeros((len(rows), self._sites.shape[1]))
-            sites[~is_new] = self._sites[rows[~is_new]]
-        if not is_new.any():
-            return SeriesFit(form, weight, sites)
-
-        if form.dispersion:
-            return None
-
-        added = history.rows.take(rows[is_new])
-        is_open = ~self._is_closed(np.full(len(added.y), place), added.X)
-        new_levels = layout.effects[len(self.history.layout.effects) :]
-        is_outgrown = layout.keys and len(rows) >= REFIT_GROWTH * form.row_count
-        if is_outgrown or added.X[:, [*new_levels]].any() or _rules_out(form, added.y, is_open):
-            return None
-        if sites is not None and is_open.any():
-            series = self.series(place)
-            new_sites, correction = find_new_sites(
-                series, self.fitter.likelihood, added.take(is_open)
-            )
-            sites[np.flatnonzero(is_new)[is_open]] = new_sites.as_table()
-            form = form._replace(correction=form.correction + correction)
-        elif is_open.any():
-            odd_end = self._find_odd_end(place, added.take(is_open), weight)
-            if odd_end is None:
-                return None
-            form = form._replace(odd_end=np.array(odd_end))
-        return SeriesFit(form, weight, sites)
-
-    def _find_odd_end(self, place: int, added: SeriesRows, weight: Array) -> OddEnd | None:
-        """Returns that of a series with these rows too, or None if only a new fit can tell.
-
-        That is so if more than its last row is odd, or if it has had an odd end before.
-        """
-        series = self.series(place)
-        last = added.take(slice(-2, None))
-        times = last.X[:, series.layout.time]
-        if times[-1] <= series.times[-1]:
-            return series.odd_end
-        scale = series.scales[0]
-        sites = Sites.of_rows(last, series.form.knee)
-        mean, variance, noise = self.source(place, False).at(last.X)[..., 0]
-        errors = sites.y[:, scale] - mean
-        is_odd = errors**2 > ODD**2 * (variance + noise / sites.weight + sites.noise[:, scale])
-        if not is_odd[-1]:
-            return series.odd_end
-        if is_odd[:-1].any() or series.odd_end.exists:
-            return None
-        size = errors[-1] / series.form.change[scale]
-        return OddEnd.of(times[-1:], size, len(series.step_times), weight)
 
     # Its series.
 
@@ -557,9 +476,3 @@ class Batch(Latent, tag="Batch"):
 def stand_ins(series_count: int, member_count: int) -> Positions:
     """Returns the series that each member of a new series is taken from, evenly over the table."""
     return np.arange(member_count) * series_count // member_count
-
-
-def _rules_out(form: Form, y: Array, is_open: Flags) -> bool:
-    """Whether a target is not zero on a closed day, or is below the floor or off the log scale."""
-    is_off_scale = form.scales.any() and (y[is_open] <= 0).any()
-    return bool(y[~is_open].any() or (y < form.floor).any() or is_off_scale)
