@@ -24,6 +24,15 @@ def test_small_counts_get_a_likelihood_of_their_own():
     assert gs.metrics.rmse(RATE, gp.predict(X)) < 0.8 * RATE.std()
 
 
+def test_counts_follow_a_power_of_a_skewed_column():
+    policies = np.exp(3 + 1.5 * X[:, 0])
+    claims = np.random.default_rng(1).poisson(policies / 10)
+    table = np.c_[policies, X[:, 1]]
+    gp = gs.GPRegressor(average=False).fit(table[:60], claims[:60])
+    assert gp.kernel_.scaling == "log"
+    assert gs.metrics.rmse(policies / 10, gp.predict(table)) < 0.15 * (policies / 10).std()
+
+
 def test_counts_may_stand_beside_another_target():
     gp = fit(np.c_[X[:, 1] + NOISE, COUNTS], rows=60)
     lowest = gp.sample_y(X[:20], 50).min((0, 2))

@@ -11,7 +11,7 @@ from gaussure._auto import thresholds as at
 from gaussure._auto.candidates import fit_to
 from gaussure._auto.defaults import shorten_training, specify
 from gaussure._auto.freedom import left_open
-from gaussure._auto.kernels import ONE_SCALE, first_kernel
+from gaussure._auto.kernels import ONE_SCALE
 from gaussure._auto.kinds import Kind
 from gaussure._auto.scales import margin_of_scale
 from gaussure._auto.select import Candidate, Judged
@@ -34,8 +34,9 @@ def _propose_pilots(search: Search, _: Run) -> list[Candidate[Fit]]:
         return []
     sample = search.target.sample(at.LOG_ROWS, search.request.seed)
     request = search.request.with_options(training=shorten_training(search.request))
-    normal = specify(request, sample, first_kernel(sample), Exact())
-    counted = specify(request._replace(likelihood=NegativeBinomial()), sample, ONE_SCALE, Exact())
+    normal = specify(request, sample, ONE_SCALE, Exact())
+    of_logs = ONE_SCALE._with(scaling="log")  # Under a log link, a power law is a plane in these.
+    counted = specify(request._replace(likelihood=NegativeBinomial()), sample, of_logs, Exact())
     margin = margin_of_scale(sample)
     return [
         Candidate(fit_to(sample, normal)),
@@ -60,9 +61,8 @@ def _may_be_counts(search: Search) -> bool:
 
 def _keep_likelihood(search: Search, ranking: list[Judged[Fit]], run: Run) -> Search:
     """Counts get a search of their own, since they can share no network with other targets."""
-    pilot = ranking[0].fit
-    if pilot.spec.traits.additive:
-        return search._replace(scales=(pilot,))
+    if ranking[0].fit.spec.traits.additive:
+        return search
     request = search.request._replace(likelihood=NegativeBinomial())
     return search._replace(model=search.fit_model(request, search.target, run))
 

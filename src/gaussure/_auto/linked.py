@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gaussure._auto import thresholds as at
 from gaussure._auto.candidates import if_best_is, train_from_best, train_on
 from gaussure._auto.defaults import output_count, specify, suits_exact_gp, usual_kernel
-from gaussure._auto.kernels import EACH_SCALE, ONE_SCALE
+from gaussure._auto.kernels import EACH_SCALE, ONE_SCALE, first_kernel
 from gaussure._auto.select import Candidate, Judged, Maker, Trial
 from gaussure._auto.stacks import embedding_width, grow_trees, leader_and_stack
 from gaussure._auto.state import Contest, Search, lead
@@ -48,7 +48,7 @@ def _train_briefly(rows: Rows, spec: Specification) -> Maker[Fit]:
 def _propose_kernels(search: Search, _: Run) -> list[Candidate[Fit]]:
     """Returns kernels with no network, each of which starts from the one before."""
     specs = _specs(search)
-    shares = (0.9,) if len(specs) == 1 else (0.4, 0.7)
+    shares = (0.9,) if len(specs) == 1 else (0.4, *[0.7] * (len(specs) - 1))
     return [
         Candidate(train_from_best(search.rows, spec), share=share)
         for spec, share in zip(specs, shares, strict=True)
@@ -108,9 +108,17 @@ def _kernels(search: Search) -> list[Kernel]:
     if not isinstance(request.method, Exact | Inducing | None):
         return [usual_kernel(request, search.rows)]
     if request.options.optimize and columns > 1:
-        return [ONE_SCALE, EACH_SCALE] if columns <= at.LINKED_ARD_COLUMNS else [ONE_SCALE]
+        return _scaled_kernels(search)
     seasons = _calendar_kernel(search) if search.is_timeline else None
     return [seasons or Matern()]
+
+
+def _scaled_kernels(search: Search) -> list[Kernel]:
+    """A count often follows a power of a skewed column, as claims do the number of policies."""
+    if search.rows.columns > at.LINKED_ARD_COLUMNS:
+        return [ONE_SCALE]
+    logged = first_kernel(search.rows, logs=search.request.traits.link == "log")
+    return [ONE_SCALE, EACH_SCALE] if logged is EACH_SCALE else [ONE_SCALE, EACH_SCALE, logged]
 
 
 def _suits_network(search: Search) -> bool:
