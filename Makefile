@@ -6,6 +6,8 @@ BIN := .venv/bin
 demo: .venv/ready
 	$(BIN)/gaussure demo
 
+# The tests free many small arrays, and glibc is told to keep that memory for the next ones.
+test: export GLIBC_TUNABLES = glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=1073741824
 test: .venv/ready
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -rs -n 2 --dist worksteal
 

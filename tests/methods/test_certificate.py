@@ -21,8 +21,10 @@ HALVED = {
 
 def test_on_random_problems_every_bound_holds_and_none_is_idle():
     """One test, since each process that ran a part of it would solve all the problems again."""
-    outcomes = list(soundness.outcomes(range(600)).values())
-    assert {seed: o.violations() for seed, o in enumerate(outcomes) if o.violations()} == {}
+    rare_kinds = 311, 322, 391, 414  # `benchmarks/certificates.py` checks 10,000 seeds.
+    by_seed = soundness.outcomes([*range(240), *rare_kinds])
+    assert {seed: o.violations() for seed, o in by_seed.items() if o.violations()} == {}
+    outcomes = list(by_seed.values())
 
     offered = {*gs.methods.__all__} - {"DeepGP", "Neighbors", "Stack", "StateSpace", "Stations"}
     assert offered <= {o.method for o in outcomes}
