@@ -4,10 +4,12 @@ The three deep models share one network and schedule, and their step is a miniba
 trains by L-BFGS, and its step is an iteration over all rows.
 """
 
+import functools
 import itertools
+import time
 
 import numpy as np
-from common import header, parser, row, score, uci
+from common import header, parser, row, score, timed, uci
 
 from gaussure import GPRegressor, Training
 
@@ -34,7 +36,10 @@ header("set", *MODELS)
 for name in args.sets:
     data, cells = uci(args.data, name, 0), []
     for kernel, method, training in MODELS.values():
-        gp = GPRegressor(kernel, method, training=training, device=args.device).fit(data.X, data.y)
+        gp = GPRegressor(kernel, method, training=training, device=args.device)
+        began = time.perf_counter()
+        seconds, _ = timed(functools.partial(gp.fit, data.X, data.y))
+        own_share = seconds / (time.perf_counter() - began)  # The log counts other programs' time.
         rmse = score(data.y_test, *gp.predict(data.X_test, return_std=True))[0]
-        cells.append(f"{rmse:.3f}, {1000 * step_time(gp.history_):.1f} ms")
+        cells.append(f"{rmse:.3f}, {1000 * own_share * step_time(gp.history_):.1f} ms")
     row(name, *cells)

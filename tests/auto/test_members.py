@@ -96,7 +96,7 @@ def test_comments_are_read_as_text_and_reveal_no_target(tmp_path):
 
 
 def kernels_of(gp):
-    return {type(getattr(member.kernel_, "base", None)).__name__ for member in gp.members_}
+    return " ".join(repr(member.kernel_) for member in gp.members_)
 
 
 def test_steps_get_a_laplacian_partner_and_a_smooth_function_none():
@@ -106,6 +106,15 @@ def test_steps_get_a_laplacian_partner_and_a_smooth_function_none():
     assert gs.metrics.rmse(truth, gp.predict(T)) < 0.9 * gs.metrics.rmse(truth, smooth.predict(T))
     curved = np.sin(3 * X[:, 0] + 2 * X[:, 1]) + 0.02 * np.random.default_rng(0).normal(size=120)
     assert "Laplacian" not in kernels_of(gs.GPRegressor().fit(X, curved))
+
+
+def test_a_partner_carries_a_trend_on():
+    X, _, y = steps(120, 0)
+    gp = gs.GPRegressor().fit(X, y + 3 * X[:, 0])
+    assert "Laplacian" in kernels_of(gp)
+    ends = np.tile(X.mean(0), (2, 1))
+    ends[:, 0] = X[:, 0].max() + np.ptp(X[:, 0]) * np.array([0, 0.5])
+    assert np.diff(gp.predict(ends)) > 0.4 * 3 * np.diff(ends[:, 0])
 
 
 def test_the_variance_of_a_stack_holds_the_excess_of_its_members_dissent():

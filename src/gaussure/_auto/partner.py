@@ -15,10 +15,10 @@ from gaussure._core.data import Array
 from gaussure._core.run import Run
 from gaussure._inference.fit import fit
 from gaussure._inference.state import Fit
-from gaussure.kernels import Laplacian, Scaled
+from gaussure.kernels import Laplacian, Scaled, Sloped
 from gaussure.methods import Exact
 
-STEPS = Scaled(Laplacian())
+STEPS = Scaled(Sloped(Laplacian()))  # Its plane carries a trend on past the rows.
 _SHARES = np.linspace(0.025, 0.975, 20)
 
 

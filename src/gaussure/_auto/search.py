@@ -152,9 +152,15 @@ def _average(search: Search, run: Run) -> Model:
 
 
 def _mix_with_partner(search: Search, fits: list[Fit], run: Run) -> Model:
-    """Returns the average of these fits and of any partner. The heavier side leads."""
-    share = search.partner_share
-    if not (share and search.request.options.average) or search.leader.gate is not None:
+    """Returns the average of these fits and of any partner. The heavier side leads.
+
+    The partner was weighed on the leader's scale, and so takes its share only from that scale's.
+    """
+    has_partner = search.partner_share and search.request.options.average
+    if not has_partner or search.leader.gate is not None:
+        return averaging.average(fits, run)
+    share = search.partner_share * averaging.chance_of_first_scale(fits)
+    if share < at.PARTNER_SHARE:
         return averaging.average(fits, run)
     sides = [(1 - share, fits), (share, [search.members[0]])]
     sides.sort(key=lambda side: -side[0])

@@ -93,6 +93,14 @@ def _weigh(fits: Sequence[Fit], count: int) -> list[tuple[Fit, float]]:
     return [(fit, weight) for fit, weight in pairs if weight * count > 0.5] or [(fits[0], 1.0)]
 
 
+def chance_of_first_scale(fits: Sequence[Fit]) -> float:
+    """Returns the posterior probability of the fits that have the first one's warp."""
+    is_alike = [fit.spec.model.warp == fits[0].spec.model.warp for fit in fits]
+    if all(is_alike):
+        return 1.0
+    return float(special.softmax([_evidence(fit) for fit in fits]) @ is_alike)
+
+
 def _evidence(fit: Fit) -> float:
     return fit.integrated_evidence - fit.spec.search.penalty
 
