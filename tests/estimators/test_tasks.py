@@ -100,3 +100,13 @@ def test_the_default_learns_a_costly_output_from_a_cheap_one():
         np.abs(gs.GPRegressor().fit(x[:, None], Y).predict(t[:, None])[:, 1] - costly(t)).mean()
         < 0.4
     )
+
+
+def test_exact_derivatives_leave_the_noise_of_the_values_as_it_is():
+    random = np.random.default_rng(1)
+    X, noise = random.uniform(0, 3, (30, 2)), 0.1 * random.normal(size=30)
+    y = np.sin(2 * X[:, 0]) + X[:, 1] + noise
+    slopes = np.c_[2 * np.cos(2 * X[:, 0]), np.ones(30)]
+    for unit in [1, 1], [1e-6, 1]:
+        gp = gs.GPRegressor(average=False).fit(X * unit, y, gradients=slopes / unit)
+        assert gp.likelihood_.variance**0.5 == pytest.approx(noise.std(), rel=0.15)

@@ -34,6 +34,9 @@ from gaussure.likelihoods._warps import Warp
 from gaussure.methods import Exact, Inducing
 
 _LEVEL_VARIANCE = 25  # the prior variance of the mean's level, over the target's own
+# A derivative's noise is a multiple of a value's. Exact derivatives would pull both down without
+# end, so they have at least this share of the values' variance.
+_LEAST_NOISE = 1e-6
 
 Models = tuple[Model, ...]  # one for each target
 
@@ -161,11 +164,13 @@ def fit_with_gradients(request: Request, rows: Rows, gradients: Tensor, run: Run
     level = _level(request, data)
     values = data._replace(y=data.y - level)
     _, steps = spreads(Rows.of(data.X))
+    optimize = request.options.optimize
+    least_noise = _LEAST_NOISE * values.y.var(correction=0) if optimize else 0.0
+    floors = torch.full_like(data.y, float(least_noise))
     derivatives = [
-        data._replace(y=changes, noise=None).take(~changes.isnan())
+        data._replace(y=changes, noise=floors).take(~changes.isnan())
         for changes in (gradients * steps).mT
     ]
-    optimize = request.options.optimize
     level_variance = 0.0
     if optimize and request.mean == "constant":
         level_variance = _LEVEL_VARIANCE * float(values.y.square().mean())
