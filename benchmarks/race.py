@@ -62,6 +62,8 @@ def run(args, name, entrant, budget):
     for seconds, predict, note in fits:
         predicting, found = timed(lambda predict=predict: predict(data.X_test))
         found = found if isinstance(found, tuple) else (found,)
+        if not entrant.startswith("gaussure") and np.isnan(found).any():
+            continue  # In float32 a peer can fail at one checkpoint, which then has no score.
         rmse, nlpd = metrics.rmse(data.y_test, found[0]), metrics.nlpd(data.y_test, *found)
         scores = {"rmse": rmse, "nlpd": nlpd}
         curve.append({"seconds": seconds, **scores, "predicting": predicting, "note": note})
