@@ -72,4 +72,5 @@ def _begin_days(dates: pa.ChunkedArray) -> bool:
 
 def _has_drivers(cells: pa.Table, found: SeriesColumns, date: str) -> bool:
     others = {*cells.column_names} - {date, *found.units, *found.descriptors, *found.aliases}
-    return not all(useless.reason_to_leave_out(name, cells[name], True) for name in others)
+    reasons = (useless.reason_to_leave_out(name, cells[name], is_optional=True) for name in others)
+    return not all(reasons)

@@ -62,28 +62,24 @@ def read_fit_rows(
     """Returns a regression's rows, and the encoding that is learned from them."""
     check_paired(X, y, *measured, groups)
     inputs = read_inputs(X)
-    if groups is not None and request.table.absent == "zero":
-        raise GaussureError("A date with no row has no group; give groups or absent, not both.")
-    may_be_series = groups is None and left_open(request).series
-    if may_be_series and (dated := calendars.join_dates(inputs, column_types)):
-        intake = _fill_and_encode(dated.inputs, y, measured, dated.column_types, request, groups)
+    if groups is not None:
+        if request.table.absent == "zero":
+            raise GaussureError("A date with no row has no group; give groups or absent, not both.")
+        return _encode_fit_rows(inputs, y, measured, column_types, request, groups)
+    if left_open(request).series and (dated := calendars.join_dates(inputs, column_types)):
+        intake = _fill_and_encode(dated.inputs, y, measured, dated.column_types, request)
         if intake.request.table.series is not None:
             return intake._replace(schema=dated.record_in(intake.schema))
-    return _fill_and_encode(inputs, y, measured, column_types, request, groups)
+    return _fill_and_encode(inputs, y, measured, column_types, request)
 
 
 def _fill_and_encode(
-    inputs: Inputs,
-    y: UserData,
-    measured: Measured,
-    column_types: UserData,
-    request: Request,
-    groups: UserData,
+    inputs: Inputs, y: UserData, measured: Measured, column_types: UserData, request: Request
 ) -> Intake:
     """Returns the intake of the rows, with a zero for any date whose absence means that."""
-    filled = absent.fill_fit(request, inputs, y, measured, column_types) if groups is None else None
+    filled = absent.fill_fit(request, inputs, y, measured, column_types)
     if filled is None:
-        return _encode_fit_rows(inputs, y, measured, column_types, request, groups)
+        return _encode_fit_rows(inputs, y, measured, column_types, request, groups=None)
     intake = _encode_fit_rows(
         filled.inputs, filled.y, filled.measured, filled.column_types, request, groups=None
     )

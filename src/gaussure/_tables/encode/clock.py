@@ -15,13 +15,15 @@ from gaussure._core.names import fold_words
 from gaussure._tables.encode.columns import Category, Column, Number, encode_columns
 from gaussure._tables.encode.dates import Date
 from gaussure._tables.read.date_cells import find_month_name
+from gaussure._tables.read.date_parts import NAMES
 
 _FEWEST_TIMES = 5
 _MONTH = YEAR / 12
 _LAST_ROWS = 0.1  # the share of the rows that shows how abruptly a column of dates ends
+_YEARS, _MONTHS, _DAYS = ("|".join(NAMES[unit]) for unit in ("year", "month", "day"))
 _UNIT_NAME = re.compile(
     r"(?P<prefix>.*?)(?<![a-z])"
-    r"(?:(?P<year>year|yr|yyyy)|(?P<month>month|mon|mo|mnth|mm)|day|dd)"
+    rf"(?:(?P<year>{_YEARS})|(?P<month>{_MONTHS})|{_DAYS})"
     r"(?![a-z])(?P<suffix>.*)"
 )
 

@@ -160,7 +160,7 @@ class Schema(WithConstants, tag="Schema"):
         dates = (column for column in self.columns if isinstance(column, Date))
         return [name for date in dates for name in find_other_parts(date.parts, given)]
 
-    @property
+    @functools.cached_property
     def _joins_dates(self) -> bool:
         return any(isinstance(column, Date) and column.parts for column in self.encoders or ())
 

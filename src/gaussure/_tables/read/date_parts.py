@@ -43,7 +43,8 @@ def join_parts(parts: Mapping[str, RawColumn]) -> pa.ChunkedArray:
     is_missing = np.isnan([*numbers.values()]).any(0)
     whole = {unit: np.nan_to_num(values, nan=1).astype(int) for unit, values in numbers.items()}
     years = (whole["year"] - 1970).astype("datetime64[Y]")
-    months = years.astype("datetime64[M]") + whole.get("month", 3 * whole.get("quarter", 1) - 2) - 1
+    first_of_quarter = 3 * whole.get("quarter", 1) - 2
+    months = years.astype("datetime64[M]") + whole.get("month", first_of_quarter) - 1
     days = months.astype("datetime64[D]") + whole.get("day", 1) - 1
     if "day" in parts:
         parts["day"].require(pa.array(days < months + 1), "is past the end of its month")
