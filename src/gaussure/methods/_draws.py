@@ -31,6 +31,11 @@ def normal(rows: int, count: int, random: torch.Generator, like: Tensor) -> Tens
     return torch.randn(rows, count, generator=random, dtype=like.dtype).to(like.device)
 
 
+def _basis_weights(rank: int, count: int, random: torch.Generator, like: Tensor) -> Tensor:
+    """Standard normals by the million, which single precision draws eight times as quickly."""
+    return torch.randn(rank, count, generator=random, dtype=torch.float32).to(like)
+
+
 def prior_draws(kernel: Kernel, near: Tensor, count: int, random: torch.Generator) -> Draws:
     """Draws from a finite basis of the kernel, which serves best around the rows `near`."""
     seed = int(torch.randint(2**31, (), generator=random))
@@ -76,7 +81,7 @@ def prior_draws(kernel: Kernel, near: Tensor, count: int, random: torch.Generato
         )
     else:
         features = pivoted_features(kernel, _surrounded(near, random), PRIOR_RANK // 2)
-    weights = normal(features.basis.rank, count, random, near)
+    weights = _basis_weights(features.basis.rank, count, random, near)
 
     def values(X: Tensor) -> Tensor:
         phi = features(X)
@@ -162,7 +167,7 @@ def _wandering(
     kernel: Brownian | Trend, near: Tensor, count: int, random: torch.Generator
 ) -> Draws:
     features = _waves(kernel, near, PRIOR_RANK // 2, random)
-    weights = kernel.variance.sqrt() * normal(PRIOR_RANK, count, random, near)
+    weights = kernel.variance.sqrt() * _basis_weights(PRIOR_RANK, count, random, near)
     return Draws(lambda X: features(X) @ weights, PRIOR_RANK)
 
 
@@ -173,7 +178,7 @@ def _drifting(
     waves = _waves(kernel, near[:, :1], _DRIFT_WAVES, random)
     _, variances, _ = kernel._weighted(near[:1])
     rate = (kernel.drift / kernel._length).sqrt()
-    weights = normal(len(variances) * (2 * _DRIFT_WAVES + 1), count, random, near)
+    weights = _basis_weights(len(variances) * (2 * _DRIFT_WAVES + 1), count, random, near)
     weights = weights.view(len(variances), -1, count)
 
     def at(X: Tensor) -> Tensor:

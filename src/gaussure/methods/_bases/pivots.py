@@ -5,7 +5,6 @@ from scipy.linalg import lapack
 from torch import Tensor
 
 from gaussure._core.data import Data, Rows, join
-from gaussure._core.linalg import solve_lower
 from gaussure._core.repeatable import running_sum
 from gaussure.methods._base import Prior
 from gaussure.methods._bases.base import Features
@@ -89,16 +88,17 @@ def _greedy(prior: Prior, pool: Data, weights: Tensor, rank: int, target: float)
         new = which[torch.from_numpy(pivots[:count] - 1).long().to(X.device)]
         corner = torch.from_numpy(lower[:count, :count]).to(X.device).tril()
 
-        columns = prior.kernel.gram(X, X[new]).mul_(scale[:, None]).mul_(scale[new])
-        columns.addmm_(factor[:done].mT, factor[:done, new], alpha=-1)
-        columns = solve_lower(corner, columns)
-        factor[done : done + count] = columns.mT
-        columns.square_()
-        traces = weights @ residual - running_sum(weights @ columns)
+        # With a row for each pivot, as in the factor, the product is several times as quick.
+        strip = prior.kernel.gram(X[new], X).mul_(scale[new, None]).mul_(scale)
+        strip.addmm_(factor[:done, new].mT, factor[:done], alpha=-1)
+        strip = torch.linalg.solve_triangular(corner, strip, upper=False, out=strip)
+        factor[done : done + count] = strip
+        explained = strip.square_()
+        traces = weights @ residual - running_sum(explained @ weights)
         if target > 0 and traces[-1] <= target:
             chosen.append(new[: int((traces > target).sum()) + 1])
             break
-        residual = (residual - columns.sum(1)).clamp_min_(0).index_fill_(0, new, 0)
+        residual = (residual - explained.sum(0)).clamp_min_(0).index_fill_(0, new, 0)
         chosen.append(new)
         done += count
     return torch.cat(chosen) if chosen else torch.zeros(1, dtype=torch.long)
