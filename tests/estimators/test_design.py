@@ -8,7 +8,7 @@ import torch
 import gaussure as gs
 from gaussure._auto.groups import shared_columns
 from gaussure._core.data import Rows
-from gaussure._estimators.copies import beyond_chance
+from gaussure._estimators.copies import beyond_chance, blocks_of_copies
 from gaussure._inference.splits import hold_out, hold_out_gaps
 from gaussure._tables.encode.groups import number_codes, row_codes
 
@@ -96,6 +96,12 @@ def test_bad_groups_name_their_cause(groups, cause):
 def test_groups_that_can_change_nothing_get_a_warning():
     with pytest.warns(UserWarning, match="add Group"):
         held().fit([[0], [1], [2]], [1, 3, 2], groups=[1, 1, 2])
+
+
+def test_an_odd_row_is_not_held_out_from_the_copies_that_outnumber_it():
+    inputs = np.repeat([0.0, 1.0, 2.0], [5, 4, 1])[:, None]
+    origins = np.array([0, 1, 1, 2, 1, 3, 3, 4, 5, 6])
+    assert blocks_of_copies(inputs, origins).tolist() == [0, 0, 0, 0, 0, 1, 1, 2, 3, 4]
 
 
 def test_copies_are_told_from_ties():

@@ -51,6 +51,20 @@ def first_rows(origins: Positions) -> Positions:
     return np.unique(origins, return_index=True)[1]
 
 
+def blocks_of_copies(X: Array, origins: Positions) -> Positions:
+    """Returns the block of each row, which has its copies. `origins` numbers the distinct rows.
+
+    If most rows with some inputs copy one row, the others join its block. Held out beside it, they
+    would be chosen for differing from it, and the best known inputs would seem to err the most.
+    """
+    locations = number_codes(row_codes(X))
+    is_majority = 2 * np.bincount(origins)[origins] > np.bincount(locations)[locations]
+    majorities = np.full(locations.max() + 1, -1)
+    majorities[locations[is_majority]] = origins[is_majority]
+    blocks = np.where(majorities[locations] < 0, origins, majorities[locations])
+    return np.unique(blocks, return_inverse=True)[1]
+
+
 def beyond_chance(X: Array, y: Array, origins: Positions) -> bool:
     """Returns whether ties in y do not explain the copies. `origins` numbers the distinct rows.
 
