@@ -1,4 +1,4 @@
-"""How the series of a `Batch` are observed: through their members, and not on closed days."""
+"""How the series of a `Batch` are observed: each through its members."""
 
 import functools
 import math
@@ -16,6 +16,7 @@ from gaussure._core.sampling import Plan
 from gaussure._core.values import constant
 from gaussure._models.model import Model
 from gaussure._models.series.batch import KEPT, NEW, Batch, stand_ins
+from gaussure._models.series.closed_days import ClosedDays
 from gaussure._models.series.form import LOG, NO_KNEE, observe_counts, with_values
 from gaussure._models.series.joint import (
     common_loadings,
@@ -27,7 +28,7 @@ from gaussure._models.series.joint import (
 )
 from gaussure._models.series.layout import group_rows
 from gaussure.likelihoods._base import Likelihood, Moments, Observed
-from gaussure.likelihoods._by_member import ByMember, Cells, ZeroWhere
+from gaussure.likelihoods._by_member import ByMember, Cells
 from gaussure.likelihoods._distribution import Distribution
 from gaussure.likelihoods._gathered import Gathered
 from gaussure.likelihoods._observations.base import (
@@ -328,79 +329,6 @@ class BySeries(Observation, tag="BySeries"):
     def evidence(self, rows: Rows, functions: Sequence[Function]) -> list[Evidence]:
         """The batch takes the rows as they are, since a series' fit may change its scales."""
         return [Evidence(rows)]
-
-
-class ClosedDays(Observation, tag="ClosedDays"):
-    """y is zero where its series is always closed, and otherwise follows `base`."""
-
-    base: Observation
-
-    def follow(self, functions: Sequence[Function]) -> Observation:
-        return _observation_of(_batch(functions))
-
-    @property
-    def size(self) -> int:
-        return 1
-
-    @property
-    def likelihood(self) -> Likelihood:
-        return self.base.likelihood
-
-    @property
-    def warp(self) -> Warp | None:
-        return self.base.warp
-
-    def with_likelihood(self, likelihood: Likelihood) -> Self:
-        return self._with(base=self.base.with_likelihood(likelihood))
-
-    def blocks(self, functions: Sequence[Function], x: Tensor) -> Iterator[Block]:
-        return self.base.blocks(functions, x)
-
-    def moments(self, fs: Sequence[Marginals], observed: Observed) -> Moments:
-        mean, std = self.base.moments(fs, observed)
-        return Moments(mean.masked_fill(fs[0].closed, 0), std.masked_fill(fs[0].closed, 0))
-
-    def distribution(self, fs: Sequence[Marginals], observed: Observed) -> Distribution:
-        return ZeroWhere.of(fs[0].closed.numpy(), self.base.distribution(fs, observed))
-
-    def interval(self, fs: Sequence[Marginals], observed: Observed, half: Tensor) -> Interval:
-        lower, upper = self.base.interval(fs, observed, half)
-        return lower.masked_fill(fs[0].closed, 0), upper.masked_fill(fs[0].closed, 0)
-
-    def components(self, f: Marginals, terms: Terms, observed: Observed) -> Terms:
-        """On a closed day a last one takes the others back to zero.
-
-        Under a link there is none, since the components are those of the function.
-        """
-        if_open = self.base.components(f, terms, observed)
-        if self.likelihood._traits.linked:
-            return if_open
-        total = torch.stack([term.mean for term in if_open.values()]).sum(0)
-        closure = (-total).where(f.closed, 0)
-        return if_open | {"closed": Moments(closure, torch.zeros_like(closure))}
-
-    def covariance(self, fs: Sequence[Marginals], joints: Joints, observed: Observed) -> Tensor:
-        closed = fs[0].closed
-        return self.base.covariance(fs, joints, observed).masked_fill(closed | closed[:, None], 0)
-
-    def draws(self, functions: Sequence[Function], count: int, seed: int) -> Draws:
-        if_open = self.base.draws(functions, count, seed)
-
-        def at(x: Tensor) -> Tensor:
-            _, closed = _batch(functions).locate(x)
-            return if_open.at(x).masked_fill(torch.from_numpy(closed).to(x.device)[:, None], 0)
-
-        return Draws(at, if_open.rank)
-
-    def sample(
-        self, functions: Sequence[Function], x: Tensor, observed: Observed, plan: Plan
-    ) -> Tensor:
-        _, closed = _batch(functions).locate(x)
-        if_open = self.base.sample(functions, x, observed, plan)
-        return if_open.masked_fill(torch.from_numpy(closed).to(x.device), 0)
-
-    def evidence(self, rows: Rows, functions: Sequence[Function]) -> list[Evidence]:
-        return self.base.evidence(rows, functions)
 
 
 def _between_series(batch: Batch, x: Tensor, observed: Observed) -> Tensor:
