@@ -66,3 +66,36 @@ def test_a_line_that_is_positive_by_chance_goes_on_below_zero(noise):
     x = np.arange(25.0)[:, None]
     gp = gs.GPRegressor(average=False).fit(x, 2 * x[:, 0] + noise * np.abs(NOISE[:25]))
     assert gp.predict([[-5]])[0] == pytest.approx(-10, abs=1)
+
+
+def assert_stops_at_zero_until_a_refund(gp, x, Y, tmp_path):
+    gp.save(tmp_path / "model")
+    for model in gp, gs.load(tmp_path / "model"):
+        assert model.predict_interval(x)[0].min() == 0
+        assert model.sample_y(x, 20).min() == 0
+        assert model.sample_functions(20)(x).min() == 0
+    assert gp.loo().quantile(0.01).min() == 0
+    assert gp.partial_fit(x[:1] + 0.01, Y[:1]).predict_interval(x)[0].min() == 0
+    with pytest.warns(UserWarning, match="no longer stop"):
+        gp.partial_fit(x[:1], np.full_like(Y[:1], -0.1))
+    assert gp.predict_interval(x)[0].min() < 0
+
+
+def test_coupled_targets_stop_at_zero(tmp_path):
+    x = X[:60]
+    Y = np.sin(2 * x[:, :1]) * np.cos(x[:, 1:]) * [1, 2] + 0.1 * NOISE[:120].reshape(60, 2)
+    Y[np.arange(60) % 3 > 0, 1] = np.nan
+    Y -= np.nanmin(Y, 0)
+    gp = gs.GPRegressor(average=False, training=gs.Training(8)).fit(x, Y)
+    assert isinstance(gp.kernel_[0], gs.kernels.Fidelities)
+    assert_stops_at_zero_until_a_refund(gp, x, Y, tmp_path)
+
+
+def test_outputs_of_principal_components_stop_at_zero(tmp_path):
+    x = X[:24, :1]
+    noise = 0.2 * np.random.default_rng(1).normal(size=(24, 32))
+    Y = np.abs(x.clip(0) ** 2 * np.linspace(1, 2, 32) + noise)
+    Y[x.argmin()] = 0
+    gp = gs.GPRegressor(average=False).fit(x, Y)
+    assert "principal component" in gp.notes_[0]
+    assert_stops_at_zero_until_a_refund(gp, x, Y, tmp_path)

@@ -29,17 +29,24 @@ def find_outputs(request: Request, targets: Sequence[Rows], run: Run) -> Outputs
         places = [(2 * i + 1) * len(targets) // (2 * _PROBES) for i in range(_PROBES)]
         by_place = _fit_apart(request, targets, places, run.part(_PROBES_SHARE))
         if principal := components_if_as_good(request, targets, by_place, run):
-            return outputs_of(principal)
+            floored = _stop_each_at_zero(request, principal.remembering(), targets)
+            return outputs_of(principal.with_floors(floored))
 
     others = [place for place in range(len(targets)) if place not in by_place]
     by_place |= _fit_apart(request, targets, others, run)
     apart = tuple(by_place[place] for place in range(len(targets)))
     are_related = len(targets) > 1 and request.options.optimize
     if are_related and (coupled := tasks.couple_if_better(request, targets, apart, run)):
-        return outputs_of(coupled)
+        return outputs_of(_stop_each_at_zero(request, coupled, targets))
     copula = fit_copula(apart, targets, request.seed) if are_related else None
-    pairs = zip(apart, targets, strict=True)
-    return Outputs(tuple(stop_at_zero(request, model, rows) for model, rows in pairs), copula)
+    return Outputs(_stop_each_at_zero(request, apart, targets), copula)
+
+
+def _stop_each_at_zero(
+    request: Request, models: Sequence[Model], targets: Sequence[Rows]
+) -> tuple[Model, ...]:
+    pairs = zip(models, targets, strict=True)
+    return tuple(stop_at_zero(request, model, rows) for model, rows in pairs)
 
 
 def _fit_apart(

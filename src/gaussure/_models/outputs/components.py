@@ -33,7 +33,7 @@ class ThroughComponents(Outputs):
 
     def draws(self, count: int, seed: int) -> Draws:
         draws = self.fits.draws(count, seed)
-        return draws._replace(at=lambda x: self._unwarp(draws.at(x)))
+        return draws._replace(at=lambda x: self._clip(self._unwarp(draws.at(x))))
 
     def draw_noise_scores(self, X: Array, plan: Plan) -> Array:
         random = numpy_generator(plan.seed)
@@ -53,23 +53,30 @@ class ThroughComponents(Outputs):
             predicted.append(model.observation.distribution([f], Observed.of(rows.labels()).on_cpu))
         return predicted
 
-    def admit(self, Y: Tensor) -> Fits:
-        return self.fits
+    def admit(self, Y: Tensor) -> Principal:
+        pairs = zip(self.fits, Y.mT, strict=True)
+        return self.fits.with_floors(
+            model._with(observation=model.observation.admit(y)) for model, y in pairs
+        )
 
     @torch.inference_mode(False)
     @torch.no_grad()
     def update(self, targets: Sequence[Rows], seed: int) -> Fits:
         """The anchors take in the rows' projections, and the basis stays."""
-        pairs = zip(
-            self.fits.anchors, project(self.fits.basis, self.fits.warps, targets), strict=True
-        )
-        return self.fits._with(anchors=tuple(model.update(rows, seed) for model, rows in pairs))
+        fits = self.admit(torch.stack([rows.labels().y for rows in targets], 1))
+        pairs = zip(fits.anchors, project(fits.basis, fits.warps, targets), strict=True)
+        return fits._with(anchors=tuple(model.update(rows, seed) for model, rows in pairs))
 
     def _unwarp(self, z: Tensor) -> Tensor:
         if not self.fits.warps:
             return z
         pairs = zip(self.fits.warps, z.unbind(-1), strict=True)
         return torch.stack([warp.inverse(own) for warp, own in pairs], -1)
+
+    def _clip(self, y: Tensor) -> Tensor:
+        floors = torch.full((len(self.fits),), -torch.inf)
+        floors[list(self.fits.floored)] = 0
+        return y.maximum(floors.to(y))
 
 
 def _leave_out(model: Model, rows: Rows) -> AtAnchors:

@@ -1,6 +1,6 @@
 """Many outputs, predicted through their principal components (Higdon et al., 2008)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, NamedTuple, Self, TypeVar, cast, overload
 
 import numpy as np
@@ -51,6 +51,7 @@ class Principal(WithConstants, Sequence[Model], tag="Principal"):
     anchors: tuple[Model, ...]
     correlation: Tensor  # R, of the anchors' left-out errors
     warps: tuple[Warp, ...] = ()  # one for each output, unless they are on their own scale
+    floored: tuple[int, ...] = ()  # the places of the outputs that stop at zero
     memo: ClassVar[Transient] = Transient()  # the anchors' answers so far, within one question
 
     def __len__(self) -> int:
@@ -68,7 +69,15 @@ class Principal(WithConstants, Sequence[Model], tag="Principal"):
     @constant
     def _models(self) -> list[Model]:
         warps = self.warps or [None] * len(self)
-        return [Model.of(Output(self, place), warp) for place, warp in enumerate(warps)]
+        models = [Model.of(Output(self, place), warp) for place, warp in enumerate(warps)]
+        for place in self.floored:
+            models[place] = models[place].clip(0.0, None)
+        return models
+
+    def with_floors(self, models: Iterable[Model]) -> Self:
+        """Returns a copy whose outputs stop at zero where these models of them do."""
+        lows = (model.observation.limits[0] for model in models)
+        return self._with(floored=tuple(place for place, low in enumerate(lows) if low is not None))
 
     def remembering(self) -> Self:
         """Returns a copy for one question, whose anchors answer once for all the outputs."""
