@@ -12,12 +12,14 @@ import gaussure as gs
 from gaussure._cli.app import main
 from gaussure._tables.read import formats, source
 from gaussure.methods import _bounds
+from gaussure.methods._bases import pivots
 
 LIMITS = [
     (source, "WHOLE_ROWS", 5000),
     (source, "SAMPLE_ROWS", 3500),
     (source, "LEAST_SAMPLE", 3500),
     (_bounds, "_MAX_WITNESS", 160),
+    (pivots, "_POOL", 2000),
     (formats, "PIECE_BYTES", 2**17),
 ]
 HELD = {"kernel": "RBF([1, 2], 1)", "likelihood": "Gaussian(0.01)", "optimize": False}

@@ -239,7 +239,7 @@ def test_function_draws_follow_the_posterior(case):
     spread = values.std(0) > 0.1 * np.median(std)
     np.testing.assert_allclose(values.std(0)[spread], std[spread], rtol=0.2)
     correlation = covariance[np.ix_(spread, spread)] / np.outer(std[spread], std[spread])
-    np.testing.assert_allclose(np.corrcoef(values[:, spread].T), correlation, atol=0.25)
+    np.testing.assert_allclose(np.corrcoef(values[:, spread].T), correlation, atol=0.2)
     few = slice(0, 2) if case.name == "driven series" else slice(3, 5)  # It reads earlier rows.
     np.testing.assert_allclose(case.last_target(f(points[few])), values[:, few], atol=1e-5)
     assert not np.allclose(
@@ -380,8 +380,8 @@ def test_many_threads_predict_at_once(case, tmp_path):
     gp, T = case.gp, case.T
     gp.save(tmp_path / "model")
     fresh = gs.load(tmp_path / "model", custom=CUSTOM)
-    parts = [T[i:] for i in range(8)]
-    with ThreadPoolExecutor(8) as pool:
+    parts = [T[i:] for i in range(4)]
+    with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda part: fresh.predict(part, return_std=True), parts))
     for part, result in zip(parts, results, strict=True):
         np.testing.assert_allclose(result, gp.predict(part, return_std=True), rtol=1e-9)

@@ -24,6 +24,8 @@ from gaussure.methods._bases.pivots import choose_points
 from gaussure.methods._group_draws import by_group
 
 PRIOR_RANK = 2048
+# A rough posterior over several columns varies by few of its frequencies, which tie rows by chance.
+_ROUGH_RANK = 4 * PRIOR_RANK
 _DRIFT_WAVES = 64  # for each weight that drifts
 
 
@@ -76,9 +78,9 @@ def prior_draws(kernel: Kernel, near: Tensor, count: int, random: torch.Generato
         )
         return Draws(lambda X: kernel._features(X) @ sizes, len(sizes))
     if kernel._has_spectrum:
-        features = Features.of(
-            kernel := _finely(kernel), FourierMap.draw(kernel, near, PRIOR_RANK, seed)
-        )
+        rank = _ROUGH_RANK if _has_cusp(kernel) and near.shape[1] > 1 else PRIOR_RANK
+        kernel = _finely(kernel)
+        features = Features.of(kernel, FourierMap.draw(kernel, near, rank, seed))
     else:
         features = pivoted_features(kernel, _surrounded(near, random), PRIOR_RANK // 2)
     weights = _basis_weights(features.basis.rank, count, random, near)
@@ -226,6 +228,10 @@ class _FineLaplacian(Laplacian):
 
 
 _FINE: dict[type, Kernel] = {Matern: _FineMatern(), Laplacian: _FineLaplacian()}
+
+
+def _has_cusp(kernel: Kernel) -> bool:
+    return isinstance(kernel, Laplacian) or (isinstance(kernel, Matern) and kernel.nu == 0.5)
 
 
 def _finely(kernel: Kernel) -> Kernel:
