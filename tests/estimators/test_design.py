@@ -98,10 +98,12 @@ def test_groups_that_can_change_nothing_get_a_warning():
         held().fit([[0], [1], [2]], [1, 3, 2], groups=[1, 1, 2])
 
 
-def test_an_odd_row_is_not_held_out_from_the_copies_that_outnumber_it():
-    inputs = np.repeat([0.0, 1.0, 2.0], [5, 4, 1])[:, None]
-    origins = np.array([0, 1, 1, 2, 1, 3, 3, 4, 5, 6])
-    assert blocks_of_copies(inputs, origins).tolist() == [0, 0, 0, 0, 0, 1, 1, 2, 3, 4]
+def test_the_usual_outcome_of_a_recurring_input_is_no_block_of_copies():
+    """Each input's first row is copied 12, 12 and 3 times. The second input has no other target."""
+    counts = [12, 1, 12, 3, 1]
+    inputs = np.repeat([0.0, 0.0, 1.0, 2.0, 2.0], counts)[:, None]
+    blocks = blocks_of_copies(inputs, np.repeat(range(5), counts))
+    assert np.bincount(blocks).tolist() == [1] * 13 + [12, 3, 1]
 
 
 def test_copies_are_told_from_ties():

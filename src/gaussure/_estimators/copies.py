@@ -17,6 +17,7 @@ _NEAR_STEPS = 2.5  # Values that are fewer steps apart nearly tie.
 _NEAR_MISSES = 0.1  # for each copy; with more, the copies are ties by chance
 _UNEXPLAINED = 0.04  # the least share of copies whose value no neighbour has
 _LOOKED_UP = 4  # times that the usual row appears
+_USUAL = 10  # Pasting and resampling seldom give a row more copies.
 
 
 class Originals(NamedTuple):
@@ -54,15 +55,16 @@ def first_rows(origins: Positions) -> Positions:
 def blocks_of_copies(X: Array, origins: Positions) -> Positions:
     """Returns the block of each row, which has its copies. `origins` numbers the distinct rows.
 
-    If most rows with some inputs copy one row, the others join its block. Held out beside it, they
-    would be chosen for differing from it, and the best known inputs would seem to err the most.
+    A row that appears many times at inputs which also have other targets is their usual outcome,
+    and no copy. As one block it would leave only the odd rows to be held out beside it, and so the
+    best known inputs would seem to err the most.
     """
     locations = number_codes(row_codes(X))
-    is_majority = 2 * np.bincount(origins)[origins] > np.bincount(locations)[locations]
-    majorities = np.full(locations.max() + 1, -1)
-    majorities[locations[is_majority]] = origins[is_majority]
-    blocks = np.where(majorities[locations] < 0, origins, majorities[locations])
-    return np.unique(blocks, return_inverse=True)[1]
+    appearances = np.bincount(origins)[origins]
+    has_others = appearances < np.bincount(locations)[locations]
+    is_usual = has_others & (appearances > _USUAL)
+    singles = -1.0 - np.arange(len(origins))
+    return number_codes(np.where(is_usual, singles, origins))
 
 
 def beyond_chance(X: Array, y: Array, origins: Positions) -> bool:

@@ -165,9 +165,7 @@ def design_table(
     ties = None  # the copies that stay
     encoding = first
     if origins is not None and keeps_copies(request, np.bincount(origins), first.as_new.shape[1]):
-        # Among classes or counts, one value has a majority at most inputs by chance.
-        is_linked = request.traits.linked
-        ties = origins if is_linked else copies.blocks_of_copies(first.as_new, origins)
+        ties = copies.blocks_of_copies(first.as_new, origins)
         origins = None
     elif origins is not None:
         is_original = np.isin(np.arange(len(origins)), copies.first_rows(origins))
