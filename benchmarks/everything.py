@@ -1,6 +1,7 @@
 """Runs the benchmarks, writes each one's output to `results`, and fills the page from those files.
 
-All of them take about three hours. Name some to run only those.
+All of them take about eight hours, of which the talk's table takes three. Name some to run only
+those.
 """
 
 import argparse
@@ -48,8 +49,7 @@ SCORES = {
     "control": "control.py --seeds 0 1",
     "certificates": "certificates.py",
     "tolerance": "tolerance.py DATA --folds 1",
-    "talk": "talk_table.py DATA --sets elevators protein --models DMGP DFGP",
-    "talk-rivals": "talk_table.py DATA --sets elevators protein --folds 1",
+    "talk": "talk_table.py DATA --sets elevators protein",
     "talk-sweep": "talk_sweep.py DATA --sets elevators",
     "lecture": "lecture.py DATA",
     "airline": "airline.py DATA",
