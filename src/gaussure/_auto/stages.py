@@ -5,7 +5,7 @@ are held out from them. A stage that has no candidates for a table is passed ove
 
 Two comparisons are not about one target's model, and so stand outside the table. `effects.py` finds
 random effects before the rows are encoded, and `outputs.py` chooses how targets share a model. It
-then has `floors.py` stop at zero those that stay apart.
+then has `floors.py` stop each at zero, if it was never negative.
 """
 
 from gaussure._auto import (
