@@ -79,8 +79,8 @@ def prior_draws(kernel: Kernel, near: Tensor, count: int, random: torch.Generato
         return Draws(lambda X: kernel._features(X) @ sizes, len(sizes))
     if kernel._has_spectrum:
         rank = _ROUGH_RANK if _has_cusp(kernel) and near.shape[1] > 1 else PRIOR_RANK
-        kernel = _finely(kernel)
-        features = Features.of(kernel, FourierMap.draw(kernel, near, rank, seed))
+        fine = _finely(kernel)
+        features = Features.of(fine, FourierMap.draw(fine, near, rank, seed))
     else:
         features = pivoted_features(kernel, _surrounded(near, random), PRIOR_RANK // 2)
     weights = _basis_weights(features.basis.rank, count, random, near)
