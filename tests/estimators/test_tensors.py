@@ -64,6 +64,7 @@ def listed(result):
 @pytest.mark.parametrize("name", MODELS)
 def test_gradients_match_finite_differences(name, monkeypatch):
     monkeypatch.setattr(_draws, "_finely", lambda kernel: kernel)  # Rough draws have no slope.
+    monkeypatch.setattr(_draws, "_ROUGH_RANK", _draws.PRIOR_RANK)
     gp, random = MODELS[name](), np.random.default_rng(0)
     rows = np.vstack([T[:3], [[3.3, -2.9]]])  # The last is beyond any fence.
     for call in answers(name, gp):
