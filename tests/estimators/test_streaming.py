@@ -327,3 +327,16 @@ def test_a_skewed_target_gets_a_log_scale_that_a_stray_refund_does_not_stop(monk
         gs.GPRegressor(**HELD, method="Fourier(20)", target_transform="log").fit_files(
             "skewed.csv", "y"
         )
+
+
+@pytest.mark.parametrize("last", [0, -5])
+def test_a_streamed_target_stops_at_zero_unless_some_row_is_negative(monkeypatch, last):
+    monkeypatch.setattr(source, "WIDEST_ROWS", 0)
+    monkeypatch.setattr(source, "SAMPLE_ROWS", 500)
+    monkeypatch.setattr(source, "LEAST_SAMPLE", 500)
+    amounts = DATA.assign(y=DATA["y"].abs().round(1))
+    amounts.loc[15_000, "y"] = last  # The sample does not draw this row.
+    amounts.to_csv("amounts.csv", index=False)
+    gp = gs.GPRegressor(training="Training(1, 512)").fit_files("amounts.csv", "y")
+    assert gp.certificate_.rows == len(DATA)
+    assert np.sign(gp.predict_interval(TEST)[0].min()) == np.sign(last)

@@ -13,6 +13,7 @@ from gaussure._auto.defaults import shorten_training, specify
 from gaussure._auto.freedom import left_open
 from gaussure._auto.kernels import ONE_SCALE
 from gaussure._auto.kinds import Kind
+from gaussure._auto.limits import limits_of
 from gaussure._auto.scales import margin_of_scale
 from gaussure._auto.select import Candidate, Judged
 from gaussure._auto.state import Contest, Limits, Search, part
@@ -79,12 +80,14 @@ def stop_at_zero(request: Request, model: Model, target: Rows) -> Model:
     target = drop_missing_targets(target)
     y = target.labels().y
     low, high = model.observation.limits
-    is_open = left_open(request).limits and model.history is None and low is None
+    is_open = left_open(request).floor and model.history is None and low is None
     if not is_open or len(y) < at.MIN_ROWS or not 0 <= y.min() < at.FLOOR_REACH * y.std():
         return model
     values = y.unique()
     if len(values) < 3:  # Two values are classes, whose chance a floor alone would bias.
         return model
+    if request.table.streams and limits_of(y).low is not None:
+        return model  # It has tried no hurdle, and a floor under a pile would raise its mean.
     sample = each(target.sample(at.SEARCH_ROWS, request.seed).all(), Tensor.cpu)
     predicted = model.predict(sample.X.numpy(), Observed.of(sample))
     rounds_below_zero = -float(values.diff().min()) / 2

@@ -17,7 +17,8 @@ class Freedom(NamedTuple):
     noise: bool  # a heavy or a varying one, or that of a stack
     scale: bool  # the log or the logit of the target
     lifetimes: bool  # the scale and the likelihood of a target with censored rows
-    limits: bool  # a hurdle or censoring where the target piles up, and a floor at zero
+    limits: bool  # a hurdle or censoring where the target piles up
+    floor: bool  # a limit at zero, for a target that is never negative
     coupling: bool  # one model of several targets
     components: bool  # models of the principal components of many targets
     spatial_method: bool  # one for maps, grids and long series
@@ -64,6 +65,7 @@ def left_open(request: Request) -> Freedom:
         scale=nothing_named and any_units and request.scale == "auto",
         lifetimes=any_parts and is_plainly_censored and any_units and request.scale == "auto",
         limits=whole_default and request.scale == "auto",
+        floor=nothing_named and no_tolerance and constant_mean and request.scale == "auto",
         coupling=whole_default,
         components=whole_default and not request.table.known_errors and not request.table.series,
         spatial_method=optimize and any_method and not request.has_network,

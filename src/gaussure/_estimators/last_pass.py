@@ -39,6 +39,7 @@ _PIECES_PER_ROUND = 4
 # What some rows add up to, under the names by which a checkpoint holds it:
 #   "rows" and "skipped", how many have some target and how many have none;
 #   "rows of J", how many have target J, and "statistics of J", what they give its leader;
+#   "negatives of J", how many of those are below zero;
 #   "off scale", how many have a target that its scale rules out;
 #   "buckets", how many fall into each bucket of the sketch;
 #   "copies", how many are copies of each of the stream's `originals`, and in no other sum.
@@ -103,6 +104,7 @@ class _Reader:
             sums["copies"] = torch.zeros(len(originals.hashes), dtype=torch.int64)
         for place, model in enumerate(self._state.fits):
             sums[f"rows of {place}"] = torch.tensor(0)
+            sums[f"negatives of {place}"] = torch.tensor(0)
             if place not in self.kept_rows:
                 sums[f"statistics of {place}"] = updating.statistics(model.lead, None)
         return sums
@@ -154,6 +156,7 @@ class _Reader:
         targets = map(drop_missing_targets, rows._replace(y=y).targets(state.device))
         for place, (model, target) in enumerate(zip(state.fits, targets, strict=True)):
             sums[f"rows of {place}"] += len(target)
+            sums[f"negatives of {place}"] += int((y[:, place] < 0).sum())
             if place in self.kept_rows:
                 self.kept_rows[place].append(moved(target.all(), CPU))
             elif len(target):
@@ -194,6 +197,8 @@ class _Reader:
 
     def _finish_model(self, place: int, seed: int) -> Model:
         model = self._state.fits[place]
+        if self._totals[f"negatives of {place}"]:  # The sample may have seemed to stop at zero.
+            model = model._with(observation=model.observation.unclipped)
         count = int(self._totals[f"rows of {place}"])
         originals = self._stream.originals
         if place not in self.kept_rows:
