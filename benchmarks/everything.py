@@ -1,6 +1,6 @@
 """Runs the benchmarks, writes each one's output to `results`, and fills the page from those files.
 
-All of them take about eight hours, of which the talk's table takes three. Name some to run only
+All of them take about six hours, and the talk's table is nearly half of that. Name some to run only
 those.
 """
 
