@@ -43,7 +43,8 @@ def left_open(request: Request) -> Freedom:
     constant_mean = request.mean == "constant"
 
     nothing_named = optimize and any_kernel and any_method and any_likelihood
-    whole_default = nothing_named and no_tolerance and in_memory and constant_mean
+    any_default = nothing_named and no_tolerance and constant_mean
+    whole_default = any_default and in_memory
     # Numbers that the user gave are in the target's own units.
     any_units = request.mean != "zero" and not request.table.known_errors
     may_be_exact = no_tolerance and in_memory and not request.has_network
@@ -65,7 +66,7 @@ def left_open(request: Request) -> Freedom:
         scale=nothing_named and any_units and request.scale == "auto",
         lifetimes=any_parts and is_plainly_censored and any_units and request.scale == "auto",
         limits=whole_default and request.scale == "auto",
-        floor=nothing_named and no_tolerance and constant_mean and request.scale == "auto",
+        floor=any_default and request.scale == "auto",
         coupling=whole_default,
         components=whole_default and not request.table.known_errors and not request.table.series,
         spatial_method=optimize and any_method and not request.has_network,

@@ -30,7 +30,7 @@ def find_outputs(request: Request, targets: Sequence[Rows], run: Run) -> Outputs
         by_place = _fit_apart(request, targets, places, run.part(_PROBES_SHARE))
         if principal := components_if_as_good(request, targets, by_place, run):
             floored = _stop_each_at_zero(request, principal.remembering(), targets)
-            return outputs_of(principal.with_floors(floored))
+            return outputs_of(principal.with_floors(model.observation for model in floored))
 
     others = [place for place in range(len(targets)) if place not in by_place]
     by_place |= _fit_apart(request, targets, others, run)

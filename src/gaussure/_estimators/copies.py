@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from gaussure._core.data import Array, Positions
-from gaussure._tables.encode.groups import Hashes, number_codes, row_codes
+from gaussure._tables.encode.groups import Hashes, break_up, number_codes, row_codes
 
 _NEIGHBORS = 3
 _MOST_CHECKED = 200  # copied rows whose neighbours are sought,
@@ -63,8 +63,7 @@ def blocks_of_copies(X: Array, origins: Positions) -> Positions:
     appearances = np.bincount(origins)[origins]
     has_others = appearances < np.bincount(locations)[locations]
     is_usual = has_others & (appearances > _USUAL)
-    singles = -1.0 - np.arange(len(origins))
-    return number_codes(np.where(is_usual, singles, origins))
+    return break_up(origins, is_usual)
 
 
 def beyond_chance(X: Array, y: Array, origins: Positions) -> bool:

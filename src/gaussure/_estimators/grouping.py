@@ -13,7 +13,7 @@ from gaussure._estimators.design import Design
 from gaussure._inference.settings import Request
 from gaussure._tables.encode.columns import Levels
 from gaussure._tables.encode.encoding import Encoding, TableEncoder
-from gaussure._tables.encode.groups import number_codes, row_codes
+from gaussure._tables.encode.groups import break_up, number_codes, row_codes
 from gaussure._tables.encode.plan import ModelNeeds
 from gaussure.kernels import Kernel
 from gaussure.kernels._group import Group, leaves
@@ -253,8 +253,7 @@ def _positions(encoding: Encoding, columns: list[int]) -> list[int]:
 def _break_up_half(groups: Positions, seed: int) -> Positions:
     """Returns blocks with half of the groups in single rows, to hold out new and known groups."""
     is_broken_up = numpy_generator(seed).random(groups.max() + 1) < 0.5
-    singles = -1.0 - np.arange(len(groups))
-    return number_codes(np.where(is_broken_up[groups], singles, groups))
+    return break_up(groups, is_broken_up[groups])
 
 
 def _takes_effects(request: Request, y: Array) -> bool:

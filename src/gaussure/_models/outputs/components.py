@@ -55,9 +55,7 @@ class ThroughComponents(Outputs):
 
     def admit(self, Y: Tensor) -> Principal:
         pairs = zip(self.fits, Y.mT, strict=True)
-        return self.fits.with_floors(
-            model._with(observation=model.observation.admit(y)) for model, y in pairs
-        )
+        return self.fits.with_floors(model.observation.admit(y) for model, y in pairs)
 
     @torch.inference_mode(False)
     @torch.no_grad()

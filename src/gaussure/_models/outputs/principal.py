@@ -22,6 +22,7 @@ from gaussure._models.outputs.basis import Basis
 from gaussure._models.workspace import Workspace
 from gaussure.likelihoods._base import LATENT, PLAIN, Likelihood
 from gaussure.likelihoods._gaussian import Gaussian
+from gaussure.likelihoods._observations.base import Observation
 from gaussure.likelihoods._warps import Warp
 from gaussure.methods._base import Method
 from gaussure.methods._certificate import Certificate
@@ -74,9 +75,9 @@ class Principal(WithConstants, Sequence[Model], tag="Principal"):
             models[place] = models[place].clip(0.0, None)
         return models
 
-    def with_floors(self, models: Iterable[Model]) -> Self:
-        """Returns a copy whose outputs stop at zero where these models of them do."""
-        lows = (model.observation.limits[0] for model in models)
+    def with_floors(self, observations: Iterable[Observation]) -> Self:
+        """Returns a copy whose outputs stop at zero where these observations of them do."""
+        lows = (observation.limits[0] for observation in observations)
         return self._with(floored=tuple(place for place, low in enumerate(lows) if low is not None))
 
     def remembering(self) -> Self:

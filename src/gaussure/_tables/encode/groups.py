@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gaussure._core.data import Array, Positions
+from gaussure._core.data import Array, Mask, Positions
 from gaussure._core.errors import GaussureError
 from gaussure._tables.encode.arrays import UserData, detach, from_objects
 from gaussure._tables.read.kinds import type_columns
@@ -56,6 +56,12 @@ def number_codes(codes: Array) -> Positions:
     """Returns a whole number for each code, counting from 0 in the order that they first appear."""
     _, first_rows, ranks = np.unique(codes, return_index=True, return_inverse=True)
     return first_rows.argsort().argsort()[ranks]
+
+
+def break_up(groups: Positions, is_alone: Mask) -> Positions:
+    """Returns the groups numbered anew, with each of these rows as a group of its own."""
+    singles = -1.0 - np.arange(len(groups))
+    return number_codes(np.where(is_alone, singles, groups))
 
 
 def read_groups(groups: UserData, rows: int, verbatim: bool = True) -> Array:
